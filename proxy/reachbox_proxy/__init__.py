@@ -1,0 +1,1 @@
+"""What runs in the proxy process. It imports nothing of ``reachbox``."""

@@ -1,0 +1,45 @@
+"""Reachbox lets an agent run code and call tools without being trusted."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from reachbox.errors import BadRequest, Busy, ConfigError, ContainerLost, ReachboxError, SessionEnded, Unavailable
+    from reachbox.sandbox.blocking import Runner
+    from reachbox.sandbox.limits import Limits
+    from reachbox.sandbox.result import Display, Output, Result, Status, Usage
+    from reachbox.sandbox.runner import AsyncRunner
+
+__all__ = [
+    "AsyncRunner",
+    "BadRequest",
+    "Busy",
+    "ConfigError",
+    "ContainerLost",
+    "Display",
+    "Limits",
+    "Output",
+    "ReachboxError",
+    "Result",
+    "Runner",
+    "SessionEnded",
+    "Status",
+    "Unavailable",
+    "Usage",
+]
+
+# Names load on first use, so that a one-shot run never pays for the server's or the store's imports.
+_HOMES = {
+    "errors": ("BadRequest", "Busy", "ConfigError", "ContainerLost", "ReachboxError", "SessionEnded", "Unavailable"),
+    "sandbox.blocking": ("Runner",),
+    "sandbox.limits": ("Limits",),
+    "sandbox.result": ("Display", "Output", "Result", "Status", "Usage"),
+    "sandbox.runner": ("AsyncRunner",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"reachbox.{module}"), name)
+    raise AttributeError(f"module 'reachbox' has no attribute {name!r}")

@@ -1,0 +1,3 @@
+from reachbox.cli import main
+
+main()

@@ -1,0 +1,98 @@
+"""The ``reachbox`` command. Each command lives in a module that loads only when it is asked for."""
+
+import sys
+from importlib import import_module
+from pathlib import Path
+
+import click
+
+from reachbox.errors import ReachboxError
+
+FAILED = 125  # Reachbox's own failure, as `docker run` reports its own
+
+# Command -> its line in --help. The module of the same name holds it as `command`.
+COMMANDS = {
+    "run": "Run a script in a new container.",
+    "setup": "Prepare the sandbox's and the proxy's environments.",
+    "doctor": "Prove each limit by hitting it, and say how to fix what is missing.",
+    "image": "Build the Docker backend's image.",
+    "allow": "Administer the egress allowlist.",
+    "init": "Write working settings with example tools.",
+    "tools": "List, check, export and roll back tools.",
+    "call": "Call a tool.",
+    "approvals": "Decide the calls that wait for a person.",
+    "ledger": "Inspect and settle recorded writes.",
+    "keys": "Create and revoke API keys.",
+    "serve": "Serve REST, WebSocket and MCP over HTTP.",
+    "mcp": "Serve MCP on standard input and output.",
+    "bench": "Measure speed on this machine.",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return import_module(f"reachbox.cli.{cmd_name}").command if cmd_name in COMMANDS else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+
+def _remember_config(context: click.Context, _: click.Parameter, path: Path | None) -> None:
+    if path:
+        context.meta["reachbox.config"] = path
+
+
+# Commands carry this too, so that --config works before and after their name.
+config_option = click.option(
+    "--config", type=click.Path(path_type=Path), expose_value=False, callback=_remember_config, help="Settings file."
+)
+
+
+def config_path() -> Path | None:
+    """What --config named, to hand to ``Settings.load``."""
+    path: Path | None = click.get_current_context().meta.get("reachbox.config")
+    return path
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.version_option(package_name="reachbox", prog_name="reachbox")
+@config_option
+def reachbox() -> None:
+    """Run an agent's code and tool calls without trusting them."""
+
+
+def main() -> None:
+    """Every failure is one line on standard error, never a traceback."""
+    try:
+        sys.exit(reachbox.main(prog_name="reachbox", standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.UsageError as error:
+        # `run` exits with its script's code, where 2 would pass for the script's own.
+        in_run = error.ctx is not None and error.ctx.info_name == "run"
+        _fail(error.format_message(), FAILED if in_run else error.exit_code)
+    except click.ClickException as error:
+        _fail(error.format_message(), error.exit_code)
+    except click.Abort:
+        sys.exit(130)
+    except ReachboxError as error:
+        _fail(str(error), FAILED)
+
+
+def say(message: str) -> None:
+    """One line on standard error. Control characters in it, which a file's name may carry, are shown as escapes."""
+    click.echo(f"reachbox: {printable(message)}", err=True)
+
+
+def printable(text: str) -> str:
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def _fail(message: str, code: int) -> None:
+    say(message)
+    sys.exit(code)

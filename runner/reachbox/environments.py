@@ -1,0 +1,81 @@
+"""Locked Python environments and other slow-to-make folders, built once under the cache folder."""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from reachbox.errors import Unavailable
+from reachbox.settings import cache_dir
+
+_DONE = ".complete"
+
+
+def shipped(name: str) -> Path:
+    """A file of the repository, such as ``images/requirements.lock``, in a wheel or in a checkout."""
+    package = Path(__file__).parent
+    in_wheel = package / "_shipped"
+    return (in_wheel if in_wheel.is_dir() else package.parent.parent) / name
+
+
+def digest(parts: Iterable[bytes]) -> str:
+    return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).hexdigest()[:16]
+
+
+def cached(kind: str, key: Iterable[bytes], build: Callable[[Path], None], *, notice: str = "") -> Path:
+    """The folder for ``key``. ``build`` fills it the first time; concurrent first users wait for one build."""
+    folder = cache_dir() / f"{kind}-{digest(key)}"
+    if (folder / _DONE).exists():
+        return folder
+    from filelock import FileLock
+
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{folder}.lock"):
+            if not (folder / _DONE).exists():
+                if notice:
+                    print(f"reachbox: {notice} (first use only)", file=sys.stderr, flush=True)
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir()
+                folder.chmod(0o755)
+                build(folder)
+                (folder / _DONE).touch()
+    except OSError as error:
+        raise Unavailable(f"cannot prepare {folder}: {error}; set REACHBOX_CACHE to a writable folder") from None
+    return folder
+
+
+def install(folder: Path, requirements: Path, python: str) -> None:
+    """Make ``folder`` a virtual environment of ``python`` (a path, or a request such as ``>=3.12``)."""
+    uv("venv", "--quiet", "--relocatable", "--allow-existing", "--no-project", "--python", python, folder)
+    uv("pip", "install", "--compile-bytecode", "--python", folder, "--requirements", requirements)
+
+
+def uv(*arguments: str | Path) -> str:
+    """Run uv, with its progress on the terminal if there is one. Project files near the caller play no part."""
+    from uv import find_uv_bin
+
+    command = [find_uv_bin(), "--directory", cache_dir(), "--cache-dir", cache_dir() / "uv", *arguments]
+    return call(command, progress=sys.stderr.isatty())
+
+
+def call(command: Iterable[str | Path], *, progress: bool = False, env: dict[str, str] | None = None) -> str:
+    """Run a set-up command and return what it printed. What it writes is readable by a container's user."""
+    words = [os.fspath(word) for word in command]
+    done = subprocess.run(
+        words,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=None if progress else subprocess.PIPE,
+        encoding="utf-8",
+        errors="replace",
+        env=env,
+        umask=0o022 if os.name == "posix" else -1,
+    )
+    if done.returncode:
+        cause = " ".join((done.stderr or "see above").split())[-600:]
+        raise Unavailable(f"{Path(words[0]).name} failed: {cause}")
+    return done.stdout

@@ -1,0 +1,91 @@
+"""What comes back from a run."""
+
+import base64
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from enum import StrEnum
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+if TYPE_CHECKING:
+    from reachbox.egress.records import EgressRecord
+
+
+class Status(StrEnum):
+    OK = "ok"
+    ERROR = "error"
+    TIMEOUT = "timeout"
+    OUT_OF_MEMORY = "out_of_memory"
+    CANCELLED = "cancelled"
+
+
+@dataclass(frozen=True)
+class Output:
+    """A piece of live output."""
+
+    kind: Literal["stdout", "stderr"]
+    text: str
+
+    def to_json(self) -> dict[str, Any]:
+        return {"text": self.text}
+
+
+@dataclass(frozen=True)
+class Display:
+    """A figure (``image/png``) or a final table (``text/html``). The script made it: never show it as trusted."""
+
+    kind: ClassVar[str] = "display"
+    mime: str
+    data: bytes = field(repr=False)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"mime": self.mime, "data": _base64(self.data)}
+
+
+@dataclass(frozen=True)
+class Usage:
+    """From the run's cgroup; ``None`` where the kernel has no such figure."""
+
+    wall_ms: float
+    cpu_ms: float | None = None
+    peak_memory_bytes: int | None = None
+    peak_pids: int | None = None
+
+
+@dataclass(frozen=True)
+class Result:
+    kind: ClassVar[str] = "result"
+    run_id: str
+    backend: str
+    status: Status
+    exit_code: int
+    stdout: str
+    stderr: str
+    truncated: bool
+    value: str | None
+    displays: tuple[Display, ...]
+    files: Mapping[str, bytes] = field(repr=False)
+    skipped: Mapping[str, str]  # name -> why it is not in `files`
+    deleted: tuple[str, ...]  # files that the run was given and removed
+    files_complete: bool  # `files`, `skipped` and `deleted` name every change under /work
+    limits_hit: tuple[str, ...]
+    usage: Usage
+    egress: "tuple[EgressRecord, ...]" = ()
+    state_kept: bool | None = None  # in a session: whether its variables survived this cell
+
+    def to_json(self) -> dict[str, Any]:
+        """Plain JSON values, with the bytes of files and displays in base64."""
+        return {
+            **vars(self),
+            "displays": [display.to_json() for display in self.displays],
+            "files": {name: _base64(data) for name, data in self.files.items()},
+            "skipped": dict(self.skipped),
+            "usage": asdict(self.usage),
+            "egress": [record.to_json() for record in self.egress],
+        }
+
+
+Event = Output | Display | Result
+
+
+def _base64(data: bytes) -> str:
+    return base64.b64encode(data).decode()

@@ -1,0 +1,139 @@
+"""Settings, from a named file, else the user's config folder, then ``REACHBOX_*`` variables.
+
+Nothing is discovered in the working directory: a script's output, or a cloned repository, must not become policy.
+"""
+
+import os
+from dataclasses import dataclass, field, fields, is_dataclass, replace
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from reachbox.errors import ConfigError
+from reachbox.sandbox.limits import Limits
+
+T = TypeVar("T")
+
+# Variables that override one key of the file.
+VARIABLES = {
+    "REACHBOX_BACKEND": ("sandbox", "backend"),
+    "REACHBOX_IMAGE": ("sandbox", "image"),
+    "REACHBOX_BASE_IMAGE": ("sandbox", "base_image"),
+    "REACHBOX_RUNTIME": ("sandbox", "runtime"),
+    "REACHBOX_REQUIREMENTS": ("sandbox", "requirements"),
+    "REACHBOX_CONCURRENCY": ("sandbox", "concurrency"),
+    "REACHBOX_QUEUE": ("sandbox", "queue"),
+    "REACHBOX_POOL": ("sandbox", "pool"),
+    "REACHBOX_ALLOWLIST": ("allowlist",),
+}
+
+
+def cache_dir() -> Path:
+    """Environments: anything here can be made again."""
+    return _folder("REACHBOX_CACHE", "user_cache_path")
+
+
+def state_dir() -> Path:
+    """Databases, workspaces and keys. It may not exist yet; whoever makes it makes it private (0700)."""
+    return _folder("REACHBOX_STATE", "user_data_path", "state")
+
+
+def config_dir() -> Path:
+    return _folder("REACHBOX_CONFIG_DIR", "user_config_path")
+
+
+def _folder(variable: str, default: str, *below: str) -> Path:
+    if named := os.environ.get(variable):
+        return Path(named).expanduser().absolute()
+    import platformdirs
+
+    return Path(getattr(platformdirs, default)("reachbox", appauthor=False), *below)
+
+
+class Block:
+    """A block of the settings file. Blocks are plain dataclasses, so that default settings cost no pydantic import."""
+
+    __pydantic_config__: Any = {"extra": "forbid"}  # noqa: RUF012
+
+
+@dataclass(frozen=True)
+class SandboxSettings(Block):
+    backend: Literal["auto", "native", "docker"] = "auto"
+    limits: Limits = field(default_factory=Limits)
+    max_limits: Limits | None = None
+    concurrency: int | None = None
+    queue: int = 256
+    pool: int = 2
+    session_idle: float = 600
+    requirements: Path | None = None
+    image: str | None = None
+    base_image: str | None = None
+    runtime: str | None = None
+
+    def __post_init__(self) -> None:
+        for name, least in (("concurrency", 1), ("queue", 0), ("pool", 0), ("session_idle", 0.001)):
+            value = getattr(self, name)
+            if value is not None and not value >= least:
+                raise ConfigError(f"{name} must be at least {least}, not {value!r}")
+
+    @property
+    def ceiling(self) -> Limits:
+        """The most that a remote caller may ask for."""
+        return self.max_limits or self.limits
+
+
+@dataclass(frozen=True)
+class Settings(Block):
+    sandbox: SandboxSettings = field(default_factory=SandboxSettings)
+    allowlist: Path | None = None
+    tools: tuple[Path, ...] = ()
+    source: Path | None = None  # the file that these came from; set by `load`
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str] | None = None) -> "Settings":
+        named = path or os.environ.get("REACHBOX_CONFIG")
+        source = Path(named).expanduser().absolute() if named else config_dir() / "reachbox.yaml"
+        settings = cls()
+        if named or source.exists():
+            from reachbox.documents import Document
+
+            settings = replace(_anchored(Document.read(source).validate(cls), source.parent), source=source)
+        for variable, location in VARIABLES.items():
+            if value := os.environ.get(variable):
+                settings = _anchored(_overridden(settings, location, variable, value), Path.cwd())
+        return settings
+
+    @property
+    def allowlist_path(self) -> Path:
+        """The allowlist that commands use unless told another. Only the default one may be absent."""
+        return self.allowlist or config_dir() / "allowlist.yaml"
+
+    @property
+    def protected(self) -> tuple[Path, ...]:
+        """What decides policy or holds state: never shown to a run, and never written over by a run's files."""
+        named = (self.source, self.sandbox.requirements)
+        return (state_dir(), config_dir(), self.allowlist_path, *self.tools, *filter(None, named))
+
+
+def _anchored(value: Any, base: Path) -> Any:
+    """``value`` with every relative path in it taken from ``base``."""
+    if isinstance(value, Path):
+        return base / value.expanduser()
+    if isinstance(value, tuple):
+        return tuple(_anchored(item, base) for item in value)
+    if isinstance(value, Block) and is_dataclass(value):
+        return replace(value, **{f.name: _anchored(getattr(value, f.name), base) for f in fields(value)})
+    return value
+
+
+def _overridden(block: Any, location: tuple[str, ...], variable: str, value: str) -> Any:
+    from pydantic import TypeAdapter, ValidationError
+
+    from reachbox.documents import first_problem
+
+    key, *rest = location
+    if rest:
+        return replace(block, **{key: _overridden(getattr(block, key), tuple(rest), variable, value)})
+    try:
+        return TypeAdapter(type(block)).validate_python({**vars(block), key: value})
+    except ValidationError as error:
+        raise ConfigError(f"{variable}: {first_problem(error)[1]}") from None

@@ -1,0 +1,77 @@
+"""Every test gets settings and state of its own; only the cache of environments is the user's."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from reachbox import settings
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_folders(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        for variable in {"REACHBOX_CONFIG", *settings.VARIABLES} - {"REACHBOX_BASE_IMAGE"}:
+            patch.delenv(variable, raising=False)
+        patch.setenv("REACHBOX_STATE", str(tmp_path_factory.mktemp("state")))
+        patch.setenv("REACHBOX_CONFIG_DIR", str(tmp_path_factory.mktemp("config")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _own_folders_for_one_test(_own_folders, monkeypatch, tmp_path_factory):
+    monkeypatch.setenv("REACHBOX_STATE", str(tmp_path_factory.mktemp("state")))
+    monkeypatch.setenv("REACHBOX_CONFIG_DIR", str(tmp_path_factory.mktemp("config")))
+
+
+def require(backend):
+    """Skip, with the reason, unless this machine can run `backend`."""
+    from reachbox import Runner, Unavailable
+
+    if backend not in _reasons:
+        try:
+            with Runner(backend=backend, pool=0) as runner:
+                runner.run("pass")
+            _reasons[backend] = None
+        except Unavailable as error:
+            _reasons[backend] = str(error)
+    if _reasons[backend]:
+        pytest.skip(_reasons[backend])
+    return backend
+
+
+_reasons = {}
+
+
+@pytest.fixture(scope="session", params=["native", "docker"])
+def backend(request, _own_folders):
+    return require(request.param)
+
+
+@pytest.fixture(scope="session")
+def runner(backend):
+    from reachbox import Runner
+
+    with Runner(backend=backend) as runner:
+        yield runner
+
+
+@pytest.fixture
+def cli():
+    """Run the real command: `cli("allow", "list")` gives a CompletedProcess with text output."""
+
+    def run(*words, env=None, **options):
+        command = [sys.executable, "-m", "reachbox", *map(str, words)]
+        if "input" not in options:
+            options["stdin"] = subprocess.DEVNULL
+        return subprocess.run(command, capture_output=True, text=True, env={**os.environ, **(env or {})}, **options)
+
+    return run
+
+
+def pytest_sessionfinish(session):
+    """In CI every real part is present, so a skip means that something is broken."""
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if os.environ.get("REACHBOX_TEST_NO_SKIPS") and reporter and reporter.stats.get("skipped"):
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
