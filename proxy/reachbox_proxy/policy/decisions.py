@@ -1,6 +1,6 @@
 """The rules in order, and the decision that they give."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -22,6 +22,9 @@ class Decision:
     allowed: bool
     reason: str
     rule: Rule | None = None  # the one that matched
+
+    def to_json(self) -> dict[str, object]:
+        return {"allowed": self.allowed, "reason": self.reason, "rule": self.rule and self.rule.name}
 
 
 @dataclass(frozen=True)
@@ -54,14 +57,14 @@ class Policy:
         patterns = {host, *(".".join(["*", *labels[start:]]) for start in range(1, len(labels)))}
         return [self.rules[at] for at in sorted(at for pattern in patterns for at in self._positions.get(pattern, ()))]
 
-    def shadowed(self) -> Iterator[tuple[Rule, Rule]]:
-        """Each rule that can never apply, with the earlier one that takes its requests."""
+    def shadowed(self) -> Iterator[str]:
+        """A warning for each rule that can never apply."""
         for rule in self.rules:
             for earlier in self.naming(rule.host):
                 if earlier is rule:
                     break
                 if earlier.covers(rule):
-                    yield rule, earlier
+                    yield f"rule {rule.name} is shadowed by rule {earlier.name}, which takes all its requests first"
                     break
 
     def open_to(self, subject: str) -> list[Rule]:
@@ -70,9 +73,12 @@ class Policy:
     def extended(self, rules: tuple[Rule, ...]) -> "Policy":
         return replace(self, rules=self.rules + rules) if rules else self
 
+    def secrets_at(self, host: str) -> tuple[str, ...]:
+        return _secrets(self.naming(host)) if self.secrets else ()
+
     @cached_property
     def secrets(self) -> tuple[str, ...]:
-        return tuple(secret for rule in self.rules if rule.credentials for secret in rule.credentials.secrets)
+        return _secrets(self.rules)
 
     @cached_property
     def _positions(self) -> dict[str, list[int]]:
@@ -80,3 +86,7 @@ class Policy:
         for at, rule in enumerate(self.rules):
             positions.setdefault(rule.host, []).append(at)
         return positions
+
+
+def _secrets(rules: Iterable[Rule]) -> tuple[str, ...]:
+    return tuple(secret for rule in rules if rule.credentials for secret in rule.credentials.secrets)

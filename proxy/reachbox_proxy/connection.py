@@ -1,0 +1,164 @@
+"""One connection from a run, driven by mitmproxy's protocol layers and made to fail closed.
+
+mitmproxy logs an addon's exception and forwards the request. Here a hook lets its request go on only by returning:
+any exception, in a hook or in mitmproxy, freezes the layers and ends the connection.
+"""
+
+import asyncio
+import logging
+import sys
+import time
+from abc import abstractmethod
+from contextlib import suppress
+from typing import Any, NoReturn
+
+from h11._receivebuffer import ReceiveBuffer
+from mitmproxy.connection import Client, ConnectionState
+from mitmproxy.options import Options
+from mitmproxy.proxy import events
+from mitmproxy.proxy.context import Context
+from mitmproxy.proxy.layers.http import HttpLayer, HTTPMode, _http1
+from mitmproxy.proxy.server import ConnectionHandler, ConnectionIO
+from OpenSSL import SSL
+
+from reachbox_proxy.replies import LINGER_BYTES, LINGER_SECONDS, MAX_HEAD
+from reachbox_proxy.runs import Denied
+
+
+class UpstreamFailed(Exception):
+    pass
+
+
+class _BoundedBuffer(ReceiveBuffer):
+    """mitmproxy would collect a head of any size. A body is taken out as fast as it is put in."""
+
+    def __iadd__(self, data: bytes | bytearray) -> ReceiveBuffer:  # type: ignore[override]
+        if len(self) > MAX_HEAD:
+            raise Denied(f"its headers, or its reply's, are over {MAX_HEAD:,} bytes")
+        return super().__iadd__(data)
+
+
+def _raise_error_page(status: int, message: str = "") -> NoReturn:
+    """mitmproxy's own error pages quote the upstream unmasked, and leave no record."""
+    if status >= 500:
+        raise UpstreamFailed(message)
+    raise Denied(f"it is not valid HTTP/1.1: {message.partition('?')[0].partition(', refusing')[0][:200]}")
+
+
+def configure() -> Options:
+    """Set mitmproxy up for this process. Nothing here comes from the user."""
+    _http1.ReceiveBuffer = _BoundedBuffer
+    _http1.make_error_response = _raise_error_page
+    options = Options(http2=False, http3=False, rawtcp=False, websocket=True)
+    for name, kind, value in (
+        ("connection_strategy", str, "lazy"),  # eager connects before a request can be denied
+        ("stream_large_bodies", str | None, None),  # the addon streams a request after allowing it
+        ("body_size_limit", str | None, None),  # does not bound a stream; the addon counts
+        ("store_streamed_bodies", bool, False),
+        ("validate_inbound_headers", bool, True),
+        ("proxy_debug", bool, False),
+    ):
+        options.add_option(name, kind, value, "")
+    return options
+
+
+class Connection(ConnectionHandler):  # type: ignore[misc]
+    """A subclass's methods are the hooks, under mitmproxy's names for them."""
+
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, options: Options) -> None:
+        name = ("container", 0)
+        client = Client(peername=name, sockname=name, timestamp_start=time.time(), state=ConnectionState.OPEN)
+        context = Context(client, options)
+        super().__init__(context)
+        self.layer = HttpLayer(context, HTTPMode.regular)
+        self.transports[client] = ConnectionIO(reader=reader, writer=writer)
+        self.script_tls: SSL.Connection | None = None
+        self.ended = False
+        # Clear while an upstream is being reached, when mitmproxy would queue an upload without bound.
+        self.reading = asyncio.Event()
+        self.reading.set()
+        self._writer = writer
+        self._dropped = 0
+
+    @abstractmethod
+    def arrived(self, size: int, from_script: bool) -> None:
+        """Bytes came in, and the layers have not seen them yet."""
+
+    @abstractmethod
+    def last_words(self, error: BaseException | None) -> bytes:
+        """Record why the connection ends, and give what to tell the script, if it can still be told."""
+
+    async def serve(self) -> None:
+        try:
+            await self.handle_client()
+            with suppress(OSError):
+                await self._writer.wait_closed()
+        finally:
+            self.abort()
+
+    async def handle_hook(self, hook: Any) -> None:
+        try:
+            if not self.ended and (method := getattr(self, hook.name, None)) and (waiting := method(*hook.args())):
+                await waiting
+        except Exception as error:
+            self.fail(error)
+
+    async def server_event(self, event: Any) -> None:
+        if isinstance(event, events.DataReceived):
+            from_script = event.connection is self.client
+            if from_script:
+                await self.reading.wait()
+            try:
+                self._count(len(event.data), from_script)
+            except Exception as error:
+                self.fail(error)
+        if not self.ended:
+            await super().server_event(event)
+        elif isinstance(event, events.ConnectionClosed):
+            event.connection.state = ConnectionState.CLOSED
+
+    def _count(self, size: int, from_script: bool) -> None:
+        if not self.ended:
+            self.arrived(size, from_script)
+            return
+        self._dropped += size
+        if self._dropped > LINGER_BYTES:
+            self.abort()
+
+    def log(self, message: str, level: int = logging.INFO, exc_info: Any = None) -> None:
+        """mitmproxy reports here what its layers and our stream callbacks raise. Its messages may quote secrets."""
+        if level >= logging.ERROR:
+            self.fail(sys.exception())
+
+    def fail(self, error: BaseException | None) -> None:
+        if self.ended:
+            return
+        self._freeze()
+        try:
+            words = self.last_words(error)
+            if words and self.script_tls:
+                self.script_tls.sendall(words)
+                words = self.script_tls.bio_read(MAX_HEAD)
+            self._writer.write(words)
+            self._writer.write_eof()
+            asyncio.get_running_loop().call_later(LINGER_SECONDS, self.abort)
+        except Exception:
+            self.abort()
+
+    def abort(self) -> None:
+        self._freeze()
+        self._writer.transport.abort()
+        if (io := self.transports.get(self.client)) and io.handler:
+            io.handler.cancel()
+
+    def close_upstreams(self) -> None:
+        for upstream, io in list(self.transports.items()):
+            if upstream is not self.client:
+                if io.writer:
+                    io.writer.transport.abort()
+                self.close_connection(upstream)
+
+    def _freeze(self) -> None:
+        self.ended = True
+        self.reading.set()
+        self.close_upstreams()

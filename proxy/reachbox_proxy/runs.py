@@ -1,0 +1,66 @@
+"""One run, as the proxy sees it: its rules, its budget and its records."""
+
+import time
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, Literal
+
+from reachbox_proxy.channel import Terms
+from reachbox_proxy.masking import mask_text
+from reachbox_proxy.policy import Policy, Request, Rule
+from reachbox_proxy.replies import one_line
+
+Resource = Literal["requests", "sent", "received"]
+_UNITS = {"requests": "requests", "sent": "bytes sent", "received": "bytes received"}
+
+
+class Denied(Exception):
+    """Raised anywhere in a connection, it ends that connection, and the reason is recorded."""
+
+    def __init__(self, reason: str, rule: Rule | None = None) -> None:
+        super().__init__(reason)
+        self.rule = rule
+
+
+class Run:
+    def __init__(self, terms: Terms, policy: Policy) -> None:
+        self.terms = terms
+        self.spent = Counter(terms.spent)
+        self.adopt(policy)
+
+    def adopt(self, policy: Policy) -> None:
+        self.policy = policy.extended(self.terms.rules)
+
+    def rule_for(self, request: Request) -> Rule:
+        decision = self.policy.decide(request, self.terms.subject)
+        if not (decision.allowed and decision.rule):
+            raise Denied(decision.reason, decision.rule)
+        return decision.rule
+
+    def afford(self, resource: Resource, amount: int) -> None:
+        most = getattr(self.policy.budget, resource)
+        if self.spent[resource] + amount > most:
+            raise Denied(f"it would exceed the run's budget of {most:,} {_UNITS[resource]}")
+
+    def spend(self, resource: Resource, amount: int) -> None:
+        self.afford(resource, amount)
+        self.spent[resource] += amount
+
+    def record(self, allowed: bool, request: Request | None, reason: str, rule: Rule | None) -> dict[str, Any]:
+        """The fields of the runner's EgressRecord."""
+        method, url, host = (request.method, request.url, request.host) if request else ("", "", "")
+        secrets = self.policy.secrets
+        return {
+            "allowed": allowed,
+            "method": one_line(mask_text(method, secrets), 40),
+            "url": one_line(mask_text(url, secrets), 1000),
+            "host": mask_text(host, secrets),
+            "reason": one_line(mask_text(reason, secrets), 600),
+            "rule": rule and rule.name,
+            "run_id": self.terms.run_id,
+            "subject": self.terms.subject,
+            "time": round(time.time(), 3),
+        }
+
+
+Recorder = Callable[[dict[str, Any]], None]

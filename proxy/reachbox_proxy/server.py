@@ -1,0 +1,122 @@
+"""The proxy process. It listens nowhere: the runner hands it each connection, with the run that it belongs to."""
+
+import asyncio
+import json
+import os
+import socket
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+
+from reachbox_proxy import channel
+from reachbox_proxy.addon import Addon
+from reachbox_proxy.connection import configure
+from reachbox_proxy.dialling import GuardedLoop, granted
+from reachbox_proxy.policy import Policy
+from reachbox_proxy.runs import Run
+
+REVIEW_SECONDS = 0.25
+_LOOK_UPS_AT_ONCE = 64
+
+
+@dataclass
+class _Door:
+    run: Run
+    connections: set[Addon] = field(default_factory=set)
+
+
+class Server:
+    """Its public methods are the orders of ``channel``."""
+
+    def __init__(self) -> None:
+        self._options = configure()
+        self._policy = Policy()
+        self._doors: dict[int, _Door] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def start(self, ca: bytes, runner: int) -> None:
+        self._ca, self._runner = ca, runner
+        _report("ready")
+        self._review()
+
+    def policy(self, policy: Policy) -> None:
+        self._policy = policy
+        for door in self._doors.values():
+            door.run.adopt(policy)
+
+    def accept(self, number: int, terms: channel.Terms, sock: socket.socket) -> None:
+        if number not in self._doors:
+            self._doors[number] = _Door(Run(terms, self._policy))
+        task = asyncio.create_task(self._serve(number, self._doors[number], sock))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    def close(self, number: int) -> None:
+        if door := self._doors.pop(number, None):
+            for connection in door.connections:
+                connection.abort()
+        asyncio.get_running_loop().call_soon(_report, "closed", number)  # after the transports have closed
+
+    async def _serve(self, number: int, door: _Door, sock: socket.socket) -> None:
+        try:
+            streams = await asyncio.open_connection(sock=sock)
+            connection = Addon(streams, self._options, self._ca, door.run, partial(_report, "record", number))
+            if number not in self._doors:
+                connection.abort()
+                return
+            granted.set(lambda: None if connection.ended else connection.route)
+            door.connections.add(connection)
+            try:
+                await connection.serve()
+            finally:
+                door.connections.discard(connection)
+        finally:
+            _report("ended", number)
+
+    def _review(self) -> None:
+        # A process that the runner forked would keep the channel open after the runner's death.
+        if sys.platform != "win32" and os.getppid() != self._runner:
+            os._exit(0)
+        asyncio.get_running_loop().call_later(REVIEW_SECONDS, self._review)
+        for number, door in self._doors.items():
+            _report("spent", number, door.run.spent)
+            for connection in door.connections:
+                connection.review()
+
+
+def _report(*report: object) -> None:
+    """Written at once, so that a record outlives a proxy that is killed."""
+    sys.stdout.buffer.write(json.dumps(report).encode() + b"\n")
+    sys.stdout.buffer.flush()
+
+
+def _take_orders(loop: asyncio.AbstractEventLoop, server: Server) -> None:
+    """In a thread, so that the proxy ends with its runner however busy its loop is."""
+    try:
+        for (name, *arguments), sock in channel.receive():
+            loop.call_soon_threadsafe(getattr(server, name), *arguments, *filter(None, [sock]))
+    finally:
+        os._exit(0)
+
+
+def _raise_descriptor_limit() -> None:
+    if sys.platform != "win32":
+        import resource
+
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (10240 if most == resource.RLIM_INFINITY else most, most))
+
+
+def main() -> None:
+    _raise_descriptor_limit()
+    loop = GuardedLoop()
+    if sys.version_info >= (3, 12):  # always, but the host's type checker reads this file as 3.11
+        loop.set_task_factory(asyncio.eager_task_factory)
+    loop.set_default_executor(ThreadPoolExecutor(_LOOK_UPS_AT_ONCE))
+    loop.set_exception_handler(lambda *_: None)  # the default one prints exceptions, which could hold a secret
+    threading.Thread(target=_take_orders, args=(loop, Server()), daemon=True).start()
+    loop.run_forever()

@@ -1,0 +1,235 @@
+"""``reachbox allow``."""
+
+import getpass
+import json
+import os
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from datetime import datetime
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+import click
+
+from reachbox.cli import config_option, config_path, printable, say
+from reachbox.egress import edits, log
+from reachbox.egress.allowlist import Allowlist
+from reachbox.egress.shorthand import host_fields
+from reachbox.egress.splicing import as_yaml
+from reachbox.egress.suggest import suggest
+from reachbox.errors import BadRequest
+from reachbox.settings import Settings
+from reachbox.units import format_size
+
+DENIED, WRONG_INPUT = 1, 2
+
+_allowlist_option = click.option(
+    "--allowlist", "file", type=click.Path(path_type=Path), help="The allowlist; by default the settings' one."
+)
+_json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def _filters(function: Callable[..., None]) -> Callable[..., None]:
+    function = click.option("--host", help="Only this host.")(function)
+    function = click.option("--subject", help="Only this subject.")(function)
+    return click.option("--run", "run_id", help="Only this run.")(function)
+
+
+@click.group("allow")
+@config_option
+def command() -> None:
+    """Administer the egress allowlist."""
+
+
+def _subcommand(name: str) -> Callable[[Callable[..., None]], click.Command]:
+    """Wrong input, a broken file included, exits with 2."""
+
+    def register(function: Callable[..., None]) -> click.Command:
+        @wraps(function)
+        def guarded(**options: Any) -> None:
+            try:
+                function(**options)
+            except BadRequest as error:
+                say(str(error))
+                sys.exit(WRONG_INPUT)
+
+        return command.command(name)(config_option(guarded))
+
+    return register
+
+
+@_subcommand("list")
+@_allowlist_option
+@_json_option
+def list_rules(file: Path | None, as_json: bool) -> None:
+    """Show the allowlist's path and rules."""
+    allowlist = _read(file)
+    listing = allowlist.to_json()
+    if as_json:
+        click.echo(json.dumps(listing, indent=2))
+        return
+    budget = allowlist.budget
+    click.echo(f"# {printable(listing['path'])}")
+    click.echo("".join(map(as_yaml, listing["rules"])) or "# No rules: everything is denied.\n", nl=False)
+    click.echo(
+        f"# Each run may make {budget.requests} requests, "
+        f"send {format_size(budget.sent)} and receive {format_size(budget.received)}."
+    )
+    _warn(allowlist)
+
+
+def _commas(_: click.Context, __: click.Parameter, values: Sequence[str]) -> list[str]:
+    return [item.strip() for value in values for item in value.split(",")]
+
+
+def _pairs(_: click.Context, __: click.Parameter, values: Sequence[str]) -> dict[str, str]:
+    pairs = {}
+    for value in values:
+        at = min((value.index(mark) for mark in ":=" if mark in value), default=0)
+        if not at:  # the value is not shown: it may be a secret
+            raise click.BadParameter("write NAME=VALUE or 'NAME: VALUE'")
+        pairs[value[:at].strip()] = value[at + 1 :].lstrip()
+    return pairs
+
+
+@_subcommand("add")
+@click.argument("host")
+@click.option("--name", help="By default, the host.")
+@click.option("--scheme", "schemes", multiple=True, callback=_commas, help="https (the default) or http.")
+@click.option("--port", "ports", multiple=True, callback=_commas, help="By default, each scheme's own.")
+@click.option("--method", "methods", multiple=True, callback=_commas, help="By default, GET and HEAD.")
+@click.option("--path", "paths", multiple=True, help="Such as '/repos/acme/*'. By default, all.")
+@click.option("--subject", "subjects", multiple=True, callback=_commas, help="By default, every caller.")
+@click.option("--inject", multiple=True, callback=_pairs, help="Such as 'Authorization: Bearer ${env:TOKEN}'.")
+@click.option("--inject-query", multiple=True, callback=_pairs, help="Such as 'api_key=${file:acme.key}'.")
+@click.option("--address", "addresses", multiple=True, callback=_commas, help="A non-public range to allow.")
+@click.option("--ca-file", type=click.Path(exists=True, dir_okay=False, resolve_path=True), help="A private CA.")
+@click.option("--expires", help="Such as 2027-06-01.")
+@click.option("--websocket", is_flag=True, help="Allow WebSocket.")
+@click.option("--passthrough", is_flag=True, help="Skip interception.")
+@click.option("--before", metavar="RULE", help="Put it ahead of this rule, instead of last.")
+@_allowlist_option
+def add(host: str, before: str | None, file: Path | None, **given: Any) -> None:
+    """Add a rule for HOST, such as api.example.com, '*.example.com' or http://example.com:8080.
+
+    Options that take a list may be repeated.
+    """
+    fields = host_fields(host) | {name: value for name, value in given.items() if value or value == ""}
+    _add(_locate(file)[0], fields, before)
+
+
+@_subcommand("remove")
+@click.argument("name")
+@_allowlist_option
+def remove(name: str, file: Path | None) -> None:
+    """Remove the rule NAME."""
+    path = _locate(file)[0]
+    edits.remove(path, name, actor=_actor())
+    click.echo(printable(f"removed rule {name} from {path}"))
+
+
+@_subcommand("check")
+@click.argument("method")
+@click.argument("url")
+@click.option("--subject", default="local", show_default=True)
+@_allowlist_option
+@_json_option
+def check(method: str, url: str, subject: str, file: Path | None, as_json: bool) -> None:
+    """Decide a request without resolving or connecting. Exits with 0 for allow and 1 for deny."""
+    allowlist = _read(file)
+    decision = allowlist.check(method, url, subject)
+    verdict = f"{'allow' if decision.allowed else 'deny'}: {decision.reason}"
+    click.echo(json.dumps(decision.to_json()) if as_json else printable(verdict))
+    _warn(allowlist)
+    sys.exit(0 if decision.allowed else DENIED)
+
+
+@_subcommand("log")
+@_filters
+@click.option("--verdict", type=click.Choice(["allow", "deny", "allowed", "denied"], case_sensitive=False))
+@click.option("--limit", type=click.IntRange(1, 10**9), default=100, show_default=True, help="How many of the latest.")
+@click.option("--edits", "of_edits", is_flag=True, help="Show edits of the allowlist instead.")
+@_json_option
+def show_log(verdict: str | None, limit: int, of_edits: bool, as_json: bool, **filters: Any) -> None:
+    """Show recorded decisions, oldest first."""
+    rows: list[Sequence[str]]
+    if of_edits:
+        if verdict or any(filters.values()):
+            raise BadRequest("--edits takes no filter but --limit")
+        lines = log.edits(limit)
+        titles = ["TIME", "ACTOR", "ACTION", "RULE", "FILE"]
+        rows = [(line["actor"], line["action"], line["rule"]["name"], line["path"]) for line in lines]
+    else:
+        records = log.decisions(**filters, allowed=verdict.startswith("allow") if verdict else None, limit=limit)
+        lines = [record.to_json() for record in records]
+        titles = ["TIME", "RUN", "SUBJECT", "DECISION"]
+        rows = [(record.run_id, record.subject, str(record)) for record in records]
+    if as_json:
+        click.echo(json.dumps(lines, indent=2))
+        return
+    times = (f"{datetime.fromtimestamp(line['time']):%Y-%m-%d %H:%M:%S}" for line in lines)
+    _table([titles, *((time, *row) for time, row in zip(times, rows, strict=True))])
+
+
+@_subcommand("suggest")
+@_filters
+@click.option("--accept", is_flag=True, help="Ask about each rule, and add it on a yes.")
+@_allowlist_option
+@_json_option
+def suggest_rules(accept: bool, file: Path | None, as_json: bool, **filters: Any) -> None:
+    """Propose the narrowest rules that would have allowed the recorded denials."""
+    allowlist = _read(file)
+    suggestions = suggest(allowlist, log.decisions(**filters, allowed=False, limit=None))
+    if as_json:
+        if accept:
+            raise BadRequest("--accept asks about each rule, so it cannot go with --json")
+        click.echo(json.dumps([vars(suggestion) for suggestion in suggestions], indent=2))
+        return
+    for suggestion in suggestions:
+        click.echo(f"# denied {suggestion.denials}×{suggestion.note and '; '}{suggestion.note}")
+        click.echo(as_yaml(suggestion.rule), nl=False)
+        if accept and click.confirm("Add this rule?"):
+            _add(allowlist.path, suggestion.rule)
+    if not suggestions:
+        say("no recorded denial needs a new rule")
+    elif not accept:
+        say("nothing was changed; --accept asks about each rule")
+
+
+def _locate(file: Path | None) -> tuple[Path, bool]:
+    """The allowlist, and whether it may be absent."""
+    if file:
+        return file.expanduser().absolute(), False
+    settings = Settings.load(config_path())
+    return settings.allowlist_path, settings.allowlist is None
+
+
+def _read(file: Path | None) -> Allowlist:
+    path, optional = _locate(file)
+    return Allowlist.read(path, optional=optional)
+
+
+def _add(path: Path, fields: dict[str, Any], before: str | None = None) -> None:
+    entry = edits.add(path, fields, actor=_actor(), before=before)
+    click.echo(printable(f"added rule {entry.name} to {path}"))
+    _warn(Allowlist.read(path))
+
+
+def _actor() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return f"uid {os.getuid()}"
+
+
+def _warn(allowlist: Allowlist) -> None:
+    for warning in allowlist.warnings():
+        say(warning)
+
+
+def _table(rows: Iterable[Sequence[str]]) -> None:
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
