@@ -1,11 +1,12 @@
 """Locked Python environments and other slow-to-make folders, built once under the cache folder."""
 
+import contextlib
 import hashlib
 import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from reachbox.errors import Unavailable
@@ -30,22 +31,33 @@ def cached(kind: str, key: Iterable[bytes], build: Callable[[Path], None], *, no
     folder = cache_dir() / f"{kind}-{digest(key)}"
     if (folder / _DONE).exists():
         return folder
+    with exclusive(folder.name):
+        if not (folder / _DONE).exists():
+            if notice:
+                announce(notice)
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            folder.chmod(0o755)
+            build(folder)
+            (folder / _DONE).touch()
+    return folder
+
+
+@contextlib.contextmanager
+def exclusive(name: str) -> Iterator[None]:
+    """Keeps every other thread and process that uses this cache out of the same piece of set-up."""
     from filelock import FileLock
 
     try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(f"{folder}.lock"):
-            if not (folder / _DONE).exists():
-                if notice:
-                    print(f"reachbox: {notice} (first use only)", file=sys.stderr, flush=True)
-                shutil.rmtree(folder, ignore_errors=True)
-                folder.mkdir()
-                folder.chmod(0o755)
-                build(folder)
-                (folder / _DONE).touch()
+        cache_dir().mkdir(parents=True, exist_ok=True)
+        with FileLock(cache_dir() / f"{name}.lock"):
+            yield
     except OSError as error:
-        raise Unavailable(f"cannot prepare {folder}: {error}; set REACHBOX_CACHE to a writable folder") from None
-    return folder
+        raise Unavailable(f"cannot prepare {name}: {error}; set REACHBOX_CACHE to a writable folder") from None
+
+
+def announce(doing: str) -> None:
+    print(f"reachbox: {doing} (first use only)", file=sys.stderr, flush=True)
 
 
 def install(folder: Path, requirements: Path, python: str) -> None:

@@ -20,10 +20,11 @@ class Status(StrEnum):
 
 @dataclass(frozen=True)
 class Output:
-    """A piece of live output."""
+    """A piece of live output: as text, with bad bytes replaced, and as the bytes themselves."""
 
     kind: Literal["stdout", "stderr"]
     text: str
+    data: bytes = field(default=b"", repr=False)
 
     def to_json(self) -> dict[str, Any]:
         return {"text": self.text}

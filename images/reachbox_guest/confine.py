@@ -1,0 +1,82 @@
+"""Turns a newly cloned child of a template into a container. Read it from top to bottom; any step that fails refuses.
+
+The child starts in new user, mount, pid, net, ipc and uts namespaces, on the template's read-only root.
+"""
+
+import _socket
+import os
+
+from reachbox_guest import layout, syscalls
+from reachbox_guest.syscalls import MS_BIND, MS_NODEV, MS_NOEXEC, MS_NOSUID, MS_RDONLY, MS_REMOUNT
+
+NAMESPACES = (
+    syscalls.CLONE_NEWUSER
+    | syscalls.CLONE_NEWNS
+    | syscalls.CLONE_NEWPID
+    | syscalls.CLONE_NEWNET
+    | syscalls.CLONE_NEWIPC
+    | syscalls.CLONE_NEWUTS
+)
+EMPTY = "/var/empty"
+_INERT = MS_NOSUID | MS_NODEV | MS_NOEXEC
+
+
+class Confinement:
+    def __init__(self, seccomp: bytes) -> None:
+        self._filter = syscalls.SeccompFilter(seccomp)
+        present = filter(os.path.exists, layout.MASKED)
+        self._masks = [(EMPTY if os.path.isdir(path) else "/dev/null", path) for path in present]
+        self._read_only = [path for path in layout.READ_ONLY if os.path.exists(path)]
+
+    def apply(self, cgroups: list[int], tmp: int, work: int) -> None:
+        _join_cgroups(cgroups)
+        map_user(layout.UID, layout.UID)
+        _mount_private_folders(tmp, work)
+        self._mount_proc()
+        _raise_loopback()
+        # The namespaces came with every capability. Without them, no mount can be undone.
+        syscalls.drop_capabilities()
+        syscalls.forbid_new_privileges()
+        # Takes most of the kernel's surface out of reach, for the supervisor and all that it starts.
+        self._filter.load()
+
+    def _mount_proc(self) -> None:
+        """Shows only this container's processes, and hides what tells of the host or steers it."""
+        syscalls.mount("proc", "/proc", "proc", _INERT)
+        for cover, path in self._masks:
+            syscalls.mount(cover, path, "", MS_BIND)
+        for path in self._read_only:
+            syscalls.mount(path, path, "", MS_BIND)
+            syscalls.mount("", path, "", MS_BIND | MS_REMOUNT | MS_RDONLY | _INERT)
+
+
+def _join_cgroups(cgroups: list[int]) -> None:
+    """First, so that everything after it counts against the limits."""
+    for descriptor in cgroups:
+        os.write(descriptor, b"0")
+        os.close(descriptor)
+    syscalls.unshare(syscalls.CLONE_NEWCGROUP)  # hides the host's cgroup names
+
+
+def map_user(outer_user: int, outer_group: int) -> None:
+    """One user that is not root is all that this namespace knows."""
+    maps = {"setgroups": "deny", "uid_map": f"{layout.UID} {outer_user} 1", "gid_map": f"{layout.UID} {outer_group} 1"}
+    for name, text in maps.items():
+        descriptor = os.open(f"/proc/self/{name}", os.O_WRONLY)
+        os.write(descriptor, text.encode())
+        os.close(descriptor)
+
+
+def _mount_private_folders(tmp: int, work: int) -> None:
+    """All that a run can write is new, capped, and gone with it."""
+    for path, options in layout.tmpfs_options(tmp, work).items():
+        syscalls.mount("tmpfs", path, "tmpfs", MS_NOSUID | MS_NODEV, options)
+    syscalls.mount("devpts", "/dev/pts", "devpts", MS_NOSUID | MS_NOEXEC, "newinstance,ptmxmode=0666,max=16")
+    os.chdir(layout.WORK)
+
+
+def _raise_loopback() -> None:
+    """The only interface that the container has."""
+    probe = _socket.socket(_socket.AF_INET, _socket.SOCK_DGRAM)
+    syscalls.raise_loopback(probe.fileno())
+    probe.close()

@@ -1,0 +1,84 @@
+"""PID 1 under Docker. An engine may drop a limit with only a warning, so nothing is taken on trust."""
+
+import json
+import os
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from reachbox_guest import layout, meters, supervisor
+from reachbox_guest.channel import Channel
+from reachbox_guest.doorway import TunnelDoorway
+from reachbox_guest.preload import Preload
+
+_CGROUP = "/sys/fs/cgroup"
+
+
+def main() -> None:
+    channel = Channel(os.dup(0), os.dup(1))
+    os.dup2(os.open(os.devnull, os.O_RDWR), 0)
+    os.dup2(0, 1)
+
+    def build() -> supervisor.Supervisor:
+        asked = json.loads(sys.argv[1])
+        version, folders = _own_cgroup()
+        for limit, holds in (*_cgroup_checks(asked, version, folders), *_process_checks(), *_mount_checks(asked)):
+            if not holds:
+                raise supervisor.Refusal(f"the engine did not enforce {limit}; `docker info` lists what it lacks")
+        gauges = meters.Meters.open(version, folders)
+        return supervisor.Supervisor(channel, TunnelDoorway(channel), gauges, Preload(asked["preload"]), asked["work"])
+
+    supervisor.serve(channel, build)
+
+
+def _own_cgroup() -> tuple[int, dict[str, str]]:
+    if os.path.exists(f"{_CGROUP}/cgroup.controllers"):
+        return 2, dict.fromkeys(meters.V1_CONTROLLERS, _CGROUP)
+    return 1, {controller: f"{_CGROUP}/{controller}" for controller in meters.V1_CONTROLLERS}
+
+
+def _cgroup_checks(asked: dict[str, Any], version: int, folders: dict[str, str]) -> Iterator[tuple[str, bool]]:
+    def number(name: str, word: int = 0) -> float:
+        try:
+            with open(f"{folders[name.partition('.')[0]]}/{name}") as file:
+                value = int(file.read().split()[word])
+        except (OSError, ValueError):
+            return float("inf")  # absent, or "max"
+        return value if value >= 0 else float("inf")
+
+    if version == 2:
+        memory, swap = number("memory.max"), number("memory.swap.max")
+        quota, period = number("cpu.max"), number("cpu.max", 1)
+    else:
+        memory = number("memory.limit_in_bytes")
+        swap = number("memory.memsw.limit_in_bytes") - memory
+        quota, period = number("cpu.cfs_quota_us"), number("cpu.cfs_period_us")
+    yield "the memory limit", memory <= asked["memory"]
+    yield "the ban on swap", swap == 0 or not meters.host_has_swap()
+    yield "the CPU limit", quota / period <= asked["cpus"] * 1.001
+    yield "the pids limit", number("pids.max") <= asked["pids"]
+
+
+def _process_checks() -> Iterator[tuple[str, bool]]:
+    with open("/proc/self/status") as file:
+        status = {name: value.strip() for name, _, value in (line.partition(":") for line in file)}
+    with open("/proc/net/route") as file:
+        routes = file.readlines()[1:]
+    yield "a private pid namespace", os.getpid() == 1
+    yield "a non-root user", os.getuid() != 0
+    yield "the dropped capabilities", all(not int(status[name], 16) for name in ("CapEff", "CapPrm", "CapBnd"))
+    yield "no-new-privileges", status.get("NoNewPrivs") == "1"
+    yield "the seccomp filter", status.get("Seccomp") == "2"
+    yield "the absence of a network", not routes
+
+
+def _mount_checks(asked: dict[str, Any]) -> Iterator[tuple[str, bool]]:
+    yield "the read-only root", bool(os.statvfs("/").f_flag & os.ST_RDONLY)
+    for path in layout.WRITABLE:
+        info = os.statvfs(path)
+        size = asked["work" if path == layout.WORK else "tmp"]
+        yield f"the size of {path}", 0 < info.f_blocks * info.f_frsize < size + info.f_frsize
+    with open("/proc/self/mounts") as file:
+        for _, path, _, options, *_ in map(str.split, file):
+            if f"{path}/".startswith(f"{layout.DATA}/"):
+                yield f"read-only on {path}", "ro" in options.split(",")

@@ -1,0 +1,138 @@
+"""The proxy port on the container's own loopback, and the two ways in which its connections reach the host."""
+
+import _socket
+import os
+import struct
+from collections import deque
+from collections.abc import Callable
+
+from reachbox_guest import layout, wire
+from reachbox_guest.channel import Channel
+
+Handlers = dict[int, Callable[[], None]]
+
+
+class Doorway:
+    """Hands each connection's descriptor to the host over ``gate``, so that its bytes never pass through here."""
+
+    def __init__(self, channel: Channel, gate: int = -1) -> None:
+        self._channel, self._gate = channel, gate
+        self._listener = _socket.socket()
+        self._listener.setblocking(False)
+        self._listener.bind(("127.0.0.1", layout.PROXY_PORT))
+        self._listener.listen(wire.MAX_TUNNELS)
+
+    def watch(self, readers: Handlers, writers: Handlers) -> None:
+        """Add the descriptors to wait for, each with what to do when it is ready."""
+        if not self._channel.backlog:
+            readers[self._listener.fileno()] = self._accept
+
+    def handle(self, kind: int, payload: bytes) -> None:
+        """Act on a tunnel frame from the host."""
+
+    def hang_up(self) -> None:
+        """End the connections of the job that has ended."""
+
+    def _accept(self) -> None:
+        try:
+            descriptor, _ = self._listener._accept()  # type: ignore[attr-defined]
+        except OSError:
+            return
+        self._admit(descriptor)
+
+    def _admit(self, descriptor: int) -> None:
+        gate = _socket.socket(fileno=self._gate)
+        try:
+            rights = (_socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack("i", descriptor))
+            gate.sendmsg([b"c"], [rights], _socket.MSG_DONTWAIT)
+            self._channel.send(wire.CONNECT, wire.TUNNEL.pack(0))
+        except BlockingIOError:
+            pass  # the host is far behind, so this connection is dropped
+        finally:
+            gate.detach()
+            os.close(descriptor)
+
+
+class TunnelDoorway(Doorway):
+    """Carries each connection's bytes over the channel, for when the host is not on this kernel."""
+
+    def __init__(self, channel: Channel) -> None:
+        super().__init__(channel)
+        self._tunnels: dict[int, _Tunnel] = {}
+        self._count = 0
+
+    def watch(self, readers: Handlers, writers: Handlers) -> None:
+        self._tunnels = {number: tunnel for number, tunnel in self._tunnels.items() if tunnel.open}
+        if len(self._tunnels) < wire.MAX_TUNNELS:
+            super().watch(readers, writers)
+        for tunnel in self._tunnels.values():
+            if tunnel.credit and tunnel.reading and not self._channel.backlog:
+                readers[tunnel.socket.fileno()] = tunnel.read
+            if tunnel.pending:
+                writers[tunnel.socket.fileno()] = tunnel.write
+
+    def handle(self, kind: int, payload: bytes) -> None:
+        if tunnel := self._tunnels.get(wire.TUNNEL.unpack_from(payload)[0]):
+            if kind == wire.TUNNEL_ACK:
+                tunnel.credit += 1
+            else:
+                tunnel.pending.append(payload[wire.TUNNEL.size :] if kind == wire.TUNNEL_DATA else None)
+
+    def hang_up(self) -> None:
+        for tunnel in self._tunnels.values():
+            tunnel.socket.close()
+        self._tunnels.clear()
+
+    def _admit(self, descriptor: int) -> None:
+        self._count += 1
+        self._tunnels[self._count] = _Tunnel(self._channel, wire.TUNNEL.pack(self._count), descriptor)
+
+
+class _Tunnel:
+    def __init__(self, channel: Channel, label: bytes, descriptor: int) -> None:
+        self._channel, self._label = channel, label
+        self.socket = _socket.socket(fileno=descriptor)
+        self.socket.setblocking(False)
+        self.socket.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_NODELAY, 1)
+        self.pending: deque[bytes | None] = deque()  # bytes to write; b"" to end writing; None to close
+        self.credit = wire.TUNNEL_WINDOW
+        self.open = self.reading = self._writing = True
+        channel.send(wire.CONNECT, label)
+
+    def read(self) -> None:
+        try:
+            data = self.socket.recv(wire.CHUNK)
+        except OSError:
+            return self._close()
+        self._channel.send(wire.TUNNEL_DATA, self._label + data)
+        self.credit -= 1
+        self.reading = bool(data)
+        return self._close_if_finished()
+
+    def write(self) -> None:
+        data = self.pending.popleft()
+        try:
+            if data is None:
+                return self._close()
+            if not data:
+                self.socket.shutdown(_socket.SHUT_WR)
+                self._writing = False
+            elif rest := data[self.socket.send(data) :]:
+                self.pending.appendleft(rest)
+            else:
+                self._channel.send(wire.TUNNEL_ACK, self._label)
+        except BlockingIOError:
+            self.pending.appendleft(data)
+        except OSError:
+            return self._close()
+        return self._close_if_finished()
+
+    def _close_if_finished(self) -> None:
+        if not self.reading and not self._writing:
+            self._close()
+
+    def _close(self) -> None:
+        if self.open:
+            self.open = False
+            self.socket.close()
+            self._channel.send(wire.TUNNEL_CLOSE, self._label)

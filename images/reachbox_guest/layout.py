@@ -1,0 +1,66 @@
+"""What every container looks like from inside, on both backends."""
+
+UID = 65531  # in a range that distributions never hand out, so no account on the host shares it
+USER = "sandbox"
+HOME = "/home/sandbox"
+WORK = "/work"
+DATA = "/data"
+WRITABLE = (WORK, "/tmp", "/dev/shm", HOME)
+
+ENVIRONMENT = "/opt/sandbox"  # the locked packages
+GUEST = "/opt/guest"  # the folder that holds this package
+LAYER = "/opt/extra"  # the wheels that one run added
+PYTHON = f"{ENVIRONMENT}/bin/python"
+
+PROXY_PORT = 61080  # above the ephemeral range, and unlikely to be one that a script wants
+TRUST = f"{HOME}/.proxy-ca.pem"
+DISPLAY_SOCKET = "\0displays"  # abstract, so private to the container's network namespace
+
+MAX_OPEN_FILES = 4096
+MASKED = tuple(
+    f"/proc/{name}"
+    for name in (
+        *("acpi", "asound", "scsi", "cmdline", "interrupts", "kallsyms", "kcore", "key-users", "keys"),
+        *("latency_stats", "sched_debug", "sysrq-trigger", "timer_list", "timer_stats"),
+    )
+)
+READ_ONLY = ("/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys")
+
+
+def tmpfs_options(tmp: int, work: int, user: int = UID, group: int = UID) -> dict[str, str]:
+    """Mount options for each writable folder."""
+    owner = f"uid={user},gid={group}"
+    return {
+        WORK: f"size={work},mode=755,{owner}",
+        "/tmp": f"size={tmp},mode=1777,{owner}",
+        "/dev/shm": f"size={tmp},mode=1777,{owner}",
+        HOME: f"size={tmp},mode=700,{owner}",
+    }
+
+
+def variables(threads: int) -> dict[str, str]:
+    """The whole environment that a container starts with."""
+    proxy, local = f"http://127.0.0.1:{PROXY_PORT}", "localhost,127.0.0.1,::1"
+    pools = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMEXPR_MAX_THREADS", "LOKY_MAX_CPU_COUNT")
+    return {
+        "PATH": f"{ENVIRONMENT}/bin:/usr/local/bin:/usr/bin:/bin",
+        "HOME": HOME,
+        "USER": USER,
+        "LANG": "C.UTF-8",
+        "PYTHONUNBUFFERED": "1",
+        "PYTHONDONTWRITEBYTECODE": "1",
+        "MPLBACKEND": "agg",
+        # Libraries size their pools by the host's cores, which would spend the pids and the CPU quota at once.
+        **dict.fromkeys((*pools, "POLARS_MAX_THREADS", "PYTHON_CPU_COUNT"), str(threads)),
+        # Arrow's allocator would start a thread on import, and a template must have only one when it forks.
+        "JE_ARROW_MALLOC_CONF": "background_thread:false",
+        "ARROW_DEFAULT_MEMORY_POOL": "system",
+        **dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"), proxy),
+        **dict.fromkeys(("NO_PROXY", "no_proxy"), local),
+    }
+
+
+def command(module: str, *arguments: str) -> list[str]:
+    """The command that calls ``main`` of a guest module, with the working directory off the import path."""
+    code = f"import sys; sys.path[:] = filter(None, sys.path); from reachbox_guest.{module} import main; main()"
+    return [PYTHON, "-c", code, *arguments]

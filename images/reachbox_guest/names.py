@@ -1,0 +1,27 @@
+"""Which file names may cross a container's wall, in either direction."""
+
+MAX_FILES = 10_000
+MAX_DEPTH = 32
+MAX_NAME_BYTES = 1024
+_CONTROLS = frozenset(map(chr, (*range(32), *range(127, 160))))
+
+
+def problem(name: str) -> str | None:
+    """Why ``name`` cannot name a file under /work, or ``None`` if it can."""
+    try:
+        parts = name.encode().split(b"/")
+    except UnicodeEncodeError:
+        return "its name is not valid UTF-8"
+    if not _CONTROLS.isdisjoint(name):
+        return "its name holds a control character"
+    if name.startswith("/"):
+        return "its name is absolute"
+    if b".." in parts:
+        return "its name holds '..'"
+    if b"" in parts or b"." in parts:
+        return "its name has an empty part"
+    if len(parts) > MAX_DEPTH:
+        return f"it is more than {MAX_DEPTH} folders deep"
+    if sum(map(len, parts)) > MAX_NAME_BYTES or max(map(len, parts)) > 255:
+        return "its name is too long"
+    return None

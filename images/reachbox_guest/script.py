@@ -1,0 +1,179 @@
+"""The script's process, from its fork until its job: it sheds the supervisor's state, waits, then becomes the script."""
+
+import _signal as signal  # type: ignore[import-not-found]
+import _socket
+import io
+import marshal
+import os
+import select
+import sys
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from reachbox_guest import displays, ending, layout, notebook, syscalls
+
+if TYPE_CHECKING:
+    from reachbox_guest.preload import Preload
+
+FLUSH_SIGNAL = 63  # a real-time signal that no ordinary program uses
+_LINK = 200  # clear of the low numbers that a script expects for its own files
+
+
+def main(link: int, stdout: int, stderr: int, preload: "Preload") -> NoReturn:
+    try:
+        _shed_supervisor(link, stdout, stderr)
+        waiting = _socket.socket(fileno=_LINK)
+        preload.load(until=lambda: _has_job(waiting))
+        preload.reseed()
+        main_module = notebook.MainModule()
+        _open_streams()
+        while (job := _receive_job(waiting)) is None:
+            preload.rehearse(until=lambda: _has_job(waiting))
+        if job["lang"] == "bash":
+            _become_bash(job)
+        if preload.would_differ(job):
+            _become_fresh_python(job, waiting)
+        _run_python(job, waiting, main_module)
+    except BaseException:
+        sys.__excepthook__(*sys.exc_info())  # type: ignore[arg-type]
+    finally:
+        os._exit(1)  # never return into the supervisor's code
+
+
+def resume() -> NoReturn:
+    """Go on in the fresh interpreter that `_become_fresh_python` started."""
+    with open(int(sys.argv[1]), "rb") as file:
+        job = marshal.load(file)
+    os.set_inheritable(_LINK, False)
+    job["env"] = {}  # this process started with them
+    for name in job["shadowed"]:
+        sys.modules.pop(name, None)
+    _open_streams()
+    _run_python(job, _socket.socket(fileno=_LINK), notebook.MainModule())
+
+
+def send_job(link: _socket.socket, job: dict[str, Any] | None, stdin: int | None) -> None:
+    """No job means: rehearse."""
+    if job is None:
+        link.send(b"r", _socket.MSG_DONTWAIT)
+    else:
+        displays.send_file(link, b"j", marshal.dumps(job), () if stdin is None else (stdin,), _socket.MSG_DONTWAIT)
+
+
+def _receive_job(link: _socket.socket) -> dict[str, Any] | None:
+    label, rights, _, _ = link.recvmsg(1, _socket.CMSG_LEN(8))
+    if not label:
+        os._exit(0)
+    if not rights:
+        return None
+    descriptor, *stdin = memoryview(rights[0][2]).cast("i")
+    job: dict[str, Any] = marshal.loads(os.pread(descriptor, os.fstat(descriptor).st_size, 0))
+    os.close(descriptor)
+    if stdin or "cell" in job:
+        os.dup2(source := stdin[0] if stdin else os.open(os.devnull, os.O_RDONLY), 0)
+        os.close(source)
+        _open_stdin()
+    return job
+
+
+def _has_job(link: _socket.socket) -> bool:
+    return bool(select.select([link], [], [], 0)[0]) and b"j" in link.recv(16, _socket.MSG_PEEK)
+
+
+def _shed_supervisor(link: int, stdout: int, stderr: int) -> None:
+    signal.set_wakeup_fd(-1)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    os.setsid()
+    os.dup2(stdout, 1)  # stdin is /dev/null already
+    os.dup2(stderr, 2)
+    os.dup2(link, _LINK, inheritable=False)
+    # Nothing of the supervisor's stays open: not the channel, not the cgroup, not the proxy port.
+    os.closerange(3, _LINK)
+    os.closerange(_LINK + 1, layout.MAX_OPEN_FILES)
+    syscalls.set_dumpable(True)
+    # When memory runs out, the kernel takes the script, and the supervisor lives to report it.
+    score = os.open("/proc/self/oom_score_adj", os.O_WRONLY)
+    os.write(score, b"1000")
+    os.close(score)
+
+
+def _open_streams() -> None:
+    """Whole lines leave at once, as on a terminal: they stream live, survive a kill, and do not interleave."""
+    for name, number in (("stdout", 1), ("stderr", 2)):
+        old = getattr(sys, name)
+        raw = io.FileIO(number, "w", closefd=False)
+        raw.name = f"<{name}>"
+        stream = io.TextIOWrapper(io.BufferedWriter(raw), old.encoding, old.errors, line_buffering=True)
+        stream.mode = "w"  # type: ignore[misc]
+        setattr(sys, name, stream)
+        setattr(sys, f"__{name}__", stream)
+
+
+def _open_stdin() -> None:
+    raw = io.FileIO(0, closefd=False)
+    raw.name = "<stdin>"
+    stream = io.TextIOWrapper(io.BufferedReader(raw), sys.__stdin__.encoding, sys.__stdin__.errors, "\n")  # type: ignore[union-attr]
+    stream.mode = "r"  # type: ignore[misc]
+    sys.stdin = sys.__stdin__ = stream  # type: ignore[misc]
+
+
+def _become_bash(job: dict[str, Any]) -> NoReturn:
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)  # Python ignores these, and `yes | head` needs them
+    path = job["script"] if "script" in job else f"/dev/fd/{_inherited_file(job['cell'].encode())}"
+    os.execve("/bin/bash", ["bash", path, *job["args"]], _variables(job))
+
+
+def _become_fresh_python(job: dict[str, Any], link: _socket.socket) -> NoReturn:
+    os.set_inheritable(link.fileno(), True)
+    command = layout.command("fresh", str(_inherited_file(marshal.dumps(job))))
+    os.execve(command[0], command, _variables(job))
+
+
+def _variables(job: dict[str, Any]) -> dict[str, str]:
+    """Added wheels go on the path only here, for a program that no other run shares."""
+    variables = {**os.environ, **job["env"]}
+    if os.path.isdir(layout.LAYER):
+        variables["PYTHONPATH"] = os.pathsep.join(filter(None, (variables.get("PYTHONPATH"), layout.LAYER)))
+        variables["PATH"] = f"{layout.LAYER}/bin:{variables['PATH']}"
+    return variables
+
+
+def _inherited_file(data: bytes) -> int:
+    descriptor = displays.memory_file(data)
+    os.set_inheritable(descriptor, True)
+    return descriptor
+
+
+def _run_python(job: dict[str, Any], link: _socket.socket, main_module: notebook.MainModule) -> NoReturn:
+    sys.path.insert(0, layout.WORK)
+    if "script" in job:
+        link.close()
+        signal.signal(FLUSH_SIGNAL, _flush_and_die)
+        _adopt(job, job["script"])
+        ending.finish(main_module.run_file(f"{layout.WORK}/{job['script']}"), main_module)
+    session = os.getpid()
+    while True:
+        _adopt(job, "")
+        code = main_module.run_cell(job["cell"])
+        ending.flush_files()
+        if os.getpid() != session:
+            os._exit(code & 255)  # a child that the cell forked
+        link.send(bytes([code & 255]))
+        while (following := _receive_job(link)) is None:
+            pass
+        job = following
+
+
+def _adopt(job: dict[str, Any], name: str) -> None:
+    sys.argv = [name, *job["args"]]
+    sys.orig_argv = [sys.executable, *sys.argv]
+    if job["env"]:
+        os.environ.update(job["env"])
+
+
+def _flush_and_die(*_: object) -> None:
+    try:
+        ending.flush_streams()
+    finally:
+        os.kill(os.getpid(), signal.SIGKILL)

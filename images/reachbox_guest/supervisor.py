@@ -1,0 +1,254 @@
+"""PID 1 of every container: it takes a job, watches the script, kills what is left, then reports."""
+
+import _signal as signal  # type: ignore[import-not-found]
+import _socket
+import json
+import os
+import select
+import time
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from reachbox_guest import layout, script, syscalls, wire
+from reachbox_guest.channel import Channel, HostGone
+from reachbox_guest.doorway import Doorway, Handlers
+from reachbox_guest.feed import Feed
+from reachbox_guest.meters import Meters
+from reachbox_guest.outputs import Outputs
+from reachbox_guest.preload import Preload
+from reachbox_guest.workdir import Workdir
+
+_COUNTERS = ("oom_kills", "refused_forks", "cpu_ns")
+_SECONDS_TO_FLUSH = 0.1
+_SECONDS_TO_INTERRUPT = 1.0
+
+
+class Refusal(Exception):
+    """This container must not take code."""
+
+
+def serve(channel: Channel, build: Callable[[], "Supervisor"]) -> NoReturn:
+    """Run a supervisor to its end. When PID 1 exits, the kernel kills everything else in the container."""
+    try:
+        try:
+            build().serve()
+        except HostGone:
+            pass
+        except BaseException as error:
+            cause = str(error) if isinstance(error, Refusal | OSError) else repr(error)
+            _signal_all(signal.SIGKILL)
+            channel.send(wire.REFUSED, cause.encode(errors="replace"))
+            channel.flush()
+    finally:
+        os._exit(0)
+
+
+class Supervisor:
+    def __init__(self, channel: Channel, doorway: Doorway, meters: Meters, preload: Preload, capacity: int) -> None:
+        # The script shares this user. Non-dumpable, it cannot read our memory or borrow our descriptors through /proc.
+        syscalls.set_dumpable(False)
+        # PID 1 receives only the signals that it handles. Python handles SIGINT unless told otherwise.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        self._channel, self._doorway, self._meters, self._preload = channel, doorway, meters, preload
+        self._workdir = Workdir(capacity)
+        self._outputs = Outputs(channel)
+        self._wake, wake = os.pipe2(os.O_NONBLOCK)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        self._python = self._spawn()
+        self._stopped_by: str | None = None
+        self._deadline = 0.0
+
+    def serve(self) -> None:
+        try:
+            data = os.listdir(layout.DATA)[:64] if os.path.isdir(layout.DATA) else []
+        except PermissionError:
+            raise Refusal("its user may not read the data folder; run chmod -R a+rX on that, or use --file") from None
+        self._channel.send(wire.READY, json.dumps({"version": wire.VERSION, "data": [*map(ascii, data)]}).encode())
+        while True:
+            self._channel.flush()
+            self._feed = Feed(self._channel)
+            job = self._take_job()
+            self._channel.send(wire.DONE, json.dumps(self._run(job)).encode())
+            if "cell" not in job:
+                return self._channel.flush()
+
+    def _spawn(self) -> "_Process":
+        ours, theirs = _socket.socketpair()
+        pid = os.fork()
+        if not pid:
+            script.main(theirs.detach(), self._outputs.stdout, self._outputs.stderr, self._preload)
+        theirs.close()
+        return _Process(pid, ours)
+
+    def _take_job(self) -> dict[str, Any]:
+        while True:
+            kind, payload = self._channel.receive()
+            if kind == wire.FILE:
+                self._workdir.create(payload.decode())
+            elif kind == wire.DATA:
+                self._workdir.append(payload)
+            elif kind == wire.REMOVE:
+                self._workdir.remove(payload.decode())
+            elif kind == wire.STDIN:
+                self._feed.store(payload)
+            elif kind == wire.REHEARSE:
+                self._python.tell(None)
+            elif kind == wire.RUN:
+                self._workdir.finish()
+                job: dict[str, Any] = json.loads(payload)
+                return job
+
+    def _run(self, job: dict[str, Any]) -> dict[str, object]:
+        session = "cell" in job
+        if trust := job.pop("trust", None):
+            _replace_file(layout.TRUST, trust.encode())
+        process = self._process_for(job)
+        before = {meter: self._meters.read(meter) or 0 for meter in _COUNTERS}
+        started = time.monotonic()
+        self._stopped_by, self._deadline, self._outputs.dropped = None, started + job["timeout"], False
+        process.tell(job, self._feed.open(job["live_stdin"]))
+        self._watch(process, job)
+        self._feed.close()
+        wall = time.monotonic() - started
+
+        state_kept = session and self._python.status is None
+        if state_kept:
+            _signal_all(signal.SIGSTOP)  # between cells no deadline runs, so nothing else may
+        else:
+            _signal_all(signal.SIGKILL)
+            self._reap(process, wait=True)
+        self._doorway.hang_up()
+        self._outputs.drain()
+        spent = {meter: now - before[meter] for meter in _COUNTERS if (now := self._meters.read(meter)) is not None}
+        return {
+            "exit_code": process.outcome,
+            "stopped_by": self._stopped_by,
+            "state_kept": state_kept,
+            "wall": wall,
+            **spent,
+            "peak_memory": self._meters.read("peak_memory"),
+            "peak_pids": self._meters.read("peak_pids"),
+            "disk_full": any(map(_is_full, layout.WRITABLE)),
+            "dropped": self._outputs.dropped,
+            **self._workdir.send_changes(self._channel),
+        }
+
+    def _process_for(self, job: dict[str, Any]) -> "_Process":
+        if "cell" not in job:
+            return self._python
+        _signal_all(signal.SIGCONT)
+        self._reap(self._python)
+        if self._python.status is not None:
+            self._python = self._spawn()
+        return self._python if job["lang"] == "python" else self._spawn()
+
+    def _watch(self, process: "_Process", job: dict[str, Any]) -> None:
+        """Relay output and connections until the script, or the session's cell, has ended."""
+        channel, outputs = self._channel, self._outputs
+        outputs.resting_until = time.monotonic() + 0.001  # most scripts end by then, and report in one message
+        while process.outcome is None:
+            while frame := channel.frames.next():
+                if frame[0] == wire.CANCEL:
+                    self._stop(process, job, "cancel")
+                elif frame[0] == wire.FEED:
+                    self._feed.offer(frame[1])
+                elif frame[0] != wire.REHEARSE:
+                    self._doorway.handle(*frame)
+            now = time.monotonic()
+            if now >= self._deadline:
+                self._stop(process, job, "time")
+            channel.push()
+            readers: Handlers = {channel.incoming: channel.pull, self._wake: lambda: self._reap(process)}
+            writers: Handlers = {channel.outgoing: channel.push} if channel.backlog else {}
+            if "cell" in job and process.link.fileno() >= 0:
+                readers[process.link.fileno()] = process.hear
+            outputs.watch(readers, now)
+            self._feed.watch(writers)
+            self._doorway.watch(readers, writers)
+            until = min(self._deadline, outputs.resting_until) if now < outputs.resting_until else self._deadline
+            readable, writable, _ = select.select(readers, writers, (), max(until - now, 0))
+            for descriptor in readable:
+                readers[descriptor]()
+            for descriptor in writable:
+                writers[descriptor]()
+
+    def _stop(self, process: "_Process", job: dict[str, Any], reason: str) -> None:
+        """The first call asks: a cell is interrupted, a script flushes what it printed. The second one kills."""
+        if self._stopped_by:
+            number, patience = signal.SIGKILL, 1.0
+        elif "cell" in job:
+            number, patience = signal.SIGINT, _SECONDS_TO_INTERRUPT
+        else:
+            number, patience = script.FLUSH_SIGNAL if job["lang"] == "python" else signal.SIGKILL, _SECONDS_TO_FLUSH
+        self._stopped_by, self._deadline = self._stopped_by or reason, time.monotonic() + patience
+        try:
+            os.kill(-process.pid if "cell" in job else process.pid, number)
+        except ProcessLookupError:
+            os.kill(process.pid, number)  # it has yet to make its process group
+
+    def _reap(self, process: "_Process", wait: bool = False) -> None:
+        """Orphans come to PID 1, and hold their place under the pids limit until they are reaped."""
+        try:
+            if not wait:
+                os.read(self._wake, 4096)
+        except BlockingIOError:
+            pass
+        try:
+            while (ended := os.waitpid(-1, 0 if wait else os.WNOHANG))[0]:
+                for ours in (process, self._python):
+                    if ours.pid == ended[0] and ours.status is None:
+                        code = os.waitstatus_to_exitcode(ended[1])
+                        ours.status = ours.outcome = code if code >= 0 else 128 - code
+        except ChildProcessError:
+            pass
+
+
+class _Process:
+    """A script's process, as the supervisor sees it."""
+
+    def __init__(self, pid: int, link: _socket.socket) -> None:
+        self.pid, self.link = pid, link
+        self.status: int | None = None  # from the kernel, once it has exited
+        self.outcome: int | None = None  # the current job's exit code
+
+    def tell(self, job: dict[str, Any] | None, stdin: int | None = None) -> None:
+        """The job travels in a memory file, so that a process that does not read cannot block the supervisor."""
+        self.outcome = self.status
+        try:
+            script.send_job(self.link, job, stdin)
+        except OSError:
+            self.link.close()  # it has died, or closed its end; the deadline or its exit comes next
+        if stdin is not None:
+            os.close(stdin)
+
+    def hear(self) -> None:
+        """A session's process says how its cell ended, in one byte."""
+        try:
+            said = self.link.recv(64)
+        except OSError:
+            said = b""
+        if not said:
+            self.link.close()
+        elif self.outcome is None:
+            self.outcome = said[-1]
+
+
+def _signal_all(number: int) -> None:
+    try:
+        if os.getpid() == 1:  # anywhere else, -1 would mean every process of this user
+            os.kill(-1, number)
+    except ProcessLookupError:
+        pass
+
+
+def _is_full(folder: str) -> bool:
+    info = os.statvfs(folder)
+    return not info.f_bavail or not info.f_favail
+
+
+def _replace_file(path: str, data: bytes) -> None:
+    if os.path.lexists(path):
+        os.unlink(path)
+    with open(path, "xb") as file:
+        file.write(data)

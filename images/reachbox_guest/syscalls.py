@@ -1,0 +1,125 @@
+"""Every raw system call, one thin function each. A call that fails raises ``OSError``."""
+
+import ctypes
+import os
+import struct
+
+CLONE_NEWNS = 0x00020000
+CLONE_NEWCGROUP = 0x02000000
+CLONE_NEWUTS = 0x04000000
+CLONE_NEWIPC = 0x08000000
+CLONE_NEWUSER = 0x10000000
+CLONE_NEWPID = 0x20000000
+CLONE_NEWNET = 0x40000000
+
+MS_RDONLY, MS_NOSUID, MS_NODEV, MS_NOEXEC, MS_REMOUNT = 1, 2, 4, 8, 32
+MS_BIND, MS_REC, MS_PRIVATE = 0x1000, 0x4000, 0x40000
+ATTR_RDONLY, ATTR_NOSUID, ATTR_NODEV, ATTR_IDMAP = 1, 2, 4, 0x100000
+_AT_FDCWD, _AT_EMPTY_PATH, _AT_RECURSIVE = -100, 0x1000, 0x8000
+_SIGCHLD = 17
+
+# Calls that the C library does not wrap. The host looks their numbers up by name, for this machine's architecture.
+UNWRAPPED = ("clone", "open_tree", "move_mount", "mount_setattr")
+numbers: dict[str, int] = {}
+
+_libc = ctypes.PyDLL(None, use_errno=True)
+_mount, _unshare, _capset, _ioctl = _libc.mount, _libc.unshare, _libc.capset, _libc.ioctl
+_syscall, _prctl, _fflush, _sethostname = _libc.syscall, _libc.prctl, _libc.fflush, _libc.sethostname
+_mount.argtypes = (ctypes.c_char_p, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_ulong, ctypes.c_char_p)
+_prctl.argtypes = (ctypes.c_int, *[ctypes.c_ulong] * 4)
+
+
+def _checked(result: int, name: str, path: str | None = None) -> int:
+    if result < 0:
+        number = ctypes.get_errno()
+        raise OSError(number, f"{name}: {os.strerror(number)}", path)
+    return result
+
+
+def _raw(name: str, *arguments: int | bytes) -> int:
+    words = [ctypes.c_long(word) if isinstance(word, int) else word for word in (numbers[name], *arguments)]
+    return _checked(_syscall(*words), name)
+
+
+def clone(namespaces: int) -> int:
+    """Fork into new namespaces. No at-fork handler runs, so the caller must have only one thread."""
+    return _raw("clone", namespaces | _SIGCHLD, 0, 0, 0, 0)
+
+
+def unshare(namespaces: int) -> None:
+    _checked(_unshare(namespaces), "unshare")
+
+
+def mount(source: str, target: str, kind: str, flags: int, options: str = "") -> None:
+    _checked(_mount(os.fsencode(source), os.fsencode(target), kind.encode(), flags, options.encode()), "mount", target)
+
+
+def copy_tree(path: str) -> int:
+    """A descriptor for a detached copy of the mounts at and under ``path``."""
+    return _raw("open_tree", _AT_FDCWD, os.fsencode(path), 1 | os.O_CLOEXEC | _AT_RECURSIVE)
+
+
+def restrict_tree(tree: int, attributes: int, id_map: int = 0) -> None:
+    """Set ``attributes`` on every mount of a tree, and cut it off from mounts that the host makes later."""
+    request = struct.pack("4Q", attributes, 0, MS_PRIVATE, id_map)
+    _raw("mount_setattr", tree, b"", _AT_EMPTY_PATH | _AT_RECURSIVE, request, len(request))
+
+
+def attach_tree(tree: int, target: str) -> None:
+    _raw("move_mount", tree, b"", _AT_FDCWD, os.fsencode(target), 4)
+
+
+def pivot_to_working_directory() -> None:
+    """Make the working directory the root, and detach the old root."""
+    _checked(_libc.pivot_root(b".", b"."), "pivot_root")
+    _checked(_libc.umount2(b".", 2), "umount")
+
+
+def set_hostname(name: str) -> None:
+    _checked(_sethostname(name.encode(), len(name)), "sethostname")
+
+
+def raise_loopback(any_socket: int) -> None:
+    _checked(_ioctl(any_socket, 0x8914, ctypes.create_string_buffer(struct.pack("16sH22x", b"lo", 0x41))), "ioctl")
+
+
+def drop_capabilities() -> None:
+    """Empty the bounding set, then the effective, permitted and inheritable ones."""
+    capability = 0
+    while _prctl(24, capability, 0, 0, 0) == 0:
+        capability += 1
+    if ctypes.get_errno() != 22:  # EINVAL marks the end of this kernel's capabilities
+        _checked(-1, "prctl(PR_CAPBSET_DROP)")
+    _checked(_capset(struct.pack("Ii", 0x20080522, 0), bytes(24)), "capset")
+
+
+def forbid_new_privileges() -> None:
+    _checked(_prctl(38, 1, 0, 0, 0), "prctl(PR_SET_NO_NEW_PRIVS)")
+
+
+def set_dumpable(dumpable: bool) -> None:
+    _checked(_prctl(4, dumpable, 0, 0, 0), "prctl(PR_SET_DUMPABLE)")
+
+
+def die_with_parent() -> None:
+    _checked(_prctl(1, 9, 0, 0, 0), "prctl(PR_SET_PDEATHSIG)")
+
+
+class SeccompFilter:
+    """A compiled BPF program, laid out once so that loading it is a single call."""
+
+    def __init__(self, program: bytes) -> None:
+        self._code = ctypes.create_string_buffer(program, len(program))
+        self._header = ctypes.create_string_buffer(struct.pack("HP", len(program) // 8, ctypes.addressof(self._code)))
+
+    def load(self) -> None:
+        _checked(_prctl(22, 2, ctypes.addressof(self._header), 0, 0), "prctl(PR_SET_SECCOMP)")
+
+
+def flush_c_streams() -> None:
+    _fflush(None)
+
+
+def finalize_python(code: int) -> None:
+    """The interpreter's own, complete exit."""
+    _libc.Py_Exit(code)

@@ -1,0 +1,69 @@
+"""The frames that the host and a container's supervisor exchange: a kind, a length, then that many bytes."""
+
+import struct
+
+VERSION = 1
+HEADER = struct.Struct("<BI")
+TUNNEL = struct.Struct("<I")  # a connection's number, at the start of every tunnel frame
+
+# Both ways
+FILE = 1  # the name of the file whose DATA follows
+DATA = 2
+TUNNEL_DATA = 3  # with no bytes: that side has finished sending
+TUNNEL_ACK = 4  # one TUNNEL_DATA has been delivered
+TUNNEL_CLOSE = 5
+# To the supervisor
+STDIN = 10  # before RUN
+RUN = 11  # a job, as JSON
+CANCEL = 12
+REMOVE = 13  # the name of a file to delete
+REHEARSE = 14  # the host is idle: get ready for a job at leisure
+FEED = 15  # live standard input, in answer to HUNGRY
+# To the host
+READY = 20
+REFUSED = 21  # why this container will not take, or go on with, a job
+STDOUT = 22
+STDERR = 23
+VALUE = 24
+DISPLAY = 25  # a MIME type, a NUL, the bytes
+CONNECT = 26  # a connection arrived on the proxy port
+HUNGRY = 27
+DONE = 28  # the outcome, as JSON
+
+CHUNK = 2**18
+TUNNEL_WINDOW = 4  # TUNNEL_DATA frames in flight, so that one stalled connection holds up no other
+MAX_TUNNELS = 256
+MAX_VALUE = 2**20
+MAX_DISPLAY = 2**24
+MAX_FRAME = MAX_DISPLAY
+
+
+def frame(kind: int, payload: bytes = b"") -> bytes:
+    return HEADER.pack(kind, len(payload)) + payload
+
+
+class Frames:
+    """Cuts a stream of bytes into frames."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._buffer = bytearray()
+
+    def feed(self, data: bytes) -> None:
+        self._buffer += data
+
+    def next(self) -> tuple[int, bytes] | None:
+        """The next whole frame, if it has arrived. An oversized one is refused on its header alone."""
+        buffer = self._buffer
+        if len(buffer) < HEADER.size:
+            return None
+        kind, length = HEADER.unpack_from(buffer)
+        if length > self._limit:
+            raise ValueError(f"a frame of {length} bytes")
+        end = HEADER.size + length
+        if len(buffer) < end:
+            return None
+        with memoryview(buffer) as view:
+            payload = bytes(view[HEADER.size : end])
+        del buffer[:end]
+        return kind, payload

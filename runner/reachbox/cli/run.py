@@ -1,0 +1,101 @@
+"""``reachbox run``"""
+
+import contextlib
+import json
+import os
+import re
+import signal
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+from reachbox.cli import FAILED, say
+from reachbox.cli.options import Invocation, run_options
+from reachbox.sandbox.advice import advice
+from reachbox.sandbox.blocking import Stream
+from reachbox.sandbox.hostfiles import OutFolder, products
+from reachbox.sandbox.limits import Limits
+from reachbox.sandbox.result import Output, Result, Status
+
+_EXIT_CODES = {Status.TIMEOUT: 124, Status.OUT_OF_MEMORY: 137, Status.CANCELLED: 130}
+_READER_LEFT = 141
+# A terminal obeys what it is sent. Colours and line edits pass; titles, clipboard writes and queries do not.
+_TERMINAL_COMMANDS = re.compile(r"\x1b(?!\[[0-9;]*[mK])|[\x00-\x07\x0e-\x1a\x1c-\x1f\x80-\x9f]")
+
+
+@click.command("run")
+@run_options
+@click.option("--out", type=click.Path(path_type=Path), metavar="DIR", help="Write the run's files and figures here.")
+@click.option("--json", "as_json", is_flag=True, help="Print the whole result as JSON, and stream nothing.")
+def command(out: Path | None, as_json: bool, **given: Any) -> int:
+    """Run a script in a new container.
+
+    Exits with the script's code; 124 on timeout, 137 out of memory, 130 after Ctrl-C, 125 when the runner fails.
+    """
+    call = Invocation.of(given)
+    folder = OutFolder(out, call.protected) if out else None
+    if not call.code_from_stdin and sys.stdin and not sys.stdin.isatty():
+        call.options["stdin"] = open(sys.stdin.fileno(), "rb", buffering=0, closefd=False)  # noqa: SIM115
+    with call.runner(pool=0) as runner, runner.stream(call.code, **call.options) as events, _cancellable(events):
+        try:
+            for event in events:
+                if isinstance(event, Output) and not as_json:
+                    _show(event)
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+            return _READER_LEFT
+    assert isinstance(event, Result)
+    if as_json:
+        click.echo(json.dumps(event.to_json()))
+    else:
+        _summarise(event, call.options["limits"] or runner.limits)
+    saved = _save(event, folder, quiet=as_json)
+    return _EXIT_CODES.get(event.status, event.exit_code) or (0 if saved else FAILED)
+
+
+@contextlib.contextmanager
+def _cancellable(events: Stream) -> Iterator[None]:
+    """The first Ctrl-C stops the script and still brings back its files. A second one stops at once."""
+
+    def cancel(*_: object) -> None:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        events.cancel()
+
+    previous = signal.signal(signal.SIGINT, cancel)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, previous)
+
+
+def _show(output: Output) -> None:
+    stream = sys.stdout if output.kind == "stdout" else sys.stderr
+    stream.buffer.write(_TERMINAL_COMMANDS.sub("\ufffd", output.text).encode() if stream.isatty() else output.data)
+    stream.buffer.flush()
+
+
+def _summarise(result: Result, limits: Limits) -> None:
+    """All on standard error, so that standard output is exactly the script's."""
+    if result.value is not None:
+        _show(Output("stderr", f"{result.value}\n", f"{result.value}\n".encode()))
+    for limit, text in advice(result, limits).items():
+        if limit != "output":  # all of it was streamed
+            say(text)
+    for record in [record for record in result.egress if not record.allowed][:10]:
+        say(str(record))
+    for name, reason in result.skipped.items():
+        say(f"left out {name}: {reason}")
+
+
+def _save(result: Result, folder: OutFolder | None, *, quiet: bool) -> bool:
+    files = products(result)
+    refused = folder.write(files) if folder else {}
+    for name, reason in refused.items():
+        say(f"did not write {name}: {reason}")
+    if (names := [name for name in files if name not in refused]) and not quiet:
+        listed = ", ".join(names[:20]) + (f" and {len(names) - 20:,} more" if len(names) > 20 else "")
+        say(f"wrote {listed} in {folder.path}" if folder else f"left behind {listed}; keep files with --out DIR")
+    return not refused

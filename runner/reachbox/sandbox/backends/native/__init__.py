@@ -1,0 +1,1 @@
+"""Containers cloned from warm templates, with no daemon. Linux only."""

@@ -1,0 +1,219 @@
+"""The runner's side of the native backend: it starts a keeper, and asks that for containers."""
+
+import asyncio
+import contextlib
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import reachbox
+import reachbox_guest
+from reachbox.errors import BadRequest, Unavailable
+from reachbox.sandbox.backend import Autopsy, Spec
+from reachbox.sandbox.backends.native import cgroups, environment
+from reachbox.sandbox.link import Broken, Link, one_line
+from reachbox.sandbox.packages import Additions
+from reachbox.settings import Settings
+
+_KEEPER = (
+    "import os, sys; sys.path += sys.argv[3:]; from reachbox.sandbox.backends.native.keeper import main; "
+    "sys.excepthook = lambda *error: (sys.__excepthook__(*error), os._exit(1)); main()"
+)
+
+
+class NativeBackend:
+    name = "native"
+
+    def __init__(self, keeper: "_Keeper", sandbox_environment: Path, view: bytes) -> None:
+        self._keeper, self._environment, self._view = keeper, sandbox_environment, view
+        self._asking = asyncio.Lock()
+        self._closed = False
+        self.cores, self.memory = _capacity()
+
+    @classmethod
+    async def open(cls, settings: Settings, data: Path | None) -> "NativeBackend":
+        keeper = await _Keeper.start()  # first, so that a host that cannot run it downloads nothing
+        try:
+            packages, guest = await asyncio.to_thread(environment.prepare, settings)
+            view = json.dumps(environment.view(packages, guest, data, settings.protected)).encode()
+            await keeper.send(view)
+        except BaseException:
+            await keeper.stop()
+            raise
+        return cls(keeper, packages, view)
+
+    async def start(self, spec: Spec, *, ahead: bool) -> "NativeContainer":
+        async with self._asking:
+            if self._closed:
+                raise Unavailable("the runner has closed")
+            (channel, far_channel), (lifeline, far_lifeline) = socket.socketpair(), _packets()
+            container = NativeContainer(Link(channel), lifeline)
+            try:
+                with far_channel, far_lifeline:
+                    request = json.dumps(vars(spec)).encode(), far_channel.fileno(), far_lifeline.fileno()
+                    try:
+                        await self._keeper.send(*request)
+                    except ConnectionError:
+                        await self._replace_keeper()
+                        await self._keeper.send(*request)
+            except BaseException:
+                container.close()
+                raise
+        return container
+
+    async def layer(self, packages: tuple[str, ...]) -> str:
+        additions = Additions(packages)
+        try:
+            return str(await asyncio.to_thread(environment.add_layer, self._environment, additions))
+        except Unavailable as error:
+            raise BadRequest(f"cannot add {additions} (wheels only): {error}") from None
+
+    async def close(self) -> None:
+        async with self._asking:
+            self._closed = True
+            await self._keeper.stop()
+
+    async def _replace_keeper(self) -> None:
+        successor = await _Keeper.start()
+        await self._keeper.stop()
+        self._keeper = successor
+        await successor.send(self._view)
+
+
+class NativeContainer:
+    def __init__(self, link: Link, lifeline: socket.socket) -> None:
+        self.link, self._lifeline = link, lifeline
+        lifeline.setblocking(False)
+
+    def connection(self, label: bytes) -> socket.socket | None:
+        """The supervisor has put the connection's own descriptor on the lifeline."""
+        try:
+            _, rights, _, _ = self._lifeline.recvmsg(1, socket.CMSG_LEN(4), socket.MSG_CMSG_CLOEXEC)
+            descriptor = int.from_bytes(rights[0][2], sys.byteorder)
+        except (OSError, IndexError):
+            return None
+        try:
+            return socket.socket(fileno=descriptor)
+        except OSError:
+            os.close(descriptor)
+            raise Broken("it passed a descriptor that is no socket") from None
+
+    def tunnel(self, kind: int, payload: bytes) -> None:
+        raise Broken(f"it sent an unexpected frame (kind {kind})")
+
+    async def autopsy(self) -> Autopsy:
+        with contextlib.suppress(OSError):  # TimeoutError is one too
+            self._lifeline.shutdown(socket.SHUT_WR)
+            async with asyncio.timeout(10):
+                while message := await asyncio.get_running_loop().sock_recv(self._lifeline, 4096):
+                    if message.startswith(b"!"):
+                        return Autopsy(True) if message == b"!out of memory" else Autopsy(cause=one_line(message[1:]))
+        return Autopsy()
+
+    def close(self) -> None:
+        self.link.close()
+        _hang_up(self._lifeline)
+
+
+class _Keeper:
+    def __init__(self, process: subprocess.Popen[bytes], link: socket.socket) -> None:
+        self._process, self._link = process, link
+
+    @classmethod
+    async def start(cls) -> "_Keeper":
+        if scope := _scope_command():
+            try:
+                return await cls._start(scope)
+            except _Silent:
+                pass  # no systemd manager answers for this user; a cgroup may be delegated all the same
+        return await cls._start([])
+
+    @classmethod
+    async def _start(cls, scope: list[str]) -> "_Keeper":
+        roots = {str(Path(str(package.__file__)).parent.parent) for package in (reachbox, reachbox_guest)}
+        command = [
+            environment.interpreter(),
+            "-I",
+            "-S",
+            "-c",
+            _KEEPER,
+            str(os.getpid()),
+            "scope" * bool(scope),
+            *roots,
+        ]
+        ours, theirs = _packets()
+        ours.setblocking(False)
+        with theirs:
+            # In a session of its own, so that Ctrl-C reaches the runner alone, which then ends runs in good order.
+            process = subprocess.Popen(
+                [*scope, *command],
+                stdin=theirs,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL if scope else None,
+                cwd="/",
+                env=_bus_variables(),
+                start_new_session=True,
+            )
+        keeper = cls(process, ours)
+        if (answer := await asyncio.get_running_loop().sock_recv(ours, 4096)) != b"ready":
+            await keeper.stop()
+            raise Unavailable(one_line(answer)) if answer else _Silent("its keeper process did not start")
+        return keeper
+
+    async def send(self, message: bytes, *descriptors: int) -> None:
+        while True:
+            try:
+                socket.send_fds(self._link, [message], descriptors) if descriptors else self._link.send(message)
+            except BlockingIOError:
+                await asyncio.sleep(0.001)
+            else:
+                return
+
+    async def stop(self) -> None:
+        _hang_up(self._link)
+        while self._process.poll() is None:
+            await asyncio.sleep(0.001)
+
+
+class _Silent(Unavailable):
+    pass
+
+
+def _scope_command() -> list[str]:
+    """On cgroup v2, systemd owns the tree. It lends the keeper a branch, and removes that when the keeper ends."""
+    if cgroups.version() == 1 or not os.path.isdir("/run/systemd/system") or not (tool := shutil.which("systemd-run")):
+        return []
+    whose = ["--user"] if os.geteuid() else []
+    return [tool, *whose, "--scope", "--quiet", "--collect", "--property=Delegate=yes", "--"]
+
+
+def _bus_variables() -> dict[str, str]:
+    """The keeper gets none of the host's environment, only what finds the user's systemd."""
+    found = {name: os.environ[name] for name in ("DBUS_SESSION_BUS_ADDRESS", "LD_LIBRARY_PATH") if name in os.environ}
+    return {"XDG_RUNTIME_DIR": f"/run/user/{os.geteuid()}", "LC_ALL": "C.UTF-8", **found}
+
+
+def _capacity() -> tuple[int, int]:
+    """Cores and bytes of memory: the machine's, or less where this process is itself in a container."""
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    folder = Path(cgroups.own_folders()["memory"])
+    for cgroup in (folder, *folder.parents):
+        with contextlib.suppress(OSError, ValueError):
+            name = "memory.max" if cgroups.version() == 2 else "memory.limit_in_bytes"
+            memory = min(memory, int((cgroup / name).read_text()))
+    return len(os.sched_getaffinity(0)), memory
+
+
+def _packets() -> tuple[socket.socket, socket.socket]:
+    return socket.socketpair(type=socket.SOCK_SEQPACKET)
+
+
+def _hang_up(link: socket.socket) -> None:
+    """Closing alone is not enough while a forked child of this process holds a copy."""
+    with contextlib.suppress(OSError):
+        link.shutdown(socket.SHUT_RDWR)
+    link.close()

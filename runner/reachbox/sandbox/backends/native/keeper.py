@@ -1,0 +1,266 @@
+"""The keeper: a small process beside the runner that owns its cgroups and templates.
+
+It takes container set-up off the runner's event loop, is the only process to enter a delegated systemd scope, and
+outlives a killed runner just long enough to clean up. It never sees a run's code, files or output.
+
+The runner asks for a container with a spec and two sockets: the channel, which goes on to the supervisor, and a
+lifeline. When the runner closes the lifeline, the container is killed. If it only stops sending, it gets an autopsy.
+"""
+
+import contextlib
+import json
+import os
+import resource
+import select
+import signal
+import socket
+import sys
+import time
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from reachbox.errors import Unavailable
+from reachbox.sandbox.backends.native import cgroups, launch
+from reachbox.sandbox.backends.native.libseccomp import Libseccomp
+from reachbox_guest import syscalls
+
+READY = b"ready"
+OUT_OF_MEMORY = b"out of memory"
+
+# Forks share their template's hash seed and address layout, so a template is replaced after this much use.
+TEMPLATE_SECONDS = 600
+TEMPLATE_CLONES = 5000
+_MAX_TEMPLATES = 12
+
+
+class _Container:
+    def __init__(self, spec: dict[str, Any], channel: int, lifeline: int) -> None:
+        self.spec, self.channel, self.lifeline = spec, channel, lifeline
+        self.cgroup: cgroups.Cgroup | None = None
+        self.process: int | None = None  # a pidfd
+        self.alive = self.wanted = True
+        self.verdict = b""
+
+
+class _Template:
+    def __init__(self, pid: int, link: socket.socket) -> None:
+        self.pid, self.link = pid, link
+        self.born, self.clones, self.ready = time.monotonic(), 0, False
+        self.queued: deque[_Container] = deque()
+        self.cloning: _Container | None = None
+        self.living: set[_Container] = set()
+        self.successor: _Template | None = None
+
+    @property
+    def is_worn(self) -> bool:
+        return self.clones >= TEMPLATE_CLONES or time.monotonic() - self.born > TEMPLATE_SECONDS
+
+
+class Keeper:
+    def __init__(self, runner: socket.socket, tree: cgroups.Tree, setup: bytes) -> None:
+        self._runner, self._tree, self._setup = runner, tree, setup
+        self._view: dict[str, Any] = {}
+        self._current: dict[tuple[object, ...], _Template] = {}  # the one last used comes last
+        self._templates: set[_Template] = set()
+        self._lingering: list[cgroups.Cgroup] = []
+        self._poll = select.epoll()
+        self._handlers: dict[int, Callable[[], None]] = {}
+
+    def serve(self, runner_pid: int) -> None:
+        self._watch(self._runner.fileno(), self._take_request)
+        # The socket alone would not do: children that the runner forked keep it open.
+        self._watch(os.pidfd_open(runner_pid), sys.exit)
+        try:
+            while True:
+                # One event at a time: handling it may close a descriptor, and open another with the same number.
+                for descriptor, _ in self._poll.poll(0.01 if self._lingering else -1, maxevents=1):
+                    self._handlers[descriptor]()
+                self._lingering = [cgroup for cgroup in self._lingering if not cgroup.remove()]
+        finally:
+            for template in self._templates:
+                os.kill(template.pid, signal.SIGKILL)
+            for template in self._templates:
+                os.waitpid(template.pid, 0)
+
+    def _take_request(self) -> None:
+        message, descriptors, _, _ = socket.recv_fds(self._runner, 2**16, 2)
+        if not message:
+            sys.exit()
+        if not descriptors:
+            self._view = json.loads(message)
+            return None
+        for descriptor in descriptors:
+            os.set_inheritable(descriptor, False)
+        container = _Container(json.loads(message), *descriptors)
+        self._watch(container.lifeline, partial(self._release, container))
+        try:
+            template = self._template_for(container.spec)
+        except OSError as error:
+            return self._refuse(container, f"cannot start a template: {error}")
+        template.queued.append(container)
+        self._advance(template)
+
+    def _template_for(self, spec: dict[str, Any]) -> _Template:
+        key = spec["preload"], spec["threads"], spec["layer"]
+        template = self._current.pop(key, None) or self._launch(spec)
+        if template.successor and template.successor.ready:
+            template = template.successor
+        elif template.is_worn and not template.successor:
+            template.successor = self._launch(spec)
+        self._current[key] = template
+        if len(self._current) > _MAX_TEMPLATES:
+            del self._current[next(iter(self._current))]
+        return template
+
+    def _launch(self, spec: dict[str, Any]) -> _Template:
+        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with theirs:
+            template = _Template(launch.template(self._view, spec, theirs), ours)
+        with contextlib.suppress(OSError):  # it has failed already, and is about to say why
+            ours.send(self._setup)
+        self._templates.add(template)
+        self._watch(ours.fileno(), partial(self._hear, template))
+        return template
+
+    def _advance(self, template: _Template) -> None:
+        """A template clones one container at a time."""
+        while template.ready and template.queued and not template.cloning:
+            container = template.queued.popleft()
+            try:
+                self._send_for_cloning(container, template)
+            except (OSError, Unavailable) as error:
+                self._refuse(container, str(error))
+
+    def _send_for_cloning(self, container: _Container, template: _Template) -> None:
+        container.cgroup = self._tree.create(container.spec)
+        with contextlib.ExitStack() as opened:
+            gauges = opened.enter_context(contextlib.closing(container.cgroup.open_meters()))
+            entrances = container.cgroup.open_entrances()
+            for descriptor in entrances:
+                opened.callback(os.close, descriptor)
+            request = {"version": gauges.version, "meters": [*gauges.descriptors]}
+            request |= {name: container.spec[name] for name in ("tmp", "work")}
+            descriptors = [container.channel, container.lifeline, *gauges.descriptors.values(), *entrances]
+            socket.send_fds(template.link, [json.dumps(request).encode()], descriptors)
+        template.cloning = container
+        template.clones += 1
+
+    def _hear(self, template: _Template) -> None:
+        try:
+            message, descriptors, _, _ = socket.recv_fds(template.link, 4096, 1)
+        except OSError:
+            return None  # it exited with our message unread; what it said last comes next
+        container = template.cloning
+        if message == READY:
+            template.ready = True
+        elif container and descriptors:
+            os.set_inheritable(descriptors[0], False)
+            os.close(container.channel)
+            template.cloning, container.process = None, descriptors[0]
+            template.living.add(container)
+            self._watch(container.process, partial(self._bury, container, template))
+            if not container.wanted:
+                _kill(container)
+        elif container and message:
+            template.cloning = None
+            self._refuse(container, message.decode(errors="replace"))
+        else:
+            return self._dismiss(template, message.decode(errors="replace") or "its template died")
+        self._advance(template)
+
+    def _release(self, container: _Container) -> None:
+        self._unwatch(container.lifeline)
+        container.wanted = False
+        if container.alive:
+            _kill(container)
+        else:
+            _report(container)
+
+    def _bury(self, container: _Container, template: _Template) -> None:
+        assert container.process is not None and container.cgroup
+        self._unwatch(container.process)
+        os.close(container.process)
+        template.living.remove(container)
+        if not _has_hung_up(container.lifeline) and container.cgroup.ran_out_of_memory():
+            container.verdict = OUT_OF_MEMORY
+        self._finish(container)
+        in_use = {one for current in self._current.values() for one in (current, current.successor)}
+        for old in self._templates - in_use:
+            if not (old.living or old.queued or old.cloning):
+                self._dismiss(old, "")
+
+    def _refuse(self, container: _Container, cause: str) -> None:
+        os.close(container.channel)
+        container.verdict = cause.encode(errors="replace")
+        self._finish(container)
+
+    def _finish(self, container: _Container) -> None:
+        container.alive = False
+        if container.cgroup:
+            self._lingering.append(container.cgroup)
+        if not container.wanted:
+            _report(container)
+
+    def _dismiss(self, template: _Template, cause: str) -> None:
+        self._unwatch(template.link.fileno())
+        template.link.close()
+        os.kill(template.pid, signal.SIGKILL)
+        os.waitpid(template.pid, 0)
+        self._templates.remove(template)
+        self._current = {key: other for key, other in self._current.items() if other is not template}
+        for other in self._templates:
+            other.successor = None if other.successor is template else other.successor
+        for container in filter(None, (template.cloning, *template.queued)):
+            self._refuse(container, cause)
+
+    def _watch(self, descriptor: int, handler: Callable[[], None]) -> None:
+        self._handlers[descriptor] = handler
+        self._poll.register(descriptor, select.EPOLLIN)
+
+    def _unwatch(self, descriptor: int) -> None:
+        self._poll.unregister(descriptor)
+        del self._handlers[descriptor]
+
+
+def _kill(container: _Container) -> None:
+    if container.process is not None:
+        with contextlib.suppress(ProcessLookupError):
+            signal.pidfd_send_signal(container.process, signal.SIGKILL)
+
+
+def _has_hung_up(lifeline: int) -> bool:
+    poll = select.poll()
+    poll.register(lifeline, select.POLLHUP)
+    return bool(poll.poll(0))
+
+
+def _report(container: _Container) -> None:
+    with socket.socket(fileno=container.lifeline) as lifeline, contextlib.suppress(OSError):
+        lifeline.send(b"!" + container.verdict, socket.MSG_DONTWAIT)
+
+
+def main() -> None:
+    """Arguments: the runner's pid, and whether this process has a systemd scope to itself. The socket is stdin."""
+    runner = socket.socket(fileno=os.dup(0))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    try:
+        library = Libseccomp()
+        syscalls.numbers.update({name: library.number(name) for name in syscalls.UNWRAPPED})
+        setup = json.dumps({"numbers": syscalls.numbers, "seccomp": library.compile().hex()}).encode()
+        launch.probe()
+        tree = cgroups.Tree(in_own_scope=sys.argv[2] == "scope")
+    except (Unavailable, OSError) as error:
+        runner.send(str(error).encode(errors="replace"))
+        return
+    try:
+        with contextlib.suppress(ConnectionError, ProcessLookupError):
+            runner.send(READY)
+            Keeper(runner, tree, setup).serve(int(sys.argv[1]))
+    finally:
+        tree.remove()

@@ -1,0 +1,168 @@
+"""``Runner``: ``AsyncRunner`` for code without an event loop. It holds no logic, only a loop on a thread."""
+
+import asyncio
+import contextlib
+import os
+import threading
+import weakref
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from typing import Any, Self, TypeVar, Unpack
+
+from reachbox.egress import Egress
+from reachbox.errors import ReachboxError
+from reachbox.sandbox.limits import Limits
+from reachbox.sandbox.request import CellOptions, ContainerOptions, RunOptions
+from reachbox.sandbox.result import Event, Result
+from reachbox.sandbox.runner import AsyncRunner, PathLike, RunnerOptions
+from reachbox.sandbox.session import AsyncSession
+from reachbox.sandbox.stream import AsyncStream
+from reachbox.settings import Settings
+
+T = TypeVar("T")
+
+
+class LoopThread:
+    def __init__(self) -> None:
+        self._loop = asyncio.new_event_loop()
+        self._pid = os.getpid()
+        self._gate = threading.Lock()
+        self.stopped = False
+        self._thread = threading.Thread(target=self._serve, name="reachbox", daemon=True)
+        self._thread.start()
+
+    def call(self, work: Coroutine[Any, Any, T]) -> T:
+        with self._gate:
+            if self.stopped or os.getpid() != self._pid:
+                work.close()
+                state = "is closed" if self.stopped else "belongs to the process that this one was forked from"
+                raise ReachboxError(f"this runner {state}; make a new one")
+            future = asyncio.run_coroutine_threadsafe(work, self._loop)
+        try:
+            return future.result()
+        except BaseException:
+            future.cancel()  # after Ctrl-C, the run must not go on unseen
+            raise
+
+    def soon(self, action: Callable[[], object]) -> None:
+        with contextlib.suppress(RuntimeError):  # the loop has closed, and everything on it has ended
+            self._loop.call_soon_threadsafe(action)
+
+    def stop(self, last: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        if os.getpid() != self._pid:
+            return
+        with self._gate:
+            self.stopped = True
+        closing = asyncio.run_coroutine_threadsafe(last(), self._loop)
+        closing.add_done_callback(lambda _: self.soon(self._loop.stop))
+        if threading.current_thread() is not self._thread:
+            self._thread.join()
+            closing.result()
+
+    def _serve(self) -> None:
+        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            runner.get_loop().run_forever()
+
+
+class Stream:
+    """Yields output and displays, then the result. Leaving it early ends the run."""
+
+    def __init__(self, stream: AsyncStream, runner: "Runner") -> None:
+        self.run_id = stream.run_id
+        self._stream, self._runner, self._thread = stream, runner, runner._thread
+
+    def cancel(self) -> None:
+        """Stop the script, from any thread. The stream still ends with a result, whose status is ``cancelled``."""
+        self._thread.soon(self._stream.cancel)
+
+    def close(self) -> None:
+        if not self._thread.stopped:
+            self._thread.call(self._stream.aclose())
+
+    def __iter__(self) -> Iterator[Event]:
+        return self
+
+    def __next__(self) -> Event:
+        if (event := self._thread.call(_next_event(self._stream))) is None:
+            raise StopIteration
+        return event
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+async def _next_event(stream: AsyncStream) -> Event | None:
+    return await anext(stream, None)
+
+
+class Session:
+    def __init__(self, session: AsyncSession, runner: "Runner") -> None:
+        self._session, self._runner, self._thread = session, runner, runner._thread
+
+    @property
+    def ended(self) -> str | None:
+        return self._session.ended
+
+    def run(self, code: str | bytes, *, remove: Sequence[str] = (), **options: Unpack[CellOptions]) -> Result:
+        return self._thread.call(self._session.run(code, remove=remove, **options))
+
+    def stream(self, code: str | bytes, *, remove: Sequence[str] = (), **options: Unpack[CellOptions]) -> Stream:
+        return Stream(self._session.stream(code, remove=remove, **options), self._runner)
+
+    def close(self) -> None:
+        if not self._thread.stopped:
+            self._thread.call(self._session.close())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Runner:
+    """Runs each script in a new container. Any number of threads may share one."""
+
+    def __init__(
+        self,
+        backend: str = "auto",
+        allowlist: PathLike | Egress | None = None,
+        data: PathLike | None = None,
+        *,
+        config: PathLike | Settings | None = None,
+        **options: Unpack[RunnerOptions],
+    ) -> None:
+        self._runner = AsyncRunner(backend, allowlist, data, config=config, **options)
+        self._thread = LoopThread()
+        self._close = weakref.finalize(self, self._thread.stop, self._runner.close)
+
+    @property
+    def limits(self) -> Limits:
+        return self._runner.limits
+
+    @property
+    def backend(self) -> str:
+        return self._runner.backend
+
+    def run(self, code: str | bytes, **options: Unpack[RunOptions]) -> Result:
+        return self._thread.call(self._runner.run(code, **options))
+
+    def stream(self, code: str | bytes, **options: Unpack[RunOptions]) -> Stream:
+        return Stream(self._runner.stream(code, **options), self)
+
+    def session(self, *, idle_timeout: float | None = None, **options: Unpack[ContainerOptions]) -> Session:
+        return Session(self._runner.session(idle_timeout=idle_timeout, **options), self)
+
+    def warm(self, *templates: str) -> None:
+        self._thread.call(self._runner.warm(*templates))
+
+    def close(self) -> None:
+        self._close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

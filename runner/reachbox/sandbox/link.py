@@ -1,0 +1,107 @@
+"""The host's end of the channel to a supervisor. What arrives is hostile: every frame is capped and checked."""
+
+import asyncio
+import socket
+from typing import Annotated, Literal, TypeVar
+
+import msgspec
+
+from reachbox_guest import wire
+
+T = TypeVar("T")
+Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
+Text = Annotated[str, msgspec.Meta(max_length=2048)]
+
+
+class Broken(Exception):
+    """The channel closed, or carried something that no supervisor sends."""
+
+
+class Ready(msgspec.Struct):
+    version: int
+    data: list[Text] = []
+
+
+class Done(msgspec.Struct, forbid_unknown_fields=True):
+    exit_code: Annotated[int, msgspec.Meta(ge=0, le=255)]
+    stopped_by: Literal["time", "cancel"] | None
+    wall: Annotated[float, msgspec.Meta(ge=0, le=1e9)]
+    state_kept: bool = False
+    oom_kills: Count = 0
+    refused_forks: Count = 0
+    cpu_ns: Count | None = None
+    peak_memory: Count | None = None
+    peak_pids: Count | None = None
+    disk_full: bool = False
+    dropped: bool = False
+    skipped: Annotated[list[tuple[Text, Text]], msgspec.Meta(max_length=2000)] = []
+    deleted: list[Text] = []
+    complete: bool = False
+
+
+def parse(payload: bytes, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(payload, type=kind)
+    except (ValueError, RecursionError) as error:
+        raise Broken(f"it sent a malformed report ({str(error)[:200]})") from None
+
+
+class Link:
+    def __init__(self, sock: socket.socket) -> None:
+        sock.setblocking(False)
+        self._socket = sock
+        self._loop = asyncio.get_running_loop()
+        self._frames = wire.Frames(wire.MAX_FRAME)
+        self._sending = asyncio.Lock()
+        self._users = 0
+        self._closed = False
+
+    async def send(self, frames: bytes) -> None:
+        """A failure is not raised here: the receiving side finds out why, and says so."""
+        async with self._sending:
+            self._users += 1
+            try:
+                await self._loop.sock_sendall(self._socket, frames)
+            except OSError:
+                pass
+            finally:
+                self._leave()
+
+    async def receive(self) -> tuple[int, bytes]:
+        self._users += 1
+        try:
+            while (frame := self._frames.next()) is None:
+                data = await self._loop.sock_recv(self._socket, wire.CHUNK)
+                if not data:
+                    raise Broken("its channel closed")
+                self._frames.feed(data)
+                if len(data) > 4096:
+                    await asyncio.sleep(0)  # a socket that is never empty would starve every other run
+        except OSError:
+            raise Broken("its channel closed") from None
+        except ValueError as error:
+            raise Broken(f"it sent {error}") from None
+        finally:
+            self._leave()
+        if frame[0] == wire.REFUSED:
+            raise Broken(one_line(frame[1]))
+        return frame
+
+    def close(self) -> None:
+        """Shutting down wakes whoever waits on the socket; the last of them closes it."""
+        self._closed = True
+        try:
+            self._socket.shutdown(socket.SHUT_RDWR)
+        except OSError:
+            pass
+        self._users += 1
+        self._leave()
+
+    def _leave(self) -> None:
+        self._users -= 1
+        if self._closed and not self._users:
+            self._socket.close()
+
+
+def one_line(text: bytes) -> str:
+    return "".join(filter(str.isprintable, " ".join(text[-1000:].decode(errors="replace").split())))

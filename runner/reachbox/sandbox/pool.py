@@ -1,0 +1,140 @@
+"""Containers started ahead of need. Each is handed out once and never comes back."""
+
+import asyncio
+from collections import OrderedDict, deque
+from collections.abc import Callable
+
+from reachbox.background import Background
+from reachbox.errors import Unavailable
+from reachbox.sandbox.backend import Backend, Container, Spec
+from reachbox.sandbox.data import DataFolder
+from reachbox.sandbox.link import Broken, Ready, parse
+from reachbox_guest import wire
+
+_MAX_SPECS = 8
+_SECONDS_TO_START = 120
+_SECONDS_UNTIL_IDLE = 0.01
+_SECONDS_UNTIL_COLD = 600
+
+Starting = asyncio.Task[Container]
+
+
+class StartFailed(Unavailable):
+    """A container was made but never became ready."""
+
+
+class Pool:
+    def __init__(self, backend: Backend, size: int, data: DataFolder | None, is_idle: Callable[[], bool]) -> None:
+        self.backend = backend
+        self._size, self._data, self._is_idle = size, data, is_idle
+        self._waiting: OrderedDict[Spec, deque[Starting]] = OrderedDict()  # the spec last used comes last
+        self._unrehearsed: set[Starting] = set()
+        self._background = Background()
+        self._timers: list[asyncio.TimerHandle] = []
+        self._loop = asyncio.get_running_loop()
+
+    async def take(self, spec: Spec) -> Container:
+        waiting = self._waiting.get(spec)
+        starting = waiting.popleft() if waiting else self._start(spec, ahead=False)
+        self._unrehearsed.discard(starting)
+        if waiting is not None and not waiting:
+            self.fill(spec)  # calls are outrunning the pool, so this cannot wait for a lull
+        try:
+            return starting.result() if starting.done() else await asyncio.shield(starting)
+        except asyncio.CancelledError:
+            _discard(starting)
+            raise
+
+    def fill(self, spec: Spec) -> list[Starting]:
+        if not self._size:
+            return []
+        waiting = self._waiting.setdefault(spec, deque())
+        self._waiting.move_to_end(spec)
+        while len(waiting) < self._size:
+            waiting.append(self._start(spec, ahead=True))
+            self._unrehearsed.add(waiting[-1])
+        while len(self._waiting) > _MAX_SPECS:
+            self._drop(next(iter(self._waiting)))
+        return [*waiting]
+
+    def after_run(self, spec: Spec) -> None:
+        """Replace what a run took, but only once its caller has had the processor to pick up the result."""
+        if not self._size:
+            return
+        self._cancel_timers()
+        self._loop.call_later(0.001, self.fill, spec)
+        self._timers = [
+            self._loop.call_later(_SECONDS_UNTIL_IDLE, self._rehearse),
+            self._loop.call_later(_SECONDS_UNTIL_COLD, self.flush),
+        ]
+
+    def flush(self) -> None:
+        """Destroy every waiting container."""
+        for spec in [*self._waiting]:
+            self._drop(spec)
+
+    async def close(self) -> None:
+        self._size = 0
+        self._cancel_timers()
+        self.flush()
+        await self.backend.close()
+        await self._background.finish()
+
+    def _rehearse(self) -> None:
+        """With nothing else to do, waiting containers practise, so that the next run meets no cold page."""
+        if not self._is_idle():
+            return
+        for starting in [*self._unrehearsed]:
+            if starting.done():
+                self._unrehearsed.remove(starting)
+                if not starting.exception():
+                    self._background.start(starting.result().link.send(wire.frame(wire.REHEARSE)))
+            else:
+                starting.remove_done_callback(self._rehearse_soon)
+                starting.add_done_callback(self._rehearse_soon)
+
+    def _rehearse_soon(self, _: Starting) -> None:
+        self._rehearse()
+
+    def _start(self, spec: Spec, *, ahead: bool) -> Starting:
+        return self._background.start(self._ready(spec, ahead))
+
+    async def _ready(self, spec: Spec, ahead: bool) -> Container:
+        container = await self.backend.start(spec, ahead=ahead)
+        try:
+            try:
+                async with asyncio.timeout(_SECONDS_TO_START):
+                    kind, payload = await container.link.receive()
+                ready = parse(payload, Ready) if kind == wire.READY else Ready(version=0)
+            except (Broken, TimeoutError) as error:
+                autopsy = await container.autopsy()
+                cause = "its memory limit is too low" if autopsy.out_of_memory else autopsy.cause or str(error)
+                raise StartFailed(f"the container did not start: {cause or 'it gave no answer'}") from None
+            if ready.version != wire.VERSION:
+                raise Unavailable("the image is from another version of Reachbox; rebuild it: reachbox image build")
+            if self._data:
+                self._data.confirm(ready.data)
+        except BaseException:
+            container.close()
+            raise
+        return container
+
+    def _drop(self, spec: Spec) -> None:
+        for starting in self._waiting.pop(spec):
+            self._unrehearsed.discard(starting)
+            _discard(starting)
+
+    def _cancel_timers(self) -> None:
+        for timer in self._timers:
+            timer.cancel()
+
+
+def _discard(starting: Starting) -> None:
+    def close(_: object) -> None:
+        if not starting.cancelled() and not starting.exception():
+            starting.result().close()
+
+    if starting.done():
+        close(starting)
+    else:
+        starting.add_done_callback(close)

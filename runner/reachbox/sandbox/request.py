@@ -1,0 +1,209 @@
+"""A request to run code, checked before anything starts."""
+
+import io
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import BinaryIO, Literal, TypedDict, cast
+
+from reachbox.errors import BadRequest
+from reachbox.sandbox.limits import Limits
+from reachbox.units import KIB, MIB, format_size
+from reachbox_guest import names
+
+MAX_CODE = 4 * MIB
+MAX_ARGUMENT = 120 * KIB  # the kernel's own limit is 128 KiB
+MAX_ARGUMENTS = MIB
+_INTERPRETER = 16 * MIB  # room that inputs must leave, since a tmpfs counts as memory
+_PAGE = 4 * KIB
+_SUFFIXES = {"python": ".py", "bash": ".sh"}
+
+
+class CellOptions(TypedDict, total=False):
+    """What may differ between the cells of one session."""
+
+    lang: Literal["python", "bash"]
+    files: Mapping[str, bytes | str] | None
+    stdin: bytes | str | BinaryIO
+    args: Sequence[str]
+    env: Mapping[str, str] | None
+    timeout: float | None
+
+
+class ContainerOptions(TypedDict, total=False):
+    """What holds for a container's whole life."""
+
+    limits: Limits | None
+    subject: str
+    packages: Sequence[str]
+    allow: Sequence[str]
+
+
+class RunOptions(CellOptions, ContainerOptions, total=False):
+    pass
+
+
+@dataclass(frozen=True)
+class Request:
+    code: bytes
+    lang: str
+    files: Mapping[str, bytes]
+    stdin: bytes
+    live_stdin: BinaryIO | None  # read while the script runs, as it asks for more
+    args: tuple[str, ...]
+    env: Mapping[str, str]
+    limits: Limits
+    subject: str
+    packages: tuple[str, ...]
+    allow: tuple[str, ...]
+    remove: tuple[str, ...]
+
+    @property
+    def size(self) -> int:
+        """Bytes that the code and files take on a tmpfs."""
+        return sum(-(-len(data) // _PAGE) * _PAGE for data in (self.code, *self.files.values()))
+
+    @property
+    def script_name(self) -> str:
+        """``main.py``, unless one of the caller's files has that name."""
+        name, taken = f"main{_SUFFIXES[self.lang]}", {name.partition("/")[0] for name in self.files}
+        while name in taken:
+            name = f"_{name}"
+        return name
+
+
+def checked(
+    code: str | bytes,
+    defaults: Limits,
+    /,
+    *,
+    lang: str = "python",
+    files: Mapping[str, bytes | str] | None = None,
+    stdin: bytes | str | BinaryIO = b"",
+    args: Sequence[str] = (),
+    env: Mapping[str, str] | None = None,
+    timeout: float | None = None,
+    limits: Limits | None = None,
+    subject: str = "local",
+    packages: Sequence[str] = (),
+    allow: Sequence[str] = (),
+    remove: Sequence[str] = (),
+) -> Request:
+    if lang not in _SUFFIXES:
+        raise BadRequest(f"lang must be python or bash, not {lang!r}")
+    if not isinstance(limits, Limits | None):
+        raise BadRequest(f"limits must be a reachbox.Limits, not {type(limits).__name__}")
+    if not isinstance(subject, str) or not subject:
+        raise BadRequest(f"subject must be a name, not {subject!r}")
+    limits = limits or defaults
+    source = _bytes(code, "the code")
+    if lang == "bash":  # as saved on Windows, a script would fail on every line
+        source = source.removeprefix(b"\xef\xbb\xbf")
+        if source.count(b"\r\n") == source.count(b"\n"):
+            source = source.replace(b"\r\n", b"\n")
+    live = isinstance(stdin, io.RawIOBase | io.BufferedIOBase)
+    request = Request(
+        source,
+        lang,
+        _files(_mapping(files, "files")),
+        b"" if live else _bytes(stdin, "stdin"),
+        cast(BinaryIO, stdin) if live else None,
+        _words(args, "args"),
+        _variables(_mapping(env, "env")),
+        limits if timeout in (None, limits.timeout) else replace(limits, timeout=timeout),  # type: ignore[arg-type]
+        subject,
+        _words(packages, "packages"),
+        _words(allow, "allow"),
+        tuple(map(_name, _words(remove, "remove"))),
+    )
+    _check_sizes(request)
+    return request
+
+
+def check_room(size: int, limits: Limits) -> None:
+    if size > int(limits.work):
+        raise BadRequest(
+            f"the files take {format_size(size)}, more than /work holds ({limits.describe('work')}); "
+            "pass large input as data (--data), or raise the work limit"
+        )
+
+
+def _check_sizes(request: Request) -> None:
+    if len(request.code) > MAX_CODE:
+        raise BadRequest(f"the code is over {format_size(MAX_CODE)}; pass its data as files")
+    size, limits = request.size, request.limits
+    check_room(size, limits)
+    if size + len(request.stdin) > int(limits.memory) - _INTERPRETER:
+        raise BadRequest(
+            f"files and stdin take {format_size(size + len(request.stdin))} of the {limits.describe('memory')} of "
+            "memory; pass large input as data (--data), or raise the memory limit"
+        )
+    # Each also costs the kernel a pointer and a terminator.
+    sizes = [len(word.encode()) + 9 for word in (*request.args, *map("=".join, request.env.items()))]
+    if sizes and (max(sizes) > MAX_ARGUMENT or sum(sizes) > MAX_ARGUMENTS):
+        raise BadRequest(
+            f"args and env are limited to {format_size(MAX_ARGUMENT)} each and {format_size(MAX_ARGUMENTS)} in all; "
+            "pass large values as files or stdin"
+        )
+
+
+def _files(given: Mapping[str, object]) -> dict[str, bytes]:
+    if len(given) > names.MAX_FILES:
+        raise BadRequest(f"{len(given):,} files are over the limit of {names.MAX_FILES:,}; pass them as data (--data)")
+    files: dict[str, bytes] = {}
+    for spelling, data in given.items():
+        if (name := _name(spelling)) in files:
+            raise BadRequest(f"file {name!r} is given twice")
+        files[name] = _bytes(data, f"file {name!r}")
+    for name in files:
+        while name := name.rpartition("/")[0]:
+            if name in files:
+                raise BadRequest(f"{name!r} is given as both a file and a folder")
+    return files
+
+
+def _name(given: object) -> str:
+    if not isinstance(given, str):
+        raise BadRequest(f"a file's name must be text, not {given!r}")
+    name = given.removeprefix("./")
+    if reason := names.problem(name):
+        raise BadRequest(f"cannot use file {given[:200]!r}: {reason}; give a relative name such as in/a.csv")
+    return name
+
+
+def _variables(given: Mapping[str, object]) -> dict[str, str]:
+    for name in _words(list(given), "env"):
+        if not name or "=" in name:
+            raise BadRequest(f"{name!r} cannot name an environment variable")
+    return dict(zip(given, _words(list(given.values()), "env"), strict=True))
+
+
+def _mapping(given: object, what: str) -> Mapping[str, object]:
+    if not isinstance(given, Mapping | None):
+        raise BadRequest(f"{what} must be a dict, not {type(given).__name__}")
+    return given or {}
+
+
+def _words(given: object, what: str) -> tuple[str, ...]:
+    if not given:
+        return ()
+    if isinstance(given, str | bytes) or not isinstance(given, Iterable):
+        raise BadRequest(f"{what} must be a list of strings, not {type(given).__name__}")
+    words = tuple(os.fspath(word) if isinstance(word, os.PathLike) else word for word in given)
+    for word in words:
+        if not isinstance(word, str):
+            raise BadRequest(f"{what} must hold strings, not {type(word).__name__}")
+        if b"\0" in _bytes(word, what):
+            raise BadRequest(f"{what} cannot hold a NUL character")
+    return words
+
+
+def _bytes(given: object, what: str) -> bytes:
+    if isinstance(given, bytes | bytearray | memoryview):
+        return bytes(given)
+    if not isinstance(given, str):
+        raise BadRequest(f"{what} must be bytes or text, not {type(given).__name__}")
+    try:
+        return given.encode()
+    except UnicodeEncodeError as error:
+        raise BadRequest(f"{what} holds a lone surrogate at position {error.start}; send valid text") from None

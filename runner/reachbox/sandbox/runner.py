@@ -1,0 +1,138 @@
+"""``AsyncRunner``: the way to run code."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Self, TypedDict, Unpack
+
+from reachbox.egress import Egress
+from reachbox.errors import BadRequest
+from reachbox.sandbox import preloads
+from reachbox.sandbox.data import DataFolder
+from reachbox.sandbox.engine import Engine
+from reachbox.sandbox.job import Emit, Job
+from reachbox.sandbox.jobs import Jobs
+from reachbox.sandbox.limits import Limits
+from reachbox.sandbox.request import ContainerOptions, RunOptions, checked
+from reachbox.sandbox.result import Result
+from reachbox.sandbox.session import AsyncSession
+from reachbox.sandbox.stream import AsyncStream
+from reachbox.settings import Settings
+
+PathLike = str | os.PathLike[str]
+
+
+class RunnerOptions(TypedDict, total=False):
+    """Each takes the place of the key of the same name in the settings' ``sandbox:`` block."""
+
+    limits: Limits | None
+    concurrency: int | None
+    queue: int | None
+    pool: int | None
+    requirements: PathLike | None
+    image: str | None
+    runtime: str | None
+
+
+class AsyncRunner:
+    """Runs each script in a new container. Use it from one event loop."""
+
+    def __init__(
+        self,
+        backend: str = "auto",
+        allowlist: PathLike | Egress | None = None,
+        data: PathLike | None = None,
+        *,
+        config: PathLike | Settings | None = None,
+        **options: Unpack[RunnerOptions],
+    ) -> None:
+        self.settings = _settings(config, backend, options)
+        self.egress = allowlist if isinstance(allowlist, Egress) else Egress(Path(allowlist) if allowlist else None)
+        named = [Path(allowlist)] if allowlist and not isinstance(allowlist, Egress) else []
+        self._data = None if data is None else DataFolder(data, (*self.settings.protected, *named))
+        self._jobs = Jobs()
+        self._sessions: set[AsyncSession] = set()
+        self._engine: Engine | None = None
+        self._opening: asyncio.Task[Engine] | None = None
+
+    @property
+    def limits(self) -> Limits:
+        """What a run gets unless it names limits of its own."""
+        return self.settings.sandbox.limits
+
+    @property
+    def backend(self) -> str:
+        """``native`` or ``docker``. It can be ``auto`` until the first run."""
+        return self._engine.name if self._engine else self.settings.sandbox.backend
+
+    async def run(self, code: str | bytes, **options: Unpack[RunOptions]) -> Result:
+        """A script that fails is a result. Cancelling the task destroys the container."""
+        return await self._execute(Job(checked(code, self.limits, **options)), None)
+
+    def stream(self, code: str | bytes, **options: Unpack[RunOptions]) -> AsyncStream:
+        job = Job(checked(code, self.limits, **options))
+        return AsyncStream(job, partial(self._execute, job), partial(self._jobs.cancel, job))
+
+    def session(self, *, idle_timeout: float | None = None, **options: Unpack[ContainerOptions]) -> AsyncSession:
+        """One container whose variables and files last from cell to cell, until it is closed or idle too long."""
+        idle = self.settings.sandbox.session_idle if idle_timeout is None else idle_timeout
+        return AsyncSession(self.limits, options, idle, self._track, self._jobs.cancel, self._sessions)
+
+    async def warm(self, *templates: str) -> None:
+        """Get ready now for scripts that would otherwise wait for their template: all of them, or those named."""
+        if unknown := set(templates) - set(preloads.ALL):
+            raise BadRequest(f"there is no template {unknown.pop()!r}; choose from {', '.join(preloads.ALL)}")
+        await (await self.engine()).warm(templates or reversed(preloads.ALL))
+
+    async def engine(self) -> Engine:
+        """Opens the backend on first use. A failure is not remembered, so a Docker started later is found."""
+        if self._engine is None:
+            if self._opening is None or (self._opening.done() and self._opening.exception()):
+                self._opening = asyncio.create_task(Engine.open(self.settings, self._data, self.egress))
+            self._engine = await asyncio.shield(self._opening)
+        return self._engine
+
+    async def close(self) -> None:
+        """Runs under way end as ``cancelled``. When this returns, no container is left."""
+        await self._jobs.close(patience=5)
+        for session in [*self._sessions]:
+            await session.close()
+        opening, self._opening = self._opening, None
+        if opening and isinstance(engine := (await asyncio.gather(opening, return_exceptions=True))[0], Engine):
+            await engine.pool.close()
+        await self.egress.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def _execute(self, job: Job, emit: Emit | None) -> Result:
+        return await self._track(job, lambda engine: engine.run(job, emit))
+
+    async def _track(self, job: Job, work: Callable[[Engine], Awaitable[Result]]) -> Result:
+        async def on_engine() -> Result:
+            return await work(await self.engine())
+
+        return await self._jobs.track(job, on_engine, lambda: self.backend)
+
+
+def _settings(config: PathLike | Settings | None, backend: str, options: RunnerOptions) -> Settings:
+    if backend not in ("auto", "native", "docker"):
+        raise BadRequest(f"backend must be auto, native or docker, not {backend!r}")
+    if unknown := options.keys() - RunnerOptions.__annotations__:
+        raise TypeError(f"a runner takes no option {unknown.pop()!r}")
+    settings = config if isinstance(config, Settings) else Settings.load(config)
+    changes = {name: value for name, value in options.items() if value is not None}
+    if requirements := options.get("requirements"):
+        changes["requirements"] = Path(requirements).absolute()
+    if backend != "auto":
+        changes["backend"] = backend
+    sandbox = replace(settings.sandbox, **changes)  # type: ignore[arg-type]
+    if sandbox.backend == "native" and sandbox.runtime:
+        raise BadRequest(f"runtime {sandbox.runtime!r} needs the docker backend, but native was asked for")
+    return replace(settings, sandbox=sandbox)

@@ -1,0 +1,76 @@
+"""The system calls that a container may make. Everything else fails with EPERM. One list serves both backends.
+
+Left out on purpose: unshare, setns, every mount call, keyrings, io_uring, userfaultfd, perf, bpf, ptrace and the other
+ways into a process's memory, file handles, modules, and whatever sets the clock or steers the machine.
+"""
+
+EPERM, ENOSYS = 1, 38
+
+_FILES = """
+access chdir chmod chown close close_range copy_file_range creat dup dup2 dup3 faccessat faccessat2 fadvise64 fallocate
+fchdir fchmod fchmodat fchmodat2 fchown fchownat fcntl fdatasync fgetxattr flistxattr flock fremovexattr fsetxattr fstat
+fstatfs fsync ftruncate futimesat getcwd getdents getdents64 getxattr inotify_add_watch inotify_init inotify_init1
+inotify_rm_watch ioctl lchown lgetxattr link linkat listxattr llistxattr lremovexattr lseek lsetxattr lstat memfd_create
+mkdir mkdirat mknod mknodat newfstatat open openat openat2 pipe pipe2 pread64 preadv preadv2 pwrite64 pwritev pwritev2
+read readahead readlink readlinkat readv removexattr rename renameat renameat2 rmdir sendfile setxattr splice stat
+statfs statx symlink symlinkat sync_file_range syncfs tee truncate umask unlink unlinkat utime utimensat utimes write
+writev
+"""
+_MEMORY = """
+brk get_mempolicy madvise membarrier mlock mlock2 mlockall mmap mprotect mremap msync munlock munlockall munmap
+"""
+_PROCESSES = """
+arch_prctl capget capset execve execveat exit exit_group fork futex futex_waitv get_robust_list getcpu getegid geteuid
+getgid getgroups getpgid getpgrp getpid getppid getpriority getrandom getresgid getresuid getrlimit getrusage getsid
+gettid getuid ioprio_get pidfd_open prctl prlimit64 restart_syscall rseq sched_get_priority_max sched_get_priority_min
+sched_getaffinity sched_getattr sched_getparam sched_getscheduler sched_rr_get_interval sched_setaffinity sched_setparam
+sched_setscheduler sched_yield set_robust_list set_tid_address setfsgid setfsuid setgid setgroups setpgid setpriority
+setregid setresgid setresuid setreuid setrlimit setsid setuid sysinfo times uname vfork wait4 waitid
+"""
+_SIGNALS_AND_TIME = """
+alarm clock_getres clock_gettime clock_nanosleep getitimer gettimeofday kill nanosleep pause pidfd_send_signal
+rt_sigaction rt_sigpending rt_sigprocmask rt_sigqueueinfo rt_sigreturn rt_sigsuspend rt_sigtimedwait rt_tgsigqueueinfo
+setitimer sigaltstack signalfd signalfd4 tgkill time timer_create timer_delete timer_getoverrun timer_gettime
+timer_settime timerfd_create timerfd_gettime timerfd_settime tkill
+"""
+_WAITING = """
+epoll_create epoll_create1 epoll_ctl epoll_pwait epoll_pwait2 epoll_wait eventfd eventfd2 poll ppoll pselect6 select
+"""
+_SOCKETS_AND_IPC = """
+accept accept4 bind connect getpeername getsockname getsockopt listen msgctl msgget msgrcv msgsnd recvfrom recvmmsg
+recvmsg semctl semget semop semtimedop sendmmsg sendmsg sendto setsockopt shmat shmctl shmdt shmget shutdown
+"""
+ALLOWED = tuple(f"{_FILES}{_MEMORY}{_PROCESSES}{_SIGNALS_AND_TIME}{_WAITING}{_SOCKETS_AND_IPC}".split())
+
+_NAMESPACE_FLAGS = 0x7E020000
+_UNIX, _INET, _INET6, _NETLINK, _NETLINK_ROUTE = 1, 2, 10, 16, 0
+_INT = 0xFFFFFFFF
+
+# Allowed only when every (argument, mask, value) matches.
+CONDITIONAL: tuple[tuple[str, tuple[tuple[int, int, int], ...]], ...] = (
+    ("clone", ((0, _NAMESPACE_FLAGS, 0),)),
+    # No other family: vsock, for one, crosses network namespaces.
+    *(("socket", ((0, _INT, family),)) for family in (_UNIX, _INET, _INET6)),
+    ("socket", ((0, _INT, _NETLINK), (2, _INT, _NETLINK_ROUTE))),
+    ("socketpair", ((0, _INT, _UNIX),)),
+)
+
+# clone3 keeps its flags in memory, where a filter cannot look. ENOSYS makes the C library use clone instead.
+MISSING = ("clone3",)
+
+
+def docker_profile() -> dict[str, object]:
+    allow = {"action": "SCMP_ACT_ALLOW"}
+    conditional = [
+        {
+            "names": [name],
+            **allow,
+            "args": [
+                {"index": index, "value": mask, "valueTwo": value, "op": "SCMP_CMP_MASKED_EQ"}
+                for index, mask, value in conditions
+            ],
+        }
+        for name, conditions in CONDITIONAL
+    ]
+    missing = {"names": MISSING, "action": "SCMP_ACT_ERRNO", "errnoRet": ENOSYS}
+    return {"defaultAction": "SCMP_ACT_ERRNO", "syscalls": [{"names": ALLOWED, **allow}, *conditional, missing]}

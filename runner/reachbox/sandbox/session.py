@@ -1,0 +1,126 @@
+"""``AsyncSession``: opt-in state. One container serves cell after cell."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Self, Unpack
+
+from reachbox.background import Background
+from reachbox.errors import BadRequest, ContainerLost, SessionEnded
+from reachbox.sandbox.backend import Container
+from reachbox.sandbox.engine import Engine
+from reachbox.sandbox.job import Emit, Job
+from reachbox.sandbox.limits import Limits
+from reachbox.sandbox.request import CellOptions, ContainerOptions, checked
+from reachbox.sandbox.result import Result
+from reachbox.sandbox.stream import AsyncStream
+
+Track = Callable[[Job, Callable[[Engine], Awaitable[Result]]], Awaitable[Result]]
+
+
+class AsyncSession:
+    """Cells run one at a time. A cell that times out or is cancelled is interrupted; see ``Result.state_kept``."""
+
+    def __init__(
+        self,
+        limits: Limits,
+        options: ContainerOptions,
+        idle_timeout: float,
+        track: Track,
+        cancel: Callable[[Job], None],
+        open_sessions: "set[AsyncSession]",
+    ) -> None:
+        if not idle_timeout > 0:
+            raise BadRequest(f"idle_timeout must be above 0, not {idle_timeout!r}")
+        self._limits = checked("", limits, **options).limits
+        self._options, self._idle_timeout = options, idle_timeout
+        self._track, self._cancel, self._open_sessions = track, cancel, open_sessions
+        self._turn = asyncio.Lock()
+        self._cells = Background()
+        self._jobs: set[Job] = set()
+        self._held: tuple[Container, Engine] | None = None
+        self._idle: asyncio.TimerHandle | None = None
+        self.ended: str | None = None  # why, once it has
+
+    async def run(self, code: str | bytes, *, remove: Sequence[str] = (), **options: Unpack[CellOptions]) -> Result:
+        """``files`` are added to /work first, and those in ``remove`` are deleted."""
+        return await self._execute(self._job(code, remove, options), None)
+
+    def stream(self, code: str | bytes, *, remove: Sequence[str] = (), **options: Unpack[CellOptions]) -> AsyncStream:
+        job = self._job(code, remove, options)
+        return AsyncStream(job, partial(self._execute, job), partial(self._cancel, job))
+
+    async def close(self) -> None:
+        self.ended = self.ended or "it was closed"
+        for job in self._jobs:
+            self._cancel(job)
+        await asyncio.wait([finishing := asyncio.ensure_future(self._cells.finish())], timeout=5)
+        finishing.cancel()
+        self._cells.cancel()
+        self._end(self.ended)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def _job(self, code: str | bytes, remove: Sequence[str], options: CellOptions) -> Job:
+        return Job(checked(code, self._limits, remove=remove, **self._options, **options), cell=True)
+
+    async def _execute(self, job: Job, emit: Emit | None) -> Result:
+        """The cell has a task of its own: if the caller gives up, it is interrupted and still read to its end."""
+
+        async def tracked() -> Result:
+            try:
+                return await self._track(job, partial(self._play, job, emit))
+            finally:
+                self._jobs.discard(job)
+
+        self._jobs.add(job)
+        cell = self._cells.start(tracked())
+        try:
+            return await asyncio.shield(cell)
+        except asyncio.CancelledError:
+            self._cancel(job)
+            cell.add_done_callback(lambda _: cell.cancelled() or cell.exception())
+            raise
+
+    async def _play(self, job: Job, emit: Emit | None, engine: Engine) -> Result:
+        async with self._turn:
+            if self.ended:
+                raise SessionEnded(f"this session has ended, and its state is gone: {self.ended}; start a new one")
+            if self._idle:
+                self._idle.cancel()
+            try:
+                if self._held:
+                    result = await engine.resume(job, self._held[0], emit)
+                else:
+                    result = await engine.run(job, emit, keep=partial(self._keep, engine))
+            except ContainerLost as error:
+                self._end(str(error))
+                raise
+            finally:
+                if self._held:
+                    reason = f"it was idle for {self._idle_timeout:g} s"
+                    self._idle = asyncio.get_running_loop().call_later(self._idle_timeout, self._end, reason)
+            if job.container_lost:
+                self._end(f"its container was destroyed after {result.status}")
+                return replace(result, state_kept=False)
+            return result
+
+    def _keep(self, engine: Engine, container: Container) -> None:
+        self._held = container, engine
+        self._open_sessions.add(self)
+        engine.admission.hold(int(self._limits.memory))
+
+    def _end(self, reason: str) -> None:
+        self.ended = self.ended or reason
+        self._open_sessions.discard(self)
+        if self._idle:
+            self._idle.cancel()
+        if self._held:
+            (container, engine), self._held = self._held, None
+            container.close()
+            engine.admission.hold(-int(self._limits.memory))
