@@ -19,10 +19,10 @@ from mitmproxy.proxy import events
 from mitmproxy.proxy.context import Context
 from mitmproxy.proxy.layers.http import HttpLayer, HTTPMode, _http1
 from mitmproxy.proxy.server import ConnectionHandler, ConnectionIO
-from OpenSSL import SSL
 
 from reachbox_proxy.replies import LINGER_BYTES, LINGER_SECONDS, MAX_HEAD
 from reachbox_proxy.runs import Denied
+from reachbox_proxy.tls import Session
 
 
 class UpstreamFailed(Exception):
@@ -32,7 +32,7 @@ class UpstreamFailed(Exception):
 class _BoundedBuffer(ReceiveBuffer):
     """mitmproxy would collect a head of any size. A body is taken out as fast as it is put in."""
 
-    def __iadd__(self, data: bytes | bytearray) -> ReceiveBuffer:  # type: ignore[override]
+    def __iadd__(self, data: bytes | bytearray) -> ReceiveBuffer:
         if len(self) > MAX_HEAD:
             raise Denied(f"its headers, or its reply's, are over {MAX_HEAD:,} bytes")
         return super().__iadd__(data)
@@ -72,7 +72,7 @@ class Connection(ConnectionHandler):  # type: ignore[misc]
         super().__init__(context)
         self.layer = HttpLayer(context, HTTPMode.regular)
         self.transports[client] = ConnectionIO(reader=reader, writer=writer)
-        self.script_tls: SSL.Connection | None = None
+        self.script_tls: Session | None = None
         self.ended = False
         # Clear while an upstream is being reached, when mitmproxy would queue an upload without bound.
         self.reading = asyncio.Event()

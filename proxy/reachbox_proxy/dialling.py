@@ -42,7 +42,7 @@ granted: ContextVar[Callable[[], Route | None]] = ContextVar("granted", default=
 
 
 class GuardedLoop(asyncio.SelectorEventLoop):
-    async def getaddrinfo(self, host: Any, port: Any, **_: Any) -> list[Any]:  # type: ignore[override]
+    async def getaddrinfo(self, host: Any, port: Any, **_: Any) -> list[Any]:
         route = granted.get()()
         if not route or (host, port) != (route.host, route.port):
             raise PermissionError(f"no rule opened the way to {host}")

@@ -97,7 +97,7 @@ def _take_orders(loop: asyncio.AbstractEventLoop, server: Server) -> None:
     """In a thread, so that the proxy ends with its runner however busy its loop is."""
     try:
         for (name, *arguments), sock in channel.receive():
-            loop.call_soon_threadsafe(getattr(server, name), *arguments, *filter(None, [sock]))
+            loop.call_soon_threadsafe(getattr(server, name), *arguments + [sock] * bool(sock))
     finally:
         os._exit(0)
 

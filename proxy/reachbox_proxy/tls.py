@@ -8,27 +8,29 @@ from datetime import date
 from functools import lru_cache
 from ipaddress import ip_address
 from pathlib import Path
+from typing import TypeAlias
 
 import certifi
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from mitmproxy.certs import dummy_cert
-from OpenSSL import SSL, crypto
+from OpenSSL import SSL, crypto  # type: ignore[import-not-found, unused-ignore]
 
 from reachbox_proxy.policy.requests import is_literal
 
+Session: TypeAlias = SSL.Connection
 _lib = SSL._lib
 _NAMES_AS_BROWSERS_MATCH_THEM = _lib.X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS | _lib.X509_CHECK_FLAG_NEVER_CHECK_SUBJECT
 
 
-def facing_script(ca: bytes, host: str) -> SSL.Connection:
+def facing_script(ca: bytes, host: str) -> Session:
     """``ca`` is the PEM of our key and certificate."""
     connection = SSL.Connection(_impersonating(ca, host, date.today()))
     connection.set_accept_state()
     return connection
 
 
-def facing_upstream(host: str, private_ca: str) -> SSL.Connection:
+def facing_upstream(host: str, private_ca: str) -> Session:
     connection = SSL.Connection(_trusting(private_ca))
     checks = _lib.SSL_get0_param(connection._ssl)
     _lib.X509_VERIFY_PARAM_set_hostflags(checks, _NAMES_AS_BROWSERS_MATCH_THEM)

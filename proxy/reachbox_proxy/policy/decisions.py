@@ -30,7 +30,7 @@ class Decision:
 @dataclass(frozen=True)
 class Policy:
     rules: tuple[Rule, ...] = ()
-    budget: Budget = Budget()  # noqa: RUF009
+    budget: Budget = Budget()
 
     def check(self, method: str, url: str, subject: str) -> Decision:
         try:
@@ -44,7 +44,7 @@ class Policy:
         for rule in self.naming(request.host):
             miss = rule.miss(request, subject)
             if miss is None:
-                if rule.fault and not request.tunnel:
+                if rule.fault and (rule.passthrough or not request.tunnel):
                     return Decision(False, f"rule {rule.name} cannot be used: {rule.fault}", rule)
                 return Decision(True, f"allowed by rule {rule.name}", rule)
             if miss.progress > progress:

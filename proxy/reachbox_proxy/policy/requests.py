@@ -1,4 +1,4 @@
-"""Parses hosts and URLs, once and strictly. What comes out is the value that is judged and the value that is dialled."""
+"""Parses hosts and URLs, once and strictly. What comes out is the value that is both judged and dialled."""
 
 import re
 from dataclasses import dataclass

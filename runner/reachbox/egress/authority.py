@@ -3,9 +3,14 @@
 import re
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING
 
 from reachbox.egress import state
 from reachbox.errors import Unavailable
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
+    from cryptography.x509 import Certificate
 
 _FILE = "ca.pem"
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
@@ -17,7 +22,7 @@ def load() -> bytes:
         return _checked((state.folder() / _FILE).read_bytes())
     with state.locked(_FILE) as path:
         if not path.exists():
-            state.replace_file(path, _create())
+            state.replace_file(path, create("Reachbox egress CA"))
         return _checked(path.read_bytes())
 
 
@@ -32,15 +37,14 @@ def _checked(pem: bytes) -> bytes:
     return pem
 
 
-def _create() -> bytes:
+def create(title: str) -> bytes:
     from cryptography import x509
     from cryptography.hazmat.primitives import hashes
     from cryptography.hazmat.primitives.asymmetric import ec
-    from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
     key = ec.generate_private_key(ec.SECP256R1())
     serial = x509.random_serial_number()
-    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, f"Reachbox egress CA {serial % 16**8:08x}")])
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, f"{title} {serial % 16**8:08x}")])
     now = datetime.now(UTC)
     signs_certificates = x509.KeyUsage(
         digital_signature=False,
@@ -62,4 +66,10 @@ def _create() -> bytes:
         .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
         .sign(key, hashes.SHA256())
     )
+    return as_pem(key, certificate)
+
+
+def as_pem(key: "EllipticCurvePrivateKey", certificate: "Certificate") -> bytes:
+    from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+
     return key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()) + certificate.public_bytes(Encoding.PEM)

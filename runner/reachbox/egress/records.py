@@ -6,7 +6,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class EgressRecord:
-    """One request, allowed or denied. The script chose ``method``, ``url`` and ``host``: show them as untrusted text."""
+    """One request, allowed or denied. The script chose ``method``, ``url`` and ``host``: they are untrusted text."""
 
     allowed: bool
     method: str
