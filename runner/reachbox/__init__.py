@@ -4,7 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from reachbox.calls.caller import Caller
+    from reachbox.calls.envelope import Denied, Reply
     from reachbox.errors import BadRequest, Busy, ConfigError, ContainerLost, ReachboxError, SessionEnded, Unavailable
+    from reachbox.reach import Reach
     from reachbox.sandbox.blocking import Runner
     from reachbox.sandbox.limits import Limits
     from reachbox.sandbox.result import Display, Output, Result, Status, Usage
@@ -14,12 +17,16 @@ __all__ = [
     "AsyncRunner",
     "BadRequest",
     "Busy",
+    "Caller",
     "ConfigError",
     "ContainerLost",
+    "Denied",
     "Display",
     "Limits",
     "Output",
+    "Reach",
     "ReachboxError",
+    "Reply",
     "Result",
     "Runner",
     "SessionEnded",
@@ -30,6 +37,9 @@ __all__ = [
 
 # Names load on first use, so that a one-shot run never pays for the server's or the store's imports.
 _HOMES = {
+    "calls.caller": ("Caller",),
+    "calls.envelope": ("Denied", "Reply"),
+    "reach": ("Reach",),
     "errors": ("BadRequest", "Busy", "ConfigError", "ContainerLost", "ReachboxError", "SessionEnded", "Unavailable"),
     "sandbox.blocking": ("Runner",),
     "sandbox.limits": ("Limits",),

@@ -1,14 +1,17 @@
 """Reads the YAML files that people write, and names the file and line of whatever is wrong in them."""
 
-from collections.abc import Sequence
+import json
+import re
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
+import yaml
 from pydantic import TypeAdapter, ValidationError
-from ruamel.yaml import YAML
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
+from yaml.constructor import ConstructorError
+from yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from reachbox.errors import ConfigError
 from reachbox.units import MIB, format_size
@@ -16,8 +19,40 @@ from reachbox.units import MIB, format_size
 T = TypeVar("T")
 Location = Sequence[str | int]
 
-MAX_BYTES = 8 * MIB
-MAX_VALUES = 1_000_000
+MAX_BYTES = 32 * MIB
+MAX_VALUES = 2_000_000
+MAX_DEPTH = 100
+
+
+class _Loader(yaml.CSafeLoader):
+    """libyaml's speed with YAML 1.2's meanings: `no`, `010`, `12:30` and dates are not turned into something else."""
+
+    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
+
+    def construct_mapping(self, node: MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, ScalarNode):
+                if key.value in seen:
+                    raise ConstructorError(None, None, f"duplicate key {key.value!r}; keep one", key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+    def flatten_mapping(self, node: MappingNode) -> None:
+        merges = any(key.tag.endswith(":merge") for key, _ in node.value)
+        super().flatten_mapping(node)
+        if merges:  # else merges of merges double in length at each level
+            node.value = list({str(key.value): (key, value) for key, value in node.value}.values())
+
+
+for _tag, _pattern, _first in (
+    ("null", r"~|null|Null|NULL|", [*"~nN", ""]),
+    ("bool", r"true|True|TRUE|false|False|FALSE", "tTfF"),
+    ("int", r"[-+]?(0|[1-9][0-9]*)|0x[0-9a-fA-F]+", "-+0123456789"),
+    ("float", r"[-+]?((\.[0-9]+|[0-9]+\.[0-9]*)([eE][-+]?[0-9]+)?|[0-9]+[eE][-+]?[0-9]+)", "-+.0123456789"),
+    ("merge", r"<<", "<"),
+):
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_pattern})$"), list(_first))
 
 
 @dataclass(frozen=True)
@@ -30,24 +65,26 @@ class Document:
 
     @classmethod
     def read(cls, path: Path) -> "Document":
-        try:
-            with path.open("rb") as file:
-                return cls.parse(file.read(MAX_BYTES + 1), str(path))
-        except OSError as error:
-            raise ConfigError(f"cannot read {path}: {error.strerror}") from None
+        return cls.parse(read_source(path), str(path))
 
     @classmethod
     def parse(cls, source: bytes, name: str) -> "Document":
         if len(source) > MAX_BYTES:
             raise ConfigError(f"{name} is over {format_size(MAX_BYTES)}; split it")
         try:
-            data = YAML(typ="safe", pure=True).load(source)
-        except MarkedYAMLError as error:
+            data = json.loads(source) if name.lower().endswith(".json") else _load_yaml(source)
+        except json.JSONDecodeError as error:
+            raise ConfigError(f"{name}:{error.lineno}: {error.msg}") from None
+        except yaml.MarkedYAMLError as error:
             mark = error.problem_mark or error.context_mark
-            raise ConfigError(f"{name}:{mark.line + 1}: {_one_line(error.problem or error.context)}") from None
+            line = mark.line + 1 if mark else 1
+            raise ConfigError(f"{name}:{line}: {_one_line(error.problem or error.context)}") from None
+        except yaml.reader.ReaderError as error:
+            line = source.count(b"\n", 0, error.position) + 1
+            raise ConfigError(f"{name}:{line}: {error.reason}; save the file as UTF-8 text") from None
         except RecursionError:
             raise ConfigError(f"{name} is nested too deeply") from None
-        except (YAMLError, ValueError, TypeError) as error:
+        except (yaml.YAMLError, ValueError, TypeError, LookupError, AttributeError) as error:
             raise ConfigError(f"{name}: {_one_line(error)}") from None
         _refuse_alias_bomb(data, name)
         return cls(name, source, {} if data is None else data)
@@ -65,8 +102,7 @@ class Document:
 
     def line(self, location: Location) -> int:
         """The line of the deepest part of ``location`` that the file has."""
-        node: Node | None = YAML(typ="safe", pure=True).compose(self.source)
-        line = 0
+        node, line = self._root, 0
         for step in location:
             if isinstance(node, MappingNode):
                 for key, value in node.value:
@@ -78,6 +114,23 @@ class Document:
                 node = node.value[step]
         return line + 1
 
+    @cached_property
+    def _root(self) -> Node | None:
+        try:
+            _refuse_deep_nesting(self.source)
+            root: Node | None = yaml.compose(self.source, _Loader)
+        except (yaml.YAMLError, RecursionError):  # the rare JSON that is not YAML
+            return None
+        return root
+
+
+def read_source(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
+
 
 def first_problem(error: ValidationError) -> tuple[Location, str]:
     """One problem in plain words. An unknown key goes first: a typo also makes the right key missing."""
@@ -86,6 +139,20 @@ def first_problem(error: ValidationError) -> tuple[Location, str]:
         if problem["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
             return problem["loc"], "unknown key; check its spelling and indentation"
     return problems[0]["loc"], problems[0]["msg"].removeprefix("Value error, ")
+
+
+def _load_yaml(source: bytes) -> Any:
+    _refuse_deep_nesting(source)
+    return yaml.load(source, _Loader)
+
+
+def _refuse_deep_nesting(source: bytes) -> None:
+    """The C composer recurses with no guard, so a deep file would crash the process."""
+    depth = 0
+    for event in yaml.parse(source, _Loader):
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if depth > MAX_DEPTH:
+            raise RecursionError
 
 
 def _refuse_alias_bomb(data: object, name: str) -> None:

@@ -24,6 +24,7 @@ VARIABLES = {
     "REACHBOX_QUEUE": ("sandbox", "queue"),
     "REACHBOX_POOL": ("sandbox", "pool"),
     "REACHBOX_ALLOWLIST": ("allowlist",),
+    "REACHBOX_DATABASE_URL": ("database_url",),
 }
 
 
@@ -54,6 +55,11 @@ class Block:
 
     __pydantic_config__: Any = {"extra": "forbid"}  # noqa: RUF012
 
+    def _require_at_least(self, name: str, least: float) -> None:
+        value = getattr(self, name)
+        if value is not None and not value >= least:
+            raise ConfigError(f"{name} must be at least {least}, not {value!r}")
+
 
 @dataclass(frozen=True)
 class SandboxSettings(Block):
@@ -71,9 +77,7 @@ class SandboxSettings(Block):
 
     def __post_init__(self) -> None:
         for name, least in (("concurrency", 1), ("queue", 0), ("pool", 0), ("session_idle", 0.001)):
-            value = getattr(self, name)
-            if value is not None and not value >= least:
-                raise ConfigError(f"{name} must be at least {least}, not {value!r}")
+            self._require_at_least(name, least)
 
     @property
     def ceiling(self) -> Limits:
@@ -82,10 +86,27 @@ class SandboxSettings(Block):
 
 
 @dataclass(frozen=True)
+class CallSettings(Block):
+    budget_s: float = 60
+    approval_s: float = 86400
+    result_s: float = 86400
+    audit_reads: float = 0.1
+
+    def __post_init__(self) -> None:
+        for name in ("budget_s", "approval_s", "result_s"):
+            self._require_at_least(name, 0.001)
+        if not 0 <= self.audit_reads <= 1:
+            raise ConfigError(f"audit_reads must be a share from 0 to 1, not {self.audit_reads!r}")
+
+
+@dataclass(frozen=True)
 class Settings(Block):
     sandbox: SandboxSettings = field(default_factory=SandboxSettings)
     allowlist: Path | None = None
     tools: tuple[Path, ...] = ()
+    evals: tuple[Path, ...] = ()
+    calls: CallSettings = field(default_factory=CallSettings)
+    database_url: str | None = field(default=None, repr=False)  # it may hold a password
     source: Path | None = None  # the file that these came from; set by `load`
 
     @classmethod
@@ -110,8 +131,13 @@ class Settings(Block):
     @property
     def protected(self) -> tuple[Path, ...]:
         """What decides policy or holds state: never shown to a run, and never written over by a run's files."""
-        named = (self.source, self.sandbox.requirements)
+        named = (self.source, self.sandbox.requirements, *self._database_files)
         return (state_dir(), config_dir(), self.allowlist_path, *self.tools, *filter(None, named))
+
+    @property
+    def _database_files(self) -> tuple[Path, ...]:
+        scheme, _, file = (self.database_url or "").partition("?")[0].partition(":///")
+        return tuple(Path(file + end) for end in ("", "-wal", "-shm")) if scheme.startswith("sqlite") else ()
 
 
 def _anchored(value: Any, base: Path) -> Any:

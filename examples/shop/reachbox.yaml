@@ -1,0 +1,2 @@
+# Paths are relative to this file. Edits to tool files load within a second.
+tools: [tools/]

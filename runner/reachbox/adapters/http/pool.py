@@ -1,0 +1,93 @@
+"""Kept-alive connections to one origin."""
+
+import functools
+import ssl
+import time
+
+import httpx
+
+from reachbox.adapters.http.responses import Response, Unreadable
+from reachbox.adapters.http.spec import HttpConnection
+from reachbox.calls.envelope import Code, Effect, Fault
+from reachbox.units import format_size
+
+MAX_IDLE = 128
+# Shorter than servers wait. One that closes just as a write goes out would make its outcome unknown.
+KEEP_ALIVE_S = 1.9
+_NEVER_LEFT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)
+
+
+class Pool:
+    """A stack of transports with one connection each, since a shared one scans all of its own for every request.
+
+    Transports, not clients: a client's cookies would pass from one caller to the next.
+    """
+
+    def __init__(self, connection: HttpConnection) -> None:
+        self._connection = connection
+        self._idle: list[httpx.AsyncHTTPTransport] = []
+        self._closed = False
+        try:
+            self._own_trust = connection.ca_file and ssl.create_default_context(cafile=connection.ca_file)
+        except OSError as error:
+            raise ValueError(f"ca_file {connection.ca_file} cannot be used: {error.strerror}") from None
+
+    async def exchange(self, request: httpx.Request, deadline: float, max_bytes: int) -> Response:
+        # Connecting gives up before the attempt does, so that "never left" is told from "no answer".
+        own_s = self._connection.timeout_s
+        connect_s = min((deadline - time.monotonic()) * 0.8, own_s or float("inf"))
+        request.extensions["timeout"] = {"connect": max(connect_s, 0.001), "read": own_s, "write": own_s}
+        transport = self._idle.pop() if self._idle else self._transport()
+        try:
+            head = await transport.handle_async_request(request)
+            try:
+                return Response(head, await self._body(head, max_bytes))
+            finally:
+                await head.aclose()
+        except httpx.TransportError as error:
+            raise _fault(error) from None
+        finally:
+            if self._closed or len(self._idle) >= MAX_IDLE:
+                await transport.aclose()
+            else:
+                self._idle.append(transport)
+
+    async def aclose(self) -> None:
+        self._closed = True
+        while self._idle:
+            await self._idle.pop().aclose()
+
+    def _transport(self) -> httpx.AsyncHTTPTransport:
+        limits = httpx.Limits(keepalive_expiry=KEEP_ALIVE_S)
+        return httpx.AsyncHTTPTransport(self._own_trust or _usual_trust(), limits=limits, proxy=self._connection.proxy)
+
+    async def _body(self, head: httpx.Response, max_bytes: int) -> bytes | Unreadable:
+        if head.headers.get("content-encoding", "gzip").lower() not in ("gzip", "deflate", "identity", ""):
+            return Unreadable("the upstream's answer is in an encoding that was not asked for")  # it may be a bomb
+        body = bytearray()
+        try:
+            async for chunk in head.aiter_bytes():
+                body += chunk
+                if len(body) > max_bytes:
+                    limit = format_size(self._connection.max_response)
+                    return Unreadable(f"the upstream's answer is over {limit}", Code.RESULT_TOO_LARGE)
+        except httpx.DecodingError:
+            return Unreadable("the upstream's answer is damaged")
+        return bytes(body)
+
+
+@functools.cache
+def _usual_trust() -> ssl.SSLContext:
+    return httpx.create_ssl_context()
+
+
+def _fault(error: httpx.TransportError) -> Fault:
+    if isinstance(error, _NEVER_LEFT):
+        if "CERTIFICATE_VERIFY_FAILED" in str(error):
+            return Fault(Code.UPSTREAM_ERROR, "the upstream's certificate is not trusted")
+        return Fault(Code.UPSTREAM_ERROR, "could not connect to the upstream", transient=True)
+    if isinstance(error, httpx.TimeoutException):
+        return Fault(
+            Code.UPSTREAM_TIMEOUT, "the upstream did not answer in time", effect=Effect.UNKNOWN, transient=True
+        )
+    return Fault(Code.UPSTREAM_ERROR, "the connection broke before the answer", effect=Effect.UNKNOWN, transient=True)

@@ -1,0 +1,105 @@
+"""The keys of an HTTP connection and of a tool's request."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+import httpx
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, ValidationInfo, field_validator, model_validator
+
+from reachbox.calls.spec import ConnectionSpec, Model
+from reachbox.units import MIB, parse_size
+
+
+def is_header_value(text: str) -> bool:
+    return text.isascii() and text.isprintable() and text == text.strip()
+
+
+def _header_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+", name) or name.lower() in (
+        "content-length",
+        "transfer-encoding",
+    ):
+        raise ValueError(f"{name!r} is not a header that can be set")
+    return name.lower()
+
+
+def _header_value(value: object) -> str:
+    if not isinstance(value, str | int) or not is_header_value(str(value)):
+        raise ValueError("a header's value must be one line of ASCII text, in quotes if it starts with {")
+    return str(value)
+
+
+def _address(text: str) -> str:
+    try:
+        url = httpx.URL(text)
+    except httpx.InvalidURL:
+        url = httpx.URL()
+    if url.scheme not in ("http", "https") or not url.host or (url.port or 0) > 65535 or "?" in text or "#" in text:
+        raise ValueError("it must look like https://host/path, with no query")
+    return text
+
+
+HeaderName = Annotated[str, AfterValidator(_header_name)]
+Headers = dict[HeaderName, Annotated[str, BeforeValidator(_header_value)]]
+Address = Annotated[str, AfterValidator(_address)]
+
+
+class HttpConnection(ConnectionSpec):
+    public = frozenset({"base_url", "ca_file"})
+
+    base_url: Address
+    headers: Headers = Field(default_factory=dict)
+    query: dict[str, str | int] = Field(default_factory=dict)
+    idempotency_header: HeaderName | None = None
+    max_response: Annotated[int, BeforeValidator(parse_size), Field(gt=0)] = 8 * MIB
+    ca_file: Path | None = None
+    proxy: Address | None = None
+
+    @property
+    def deduplicates(self) -> bool:
+        return self.idempotency_header is not None
+
+    @field_validator("base_url")
+    @classmethod
+    def _has_no_password(cls, text: str) -> str:
+        if httpx.URL(text).userinfo:
+            raise ValueError("it must not hold a user or password; set an Authorization header")
+        return text
+
+    @field_validator("ca_file")
+    @classmethod
+    def _beside_the_tool_file(cls, path: Path | None, info: ValidationInfo) -> Path | None:
+        return path and Path((info.context or {}).get("folder", ""), path.expanduser())
+
+
+class Paging(Model):
+    """With neither ``next`` nor ``param``, pages follow the Link header."""
+
+    items: str = ""  # where a page keeps its list
+    next: str | None = None  # where it keeps the next page's cursor or, without `param`, its URL
+    param: str | None = None  # the query parameter that takes the cursor or, without `next`, counts
+    by: Literal["page", "offset"] = "page"
+    start: int | None = None
+    max_pages: int = Field(default=50, ge=1)
+
+
+class HttpRequest(Model):
+    method: Annotated[
+        Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"],
+        BeforeValidator(lambda method: str(method).upper()),
+    ] = "GET"
+    path: str
+    query: dict[str, JsonValue] = Field(default_factory=dict)
+    headers: Headers = Field(default_factory=dict)
+    body: str | None = None  # the argument that is the whole body
+    encoding: Literal["json", "form"] = "json"
+    paging: Paging | None = None
+
+    @model_validator(mode="after")
+    def _is_a_path(self) -> Self:
+        if not re.fullmatch(r"/[^?#\\\s]*", self.path) or {".", ".."} & set(self.path.split("/")):
+            raise ValueError(f"path {self.path!r} must start with / and hold no ?, # or ..; put a query under query")
+        if self.body and self.method in ("GET", "HEAD"):
+            raise ValueError(f"a {self.method} request has no body")
+        return self

@@ -1,0 +1,89 @@
+"""All that the pipeline knows of adapters and built-in tools."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from reachbox.calls.caller import Caller
+from reachbox.calls.envelope import Attachment, Problem, Reply
+from reachbox.calls.schemas import Schema
+from reachbox.calls.spec import ConnectionSpec, Model, ToolSpec
+from reachbox.settings import Settings
+
+if TYPE_CHECKING:
+    from reachbox.calls.alerts import Alerts
+    from reachbox.calls.call import Call, Request
+    from reachbox.store import Store
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The upstream answered."""
+
+    data: Any = None
+    attachments: tuple[Attachment, ...] = ()
+    unreadable: Problem | None = None  # it reported success, but its answer cannot be used
+    shaped: bool = False  # the data is already fit for the model
+    degraded: bool = False
+
+
+@dataclass(frozen=True)
+class Services:
+    """What Reachbox lends to adapters and toolsets. The store opens after they are made."""
+
+    settings: Settings
+    store: "Store"
+    alerts: "Alerts"
+    submit: Callable[["Request"], Awaitable[Reply]]  # a call of their own, through the whole pipeline
+
+
+class Adapter(ABC):
+    """One connection of one kind. Making one does no I/O: it happens whenever a tool file is checked."""
+
+    Connection: ClassVar[type[ConnectionSpec]]  # the keys of a connection
+    Request: ClassVar[type[Model]]  # the keys of a tool's `request`; an instance is `call.tool.request`
+
+    def __init__(self, connection: Any, services: Services) -> None:
+        self.connection = connection
+        self.services = services
+
+    def check(self, spec: ToolSpec, request: Any, params: Schema) -> None:  # noqa: B027
+        """Raises ValueError at load time if the request does not fit ``params``, the tool's plain schema."""
+
+    def admit(self, call: "Call") -> None:  # noqa: B027
+        """Raises Fault if the arguments cannot be sent, before anybody is asked to approve them."""
+
+    @abstractmethod
+    async def send(self, call: "Call") -> Outcome:
+        """One attempt, cancelled at ``call.deadline``. Never retries. Raises Fault, saying what effect it had."""
+
+    async def aclose(self) -> None:  # noqa: B027
+        pass
+
+
+@dataclass(frozen=True)
+class Builtin:
+    """A tool that is written in code. ``send`` is as an adapter's."""
+
+    spec: ToolSpec
+    send: Callable[["Call"], Awaitable[Outcome]]
+    domain: str = "reachbox"
+    describe: Callable[[Caller], Awaitable[str]] | None = None  # replaces the summary, for one caller
+    listed: bool = True
+
+
+class Toolset(ABC):
+    """Built-in tools that share something, such as a runner. Making one does no I/O."""
+
+    def __init__(self, services: Services) -> None:
+        self.services = services
+
+    @abstractmethod
+    def tools(self) -> Sequence[Builtin]: ...
+
+    async def start(self) -> None:  # noqa: B027
+        """Called once the store is open. Every command waits for it, so slow work belongs in the background."""
+
+    async def aclose(self) -> None:  # noqa: B027
+        pass

@@ -1,0 +1,114 @@
+"""One redacted row for each kept call, holding its hops; and counts of every call."""
+
+import contextlib
+import time
+import zlib
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+from sqlalchemy import Connection, select
+
+from reachbox.calls.call import Request, Trail
+from reachbox.calls.caller import is_label
+from reachbox.calls.envelope import Reply
+from reachbox.calls.redaction import Redactor
+from reachbox.store import Batch, Repository, Store, StoreError, reading
+from reachbox.store.tables import audit
+
+
+@dataclass(frozen=True)
+class Record:
+    id: int
+    at: float
+    trace_id: str
+    span_id: str
+    parent_span_id: str | None
+    conversation_id: str | None
+    subject: str
+    actor: str | None
+    tool: str
+    tool_version: str | None
+    effect: str | None
+    status: str
+    code: str | None
+    key: str | None
+    replayed: bool
+    degraded: bool
+    retries: int
+    bytes: int
+    duration_ms: float
+    hops: list[dict[str, Any]]  # each has "hop", "ms" since the start, and "detail"
+
+
+class Audit(Repository):
+    def __init__(self, store: Store, read_share: float) -> None:
+        super().__init__(store)
+        self._read_share = read_share
+        self.batch = Batch(store, audit)
+        self.counts: Counter[tuple[str, str, str]] = Counter()  # by tool, status and code; unknown tools are ""
+        self.observers: list[Callable[[Request, Trail, Reply], None]] = []  # see every call, unredacted
+
+    async def record(self, request: Request, trail: Trail, reply: Reply) -> None:
+        tool = trail.tool
+        self.counts[tool.name if tool else "", reply.status, reply.error.code if reply.error else ""] += 1
+        plain_read = tool and not tool.writes and not reply.error and not reply.degraded
+        # By trace, so that a trace's reads are kept or dropped together.
+        if not plain_read or zlib.crc32(trail.trace_id.encode()) < self._read_share * 2**32:
+            self.batch.add(_row(request, trail, reply))
+        for observer in self.observers:
+            observer(request, trail, reply)
+        if reply.key:
+            with contextlib.suppress(StoreError):  # the row waits for the next flush
+                await self.batch.flush()
+
+    async def search(self, *, before: int | None = None, limit: int = 100, **equal: str) -> list[Record]:
+        """Newest first. ``equal`` names columns, such as trace_id, conversation_id, subject, tool or status."""
+        await self.batch.flush()
+        return await self._search(before, limit, equal) if all(map(is_label, equal.values())) else []
+
+    @reading
+    def _search(self, db: Connection, before: int | None, limit: int, equal: dict[str, str]) -> list[Record]:
+        query = select(audit).filter_by(**equal).order_by(audit.c.id.desc()).limit(limit)
+        return [Record(**row) for row in db.execute(query.where(audit.c.id < before) if before else query).mappings()]
+
+
+def size_of(reply: Reply) -> int:
+    return len(msgspec.json.encode(reply.data))
+
+
+def _row(request: Request, trail: Trail, reply: Reply) -> dict[str, Any]:
+    tool = trail.tool
+    hops = [
+        ("intent", 0, {"tool": request.name, "args": request.args, "reason": request.reason}),
+        *trail.hops,
+        ("reply", reply.duration_ms, {"status": reply.status, "data": reply.data, "error": _error(reply)}),
+    ]
+    redactor = Redactor(tool.secrets, tool.spec.redact, hops) if tool else Redactor()
+    return {
+        "at": time.time() - reply.duration_ms / 1000,
+        "trace_id": trail.trace_id,
+        "span_id": trail.span_id,
+        "parent_span_id": trail.parent_span_id,
+        "conversation_id": request.conversation_id if is_label(request.conversation_id) else None,
+        "subject": request.caller.subject,
+        "actor": request.caller.actor,
+        "tool": tool.name if tool else redactor.text(request.name, 64) if is_label(request.name) else "?",
+        "tool_version": tool and tool.version,
+        "effect": tool and tool.spec.effect,
+        "status": reply.status,
+        "code": reply.error and reply.error.code.value,
+        "key": reply.key,
+        "replayed": reply.replayed,
+        "degraded": reply.degraded,
+        "retries": trail.retries,
+        "bytes": size_of(reply),
+        "duration_ms": reply.duration_ms,
+        "hops": [{"hop": hop, "ms": ms, "detail": redactor.summary(detail)} for hop, ms, detail in hops],
+    }
+
+
+def _error(reply: Reply) -> str | None:
+    return f"{reply.error.code}: {reply.error.message}" if reply.error else None

@@ -1,0 +1,121 @@
+"""One call on its way through the pipeline. Nothing here is shared between calls."""
+
+import hashlib
+import os
+import re
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from reachbox.calls.caller import Caller
+from reachbox.calls.tool import Tool
+
+Event = dict[str, Any]  # JSON values, with a "type" such as "stdout"
+
+_TRACE_ID = re.compile(r"[A-Za-z0-9_.:=/+-]{1,128}")  # safe in a header
+_SPAN_ID = re.compile(r"(?!0{16})[0-9a-f]{16}")
+_W3C_ID = re.compile(r"(?!0{32})[0-9a-f]{32}")
+
+
+def new_id(size: int = 16) -> str:
+    return os.urandom(size).hex()
+
+
+@dataclass(frozen=True)
+class Approved:
+    """A person's consent to exactly one call."""
+
+    id: str
+    slot: str
+    key: str
+    by: str
+
+
+@dataclass(frozen=True)
+class Request:
+    """A call as a door received it. Nothing in it has been checked."""
+
+    name: str
+    args: Any
+    caller: Caller
+    reason: str | None = None
+    idempotency_key: str | None = None
+    trace_id: str | None = None
+    conversation_id: str | None = None
+    parent_span_id: str | None = None
+    on_event: Callable[[Event], Awaitable[None]] | None = None
+    full: bool = False  # a read's permitted fields uncut, for code rather than a model
+    approved: Approved | None = None
+
+
+@dataclass
+class Trail:
+    """What happened, for the audit. Details are summarised and redacted only if the call is kept."""
+
+    trace_id: str
+    parent_span_id: str | None = None
+    span_id: str = field(default_factory=lambda: new_id(8))
+    started: float = field(default_factory=time.monotonic)
+    hops: list[tuple[str, float, Any]] = field(default_factory=list)
+    tool: Tool | None = None
+    retries: int = 0
+
+    @classmethod
+    def of(cls, request: Request) -> "Trail":
+        return cls(_matching(_TRACE_ID, request.trace_id) or new_id(), _matching(_SPAN_ID, request.parent_span_id))
+
+    @property
+    def elapsed_ms(self) -> float:
+        return round((time.monotonic() - self.started) * 1000, 2)
+
+    @property
+    def w3c_id(self) -> str:
+        """The trace id in the only form that ``traceparent`` and OpenTelemetry take."""
+        return self.trace_id if _W3C_ID.fullmatch(self.trace_id) else sha(self.trace_id)[:32]
+
+    def note(self, hop: str, detail: Any) -> None:
+        self.hops.append((hop, self.elapsed_ms, detail))
+
+
+@dataclass
+class Call:
+    """What hooks and adapters are given."""
+
+    request: Request
+    tool: Tool
+    trail: Trail
+    args: dict[str, Any]  # checked, with defaults and bound values
+    key: str | None = None  # in the ledger
+    sent_key: str | None = None  # for an upstream that deduplicates
+    deadline: float = 0  # of this attempt, on time.monotonic()
+    left: bool = False  # whether any attempt may have reached the upstream
+
+    @property
+    def caller(self) -> Caller:
+        return self.request.caller
+
+    @property
+    def trace_id(self) -> str:
+        return self.trail.trace_id
+
+    @property
+    def trace_headers(self) -> dict[str, str]:
+        return {"traceparent": f"00-{self.trail.w3c_id}-{self.trail.span_id}-01", "x-trace-id": self.trace_id}
+
+    @property
+    def budget_left(self) -> float:
+        return self.trail.started + self.tool.budget_s - time.monotonic()
+
+    async def emit(self, event: Event) -> None:
+        """Passes live output to the door, if it listens. A slow listener slows the sender."""
+        if self.request.on_event:
+            await self.request.on_event(event)
+
+
+def sha(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _matching(pattern: re.Pattern[str], text: object) -> str | None:
+    return text if isinstance(text, str) and pattern.fullmatch(text) else None

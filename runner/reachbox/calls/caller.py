@@ -1,0 +1,58 @@
+"""Who is calling. A caller travels as an argument; no shared object ever holds one."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from reachbox.errors import BadRequest
+
+ACT_AS = "act-as"
+DECIDE = "approvals:decide"
+
+
+class Forbidden(BadRequest):
+    """The caller may not do this."""
+
+
+class NotFound(BadRequest):
+    """No such key, version, ledger entry or inbox item."""
+
+
+def is_label(text: object) -> bool:
+    """Whether ``text`` can name something in a log, a table and a terminal."""
+    return isinstance(text, str) and 0 < len(text) <= 255 and text.isprintable() and text == text.strip()
+
+
+@dataclass(frozen=True)
+class Caller:
+    subject: str
+    scopes: Collection[str] = frozenset()
+    actor: str | None = None  # who acts on the subject's behalf
+    key_id: str | None = None  # the API key behind the call, checked again when a waiting call is approved
+
+    def __post_init__(self) -> None:
+        if isinstance(self.scopes, str):
+            raise BadRequest(f"scopes must be a set of names, such as {{{self.scopes!r}}}")
+        object.__setattr__(self, "scopes", frozenset(self.scopes))
+        for name in (self.subject, *self.scopes):
+            if not is_label(name):
+                raise BadRequest(f"a subject or scope is 1 to 255 printable characters, not {name!r:.80}")
+
+    def require(self, scope: str) -> None:
+        if scope not in self.scopes:
+            raise Forbidden(f"{self.subject} lacks the scope {scope}; use a key that has it")
+
+    def acting_as(self, subject: str) -> "Caller":
+        """This caller, on behalf of one of its own users."""
+        self.require(ACT_AS)
+        return Caller(subject, frozenset(self.scopes) - {ACT_AS}, self.subject, self.key_id)
+
+    def overlaps(self, other: "Caller") -> bool:
+        """Whether one party is, or acts for, both."""
+        return bool(({self.subject, self.actor} & {other.subject, other.actor}) - {None})
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**vars(self), "scopes": sorted(self.scopes)}
+
+
+OPERATOR = Caller("operator", {DECIDE})

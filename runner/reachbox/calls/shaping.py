@@ -1,0 +1,63 @@
+"""Turns what an upstream answered into the reply that the caller gets."""
+
+from typing import Any
+
+from reachbox.calls import projection
+from reachbox.calls.adapter import Outcome
+from reachbox.calls.alerts import Alerts
+from reachbox.calls.call import Call
+from reachbox.calls.envelope import Code, Fault, Problem, Reply
+from reachbox.calls.hooks import Hooks
+from reachbox.calls.results import Results
+from reachbox.calls.values import dig
+
+
+class Shaper:
+    def __init__(self, results: Results, hooks: Hooks, alerts: Alerts) -> None:
+        self._results = results
+        self._hooks = hooks
+        self._alerts = alerts
+
+    async def reply(self, call: Call, outcome: Outcome, *, converted: bool = False) -> Reply:
+        """Never raises: whatever goes wrong here, a write has happened, and its caller must be told so."""
+        problem = outcome.unreadable
+        try:
+            if not problem:
+                data = outcome.data if outcome.shaped else await self._shaped(call, outcome.data, converted)
+                return Reply("succeeded", data, degraded=outcome.degraded, attachments=outcome.attachments)
+        except Fault as fault:
+            problem = fault.problem
+        except Exception as error:
+            self._alerts.about(call, "shaping", repr(error))
+            problem = Problem(Code.RESULT_WITHHELD, "the answer could not be prepared, and the operator was alerted")
+        if call.tool.writes:
+            return Reply("succeeded", error=Problem(Code.RESULT_WITHHELD, f"it was done, but {problem.message}"))
+        return Reply("failed", error=problem)
+
+    async def _shaped(self, call: Call, answer: Any, converted: bool) -> Any:
+        data = projection.pick(answer, call.tool.spec.result.fields) if converted else self._parsed(call, answer)
+        if call.tool.hooks.get("after"):
+            # Before the cut, so that read_result cannot go round a hook that hides something.
+            data = projection.plain(await self._hooks.after(call, data), call.tool.secrets)
+        return data if call.request.full and not call.tool.writes else await self._results.cut(call, data)
+
+    def _parsed(self, call: Call, answer: Any) -> Any:
+        tool, spec = call.tool, call.tool.spec.result
+        data = projection.pick(dig(answer, spec.at), spec.fields)
+        if data is None and answer is not None and not _holds_null(answer, spec.at):
+            self._alerts.about(call, "output", "the reply has none of the shape that `result` declares")
+            raise Fault(Code.UPSTREAM_ERROR, "the upstream's answer is not in the form that this tool expects")
+        data = projection.plain(data, tool.secrets)
+        for path in projection.convert(data, spec):
+            self._alerts.about(call, "output", f"{path} does not hold the time or money that `result` declares")
+        if tool.output_checker and (problem := tool.output_checker.problem(data)):
+            self._alerts.about(call, "output", f"the reply breaks output_schema: {problem}")
+        call.trail.note("result", data)
+        return data
+
+
+def _holds_null(answer: Any, path: str) -> bool:
+    """Whether the field is there and empty, as opposed to missing."""
+    above, _, name = path.rpartition(".")
+    holder = dig(answer, above)
+    return isinstance(holder, dict) and name in holder and holder[name] is None

@@ -1,0 +1,181 @@
+"""What a tool file may say. docs/tools.md is the reference."""
+
+import re
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Literal
+from zoneinfo import ZoneInfo
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, PlainValidator
+
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "day": 86400, "w": 604800}
+
+
+def parse_duration(value: object) -> float:
+    match = re.fullmatch(r"\s*([0-9]{1,9}(?:\.[0-9]+)?)\s*([a-z]*)\s*", str(value).lower())
+    if not match or (match[2] or "s") not in _SECONDS:
+        raise ValueError(f"{value!r} is not a duration; write it like 30s, 10m, 2h or 1d")
+    return float(match[1]) * _SECONDS[match[2] or "s"]
+
+
+@dataclass(frozen=True)
+class Rate:
+    count: int
+    seconds: float
+
+    @classmethod
+    def parse(cls, value: object) -> "Rate":
+        match = re.fullmatch(r"\s*([1-9][0-9]{0,8})\s*/\s*([1-9][0-9]{0,8})?\s*([a-z]+)\s*", str(value).lower())
+        if not match or match[3] not in _SECONDS:
+            raise ValueError(f"{value!r} is not a rate; write it like 15/s, 100/10m or 500/d")
+        return cls(int(match[1]), int(match[2] or 1) * _SECONDS[match[3]])
+
+
+def _window(value: object) -> float | None:
+    return None if str(value).lower() == "forever" else parse_duration(value)
+
+
+def _name(value: object) -> object:
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", str(value)):
+        raise ValueError(f"{value!r} must be 1 to 64 letters, digits, _ or -, such as refund_order")
+    return value
+
+
+def _field_alone(value: object) -> object:
+    return {"field": value} if isinstance(value, str) else value
+
+
+Name = Annotated[str, BeforeValidator(_name)]
+Text = Annotated[str, Field(min_length=1)]
+Seconds = Annotated[float, Field(gt=0, le=30 * 86400)]
+RateField = Annotated[Rate, PlainValidator(Rate.parse)]
+Scalar = bool | int | float | str
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True, allow_inf_nan=False)
+
+
+class ConnectionSpec(Model):
+    """What every connection has. Each adapter adds its own keys in a subclass."""
+
+    # Keys whose ${env:...} values may appear in results. All others' are removed from them.
+    public: ClassVar[frozenset[str]] = frozenset()
+
+    type: str
+    access: Literal["read", "write"]
+    rate: RateField | None = None
+    concurrency: int | None = Field(default=None, ge=1)
+    timeout_s: Seconds | None = None
+
+    @property
+    def deduplicates(self) -> bool:
+        """Whether the upstream acts once however often it gets the same key."""
+        return False
+
+
+class Idempotency(Model):
+    mode: Literal["key", "natural", "caller"]
+    window: Annotated[Annotated[float, Field(gt=0)] | None, BeforeValidator(_window)] = 86400
+    fields: tuple[str, ...] = ()
+
+
+class Receipt(Model):
+    """The field of a reply that says whether the upstream acted."""
+
+    field: Text
+    success: tuple[Scalar, ...] = ()
+    failure: tuple[Scalar, ...] = ()
+
+
+ReceiptField = Annotated[Receipt, BeforeValidator(_field_alone)]
+
+
+class Verify(Model):
+    tool: str
+    args: dict[str, JsonValue] = {}
+    receipt: ReceiptField
+
+
+class Money(Model):
+    currency: Annotated[str, Field(pattern=r"^[A-Z]{3,5}$")]
+    minor: int = Field(ge=0, le=18)
+
+
+class Sizes(Model):
+    max_items: int = Field(default=20, ge=1)
+    max_text: int = Field(default=500, ge=1)
+    keep_text: int | None = Field(default=None, ge=0)
+    keep_tail: bool = False
+    max_bytes: int = Field(default=65536, ge=1024)
+
+    @property
+    def kept(self) -> int:
+        """How much stays of a text that is over ``max_text``."""
+        default = 200 if self.max_text == 500 else self.max_text
+        return min(default if self.keep_text is None else self.keep_text, self.max_text)
+
+
+class ResultSpec(Sizes):
+    at: str = ""
+    fields: tuple[Text, ...] | None = None
+    times: dict[str, Literal["s", "ms", "us", "iso"]] = {}
+    zone: ZoneInfo | None = None
+    money: dict[str, Money] = {}
+
+
+class HookNames(Model):
+    before: tuple[str, ...] = ()
+    after: tuple[str, ...] = ()
+    on_error: tuple[str, ...] = ()
+
+
+class ToolSpec(Model):
+    """What built-in and declared tools share."""
+
+    name: Name
+    summary: Text
+    avoid_when: str | None = None
+    effect: Literal["read", "write", "external"]
+    reversible: bool = False
+    scopes: frozenset[Text]
+    subjects: frozenset[Text] | None = None
+    timeout_s: Seconds
+    max_retry: int = Field(default=0, ge=0)
+    budget_s: Seconds | None = None
+    rate: RateField | None = None
+    concurrency: int | None = Field(default=None, ge=1)
+    cost_hint: Literal["low", "mid", "high"] = "low"
+    params_schema: dict[str, JsonValue] = {"type": "object", "properties": {}, "additionalProperties": False}
+    output_schema: dict[str, JsonValue] | None = None
+    bind: dict[str, Literal["subject", "actor", "conversation_id"]] = {}
+    idempotency: Idempotency | None = None
+    receipt: ReceiptField | None = None
+    verify: Verify | None = None
+    settle_after: Annotated[float, BeforeValidator(parse_duration)] | None = None
+    threshold: dict[str, float] = {}
+    quota: RateField | None = None
+    impact: str | None = None
+    redact: frozenset[str] = frozenset()
+    result: ResultSpec = ResultSpec()
+
+    @property
+    def longest(self) -> float:
+        """Seconds that every attempt and the pauses between them may take."""
+        return self.timeout_s * (self.max_retry + 1) + sum(map(backoff, range(self.max_retry)))
+
+
+class DeclaredTool(ToolSpec):
+    connection: str
+    request: dict[str, Any] = {}
+    hooks: HookNames = HookNames()
+
+
+class ToolFile(Model):
+    version: Literal[1] = 1
+    domain: Text
+    connections: dict[str, dict[str, Any]] = {}
+    tools: tuple[DeclaredTool, ...] = ()
+
+
+def backoff(retry: int) -> float:
+    return min(0.4 * 2.0**retry, 4)

@@ -1,0 +1,118 @@
+"""A tool that is ready to call, and the catalogue of them all."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from reachbox.calls import schemas
+from reachbox.calls.adapter import Adapter, Builtin, Outcome
+from reachbox.calls.caller import Caller
+from reachbox.calls.spec import ConnectionSpec, ToolSpec
+from reachbox.calls.values import digest
+from reachbox.documents import Document, Location
+from reachbox.errors import ConfigError
+
+if TYPE_CHECKING:
+    from reachbox.calls.call import Call
+
+Hook = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Place:
+    """Somewhere in a tool file."""
+
+    document: Document
+    location: Location = ()
+
+    def __truediv__(self, step: str | int) -> "Place":
+        return Place(self.document, (*self.location, step))
+
+    def error(self, message: str) -> ConfigError:
+        return self.document.error(self.location, message)
+
+    def __str__(self) -> str:
+        return f"{self.document.name}:{self.document.line(self.location)}"
+
+
+@dataclass(frozen=True, eq=False)
+class Connection:
+    name: str  # domain.connection
+    spec: ConnectionSpec = field(repr=False)
+    adapter: Adapter
+    secrets: tuple[str, ...] = field(repr=False)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Tool:
+    spec: ToolSpec
+    domain: str
+    version: str
+    budget_s: float
+    send: Callable[["Call"], Awaitable[Outcome]]
+    builtin: Builtin | None = None
+    connection: Connection | None = None
+    request: Any = None
+    hooks: Mapping[str, tuple[Hook, ...]] = field(default_factory=dict)
+    place: Place | None = None
+
+    @classmethod
+    def built_in(cls, builtin: Builtin, budget_s: float) -> "Tool":
+        spec = builtin.spec
+        version = digest(spec.name, spec.params_schema)[:12]
+        return cls(spec, builtin.domain, version, spec.budget_s or max(budget_s, spec.longest), builtin.send, builtin)
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+    @property
+    def writes(self) -> bool:
+        return self.spec.effect != "read"
+
+    @property
+    def secrets(self) -> tuple[str, ...]:
+        return self.connection.secrets if self.connection else ()
+
+    @cached_property
+    def params(self) -> schemas.Schema:
+        """The schema that a model sees."""
+        return schemas.without(schemas.simplified(self.spec.params_schema), self.spec.bind)
+
+    @cached_property
+    def defaults(self) -> dict[str, Any]:
+        """A default that breaks its own schema, as some do in published specs, only documents."""
+        shared: schemas.Schema = {word: self.params[word] for word in ("$defs", "definitions") if word in self.params}
+        declared: Any = self.spec.params_schema.get("properties", {})
+        return {
+            name: part["default"]
+            for name, part in declared.items()
+            if isinstance(part, dict) and part.get("default") is not None and name not in self.spec.bind
+            if schemas.admits({**shared, **part}, part["default"])
+        }
+
+    @cached_property
+    def params_checker(self) -> schemas.Checker:
+        return schemas.Checker(schemas.without(self.spec.params_schema, self.spec.bind))
+
+    @cached_property
+    def output_checker(self) -> schemas.Checker | None:
+        return schemas.Checker(self.spec.output_schema) if self.spec.output_schema else None
+
+    def exists_for(self, caller: Caller) -> bool:
+        return self.spec.subjects is None or caller.subject in self.spec.subjects
+
+    def listed_for(self, caller: Caller) -> bool:
+        hidden = self.builtin is not None and not self.builtin.listed
+        return not hidden and self.exists_for(caller) and self.spec.scopes.issubset(caller.scopes)
+
+
+@dataclass(frozen=True, eq=False)
+class Catalogue:
+    tools: Mapping[str, Tool]
+    connections: Mapping[str, Connection]
+    files: Mapping[str, bytes]
+
+    def listed_for(self, caller: Caller) -> list[Tool]:
+        return [tool for tool in self.tools.values() if tool.listed_for(caller)]

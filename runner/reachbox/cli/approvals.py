@@ -1,0 +1,79 @@
+"""``reachbox approvals``"""
+
+import click
+
+from reachbox.calls.caller import OPERATOR
+from reachbox.calls.values import as_text
+from reachbox.cli import config_option, say
+from reachbox.cli.operating import json_option, note_option, print_json, print_reply, print_table, when, with_reach
+from reachbox.reach import Reach
+
+item_argument = click.argument("item_id", metavar="ID")
+
+
+@click.group("approvals")
+@config_option
+def command() -> None:
+    """Decide what waits for a person, as the subject `operator`."""
+
+
+@command.command("list")
+@click.option("--all", "everything", is_flag=True, help="Decided items too.")
+@click.option("--limit", type=click.IntRange(1, 10**6), default=200, show_default=True)
+@json_option
+@with_reach(tools=False)
+async def list_items(reach: Reach, everything: bool, limit: int, as_json: bool) -> None:
+    """List approvals, unknown outcomes and repeated failures."""
+    print_table(
+        await reach.desk.items(OPERATOR, None if everything else "open", limit),
+        as_json,
+        id=lambda item: item.id,
+        kind=lambda item: item.kind,
+        state=lambda item: item.state,
+        since=lambda item: when(item.created_at),
+        subject=lambda item: item.subject,
+        tool=lambda item: item.tool,
+        arguments=lambda item: _short(as_text(item.args)),
+        reason=lambda item: _short(item.reason or ""),
+    )
+
+
+@command.command()
+@item_argument
+@with_reach(tools=False)
+async def show(reach: Reach, item_id: str) -> None:
+    """Print an item whole: the agent's reason, the exact arguments, the impact and the trace."""
+    print_json(await reach.desk.item(item_id, OPERATOR))
+
+
+@command.command()
+@item_argument
+@note_option
+@with_reach()
+async def approve(reach: Reach, item_id: str, note: str | None) -> int:
+    """Make a waiting call, once, and print its reply."""
+    return print_reply(await reach.desk.approve(item_id, OPERATOR, note))
+
+
+@command.command()
+@item_argument
+@note_option
+@with_reach(tools=False)
+async def reject(reach: Reach, item_id: str, note: str | None) -> None:
+    """Refuse a waiting call. Its caller is shown the note."""
+    await reach.desk.reject(item_id, OPERATOR, note)
+    say("rejected")
+
+
+@command.command()
+@item_argument
+@click.argument("text")
+@with_reach(tools=False)
+async def answer(reach: Reach, item_id: str, text: str) -> None:
+    """Tell a caller whose calls keep failing what to do."""
+    await reach.desk.answer(item_id, OPERATOR, text)
+    say("answered")
+
+
+def _short(text: str) -> str:
+    return text if len(text) <= 60 else f"{text[:59]}…"

@@ -1,0 +1,75 @@
+"""``reachbox ledger``"""
+
+import click
+
+from reachbox.calls.caller import OPERATOR
+from reachbox.cli import config_option, say
+from reachbox.cli.operating import (
+    EXIT_CODES,
+    json_option,
+    note_option,
+    parse_json,
+    print_json,
+    print_reply,
+    print_table,
+    when,
+    with_reach,
+)
+from reachbox.reach import Reach
+
+
+@click.group("ledger")
+@config_option
+def command() -> None:
+    """Inspect and settle recorded writes."""
+
+
+@command.command("list")
+@click.option("--state", type=click.Choice(list(EXIT_CODES), case_sensitive=False))
+@click.option("--tool")
+@click.option("--subject")
+@click.option("--limit", type=click.IntRange(1, 10**6), default=200, show_default=True)
+@json_option
+@with_reach(tools=False)
+async def list_entries(reach: Reach, limit: int, as_json: bool, **filters: str | None) -> None:
+    """List writes, newest first."""
+    await reach.ledger.sweep()
+    print_table(
+        await reach.ledger.list(limit, **{name: value for name, value in filters.items() if value}),
+        as_json,
+        key=lambda entry: entry.key,
+        state=lambda entry: entry.state,
+        at=lambda entry: when(entry.created_at),
+        subject=lambda entry: entry.subject,
+        tool=lambda entry: entry.tool,
+        trace=lambda entry: entry.trace_id,
+    )
+
+
+@command.command()
+@click.argument("key")
+@with_reach(tools=False)
+async def show(reach: Reach, key: str) -> None:
+    """Print a write whole."""
+    print_json(await reach.desk.entry(key, OPERATOR))
+
+
+@command.command()
+@click.argument("key")
+@with_reach()
+async def verify(reach: Reach, key: str) -> int:
+    """Try to settle an unknown write by its tool's `verify` read, and print how it stands."""
+    return print_reply((await reach.desk.verify(key, OPERATOR)).as_reply())
+
+
+@command.command()
+@click.argument("key")
+@click.argument("outcome", type=click.Choice(["succeeded", "failed"], case_sensitive=False))
+@click.option("--data", help="JSON that a repeat of a succeeded call is given.")
+@note_option
+@with_reach(tools=False)
+async def settle(reach: Reach, key: str, outcome: str, data: str | None, note: str | None) -> None:
+    """Say what became of an unknown write. `failed` lets it be sent again, so look upstream first."""
+    given = parse_json(data, "--data") if data else None
+    await reach.desk.settle(key, OPERATOR, succeeded=outcome == "succeeded", data=given, note=note)
+    say(f"settled as {outcome}")

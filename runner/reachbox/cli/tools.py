@@ -1,0 +1,115 @@
+"""``reachbox tools``"""
+
+import click
+
+from reachbox.calls import capabilities
+from reachbox.calls.lint import lint as find_flaws
+from reachbox.calls.versions import Versions
+from reachbox.cli import config_option, config_path, printable, say
+from reachbox.cli.operating import (
+    json_option,
+    local_caller,
+    print_json,
+    print_table,
+    scope_option,
+    subject_option,
+    when,
+    with_reach,
+)
+from reachbox.reach import Reach
+from reachbox.settings import Settings
+
+
+@click.group("tools")
+@config_option
+def command() -> None:
+    """List, check, export and roll back tools."""
+
+
+@command.command("list")
+@click.argument("query", required=False)
+@click.option("--domain")
+@subject_option
+@scope_option
+@json_option
+@with_reach()
+async def list_tools(
+    reach: Reach, query: str | None, domain: str | None, subject: str, scopes: tuple[str, ...], as_json: bool
+) -> None:
+    """List the tools that a caller may use, or those that match QUERY."""
+    print_table(
+        await reach.list_capabilities(local_caller(reach, subject, scopes), query, domain),
+        as_json,
+        name=lambda tool: tool.name,
+        domain=lambda tool: tool.domain,
+        effect=lambda tool: tool.effect,
+        summary=lambda tool: tool.description.partition("\n")[0],
+    )
+
+
+@command.command()
+@click.option("--format", type=click.Choice(list(capabilities.FORMATS), case_sensitive=False), default="reachbox")
+@click.option("--domain")
+@subject_option
+@scope_option
+@with_reach()
+async def export(reach: Reach, format: str, domain: str | None, subject: str, scopes: tuple[str, ...]) -> None:
+    """Print tool definitions for a model API."""
+    tools = await reach.list_capabilities(local_caller(reach, subject, scopes), domain=domain)
+    print_json(capabilities.export(tools, format))
+
+
+@command.command()
+@config_option
+def prompt() -> None:
+    """Print the table of error codes, for a system prompt."""
+    click.echo(capabilities.prompt())
+
+
+@command.command()
+@config_option
+def lint() -> int:
+    """Check the tool files. Exits with 1 if anything is flagged."""
+    reach = Reach.load(config_path())
+    findings = find_flaws(reach.registry.catalogue, reach.settings.evals)
+    for finding in findings:
+        click.echo(printable(str(finding)))
+    say(f"{len(findings) or 'nothing'} flagged in {len(reach.registry.catalogue.files)} tool file(s)")
+    return 1 if findings else 0
+
+
+@command.command()
+@json_option
+@with_reach(tools=False)
+async def history(reach: Reach, as_json: bool) -> None:
+    """List the versions of the catalogue, newest first."""
+    print_table(
+        await _versions(reach).history(),
+        as_json,
+        version=lambda each: each.version,
+        at=lambda each: when(each.created_at),
+        note=lambda each: each.note,
+    )
+
+
+@command.command()
+@click.argument("old", type=int)
+@click.argument("new", type=int, required=False)
+@with_reach(tools=False)
+async def diff(reach: Reach, old: int, new: int | None) -> None:
+    """Show what changed from version OLD to NEW, or to the files as they are now."""
+    for line in (await _versions(reach).diff(old, new)).splitlines():
+        click.echo(printable(line))
+
+
+@command.command()
+@click.argument("version", type=int)
+@with_reach(tools=False)
+async def rollback(reach: Reach, version: int) -> None:
+    """Put the tool files back as they were in VERSION. What they hold now stays in the history."""
+    latest = await _versions(reach).rollback(version, reach.registry.loader.load)
+    say(f"the tool files are as in version {version} again, which is now version {latest}")
+
+
+def _versions(reach: Reach) -> Versions:
+    return Versions(reach.store, Settings.load(config_path()))

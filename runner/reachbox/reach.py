@@ -1,0 +1,154 @@
+"""Puts the call layer, the adapters and the store together."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import AsyncExitStack
+from typing import Any, Self
+
+from reachbox import adapters
+from reachbox.calls.adapter import Services, Toolset
+from reachbox.calls.alerts import Alerts
+from reachbox.calls.approvals import Approvals
+from reachbox.calls.audit import Audit
+from reachbox.calls.call import Event, Request
+from reachbox.calls.caller import Caller
+from reachbox.calls.capabilities import Capability, capabilities
+from reachbox.calls.desk import Desk
+from reachbox.calls.envelope import Reply
+from reachbox.calls.execution import Executor
+from reachbox.calls.followups import FollowUps
+from reachbox.calls.gates import Gates
+from reachbox.calls.hooks import Hooks
+from reachbox.calls.inbox import Inbox
+from reachbox.calls.keys import Keys
+from reachbox.calls.ledger import Entry, Ledger
+from reachbox.calls.loading import Loader
+from reachbox.calls.pipeline import Pipeline
+from reachbox.calls.registry import Registry
+from reachbox.calls.results import Results
+from reachbox.calls.shaping import Shaper
+from reachbox.calls.streaks import Streaks
+from reachbox.calls.verifying import Verifier
+from reachbox.calls.writes import Writes
+from reachbox.errors import BadRequest
+from reachbox.settings import Settings
+from reachbox.store import Store, StoreError
+
+POLL_S, FLUSH_S, SWEEP_S, VERIFY_S = 0.25, 0.5, 5, 30
+
+
+class Reach:
+    """Lists tools and calls them. Making one reads the tool files; ``async with`` opens the store."""
+
+    def __init__(self, settings: Settings, toolsets: Iterable[Callable[[Services], Toolset]] | None = None) -> None:
+        self.settings = settings
+        self.store = store = Store(settings.database_url)
+        self.alerts = alerts = Alerts(store)
+        self.audit = Audit(store, settings.calls.audit_reads)
+        self.keys = Keys(store)
+        self.ledger = Ledger(store)
+        self._results = Results(store, settings.calls.result_s)
+        self._streaks = Streaks(store)
+        inbox, gates, hooks = Inbox(store), Gates(), Hooks(alerts)
+
+        services = Services(settings, store, alerts, self.submit)
+        self.toolsets = [make(services) for make in (adapters.default_toolsets() if toolsets is None else toolsets)]
+        self.follow_ups = FollowUps(self._results, self.ledger, inbox, self._refresh)
+        builtins = [*(tool for toolset in self.toolsets for tool in toolset.tools()), *self.follow_ups.tools()]
+        self.registry = registry = Registry(services, Loader(services, adapters.find_adapter, builtins))
+
+        executor, shaper = Executor(gates, alerts), Shaper(self._results, hooks, alerts)
+        self._verifier = Verifier(registry, self.ledger, shaper, self.submit)
+        writes = Writes(self.ledger, executor, shaper, self._verifier, alerts)
+        approvals = Approvals(inbox, settings.calls.approval_s)
+        self._pipeline = Pipeline(
+            registry, hooks, writes, approvals, gates, executor, shaper, self._streaks, self.audit, alerts
+        )
+        self.desk = Desk(registry, inbox, self.ledger, self._verifier, self.keys, self.audit, self.submit)
+        self._open: AsyncExitStack | None = None
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str] | None = None) -> Self:
+        return cls(Settings.load(path))
+
+    async def __aenter__(self) -> Self:
+        async with AsyncExitStack() as stack:
+            await stack.enter_async_context(self.store)
+            stack.push_async_callback(self._attempt, self._flush)
+            stack.push_async_callback(self.registry.aclose)
+            await self.registry.record()
+            for toolset in self.toolsets:
+                stack.push_async_callback(toolset.aclose)
+                await toolset.start()
+            chores = (POLL_S, self.registry.poll), (FLUSH_S, self._flush), (SWEEP_S, self._sweep)
+            for seconds, chore in (*chores, (VERIFY_S, self._verify_unknown)):
+                stack.push_async_callback(_stop, asyncio.create_task(self._every(seconds, chore)))
+            self._open = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        stack, self._open = self._open, None
+        if stack:
+            await stack.aclose()
+
+    async def list_capabilities(
+        self, caller: Caller, query: str | None = None, domain: str | None = None
+    ) -> list[Capability]:
+        """The tools that ``caller`` may use; with a query, those that share words with it, best first."""
+        return await capabilities(self.registry.catalogue, caller, query, domain)
+
+    async def call(
+        self,
+        name: str,
+        args: dict[str, Any] | None,
+        caller: Caller,
+        *,
+        reason: str | None = None,
+        idempotency_key: str | None = None,
+        trace_id: str | None = None,
+        conversation_id: str | None = None,
+        on_event: Callable[[Event], Awaitable[None]] | None = None,
+    ) -> Reply:
+        """A call that fails is a reply too: this does not raise."""
+        args = {} if args is None else args
+        return await self.submit(
+            Request(name, args, caller, reason, idempotency_key, trace_id, conversation_id, on_event=on_event)
+        )
+
+    async def submit(self, request: Request) -> Reply:
+        if not self._open:
+            raise BadRequest("this Reach is not open; use it inside `async with`")
+        return await self._pipeline.run(request)
+
+    async def _refresh(self, entry: Entry) -> Entry:
+        return await self._verifier.refresh(entry)
+
+    async def _flush(self) -> None:
+        await self.audit.batch.flush()
+        await self.alerts.batch.flush()
+        await self._streaks.flush()
+
+    async def _sweep(self) -> None:
+        await self.ledger.sweep()
+        await self._results.sweep()
+
+    async def _verify_unknown(self) -> None:
+        for entry in await self.ledger.list(state="unknown"):
+            await self._refresh(entry)
+
+    async def _every(self, seconds: float, chore: Callable[[], Awaitable[None]]) -> None:
+        while True:
+            await asyncio.sleep(seconds)
+            await self._attempt(chore)
+
+    async def _attempt(self, chore: Callable[[], Awaitable[None]]) -> None:
+        try:
+            await chore()
+        except Exception as error:
+            self.alerts.send("store" if isinstance(error, StoreError) else "upkeep", repr(error))
+
+
+async def _stop(task: asyncio.Task[None]) -> None:
+    task.cancel()
+    await asyncio.wait([task])

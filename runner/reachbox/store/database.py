@@ -1,0 +1,146 @@
+"""Opens the database, and runs transactions on threads so that the event loop never waits for it."""
+
+import asyncio
+import functools
+from collections.abc import Callable, Coroutine, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+from filelock import FileLock
+from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, make_url
+
+from reachbox.errors import ConfigError, ReachboxError
+from reachbox.settings import state_dir
+from reachbox.store.migrate import upgrade
+
+T = TypeVar("T")
+P = ParamSpec("P")
+
+THREADS = 8
+_MIGRATION_LOCK = 0x7265616368  # any number that all processes agree on
+
+
+class StoreError(ReachboxError):
+    """The database could not be opened, read or written."""
+
+
+class Store:
+    def __init__(self, url: str | None = None) -> None:
+        self.url = _parse(url)
+        self._file = Path(self.url.database or "") if self.url.get_backend_name() == "sqlite" else None
+        self.engine = _sqlite(self.url) if self._file else _postgresql(self.url)
+        self._readers = ThreadPoolExecutor(THREADS, "reachbox-store")
+        # SQLite has one writer at a time, and those that wait for it poll. A queue is quicker and fairer.
+        self._writers = ThreadPoolExecutor(1, "reachbox-store-writer") if self._file else self._readers
+
+    async def __aenter__(self) -> Self:
+        """Creates or upgrades the tables. Any number of processes may do so at once."""
+        await asyncio.wrap_future(self._writers.submit(self._open))
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await asyncio.to_thread(self._close)
+
+    async def read(self, work: Callable[[Connection], T]) -> T:
+        return await asyncio.wrap_future(self._readers.submit(self._transact, work, write=False))
+
+    async def write(self, work: Callable[[Connection], T]) -> T:
+        """One transaction, on disk when this returns. An exception rolls it back.
+
+        On PostgreSQL others write meanwhile, so put conditions in the UPDATE itself, or use ``insert_new``.
+        """
+        return await asyncio.wrap_future(self._writers.submit(self._transact, work, write=True))
+
+    def _transact(self, work: Callable[[Connection], T], write: bool) -> T:
+        with self._translated(), self.engine.begin() as db:
+            if write and self._file:
+                db.exec_driver_sql("BEGIN IMMEDIATE")
+            return work(db)
+
+    def _open(self) -> None:
+        if not self._file:
+            self._transact(_upgrade_alone, write=True)
+            return
+        with self._translated():
+            self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with FileLock(f"{self._file}.lock"):  # the switch to WAL fails rather than waits for others
+                if not self._file.exists():  # closing an open database's file would drop this process's locks on it
+                    self._file.touch(mode=0o600)
+                self._transact(lambda db: db.exec_driver_sql("PRAGMA journal_mode=WAL").all(), write=False)
+                self._transact(upgrade, write=True)
+
+    def _close(self) -> None:
+        self._writers.shutdown()
+        self._readers.shutdown()
+        self.engine.dispose()
+
+    @contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except (exc.DBAPIError, exc.TimeoutError, OSError) as error:
+            cause = str(getattr(error, "orig", error)).partition("\n")[0]
+            raise StoreError(f"cannot use the database {self.url.set(query={})}: {cause}") from None
+
+
+class Repository:
+    """A class whose ``@reading`` and ``@writing`` methods are each one transaction, awaited without ``db``."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+
+
+R = TypeVar("R", bound=Repository)
+
+
+def reading(method: Callable[Concatenate[R, Connection, P], T]) -> Callable[Concatenate[R, P], Coroutine[Any, Any, T]]:
+    return _awaitable(method, Store.read)
+
+
+def writing(method: Callable[Concatenate[R, Connection, P], T]) -> Callable[Concatenate[R, P], Coroutine[Any, Any, T]]:
+    return _awaitable(method, Store.write)
+
+
+def _awaitable(method: Callable[..., Any], transact: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(method)
+    async def run(self: Repository, /, *args: Any, **kwargs: Any) -> Any:
+        return await transact(self.store, lambda db: method(self, db, *args, **kwargs))
+
+    return run
+
+
+def _parse(text: str | None) -> URL:
+    if not text:
+        return URL.create("sqlite", database=str(state_dir() / "reachbox.db"))
+    try:
+        url = make_url(text)
+    except (exc.ArgumentError, ValueError):
+        url = URL.create("")
+    if url.drivername in ("postgres", "postgresql", "postgresql+psycopg"):
+        return url.set(drivername="postgresql+psycopg")
+    if url.drivername == "sqlite" and Path(url.database or "").is_absolute():
+        return url
+    raise ConfigError("the database URL must look like postgresql://USER:PASSWORD@HOST/NAME or sqlite:////FULL/PATH")
+
+
+def _sqlite(url: URL) -> Engine:
+    options = {"isolation_level": None, "timeout": 30}  # we begin transactions ourselves
+    engine = create_engine(url, connect_args=options, pool_size=THREADS + 1, hide_parameters=True)
+    event.listen(engine, "connect", lambda connection, _: connection.execute("PRAGMA synchronous=FULL"))
+    return engine
+
+
+def _postgresql(url: URL) -> Engine:
+    try:
+        return create_engine(
+            url, connect_args={"connect_timeout": 5}, pool_size=THREADS, pool_pre_ping=True, hide_parameters=True
+        )
+    except ImportError:
+        raise ConfigError("PostgreSQL needs its driver: pip install 'psycopg[binary]'") from None
+
+
+def _upgrade_alone(db: Connection) -> None:
+    db.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
+    upgrade(db)

@@ -1,0 +1,47 @@
+"""The little SQL that differs between SQLite and PostgreSQL."""
+
+import json
+from typing import Any
+
+from sqlalchemy import Connection, Dialect, Double, Table, Text, TypeDecorator
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.functions import FunctionElement
+
+
+class _Now(FunctionElement[float]):
+    type = Double()
+    inherit_cache = True
+
+
+@compiles(_Now, "sqlite")
+def _now_on_sqlite(*_: Any, **__: Any) -> str:
+    return "((julianday('now') - 2440587.5) * 86400.0)"
+
+
+@compiles(_Now, "postgresql")
+def _now_on_postgresql(*_: Any, **__: Any) -> str:
+    return "CAST(EXTRACT(EPOCH FROM clock_timestamp()) AS DOUBLE PRECISION)"
+
+
+NOW = _Now()  # Unix seconds on the database's clock, which all processes share
+
+
+class Json(TypeDecorator[Any]):
+    """JSON kept as ASCII text, so that key order and any character, NUL included, come back as they went in."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: Any, dialect: Dialect) -> str | None:
+        return None if value is None else json.dumps(value, separators=(",", ":"))
+
+    def process_result_value(self, value: Any, dialect: Dialect) -> Any:
+        return None if value is None else json.loads(value)
+
+
+def insert_new(db: Connection, table: Table, /, **values: Any) -> bool:
+    """Insert a row unless it would break a unique constraint. True if it went in."""
+    insert = sqlite.insert(table) if db.dialect.name == "sqlite" else postgresql.insert(table)
+    statement = insert.values(values).on_conflict_do_nothing().execution_options(preserve_rowcount=True)
+    return db.execute(statement).rowcount == 1
