@@ -6,7 +6,7 @@ Orders go to the proxy's standard input, pickled, and may bring a socket along:
 
 Reports come from its standard output as lines of JSON, since they carry what a script wrote:
 
-    ["ready"]   ["record", door, {...}]   ["spent", door, {...}]   ["ended", door]   ["closed", door]
+    ["ready", pid]   ["record", door, {...}]   ["spent", door, {...}]   ["ended", door]   ["closed", door]
 """
 
 import pickle
@@ -39,7 +39,7 @@ if sys.platform == "win32":
         pipe.flush()
 
     def receive() -> Iterator[tuple[Order, socket.socket | None]]:
-        while sys.stdin.buffer.peek():
+        while True:  # until EOFError
             order, shared = pickle.load(sys.stdin.buffer)
             yield order, shared and socket.fromshare(shared)
 

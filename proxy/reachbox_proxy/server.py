@@ -39,7 +39,7 @@ class Server:
 
     def start(self, ca: bytes, runner: int) -> None:
         self._ca, self._runner = ca, runner
-        _report("ready")
+        _report("ready", os.getpid())
         self._review()
 
     def policy(self, policy: Policy) -> None:

@@ -161,6 +161,13 @@ def test_any_edits_keep_the_comments_and_the_other_rules(path, layout, steps):
     assert text.count("\r\n") == (text.count("\n") if "\r" in layout else 0)
 
 
+@pytest.mark.parametrize("text", ["1e3", "007", "no", "null", "a #b", "2030-01-01", "*x", "😀"])
+def test_text_that_yaml_could_misread_is_written_as_text(path, text):
+    for host in "a.test", "b.test":
+        edits.add(path, {"host": host, "subjects": [text]}, actor="test")
+    assert [entry.subjects for entry in Allowlist.read(path).entries] == [(text,)] * 2
+
+
 def test_an_edit_that_would_disturb_other_rules_is_refused(path):
     path.write_text(text := "rules:\n- {name: a, host: a.test, methods: &m [GET]}\n- {host: b.test, methods: *m}\n")
     with pytest.raises(ConfigError, match="edit it by hand"):

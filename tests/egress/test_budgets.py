@@ -1,5 +1,7 @@
 """What one run may use, and what it can make the runner hold."""
 
+import socket
+
 import httpx
 import psutil
 import pytest
@@ -59,6 +61,17 @@ def test_a_download_is_streamed_not_held(rig, stage):
         readings = [(len(chunk), proxy.memory_info().rss) for chunk in reply.iter_bytes(2**22)]
     assert sum(length for length, _ in readings) == size
     assert max(rss for _, rss in readings) - before < size / 2
+
+
+def test_an_upload_is_not_held_while_its_upstream_is_slow_to_answer(rig, stage):
+    with socket.create_server(("127.0.0.1", 0)) as silent:  # it never shakes hands
+        port = silent.getsockname()[1]
+        stage.rules({"methods": ["POST"], "ports": [port]}, budget={"sent": "1g"})
+        sock = rig.way().secured(f"ok.test:{port}")
+        sock.sendall(b"POST / HTTP/1.1\r\nHost: ok.test:%d\r\nContent-Length: %d\r\n\r\n" % (port, 2**26))
+        sock.settimeout(1)
+        with pytest.raises(TimeoutError):
+            sock.sendall(bytes(2**26))
 
 
 def test_open_connections_are_bounded_for_each_run(rig, stage, monkeypatch):

@@ -70,7 +70,7 @@ def test_add_writes_every_field(certificates):
     assert "NO_SUCH_TOKEN} is missing" in allow("add", *shlex.split(words), "--ca-file", certificates[0]).stderr
     allow("add", "http://*.ws.test:81", "--websocket")
     allow("add", "pinned.test", "--passthrough", "--before", "api")
-    pinned, api, sockets = json.loads(allow("list", "--json").stdout)["rules"]
+    pinned, api, _ = json.loads(allow("list", "--json").stdout)["rules"]
     assert api == {
         "name": "api",
         "host": "api.test",

@@ -37,7 +37,7 @@ async def main():
         print(door.trust, await door.close(), egress.proxy_pid)
         await egress.close()
 asyncio.run(main())
-print({{"pydantic", "ruamel", "cryptography", "sqlite3", "httpx", "reachbox_proxy"}} & sys.modules.keys())
+print({{"pydantic", "yaml", "cryptography", "sqlite3", "httpx", "reachbox_proxy"}} & sys.modules.keys())
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "b'' () None\n" * 2 + "set()\n"
     assert list(state_dir().iterdir()) == []
@@ -63,7 +63,7 @@ def test_without_rules_the_runner_denies_by_itself(stage, text):
 
 def test_a_broken_or_missing_file_refuses_to_start(tmp_path):
     path = tmp_path / "allowlist.yaml"
-    with pytest.raises(ConfigError, match="cannot read the allowlist"):
+    with pytest.raises(ConfigError, match="cannot read"):
         Egress(path)
     path.write_text("version: 1\nrules:\n  - host: ok.test\n    method: [GET]\n")
     with pytest.raises(ConfigError, match=r"allowlist\.yaml:4: .*unknown key"):

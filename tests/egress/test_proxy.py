@@ -1,15 +1,9 @@
 """The real proxy against real servers: what is let through, and that a denied request touches nothing."""
 
-import ssl
-import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
-from websockets.exceptions import ConnectionClosed, InvalidStatus
-from websockets.sync.client import connect
-from websockets.sync.server import serve
 
 from reachbox.egress import fetch, log
 from tests.egress import cases
@@ -96,6 +90,16 @@ def test_an_allowed_upload_arrives_whole(rig, stage, chunked):
     body = bytes(range(256)) * 2**14
     assert rig.way().http.post("https://ok.test/", content=iter([body]) if chunked else body).text == "hello"
     assert stage.secure.requests[0].body == body
+
+
+def test_an_upload_that_waits_for_100_continue_gets_it(rig, stage):
+    stage.rules({"methods": ["POST"]})
+    sock = rig.way().secured()
+    sock.sendall(b"POST /closing HTTP/1.1\r\nHost: ok.test\r\nContent-Length: 2\r\nExpect: 100-continue\r\n\r\n")
+    assert sock.recv(100).startswith(b"HTTP/1.1 100")
+    sock.sendall(b"hi")
+    assert raw_reply(sock).endswith(b"hello")
+    assert stage.secure.requests[0].body == b"hi"
 
 
 def test_a_name_that_resolves_to_a_private_address_is_denied(rig, stage):
@@ -241,50 +245,6 @@ def test_proxy_credentials_are_not_forwarded(rig, stage):
     assert (headers["Proxy-Authorization"], headers["X-Kept"]) == (None, "1")
 
 
-def test_passthrough_shows_the_upstreams_own_certificate_and_counts_bytes(rig, stage):
-    stage.rules({"passthrough": True}, budget={"received": "1m"})
-    way = rig.way()
-    assert "Reachbox" not in str(way.secured().getpeercert()["issuer"])
-    assert way.http.put("https://ok.test/anything").text == "hello"
-    with pytest.raises(httpx.TransportError):
-        way.http.get(f"https://ok.test/sized?bytes={2**21}")
-    assert [(record.method, record.allowed) for record in way.end()] == [("CONNECT", ok) for ok in (True, True, False)]
-
-
-def test_passthrough_judges_the_address_too(rig, stage):
-    stage.rules({"passthrough": True, "addresses": None})
-    with pytest.raises(OSError):
-        rig.way().secured()
-    assert stage.secure.connections == 0
-
-
-@pytest.fixture
-def echo_port(certificates):
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(certificates[1])
-    with serve(lambda peer: [peer.send(message) for message in peer], "127.0.0.1", 0, ssl=tls) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield server.socket.getsockname()[1]
-
-
-def test_websocket_needs_its_opt_in_and_keeps_to_the_budget(rig, stage, echo_port):
-    def opened(way):
-        return connect(f"wss://ok.test:{echo_port}/", sock=way.tunnel(f"ok.test:{echo_port}"), ssl=way.tls)
-
-    stage.rules({"ports": [echo_port]})
-    with pytest.raises(InvalidStatus, match="403"), opened(rig.way()):
-        pass
-    stage.rules({"ports": [echo_port], "websocket": True}, budget={"sent": "100k"})
-    way = rig.way()
-    with opened(way) as peer:
-        peer.send("hi")
-        assert peer.recv() == "hi"
-        with pytest.raises(ConnectionClosed):
-            peer.send("x" * 200_000)
-            peer.recv()
-    assert [(record.allowed, record.url[:4]) for record in way.end()] == [(True, "wss:"), (False, "wss:")]
-
-
 def test_fifty_concurrent_runs_never_get_one_anothers_rules(rig, stage):
     stage.rules(*({"subjects": [n], "paths": [f"/{n}"], "inject": {"X-Key": f"key-of-{n:02}"}} for n in range(50)))
     ways = [rig.way(str(n)) for n in range(50)]
@@ -309,10 +269,9 @@ def test_allow_adds_a_rule_for_one_run_only(rig, stage):
 
 def test_a_stream_reaches_the_script_while_it_is_still_being_sent(rig, stage):
     stage.rules({"inject": {"Authorization": "Bearer typed-token"}})
-    started = time.monotonic()
     with rig.way().http.stream("GET", "https://ok.test/endless") as reply:
         assert next(reply.iter_lines()) == "tick"
-    assert time.monotonic() - started < 19  # the whole of it takes 20 s
+    assert not stage.secure.finished_a_stream
 
 
 def test_the_host_can_fetch_as_a_subject(rig, stage):

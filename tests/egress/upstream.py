@@ -29,7 +29,7 @@ class Upstream(ThreadingHTTPServer):
     def __init__(self, certificate=None, host="127.0.0.1", port=0):
         super().__init__((host, port), _Handler)
         self.port = self.server_port
-        self.connections, self.requests = 0, []
+        self.forget()
         self._tls = None
         if certificate:
             self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -47,7 +47,7 @@ class Upstream(ThreadingHTTPServer):
             super().finish_request(sock, client_address)
 
     def forget(self):
-        self.connections, self.requests = 0, []
+        self.connections, self.requests, self.finished_a_stream = 0, [], False
 
     def __exit__(self, *_):
         self.shutdown()
@@ -93,6 +93,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
         for chunk in chunks:
             self.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
+        self.server.finished_a_stream = True
         self.wfile.write(b"0\r\n\r\n")
 
     def _serve_(self):

@@ -10,7 +10,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from reachbox.documents import MAX_BYTES, Document
+from reachbox.documents import Document, read_source
 from reachbox.egress.authority import certificates
 from reachbox.egress.schema import VERSION, AllowlistFile, RuleEntry
 from reachbox.errors import ConfigError
@@ -67,14 +67,6 @@ class Allowlist:
     @cached_property
     def _bare_rules(self) -> list[Rule]:
         return [bare_rule(entry) for entry in self.entries]
-
-
-def read_source(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            return file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise ConfigError(f"cannot read the allowlist {path}: {error.strerror}") from None
 
 
 def bare_rule(entry: RuleEntry) -> Rule:

@@ -100,6 +100,8 @@ class Egress:
         """The running proxy. It is started on first need, and again after it has died."""
         if not self._starting or (self._starting.done() and not self.proxy_pid):
             self._starting = asyncio.create_task(self._start())
+            # The run that asked may have ended by the time it fails.
+            self._starting.add_done_callback(lambda task: task.cancelled() or task.exception())
         return await asyncio.shield(self._starting)
 
     def log(self, records: list[EgressRecord]) -> None:

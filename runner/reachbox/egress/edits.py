@@ -9,9 +9,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from reachbox.documents import first_problem
+from reachbox.documents import first_problem, read_source
 from reachbox.egress import log, splicing, state
-from reachbox.egress.allowlist import Allowlist, free_name, read_source, shown
+from reachbox.egress.allowlist import Allowlist, free_name, shown
 from reachbox.egress.schema import RuleEntry
 from reachbox.environments import digest
 from reachbox.errors import BadRequest, ConfigError

@@ -75,7 +75,8 @@ class LiveAllowlist:
         return (found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns) if found else None
 
     def _read(self, path: Path) -> None:
-        from reachbox.egress.allowlist import Allowlist, read_source
+        from reachbox.documents import read_source
+        from reachbox.egress.allowlist import Allowlist
 
         try:
             source = read_source(path)

@@ -43,6 +43,7 @@ class ProxyProcess:
         self._channel, theirs = socket.socketpair()
         self._channel.settimeout(ANSWER_SECONDS)
         with theirs:
+            theirs.setblocking(True)  # whatever default timeout the host program has set
             self._process = subprocess.Popen(
                 words,
                 stdin=subprocess.PIPE if sys.platform == "win32" else theirs.fileno(),
@@ -52,11 +53,8 @@ class ProxyProcess:
                 cwd=Path(words[0]).parent,
                 start_new_session=True,  # Ctrl-C is the runner's to handle
             )
+        self.pid = self._process.pid
         threading.Thread(target=self._read, name="reachbox-proxy", daemon=True).start()
-
-    @property
-    def pid(self) -> int:
-        return self._process.pid
 
     @property
     def alive(self) -> bool:
@@ -123,5 +121,7 @@ class ProxyProcess:
     def _deliver(self, reports: list[Report]) -> None:
         self._on_reports([report for report in reports if report[0] not in ("ready", "closed")])
         for report in reports:
+            if report[0] == "ready":
+                self.pid = report.pop()  # on Windows, the process that was started is only a launcher
             if report[0] in ("ready", "closed") and (answered := self._awaited.get(tuple(report))):
                 answered.set_result(None)

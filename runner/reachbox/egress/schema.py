@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from datetime import UTC, date, datetime, time
+from datetime import UTC, datetime
 from ipaddress import ip_network
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -70,7 +70,7 @@ def _template(text: str) -> str:
 def _moment(value: Any) -> datetime:
     """A date is its first moment, and a time without a zone is UTC."""
     try:
-        moment = datetime.combine(value, time()) if type(value) is date else datetime.fromisoformat(str(value))
+        moment = datetime.fromisoformat(str(value))
     except ValueError:
         raise ValueError(f"{value!r} is not a date; write it like 2027-06-01 or 2027-06-01T12:00:00Z") from None
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)

@@ -1,13 +1,11 @@
 """Adds and removes a rule in the text of an allowlist. Loading and dumping it would move or lose comments."""
 
-import io
 import json
 import re
 from typing import Any
 
-from ruamel.yaml import YAML
-from ruamel.yaml.comments import CommentedSeq
-from ruamel.yaml.nodes import CollectionNode, MappingNode, Node, SequenceNode
+import yaml
+from yaml.nodes import CollectionNode, MappingNode, Node, ScalarNode, SequenceNode
 
 from reachbox.egress.schema import VERSION
 
@@ -52,15 +50,19 @@ def without_rule(text: str, position: int) -> str:
 
 def as_yaml(fields: dict[str, Any]) -> str:
     """One item of ``rules``."""
-    item = dict(fields)
-    for name, value in fields.items():
-        if isinstance(value, list):
-            item[name] = CommentedSeq(value)
-            item[name].fa.set_flow_style()
-    yaml, text = YAML(), io.StringIO()
-    yaml.width = 2**20
-    yaml.dump([item], text)
-    return text.getvalue()
+    return yaml.dump([fields], Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**20)
+
+
+class _Dumper(yaml.SafeDumper):
+    """Writes a rule's lists in one line, as people do."""
+
+    def represent_sequence(self, tag: str, sequence: Any, flow_style: bool | None = None) -> SequenceNode:
+        return super().represent_sequence(tag, sequence, not isinstance(sequence[0], dict))
+
+    def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> ScalarNode:
+        # PyYAML would leave bare a name such as 1e3, which YAML 1.2 reads as a number.
+        numeric = tag.endswith(":str") and re.fullmatch(r"[-+.0-9]+[eE][-+0-9]+|[-+]\.[0-9]+", value)
+        return super().represent_scalar(tag, value, "'" if numeric else style)
 
 
 def _block(fields: dict[str, Any], indent: int) -> str:
@@ -68,7 +70,7 @@ def _block(fields: dict[str, Any], indent: int) -> str:
 
 
 def _compose(text: str) -> Node | None:
-    root: Node | None = YAML(typ="safe", pure=True).compose(text)
+    root: Node | None = yaml.compose(text, yaml.CSafeLoader)
     return root if isinstance(root, MappingNode) else None
 
 

@@ -2,6 +2,7 @@
 
 import os
 import stat
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -43,7 +44,7 @@ def replace_file(path: Path, content: bytes) -> None:
         if path.exists():
             old = path.stat()
             os.chmod(temporary, stat.S_IMODE(old.st_mode))
-            if hasattr(os, "chown") and (os.geteuid() == 0 or old.st_gid in os.getgroups()):
+            if sys.platform != "win32" and (os.geteuid() == 0 or old.st_gid in os.getgroups()):
                 os.chown(temporary, old.st_uid if os.geteuid() == 0 else -1, old.st_gid)
         os.replace(temporary, path)
     finally:
