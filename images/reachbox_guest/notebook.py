@@ -59,17 +59,15 @@ class MainModule:
         return 128 + signal.SIGINT if code == INTERRUPTED else code
 
     def _run(self, source: bytes, name: str) -> int:
-        value, code = None, 0
+        value, code, failure = None, 0, None
         try:
-            body, last = self._compile(source, name)
-            self._evaluate(body)
-            value = self._evaluate(last) if last else None
+            value = self._evaluate(*self._compile(source, name))
         except SystemExit as error:
             code = _exit_code(error)
         except BaseException as error:
             code = INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
             failure = _without_our_frames(error, name)
-        if "failure" in locals():  # reported out here, where a hook's own error does not chain to it
+        if failure is not None:  # reported out here, where a hook's own error does not chain to it
             code = _report(failure, code)
         if os.getpid() == self._pid:  # not a child that the script forked
             displays.show_ending(value)
@@ -85,15 +83,26 @@ class MainModule:
             return body, None
         return body, compile(_ast.Expression(last.value), name, "eval", _AWAIT | self._features, dont_inherit=True)
 
-    def _evaluate(self, code: CodeType) -> object:
-        result = eval(code, vars(self.module))
-        if not code.co_flags & _CO_COROUTINE:
-            return result
+    def _evaluate(self, body: CodeType, last: CodeType | None) -> object:
+        if not (_awaits(body) or (last and _awaits(last))):
+            exec(body, vars(self.module))
+            return last and eval(last, vars(self.module))
         if self._loop is None:
             import asyncio
 
             self._loop = asyncio.Runner()
-        return self._loop.run(result)
+        return self._loop.run(self._evaluate_in_loop(body, last))
+
+    async def _evaluate_in_loop(self, *parts: CodeType | None) -> object:
+        for code in parts:
+            value = code and eval(code, vars(self.module))
+            if code and _awaits(code):
+                value = await value  # type: ignore[misc]
+        return value
+
+
+def _awaits(code: CodeType) -> bool:
+    return bool(code.co_flags & _CO_COROUTINE)
 
 
 def _is_shown(statement: Any, source: bytes) -> bool:

@@ -52,7 +52,7 @@ class Preload:
             self._variables_read.add(name)
             return read(mapping, name)
 
-        environ.__getitem__ = recording  # type: ignore[assignment]
+        environ.__getitem__ = recording  # type: ignore[method-assign]
         gc.disable()
         try:
             while self._pending and not until():

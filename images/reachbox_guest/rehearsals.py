@@ -2,6 +2,7 @@
 
 import _ast
 import io
+from typing import Any
 
 _ROWS = "".join(f"2026-01-{day:02},{'abc'[day % 3]},{day},{day / 7:.2f}\n" for day in range(1, 29))
 _TABLE = f"day,kind,count,share\n{_ROWS}"
@@ -9,7 +10,7 @@ _TABLE = f"day,kind,count,share\n{_ROWS}"
 
 def plain() -> None:
     source = "import os\ndef double(n):\n    return 2 * n\nprint(f'{double(1)}', [n for n in 'ab'], file=sink)\n"
-    tree = compile(source, "<rehearsal>", "exec", _ast.PyCF_ONLY_AST)
+    tree: Any = compile(source, "<rehearsal>", "exec", _ast.PyCF_ONLY_AST)
     exec(compile(tree, "<rehearsal>", "exec"), {"sink": io.StringIO()})
 
 

@@ -1,4 +1,4 @@
-"""The script's process, from its fork until its job: it sheds the supervisor's state, waits, then becomes the script."""
+"""The script's process: it sheds the supervisor's state, waits for its job, then becomes the script."""
 
 import _signal as signal  # type: ignore[import-not-found]
 import _socket
@@ -24,7 +24,6 @@ def main(link: int, stdout: int, stderr: int, preload: "Preload") -> NoReturn:
         waiting = _socket.socket(fileno=_LINK)
         preload.load(until=lambda: _has_job(waiting))
         preload.reseed()
-        main_module = notebook.MainModule()
         _open_streams()
         while (job := _receive_job(waiting)) is None:
             preload.rehearse(until=lambda: _has_job(waiting))
@@ -32,9 +31,9 @@ def main(link: int, stdout: int, stderr: int, preload: "Preload") -> NoReturn:
             _become_bash(job)
         if preload.would_differ(job):
             _become_fresh_python(job, waiting)
-        _run_python(job, waiting, main_module)
+        _run_python(job, waiting)
     except BaseException:
-        sys.__excepthook__(*sys.exc_info())  # type: ignore[arg-type]
+        sys.__excepthook__(*sys.exc_info())
     finally:
         os._exit(1)  # never return into the supervisor's code
 
@@ -48,7 +47,7 @@ def resume() -> NoReturn:
     for name in job["shadowed"]:
         sys.modules.pop(name, None)
     _open_streams()
-    _run_python(job, _socket.socket(fileno=_LINK), notebook.MainModule())
+    _run_python(job, _socket.socket(fileno=_LINK))
 
 
 def send_job(link: _socket.socket, job: dict[str, Any] | None, stdin: int | None) -> None:
@@ -145,7 +144,8 @@ def _inherited_file(data: bytes) -> int:
     return descriptor
 
 
-def _run_python(job: dict[str, Any], link: _socket.socket, main_module: notebook.MainModule) -> NoReturn:
+def _run_python(job: dict[str, Any], link: _socket.socket) -> NoReturn:
+    main_module = notebook.MainModule()  # only now: what exists before the job is frozen, and never finalised
     sys.path.insert(0, layout.WORK)
     if "script" in job:
         link.close()

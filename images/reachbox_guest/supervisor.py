@@ -84,23 +84,21 @@ class Supervisor:
     def _take_job(self) -> dict[str, Any]:
         while True:
             kind, payload = self._channel.receive()
-            if kind == wire.FILE:
-                self._workdir.create(payload.decode())
-            elif kind == wire.DATA:
-                self._workdir.append(payload)
-            elif kind == wire.REMOVE:
-                self._workdir.remove(payload.decode())
+            if kind in (wire.FILE, wire.DATA, wire.REMOVE):
+                self._workdir.take(kind, payload)
             elif kind == wire.STDIN:
                 self._feed.store(payload)
             elif kind == wire.REHEARSE:
                 self._python.tell(None)
             elif kind == wire.RUN:
-                self._workdir.finish()
                 job: dict[str, Any] = json.loads(payload)
                 return job
 
     def _run(self, job: dict[str, Any]) -> dict[str, object]:
         session = "cell" in job
+        if failure := self._workdir.finish():  # as when a session's earlier cells have filled /work
+            self._channel.send(wire.STDERR, f"Nothing ran: {failure}\n".encode())
+            return {"exit_code": 1, "stopped_by": None, "wall": 0, "state_kept": session, "disk_full": True}
         if trust := job.pop("trust", None):
             _replace_file(layout.TRUST, trust.encode())
         process = self._process_for(job)

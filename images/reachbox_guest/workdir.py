@@ -24,34 +24,56 @@ class Workdir:
         self._capacity = capacity
         # What the host already has: name -> size and checksum. Times would miss a write through mmap.
         self._known: dict[str, tuple[int, int]] = {}
-        self._incoming: tuple[str, int] | None = None
+        self._name = ""
+        self._incoming: int | None = None
+        self._failure: str | None = None
 
-    def create(self, name: str) -> None:
-        """Start a file from the host, in place of whatever has its name."""
-        self.finish()
+    def take(self, kind: int, payload: bytes) -> None:
+        """Act on a frame from the host. After a failure, the rest of the job's frames are passed over."""
+        if self._failure:
+            return
+        try:
+            if kind == wire.DATA:
+                self._append(payload)
+            else:
+                self._close_incoming()
+                self._name = payload.decode()
+                (self._create if kind == wire.FILE else self._remove)(self._name)
+        except OSError as error:
+            self._failure = f"{self._name} cannot be put in place: {error.strerror}"
+            if self._incoming is not None:
+                self._remove(self._name)
+
+    def finish(self) -> str | None:
+        """The job's files have all arrived. Says what went wrong, if anything did."""
+        self._close_incoming()
+        failure, self._failure = self._failure, None
+        return failure
+
+    def _create(self, name: str) -> None:
+        """Start a file, in place of whatever has its name."""
         folder, leaf = self._parent(name, create=True)
         try:
             _unlink(folder, leaf)
-            self._incoming = name, os.open(leaf, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644, dir_fd=folder)
+            self._incoming = os.open(leaf, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644, dir_fd=folder)
         finally:
             os.close(folder)
         self._known[name] = 0, 0
 
-    def append(self, data: bytes) -> None:
-        assert self._incoming
-        name, descriptor = self._incoming
+    def _append(self, data: bytes) -> None:
+        assert self._incoming is not None
         written = 0
         while written < len(data):
-            written += os.write(descriptor, data[written:])
-        size, checksum = self._known[name]
-        self._known[name] = size + len(data), zlib.crc32(data, checksum)
+            written += os.write(self._incoming, data[written:])
+        size, checksum = self._known[self._name]
+        self._known[self._name] = size + len(data), zlib.crc32(data, checksum)
 
-    def finish(self) -> None:
-        if self._incoming:
-            os.close(self._incoming[1])
+    def _close_incoming(self) -> None:
+        if self._incoming is not None:
+            os.close(self._incoming)
             self._incoming = None
 
-    def remove(self, name: str) -> None:
+    def _remove(self, name: str) -> None:
         self._known.pop(name, None)
         try:
             folder, leaf = self._parent(name)
@@ -164,8 +186,8 @@ class Workdir:
         folder = os.dup(self._root)
         for part in parts:
             try:
-                if create and not os.access(part, os.F_OK, dir_fd=folder, follow_symlinks=False):
-                    os.mkdir(part, 0o755, dir_fd=folder)
+                if create:
+                    _make_folder(folder, part)
                 inner = _open_as_owner(folder, part, _FOLDER, 0o700)
             finally:
                 os.close(folder)
@@ -180,6 +202,16 @@ def _open_as_owner(folder: int, name: str, flags: int, mode: int) -> int:
     except PermissionError:
         os.chmod(name, mode, dir_fd=folder)
         return os.open(name, flags, dir_fd=folder)
+
+
+def _make_folder(folder: int, name: str) -> None:
+    try:
+        if stat.S_ISDIR(os.lstat(name, dir_fd=folder).st_mode):
+            return
+        os.unlink(name, dir_fd=folder)
+    except FileNotFoundError:
+        pass
+    os.mkdir(name, 0o755, dir_fd=folder)
 
 
 def _unlink(folder: int, name: str) -> None:

@@ -1,6 +1,6 @@
 """What every benchmark reports."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -14,3 +14,16 @@ class Figure:
     baseline_name: str = ""
     target: str = ""
     met: bool | None = None
+
+    @classmethod
+    def against(cls, name: str, value: float, unit: str, baseline: float, whose: str, times: float | None) -> "Figure":
+        """A figure that should be ``times`` as good as its baseline."""
+        figure = cls(name, value, unit, baseline, whose)
+        return replace(figure, target=f"{times:g}x", met=(figure.advantage or 0) >= times) if times else figure
+
+    @property
+    def advantage(self) -> float | None:
+        """How many times as good as the baseline: more of a rate, less of anything else."""
+        if not self.baseline or not self.value:
+            return None
+        return self.value / self.baseline if self.unit.endswith("/s") else self.baseline / self.value

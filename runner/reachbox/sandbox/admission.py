@@ -8,7 +8,7 @@ from reachbox.units import format_size
 
 
 class Admission:
-    """A run holds a slot and its memory limit. A session holds its memory while it is open, and a slot for each cell."""
+    """A run holds a slot and its memory limit. A session holds its memory while open, and a slot for each cell."""
 
     def __init__(self, slots: int, memory: int, queue: int) -> None:
         self.slots, self.memory, self._queue = slots, memory, queue
@@ -28,7 +28,7 @@ class Admission:
                 f"busy: {self.running} runs are under way and {len(self._line)} are queued; try again shortly, "
                 "or raise sandbox.queue"
             )
-        place = memory, asyncio.get_running_loop().create_future()
+        place: tuple[int, asyncio.Future[None]] = memory, asyncio.get_running_loop().create_future()
         self._line.append(place)
         try:
             return await place[1]

@@ -1,6 +1,7 @@
 """The host's end of the channel to a supervisor. What arrives is hostile: every frame is capped and checked."""
 
 import asyncio
+import contextlib
 import socket
 from typing import Annotated, Literal, TypeVar
 
@@ -90,10 +91,8 @@ class Link:
     def close(self) -> None:
         """Shutting down wakes whoever waits on the socket; the last of them closes it."""
         self._closed = True
-        try:
+        with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
-        except OSError:
-            pass
         self._users += 1
         self._leave()
 

@@ -53,7 +53,8 @@ def refusal(path):
 """
 _NETWORK = """
 import socket
-[name for _, name in socket.if_nameindex() if name.startswith(("lo", "eth", "en", "wl"))], open("/proc/net/route").readlines()[1:]
+devices = [name for _, name in socket.if_nameindex() if name.startswith(("lo", "eth", "en", "wl"))]
+devices, open("/proc/net/route").readlines()[1:]
 """
 _PRIVILEGES = """
 import os

@@ -110,7 +110,7 @@ def checked(
         cast(BinaryIO, stdin) if live else None,
         _words(args, "args"),
         _variables(_mapping(env, "env")),
-        limits if timeout in (None, limits.timeout) else replace(limits, timeout=timeout),  # type: ignore[arg-type]
+        limits if timeout is None or timeout == limits.timeout else replace(limits, timeout=timeout),
         subject,
         _words(packages, "packages"),
         _words(allow, "allow"),

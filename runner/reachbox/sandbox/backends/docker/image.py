@@ -5,6 +5,7 @@ import json
 import sys
 import tarfile
 from collections import deque
+from typing import Any
 
 import docker
 
@@ -89,8 +90,8 @@ def _build(
     last: deque[str] = deque(maxlen=3)
     with translated("build the image"):
         # On the host's network, pip reaches whatever the host does, even where the engine has no bridge.
-        options = {"network_mode": "host", "rm": True, "forcerm": True, "decode": True}
-        for event in api.build(fileobj=context, custom_context=True, tag=name, buildargs=arguments, **options):  # type: ignore[call-overload]
+        options: dict[str, Any] = {"network_mode": "host", "rm": True, "forcerm": True, "decode": True}
+        for event in api.build(fileobj=context, custom_context=True, tag=name, buildargs=arguments, **options):
             if "error" in event:
                 cause = " ".join(" ".join((*last, event["error"][:300])).split())
                 raise Unavailable(

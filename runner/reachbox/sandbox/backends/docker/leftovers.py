@@ -22,12 +22,11 @@ def owner() -> str:
 
 def sweep(api: docker.APIClient) -> None:
     for container in api.containers(all=True, filters={"label": LABEL}):
-        machine, pid, *_ = (*container["Labels"][LABEL].split(), "", "")
-        if machine == _machine() and pid.isdigit() and not psutil.pid_exists(int(pid)):
+        machine, pid, *_ = (*str(container["Labels"][LABEL]).split(), "", "")
+        orphaned = machine == _machine() and pid.isdigit() and not psutil.pid_exists(int(pid))
+        stopped = container["State"] in ("created", "exited", "dead")
+        if orphaned or (stopped and time.time() - container["Created"] > _SECONDS_TO_START):
             remove(api, container["Id"])
-        elif container["State"] in ("created", "exited", "dead"):
-            if time.time() - container["Created"] > _SECONDS_TO_START:
-                remove(api, container["Id"])
 
 
 def remove_all(api: docker.APIClient, label: str) -> None:

@@ -19,6 +19,9 @@ from reachbox.sandbox.link import Broken, Link, one_line
 from reachbox.sandbox.packages import Additions
 from reachbox.settings import Settings
 
+# Forks share their template's hash seed and address layout, so a template is replaced after this much use.
+TEMPLATE_SECONDS, TEMPLATE_CLONES = 600, 5000
+
 _KEEPER = (
     "import os, sys; sys.path += sys.argv[3:]; from reachbox.sandbox.backends.native.keeper import main; "
     "sys.excepthook = lambda *error: (sys.__excepthook__(*error), os._exit(1)); main()"
@@ -39,7 +42,8 @@ class NativeBackend:
         keeper = await _Keeper.start()  # first, so that a host that cannot run it downloads nothing
         try:
             packages, guest = await asyncio.to_thread(environment.prepare, settings)
-            view = json.dumps(environment.view(packages, guest, data, settings.protected)).encode()
+            shown = environment.view(packages, guest, data, settings.protected)
+            view = json.dumps(shown | {"template_life": (TEMPLATE_SECONDS, TEMPLATE_CLONES)}).encode()
             await keeper.send(view)
         except BaseException:
             await keeper.stop()
@@ -151,7 +155,7 @@ class _Keeper:
             # In a session of its own, so that Ctrl-C reaches the runner alone, which then ends runs in good order.
             process = subprocess.Popen(
                 [*scope, *command],
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL if scope else None,
                 cwd="/",

@@ -29,9 +29,6 @@ from reachbox_guest import syscalls
 READY = b"ready"
 OUT_OF_MEMORY = b"out of memory"
 
-# Forks share their template's hash seed and address layout, so a template is replaced after this much use.
-TEMPLATE_SECONDS = 600
-TEMPLATE_CLONES = 5000
 _MAX_TEMPLATES = 12
 
 
@@ -53,9 +50,8 @@ class _Template:
         self.living: set[_Container] = set()
         self.successor: _Template | None = None
 
-    @property
-    def is_worn(self) -> bool:
-        return self.clones >= TEMPLATE_CLONES or time.monotonic() - self.born > TEMPLATE_SECONDS
+    def is_worn(self, seconds: float, clones: int) -> bool:
+        return self.clones >= clones or time.monotonic() - self.born > seconds
 
 
 class Keeper:
@@ -90,7 +86,7 @@ class Keeper:
             sys.exit()
         if not descriptors:
             self._view = json.loads(message)
-            return None
+            return
         for descriptor in descriptors:
             os.set_inheritable(descriptor, False)
         container = _Container(json.loads(message), *descriptors)
@@ -98,7 +94,8 @@ class Keeper:
         try:
             template = self._template_for(container.spec)
         except OSError as error:
-            return self._refuse(container, f"cannot start a template: {error}")
+            self._refuse(container, f"cannot start a template: {error}")
+            return
         template.queued.append(container)
         self._advance(template)
 
@@ -107,7 +104,7 @@ class Keeper:
         template = self._current.pop(key, None) or self._launch(spec)
         if template.successor and template.successor.ready:
             template = template.successor
-        elif template.is_worn and not template.successor:
+        elif template.is_worn(*self._view["template_life"]) and not template.successor:
             template.successor = self._launch(spec)
         self._current[key] = template
         if len(self._current) > _MAX_TEMPLATES:
@@ -151,7 +148,7 @@ class Keeper:
         try:
             message, descriptors, _, _ = socket.recv_fds(template.link, 4096, 1)
         except OSError:
-            return None  # it exited with our message unread; what it said last comes next
+            return  # it exited with our message unread; what it said last comes next
         container = template.cloning
         if message == READY:
             template.ready = True
@@ -167,7 +164,8 @@ class Keeper:
             template.cloning = None
             self._refuse(container, message.decode(errors="replace"))
         else:
-            return self._dismiss(template, message.decode(errors="replace") or "its template died")
+            self._dismiss(template, message.decode(errors="replace") or "its template died")
+            return
         self._advance(template)
 
     def _release(self, container: _Container) -> None:

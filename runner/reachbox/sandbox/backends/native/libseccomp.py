@@ -40,7 +40,9 @@ class Libseccomp:
         )
         for action, name, conditions in rules:
             if (number := self._resolve(name)) >= 0:  # an architecture lacks many; those stay denied
-                array = (_Comparison * len(conditions))(*((i, _MASKED_EQUAL, m, v) for i, m, v in conditions))
+                array = (_Comparison * len(conditions))(
+                    *(_Comparison(i, _MASKED_EQUAL, m, v) for i, m, v in conditions)
+                )
                 _check(library.seccomp_rule_add_array(context, action, number, len(conditions), array), name)
         with open(os.memfd_create("filter"), "rb") as program:
             _check(library.seccomp_export_bpf(context, program.fileno()), "the filter")

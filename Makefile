@@ -1,0 +1,41 @@
+PYTHON ?= python3
+BIN := .venv/bin
+UV := $(BIN)/uv
+LOCK := $(UV) pip compile --quiet --universal --generate-hashes --no-header
+
+.PHONY: demo test lint test-vm bench lock
+
+demo: .venv/.installed
+	$(BIN)/reachbox run examples/sales_report/report.py --file examples/sales_report/sales.csv --out out
+
+test: .venv/.dev
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-vm: .venv/.dev
+	.ci/vm
+
+bench: .venv/.dev
+	$(BIN)/reachbox bench $(ARGS)
+
+lock: $(UV)
+	$(LOCK) --python-version 3.11 --only-binary :all: images/requirements.in -o images/requirements.lock
+	$(LOCK) --python-version 3.12 proxy/requirements.in -o proxy/requirements.lock
+	$(LOCK) --python-version 3.11 --extra dev pyproject.toml -o requirements-dev.lock
+
+$(UV):
+	$(PYTHON) -m venv --without-pip .venv
+	$(PYTHON) -m pip --python $(BIN)/python install --quiet uv
+
+.venv/.installed: pyproject.toml requirements-dev.lock | $(UV)
+	$(UV) pip install --quiet --compile-bytecode --python $(BIN)/python --constraints requirements-dev.lock --editable .
+	touch $@
+
+.venv/.dev: .venv/.installed
+	$(UV) pip install --quiet --compile-bytecode --python $(BIN)/python --requirements requirements-dev.lock
+	touch $@

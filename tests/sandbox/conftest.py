@@ -1,0 +1,36 @@
+import zipfile
+
+import pytest
+
+from tests.conftest import require
+
+
+@pytest.fixture
+def native():
+    return require("native")
+
+
+@pytest.fixture
+def engine():
+    from reachbox.sandbox.backends.docker import client
+
+    require("docker")
+    with client.connect() as api:
+        yield api
+
+
+@pytest.fixture(scope="session")
+def wheel(tmp_path_factory):
+    """A small real wheel, with a command."""
+    path = tmp_path_factory.mktemp("wheels") / "greeting-1.0-py3-none-any.whl"
+    files = {
+        "greeting.py": "import sys\nTEXT = 'hello'\ndef main(): print(TEXT)\n",
+        "greeting-1.0.dist-info/METADATA": "Metadata-Version: 2.1\nName: greeting\nVersion: 1.0\n",
+        "greeting-1.0.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        "greeting-1.0.dist-info/entry_points.txt": "[console_scripts]\ngreet = greeting:main\n",
+        "greeting-1.0.dist-info/RECORD": "",
+    }
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, text in files.items():
+            archive.writestr(zipfile.ZipInfo(name), text)
+    return path

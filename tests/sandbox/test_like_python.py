@@ -1,0 +1,78 @@
+"""Whatever works under `python main.py` works here, with the same output, files and exit code."""
+
+import functools
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.sandbox import programs
+
+
+@functools.cache
+def under_plain_python(code):
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "main.py").write_bytes(code if isinstance(code, bytes) else code.encode())
+        env = {"PATH": "/usr/bin:/bin", "LANG": "C.UTF-8", "HOME": folder, "PYTHONDONTWRITEBYTECODE": "1"}
+        done = subprocess.run(
+            [sys.executable, "main.py"], cwd=folder, env=env, stdin=subprocess.DEVNULL, capture_output=True, umask=0o022
+        )
+        paths = [path for path in Path(folder).rglob("*") if path.is_file() and path.name != "main.py"]
+        files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+        exit_code = done.returncode if done.returncode >= 0 else 128 - done.returncode
+        return exit_code, done.stdout.decode(), done.stderr.decode().replace(folder, "/work"), files
+
+
+def outcome(result):
+    return result.exit_code, result.stdout, result.stderr, result.files
+
+
+@pytest.fixture(scope="session")
+def same_version(runner):
+    return runner.run("import sys\nsys.version_info[:2]").value == repr(sys.version_info[:2])
+
+
+@pytest.mark.parametrize("name", programs.STANDARD)
+def test_an_ordinary_program_behaves_the_same(runner, same_version, name):
+    code = programs.STANDARD[name]
+    expected = under_plain_python(code) if same_version else under_cold_python(runner, code)
+    assert outcome(runner.run(code)) == expected
+
+
+def under_cold_python(runner, code):
+    return outcome(runner.run('rm "$0"; exec python main.py', lang="bash", files={"main.py": code}, timeout=60))
+
+
+@pytest.mark.parametrize("name", programs.DATA)
+def test_a_data_program_behaves_the_same_warm_as_cold(runner, name):
+    code = programs.DATA[name]
+    expected = under_cold_python(runner, code)
+    assert expected[0] == (name == "pandas-error"), expected
+    assert outcome(runner.run(code, timeout=60)) == expected
+
+
+def test_a_variable_read_at_start_up_takes_effect(runner):
+    hashes = {runner.run("import pandas\nhash('a')", env={"PYTHONHASHSEED": "7"}).value for _ in range(2)}
+    assert hashes == {
+        runner.run("python -c \"print(hash('a'))\"", lang="bash", env={"PYTHONHASHSEED": "7"}).stdout.strip()
+    }
+    assert runner.run("import time\ntime.timezone", env={"TZ": "EST5"}).value == "18000"
+    assert runner.run("assert False", env={"PYTHONOPTIMIZE": "1"}).status == "ok"
+    assert runner.run("print('é')", env={"PYTHONIOENCODING": "ascii:replace"}).stdout == "?\n"
+
+
+@pytest.mark.parametrize("file", ["pandas.py", "json.py", "random/__init__.py", "typing.py", "enum.py"])
+def test_a_file_that_shadows_a_preloaded_module_wins(runner, file):
+    name = file.partition("/")[0].removesuffix(".py")
+    assert runner.run(f"import {name}\n{name}.MINE", files={file: "MINE = 1"}).value == "1"
+
+
+def test_a_matplotlibrc_beside_the_script_is_read(runner):
+    code = "import matplotlib.pyplot as plt\nplt.rcParams['lines.linewidth']"
+    assert runner.run(code, files={"matplotlibrc": "lines.linewidth: 7"}).value == "7.0"
+
+
+def test_a_bash_script_saved_on_windows_runs(runner):
+    assert runner.run("\ufeffif true; then\r\n  echo hi\r\nfi\r\n", lang="bash").stdout == "hi\n"
