@@ -19,7 +19,8 @@ def measure(quick: bool = False) -> list[Figure]:
 
 
 def _compare(workload: workloads.Workload, quick: bool) -> list[Figure]:
-    name, rounds, seconds = workload.name, *((1, 0.3) if quick else (3, 3))
+    name = workload.name
+    rounds, seconds = (1, 0.3) if quick else (3, 3)
     times: dict[str, list[float]] = defaultdict(list)
     rates: dict[str, list[float]] = defaultdict(list)
     with contextlib.ExitStack() as stack:

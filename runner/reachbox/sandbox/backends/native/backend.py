@@ -129,12 +129,13 @@ class _Keeper:
 
     @classmethod
     async def start(cls) -> "_Keeper":
-        if scope := _scope_command():
+        try:
+            return await cls._start(_scope_command())
+        except _NoScope as refusal:  # a cgroup may be delegated all the same, as in a service with Delegate=yes
             try:
-                return await cls._start(scope)
-            except _Silent:
-                pass  # no systemd manager answers for this user; a cgroup may be delegated all the same
-        return await cls._start([])
+                return await cls._start([])
+            except Unavailable as error:
+                raise Unavailable(f"{error} (systemd-run said: {refusal})") from None
 
     @classmethod
     async def _start(cls, scope: list[str]) -> "_Keeper":
@@ -157,16 +158,19 @@ class _Keeper:
                 [*scope, *command],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL if scope else None,
+                stderr=subprocess.PIPE if scope else None,
                 cwd="/",
                 env=_bus_variables(),
                 start_new_session=True,
             )
         keeper = cls(process, ours)
-        if (answer := await asyncio.get_running_loop().sock_recv(ours, 4096)) != b"ready":
+        with process.stderr or contextlib.nullcontext():
+            if (answer := await asyncio.get_running_loop().sock_recv(ours, 4096)) == b"ready":
+                return keeper
             await keeper.stop()
-            raise Unavailable(one_line(answer)) if answer else _Silent("its keeper process did not start")
-        return keeper
+            if process.stderr and not answer:
+                raise _NoScope(one_line(process.stderr.read()))
+        raise Unavailable(one_line(answer) or "its keeper process did not start")
 
     async def send(self, message: bytes, *descriptors: int) -> None:
         while True:
@@ -183,7 +187,7 @@ class _Keeper:
             await asyncio.sleep(0.001)
 
 
-class _Silent(Unavailable):
+class _NoScope(Unavailable):
     pass
 
 
