@@ -36,7 +36,9 @@ def test_json_is_read_as_json():
     ("text", "message"),
     [
         ("a: 1\nb: 2\na: 3", "f.yaml:3: duplicate key 'a'"),
-        ("a:\n\tb: 1", "f.yaml:2: "),
+        ("a:\n\tb: 1", "f.yaml:2: .*the tab"),
+        ("a:\xa01\nb: 2", "f.yaml:2: .*no-break space"),
+        ("```yaml\na: 1\n```", "f.yaml:1: .*Markdown fence"),
         ("a: 1\n---\nb: 2", "f.yaml:2: "),
         ("a: 1\nb: 订单".encode("gbk"), "f.yaml:2: .*UTF-8"),
         ("a: !!python/name:os.getcwd", "f.yaml:1: "),
@@ -44,7 +46,7 @@ def test_json_is_read_as_json():
         ("- " * 200_000, "nested too deeply|nesting depth"),
         ("a: &a [*a, *a, *a, *a]", "aliases"),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_a_bad_file_gives_one_line(text, message):
     with pytest.raises(ConfigError, match=message) as caught:

@@ -22,6 +22,11 @@ Location = Sequence[str | int]
 MAX_BYTES = 32 * MIB
 MAX_VALUES = 2_000_000
 MAX_DEPTH = 100
+_PASTED = {
+    b"\t": "replace the tab with spaces",
+    "\N{NO-BREAK SPACE}".encode(): "replace the no-break space on this line or the one before with a plain one",
+    b"```": "remove the Markdown fence",
+}
 
 
 class _Loader(yaml.CSafeLoader):
@@ -78,7 +83,9 @@ class Document:
         except yaml.MarkedYAMLError as error:
             mark = error.problem_mark or error.context_mark
             line = mark.line + 1 if mark else 1
-            raise ConfigError(f"{name}:{line}: {_one_line(error.problem or error.context)}") from None
+            raise ConfigError(
+                f"{name}:{line}: {_one_line(error.problem or error.context)}{_hint(source, line)}"
+            ) from None
         except yaml.reader.ReaderError as error:
             line = source.count(b"\n", 0, error.position) + 1
             raise ConfigError(f"{name}:{line}: {error.reason}; save the file as UTF-8 text") from None
@@ -164,6 +171,12 @@ def _refuse_alias_bomb(data: object, name: str) -> None:
             pending.extend(value.values() if isinstance(value, dict) else value)
         if seen > MAX_VALUES:
             raise ConfigError(f"{name} expands to over {MAX_VALUES:,} values; remove the aliases that repeat")
+
+
+def _hint(source: bytes, line: int) -> str:
+    """Names what pasting leaves behind, since libyaml's message does not and the eye cannot."""
+    nearby = b"\n".join(source.splitlines()[max(line - 2, 0) : line])
+    return next((f"; {hint}" for mark, hint in _PASTED.items() if mark in nearby), "")
 
 
 def _one_line(text: object) -> str:

@@ -75,6 +75,8 @@ async def test_transactions_are_atomic_off_the_loop_and_on_the_databases_clock(d
         assert sorted(await asyncio.gather(*(store.write(add) for _ in range(8)))) == [False] * 7 + [True]
         assert await store.read(lambda db: db.scalar(select(quotas.c.resets_at))) == pytest.approx(time.time(), abs=30)
         assert await store.read(lambda db: threading.get_ident()) != threading.get_ident()
+    with pytest.raises(StoreError, match="closed"):
+        await store.write(add)
 
 
 async def test_sqlite_is_durable_and_private(monkeypatch, tmp_path):

@@ -44,14 +44,20 @@ class Store:
         await asyncio.to_thread(self._close)
 
     async def read(self, work: Callable[[Connection], T]) -> T:
-        return await asyncio.wrap_future(self._readers.submit(self._transact, work, write=False))
+        return await self._submit(self._readers, work, write=False)
 
     async def write(self, work: Callable[[Connection], T]) -> T:
         """One transaction, on disk when this returns. An exception rolls it back.
 
         On PostgreSQL others write meanwhile, so put conditions in the UPDATE itself, or use ``insert_new``.
         """
-        return await asyncio.wrap_future(self._writers.submit(self._transact, work, write=True))
+        return await self._submit(self._writers, work, write=True)
+
+    def _submit(self, threads: ThreadPoolExecutor, work: Callable[[Connection], T], write: bool) -> asyncio.Future[T]:
+        try:
+            return asyncio.wrap_future(threads.submit(self._transact, work, write))
+        except RuntimeError:
+            raise StoreError("the database was closed while a call was still running") from None
 
     def _transact(self, work: Callable[[Connection], T], write: bool) -> T:
         with self._translated(), self.engine.begin() as db:
