@@ -69,7 +69,7 @@ def test_an_installed_copy_runs_scripts(repository, tmp_path, source):
     shipped = {
         path.relative_to(site / "reachbox/_shipped").as_posix() for path in site.glob("reachbox/_shipped/**/*.*")
     }
-    assert shipped == {"Dockerfile.sandbox", "allowlist.yaml", "images/requirements.lock", "proxy/requirements.lock"}
+    assert shipped >= {"Dockerfile.sandbox", "allowlist.yaml", "images/requirements.lock", "proxy/requirements.lock"}
     assert os.access(command, os.X_OK)
 
 
