@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack
 from typing import Any, Self
 
 from reachbox import adapters
+from reachbox.adapters.toolsets import DEFAULT
 from reachbox.calls.adapter import Services, Toolset
 from reachbox.calls.alerts import Alerts
 from reachbox.calls.approvals import Approvals
@@ -53,7 +54,7 @@ class Reach:
         inbox, gates, hooks = Inbox(store), Gates(), Hooks(alerts)
 
         services = Services(settings, store, alerts, self.submit)
-        self.toolsets = [make(services) for make in (adapters.default_toolsets() if toolsets is None else toolsets)]
+        self.toolsets = [make(services) for make in (DEFAULT if toolsets is None else toolsets)]
         self.follow_ups = FollowUps(self._results, self.ledger, inbox, self._refresh)
         builtins = [*(tool for toolset in self.toolsets for tool in toolset.tools()), *self.follow_ups.tools()]
         self.registry = registry = Registry(services, Loader(services, adapters.find_adapter, builtins))

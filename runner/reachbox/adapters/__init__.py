@@ -1,8 +1,8 @@
-"""Adapters and toolsets, found by name and imported only when they are used."""
+"""Adapters, found by name and imported only when they are used."""
 
 from pkgutil import resolve_name
 
-from reachbox.calls.adapter import Adapter, Toolset
+from reachbox.calls.adapter import Adapter
 from reachbox.errors import ConfigError
 
 # A connection's `type` -> its Adapter.
@@ -10,16 +10,9 @@ KINDS = {
     "http": "reachbox.adapters.http:HttpAdapter",
 }
 
-# The Toolsets whose built-in tools every catalogue has.
-TOOLSETS: list[str] = []
-
 
 def find_adapter(kind: str) -> type[Adapter]:
     if kind not in KINDS:
         raise ConfigError(f"{kind!r} is not a kind of connection; use one of {', '.join(KINDS)}")
     adapter: type[Adapter] = resolve_name(KINDS[kind])
     return adapter
-
-
-def default_toolsets() -> list[type[Toolset]]:
-    return [resolve_name(name) for name in TOOLSETS]

@@ -1,0 +1,5 @@
+"""The toolsets whose built-in tools every catalogue has."""
+
+from reachbox.calls.adapter import Toolset
+
+DEFAULT: tuple[type[Toolset], ...] = ()
