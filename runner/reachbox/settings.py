@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeVar
 
 from reachbox.errors import ConfigError
 from reachbox.sandbox.limits import Limits
+from reachbox.units import parse_size
 
 T = TypeVar("T")
 
@@ -70,14 +71,21 @@ class SandboxSettings(Block):
     queue: int = 256
     pool: int = 2
     session_idle: float = 600
+    sessions: int = 4
+    calls: int = 200
+    workspace_quota: int | str = "64m"  # read back in bytes
+    packages: tuple[str, ...] = ()
     requirements: Path | None = None
     image: str | None = None
     base_image: str | None = None
     runtime: str | None = None
 
     def __post_init__(self) -> None:
-        for name, least in (("concurrency", 1), ("queue", 0), ("pool", 0), ("session_idle", 0.001)):
+        object.__setattr__(self, "workspace_quota", parse_size(self.workspace_quota, "workspace_quota"))
+        for name, least in (("concurrency", 1), ("session_idle", 0.001), ("workspace_quota", 1)):
             self._require_at_least(name, least)
+        for name in ("queue", "pool", "sessions", "calls"):
+            self._require_at_least(name, 0)
 
     @property
     def ceiling(self) -> Limits:

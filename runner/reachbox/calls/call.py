@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -47,6 +47,8 @@ class Request:
     on_event: Callable[[Event], Awaitable[None]] | None = None
     full: bool = False  # a read's permitted fields uncut, for code rather than a model
     approved: Approved | None = None
+    context: Mapping[str, Any] = field(default_factory=dict)  # JSON values that last for this request
+    depth: int = 0  # hops between agents so far
 
 
 @dataclass
@@ -86,6 +88,7 @@ class Call:
     tool: Tool
     trail: Trail
     args: dict[str, Any]  # checked, with defaults and bound values
+    context: Mapping[str, Any] = field(default_factory=dict)  # the conversation's values, under the request's
     key: str | None = None  # in the ledger
     sent_key: str | None = None  # for an upstream that deduplicates
     deadline: float = 0  # of this attempt, on time.monotonic()

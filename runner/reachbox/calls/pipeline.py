@@ -55,7 +55,7 @@ class Pipeline:
             arguments.check_scopes(tool, request.caller)
         except Fault as fault:
             return Reply("failed", error=fault.problem)
-        call = Call(request, tool, trail, {})
+        call = Call(request, tool, trail, {}, request.context)
         try:
             reply = await self._stages(call)
         except Fault as fault:
