@@ -1,10 +1,11 @@
-"""The proxy port on the container's own loopback, and the two ways in which its connections reach the host."""
+"""The proxy port and the caller's socket, and the two ways in which their connections reach the host."""
 
 import _socket
 import os
 import struct
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 
 from reachbox_guest import layout, wire
 from reachbox_guest.channel import Channel
@@ -17,40 +18,52 @@ class Doorway:
 
     def __init__(self, channel: Channel, gate: int = -1) -> None:
         self._channel, self._gate = channel, gate
-        self._listener = _socket.socket()
-        self._listener.setblocking(False)
-        self._listener.bind(("127.0.0.1", layout.PROXY_PORT))
-        self._listener.listen(wire.MAX_TUNNELS)
+        self._listeners = {wire.TO_PROXY: _listener(_socket.AF_INET, ("127.0.0.1", layout.PROXY_PORT))}
+
+    def open_to_caller(self) -> None:
+        """Also take connections for whoever started this job."""
+        self._listeners[wire.TO_CALLER] = _listener(_socket.AF_UNIX, layout.CALL_SOCKET)
 
     def watch(self, readers: Handlers, writers: Handlers) -> None:
         """Add the descriptors to wait for, each with what to do when it is ready."""
         if not self._channel.backlog:
-            readers[self._listener.fileno()] = self._accept
+            for destination, listener in self._listeners.items():
+                readers[listener.fileno()] = partial(self._accept, destination)
 
     def handle(self, kind: int, payload: bytes) -> None:
         """Act on a tunnel frame from the host."""
 
     def hang_up(self) -> None:
         """End the connections of the job that has ended."""
+        if listener := self._listeners.pop(wire.TO_CALLER, None):
+            listener.close()
 
-    def _accept(self) -> None:
+    def _accept(self, destination: bytes) -> None:
         try:
-            descriptor, _ = self._listener._accept()  # type: ignore[attr-defined]
+            descriptor, _ = self._listeners[destination]._accept()  # type: ignore[attr-defined]
         except OSError:
             return
-        self._admit(descriptor)
+        self._admit(descriptor, destination)
 
-    def _admit(self, descriptor: int) -> None:
+    def _admit(self, descriptor: int, destination: bytes) -> None:
         gate = _socket.socket(fileno=self._gate)
         try:
             rights = (_socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack("i", descriptor))
             gate.sendmsg([b"c"], [rights], _socket.MSG_DONTWAIT)
-            self._channel.send(wire.CONNECT, wire.TUNNEL.pack(0))
+            self._channel.send(wire.CONNECT, wire.TUNNEL.pack(0) + destination)
         except BlockingIOError:
             pass  # the host is far behind, so this connection is dropped
         finally:
             gate.detach()
             os.close(descriptor)
+
+
+def _listener(family: int, address: tuple[str, int] | str) -> _socket.socket:
+    listener = _socket.socket(family)
+    listener.setblocking(False)
+    listener.bind(address)
+    listener.listen(wire.MAX_TUNNELS)
+    return listener
 
 
 class TunnelDoorway(Doorway):
@@ -79,13 +92,16 @@ class TunnelDoorway(Doorway):
                 tunnel.pending.append(payload[wire.TUNNEL.size :] if kind == wire.TUNNEL_DATA else None)
 
     def hang_up(self) -> None:
+        super().hang_up()
         for tunnel in self._tunnels.values():
             tunnel.socket.close()
         self._tunnels.clear()
 
-    def _admit(self, descriptor: int) -> None:
+    def _admit(self, descriptor: int, destination: bytes) -> None:
         self._count += 1
-        self._tunnels[self._count] = _Tunnel(self._channel, wire.TUNNEL.pack(self._count), descriptor)
+        label = wire.TUNNEL.pack(self._count)
+        self._tunnels[self._count] = _Tunnel(self._channel, label, descriptor)
+        self._channel.send(wire.CONNECT, label + destination)
 
 
 class _Tunnel:
@@ -93,11 +109,11 @@ class _Tunnel:
         self._channel, self._label = channel, label
         self.socket = _socket.socket(fileno=descriptor)
         self.socket.setblocking(False)
-        self.socket.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_NODELAY, 1)
+        if self.socket.family == _socket.AF_INET:
+            self.socket.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_NODELAY, 1)
         self.pending: deque[bytes | None] = deque()  # bytes to write; b"" to end writing; None to close
         self.credit = wire.TUNNEL_WINDOW
         self.open = self.reading = self._writing = True
-        channel.send(wire.CONNECT, label)
 
     def read(self) -> None:
         try:

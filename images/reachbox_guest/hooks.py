@@ -1,4 +1,4 @@
-"""Adapts matplotlib as it is imported. A ``.pth`` file loads this into every interpreter in the container."""
+"""Offers ``reach``, and adapts matplotlib as it is imported. A ``.pth`` file loads this into every interpreter."""
 
 import sys
 
@@ -12,10 +12,12 @@ _ADAPTED = ("matplotlib.font_manager", "matplotlib.pyplot")
 class _Finder:
     @staticmethod
     def find_spec(name: str, path: "Any" = None, target: "Any" = None) -> "Any":
-        if name not in _ADAPTED:
+        if name != "reach" and name not in _ADAPTED:
             return None
-        from importlib.machinery import PathFinder
+        from _frozen_importlib_external import PathFinder
 
+        if name == "reach":  # after the script's own files
+            return PathFinder.find_spec(name, [*sys.path, __file__.rpartition("/")[0]])
         from reachbox_guest import figures
 
         spec: Any = PathFinder.find_spec(name, path)

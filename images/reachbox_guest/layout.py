@@ -15,6 +15,7 @@ PYTHON = f"{ENVIRONMENT}/bin/python"
 PROXY_PORT = 61080  # above the ephemeral range, and unlikely to be one that a script wants
 TRUST = f"{HOME}/.proxy-ca.pem"
 DISPLAY_SOCKET = "\0displays"  # abstract, so private to the container's network namespace
+CALL_SOCKET = "\0calls"  # listens only during a job whose caller takes calls from it
 
 MAX_OPEN_FILES = 4096
 MASKED = tuple(

@@ -16,6 +16,7 @@ from reachbox_guest.feed import Feed
 from reachbox_guest.meters import Meters
 from reachbox_guest.outputs import Outputs
 from reachbox_guest.preload import Preload
+from reachbox_guest.sampler import Sampler
 from reachbox_guest.workdir import Workdir
 
 _COUNTERS = ("oom_kills", "refused_forks", "cpu_ns")
@@ -101,14 +102,18 @@ class Supervisor:
             return {"exit_code": 1, "stopped_by": None, "wall": 0, "state_kept": session, "disk_full": True}
         if trust := job.pop("trust", None):
             _replace_file(layout.TRUST, trust.encode())
+        if job["calls"]:
+            self._doorway.open_to_caller()
         process = self._process_for(job)
         before = {meter: self._meters.read(meter) or 0 for meter in _COUNTERS}
         started = time.monotonic()
         self._stopped_by, self._deadline, self._outputs.dropped = None, started + job["timeout"], False
         process.tell(job, self._feed.open(job["live_stdin"]))
-        self._watch(process, job)
+        sampler = Sampler(self._meters, job["sample_every"], started)
+        self._watch(process, job, sampler)
         self._feed.close()
         wall = time.monotonic() - started
+        sampler.take(started + wall)
 
         state_kept = session and self._python.status is None
         if state_kept:
@@ -128,6 +133,7 @@ class Supervisor:
             "peak_memory": self._meters.read("peak_memory"),
             "peak_pids": self._meters.read("peak_pids"),
             "disk_full": any(map(_is_full, layout.WRITABLE)),
+            "samples": sampler.samples,
             "dropped": self._outputs.dropped,
             **self._workdir.send_changes(self._channel),
         }
@@ -141,7 +147,7 @@ class Supervisor:
             self._python = self._spawn()
         return self._python if job["lang"] == "python" else self._spawn()
 
-    def _watch(self, process: "_Process", job: dict[str, Any]) -> None:
+    def _watch(self, process: "_Process", job: dict[str, Any], sampler: Sampler) -> None:
         """Relay output and connections until the script, or the session's cell, has ended."""
         channel, outputs = self._channel, self._outputs
         outputs.resting_until = time.monotonic() + 0.001  # most scripts end by then, and report in one message
@@ -156,6 +162,8 @@ class Supervisor:
             now = time.monotonic()
             if now >= self._deadline:
                 self._stop(process, job, "time")
+            if now >= sampler.due:
+                sampler.take(now)
             channel.push()
             readers: Handlers = {channel.incoming: channel.pull, self._wake: lambda: self._reap(process)}
             writers: Handlers = {channel.outgoing: channel.push} if channel.backlog else {}
@@ -164,7 +172,9 @@ class Supervisor:
             outputs.watch(readers, now)
             self._feed.watch(writers)
             self._doorway.watch(readers, writers)
-            until = min(self._deadline, outputs.resting_until) if now < outputs.resting_until else self._deadline
+            until = min(
+                self._deadline, sampler.due, outputs.resting_until if now < outputs.resting_until else sampler.due
+            )
             readable, writable, _ = select.select(readers, writers, (), max(until - now, 0))
             for descriptor in readable:
                 readers[descriptor]()

@@ -35,7 +35,7 @@ def main() -> None:
     preload.freeze()
     keeper.send(b"ready")
     while True:
-        message, rights, _, _ = keeper.recvmsg(4096, _socket.CMSG_SPACE(64))
+        message, rights, _, _ = keeper.recvmsg(4096, _socket.CMSG_SPACE(128))
         if not message:
             os._exit(0)  # this is PID 1 of a namespace around its containers, so they end with it
         descriptors = memoryview(rights[0][2]).cast("i").tolist()

@@ -26,9 +26,11 @@ STDOUT = 22
 STDERR = 23
 VALUE = 24
 DISPLAY = 25  # a MIME type, a NUL, the bytes
-CONNECT = 26  # a connection arrived on the proxy port
+CONNECT = 26  # a connection arrived: its number, then TO_PROXY or TO_CALLER
 HUNGRY = 27
 DONE = 28  # the outcome, as JSON
+
+TO_PROXY, TO_CALLER = b"p", b"c"
 
 CHUNK = 2**18
 TUNNEL_WINDOW = 4  # TUNNEL_DATA frames in flight, so that one stalled connection holds up no other

@@ -155,3 +155,19 @@ def test_leaving_a_stream_early_frees_its_place(backend):
         for _ in runner.stream("while True: print('x' * 1000)", timeout=250):
             break
         assert runner.run("1").value == "1"
+
+
+def test_a_script_can_call_its_caller_only_when_that_listens(runner):
+    def echo(connection):
+        with connection:
+            connection.setblocking(True)
+            connection.sendall(connection.recv(99).upper())
+
+    code = (
+        "import socket\nlink = socket.socket(socket.AF_UNIX)\nlink.connect('\\0calls'); link.send(b'hi'); link.recv(9)"
+    )
+    with runner.session() as session:
+        for _ in range(2):
+            answered = session.run(code, on_call=lambda link: threading.Thread(target=echo, args=[link]).start())
+            assert answered.value == "b'HI'"
+            assert "ConnectionRefusedError" in session.run(code).stderr

@@ -4,7 +4,7 @@ import codecs
 
 from reachbox.sandbox.capture import Capture
 from reachbox.sandbox.link import Broken, Done
-from reachbox.sandbox.result import Display, Output, Result, Status, Usage
+from reachbox.sandbox.result import Display, Output, Result, Sample, Status, Usage
 from reachbox.units import MIB
 from reachbox_guest import names, wire
 
@@ -82,6 +82,7 @@ class Harvest:
                 None if done.cpu_ns is None else round(done.cpu_ns / 1e6, 3),
                 done.peak_memory,
                 done.peak_pids,
+                tuple(Sample(row[0] * 1e3, row[1] / 1e6, row[2] / 1e6, *row[3:]) for row in done.samples),
             ),
             state_kept=done.state_kept if session else None,
         )

@@ -98,8 +98,7 @@ class Job:
                     if kind == wire.DONE:
                         return parse(payload, Done)
                     if kind == wire.CONNECT:
-                        if connection := container.connection(payload):
-                            door.accept(connection)
+                        self._connect(container, payload, door)
                     elif kind == wire.HUNGRY and request.live_stdin:
                         self._feed(container, request.live_stdin)
                     elif kind in _TUNNEL_FRAMES:
@@ -119,6 +118,13 @@ class Job:
             return Done(_KILLED, stopped_by, clock() - started, oom_kills=int(autopsy.out_of_memory))  # type: ignore[arg-type]
         self._container = None
         raise (ContainerLost if heard else Unheard)(f"the container was lost: {autopsy.cause or cause}")
+
+    def _connect(self, container: Container, payload: bytes, door: Door) -> None:
+        accept = {wire.TO_PROXY: door.accept, wire.TO_CALLER: self.request.on_call}.get(payload[wire.TUNNEL.size :])
+        if not accept:
+            raise Broken("it announced a connection that it may not")
+        if connection := container.connection(payload[: wire.TUNNEL.size]):
+            accept(connection)
 
     def _feed(self, container: Container, source: BinaryIO) -> None:
         async def feed() -> None:
@@ -156,6 +162,7 @@ class Job:
         job: dict[str, object] = {"lang": request.lang, "args": request.args, "timeout": request.limits.timeout}
         env = dict.fromkeys(_TRUST_VARIABLES, layout.TRUST) if trust else {}
         job |= {"env": env | dict(request.env), "trust": trust.decode(), "live_stdin": bool(request.live_stdin)}
+        job |= {"calls": bool(request.on_call), "sample_every": request.sample_every}
         job |= {"script": script} if script else {"cell": request.code.decode(errors="replace")}
         for name in request.remove:
             yield wire.frame(wire.REMOVE, name.encode())

@@ -12,6 +12,7 @@ from reachbox_guest import wire
 T = TypeVar("T")
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 Text = Annotated[str, msgspec.Meta(max_length=2048)]
+Row = tuple[float, Count, Count, Count, Count, Count, Count]
 
 
 class Broken(Exception):
@@ -38,6 +39,7 @@ class Done(msgspec.Struct, forbid_unknown_fields=True):
     skipped: Annotated[list[tuple[Text, Text]], msgspec.Meta(max_length=2000)] = []
     deleted: list[Text] = []
     complete: bool = False
+    samples: Annotated[list[Row], msgspec.Meta(max_length=1000)] = []
 
 
 def parse(payload: bytes, kind: type[T]) -> T:

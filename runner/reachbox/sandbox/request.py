@@ -2,7 +2,8 @@
 
 import io
 import os
-from collections.abc import Iterable, Mapping, Sequence
+import socket
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import BinaryIO, Literal, TypedDict, cast
 
@@ -18,6 +19,9 @@ _INTERPRETER = 16 * MIB  # room that inputs must leave, since a tmpfs counts as 
 _PAGE = 4 * KIB
 _SUFFIXES = {"python": ".py", "bash": ".sh"}
 
+# Is handed the host's end of each connection that the script makes to the caller's socket, and then owns it.
+OnCall = Callable[[socket.socket], None]
+
 
 class CellOptions(TypedDict, total=False):
     """What may differ between the cells of one session."""
@@ -28,6 +32,8 @@ class CellOptions(TypedDict, total=False):
     args: Sequence[str]
     env: Mapping[str, str] | None
     timeout: float | None
+    sample_every: float | None
+    on_call: OnCall | None
 
 
 class ContainerOptions(TypedDict, total=False):
@@ -57,6 +63,8 @@ class Request:
     packages: tuple[str, ...]
     allow: tuple[str, ...]
     remove: tuple[str, ...]
+    sample_every: float | None
+    on_call: OnCall | None
 
     @property
     def size(self) -> int:
@@ -88,6 +96,8 @@ def checked(
     packages: Sequence[str] = (),
     allow: Sequence[str] = (),
     remove: Sequence[str] = (),
+    sample_every: float | None = None,
+    on_call: OnCall | None = None,
 ) -> Request:
     if lang not in _SUFFIXES:
         raise BadRequest(f"lang must be python or bash, not {lang!r}")
@@ -95,6 +105,8 @@ def checked(
         raise BadRequest(f"limits must be a reachbox.Limits, not {type(limits).__name__}")
     if not isinstance(subject, str) or not subject:
         raise BadRequest(f"subject must be a name, not {subject!r}")
+    if sample_every is not None and not 0.001 <= sample_every <= 3600:
+        raise BadRequest(f"sample_every must be from 0.001 to 3600 seconds, not {sample_every!r}")
     limits = limits or defaults
     source = _bytes(code, "the code")
     if lang == "bash":  # as saved on Windows, a script would fail on every line
@@ -115,6 +127,8 @@ def checked(
         _words(packages, "packages"),
         _words(allow, "allow"),
         tuple(map(_name, _words(remove, "remove"))),
+        sample_every,
+        on_call,
     )
     _check_sizes(request)
     return request

@@ -43,6 +43,19 @@ class Display:
 
 
 @dataclass(frozen=True)
+class Sample:
+    """A run's use at one moment. The times are totals since its start; ``tmp_bytes`` is the fullest such folder's."""
+
+    at_ms: float
+    cpu_ms: float
+    throttled_ms: float
+    memory_bytes: int
+    pids: int
+    work_bytes: int
+    tmp_bytes: int
+
+
+@dataclass(frozen=True)
 class Usage:
     """From the run's cgroup; ``None`` where the kernel has no such figure."""
 
@@ -50,6 +63,7 @@ class Usage:
     cpu_ms: float | None = None
     peak_memory_bytes: int | None = None
     peak_pids: int | None = None
+    samples: tuple[Sample, ...] = field(default=(), repr=False)  # only with `sample_every`
 
 
 @dataclass(frozen=True)
