@@ -44,6 +44,17 @@ def test_variables_override_the_file(tmp_path, monkeypatch):
         ("calls: {audit_reads: 10}", "share from 0 to 1"),
         ("calls: {budget_s: 0}", "budget_s must be at least"),
         ("sandbox: {limits: {memory: lots}}", "not a size"),
+        ("sandbox:\n  max_limits:\n    ram: 1g", r":3: sandbox.max_limits.ram: unknown key"),
+        ("sandbox:\n  pool: true", r":2: sandbox.pool: expected a whole number, not True"),
+        ("sandbox: {pool: 1.5}", "expected a whole number, not 1.5"),
+        ("sandbox: {backend: podman}", "expected auto or native or docker, not 'podman'"),
+        ("sandbox: {workspace_quota: 0}", "workspace_quota must be at least 1"),
+        ("sandbox: fast", ":1: sandbox: expected keys with values"),
+        ("tools: tools/", r"expected a list in \[brackets\], each item a path, not 'tools/'"),
+        ("allowlist: 5", "expected a path, not 5"),
+        ("- tools", ":1: expected keys with values"),
+        ("search: {pinned: [a, b, c, d, e, f, g, h]}", "at most 7"),
+        ("alert_webhook: example.com/hook", "must be a URL"),
     ],
 )
 def test_a_bad_setting_is_named(tmp_path, text, message):
@@ -59,6 +70,18 @@ def test_tool_files_and_a_named_database_are_protected(tmp_path):
 def test_default_settings_import_nothing_heavy():
     code = "import sys, reachbox.settings as s; s.Settings.load(); print({'pydantic', 'yaml'} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_a_file_and_variables_load_without_pydantic(tmp_path, monkeypatch):
+    text = "allowlist: null\ncalls:\nsandbox: {workspace_quota: 1g, packages: [six], max_limits: {cpus: 2}}"
+    monkeypatch.setenv("REACHBOX_REQUIREMENTS", "mine.txt")
+    settings = load(tmp_path, text)
+    assert (settings.allowlist, settings.calls) == (None, Settings().calls)
+    sandbox = settings.sandbox
+    assert (sandbox.workspace_quota, sandbox.packages, sandbox.max_limits.cpus) == (2**30, ("six",), 2)
+    assert sandbox.requirements == Path.cwd() / "mine.txt"
+    code = "import sys, reachbox.settings as s; s.Settings.load(sys.argv[1]); print('pydantic' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code, settings.source], text=True) == "False\n"
 
 
 def test_the_docs_name_every_setting_and_their_example_loads(tmp_path):

@@ -1,20 +1,25 @@
 """Reads the YAML files that people write, and names the file and line of whatever is wrong in them."""
 
+import contextlib
+import gc
 import json
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import yaml
-from pydantic import TypeAdapter, ValidationError
 from yaml.constructor import ConstructorError
 from yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from reachbox.errors import ConfigError
+from reachbox.overlay import UNKNOWN_KEY
 from reachbox.units import MIB, format_size
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
 
 T = TypeVar("T")
 Location = Sequence[str | int]
@@ -97,6 +102,8 @@ class Document:
         return cls(name, source, {} if data is None else data)
 
     def validate(self, model: type[T], context: Any = None) -> T:
+        from pydantic import TypeAdapter, ValidationError  # slow to import, and settings do without it
+
         try:
             return TypeAdapter(model).validate_python(self.data, context=context)
         except ValidationError as error:
@@ -139,15 +146,28 @@ def read_source(path: Path) -> bytes:
         raise ConfigError(f"cannot read {path}: {error.strerror}") from None
 
 
-def first_problem(error: ValidationError) -> tuple[Location, str]:
+def first_problem(error: "ValidationError") -> tuple[Location, str]:
     """One problem in plain words. An unknown key goes first: a typo also makes the right key missing."""
     problems = error.errors(include_url=False)
     for problem in problems:
         if problem["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
-            return problem["loc"], "unknown key; check its spelling and indentation"
+            return problem["loc"], UNKNOWN_KEY
     return problems[0]["loc"], problems[0]["msg"].removeprefix("Value error, ")
 
 
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """Loading a large file makes many objects and little garbage, so collecting meanwhile doubles its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@collector_paused()
 def _load_yaml(source: bytes) -> Any:
     _refuse_deep_nesting(source)
     return yaml.load(source, _Loader)

@@ -4,15 +4,18 @@ Nothing is discovered in the working directory: a script's output, or a cloned r
 """
 
 import os
-from dataclasses import dataclass, field, fields, is_dataclass, replace
+import re
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Literal
 
 from reachbox.errors import ConfigError
+from reachbox.overlay import overlaid
 from reachbox.sandbox.limits import Limits
 from reachbox.units import parse_size
 
-T = TypeVar("T")
+DEFAULT_MODEL = "ibm-granite/granite-embedding-107m-multilingual"
+MOST_PINNED = 7  # beside run_python, search_tools, call_tool, read_result and check_call
 
 # Variables that override one key of the file.
 VARIABLES = {
@@ -26,6 +29,8 @@ VARIABLES = {
     "REACHBOX_POOL": ("sandbox", "pool"),
     "REACHBOX_ALLOWLIST": ("allowlist",),
     "REACHBOX_DATABASE_URL": ("database_url",),
+    "REACHBOX_ALERT_WEBHOOK": ("alert_webhook",),
+    "REACHBOX_SEARCH_MODEL": ("search", "model"),
 }
 
 
@@ -52,9 +57,7 @@ def _folder(variable: str, default: str, *below: str) -> Path:
 
 
 class Block:
-    """A block of the settings file. Blocks are plain dataclasses, so that default settings cost no pydantic import."""
-
-    __pydantic_config__: Any = {"extra": "forbid"}  # noqa: RUF012
+    """A block of the settings file. Blocks are plain dataclasses, so that settings cost no pydantic import."""
 
     def _require_at_least(self, name: str, least: float) -> None:
         value = getattr(self, name)
@@ -98,13 +101,27 @@ class CallSettings(Block):
     budget_s: float = 60
     approval_s: float = 86400
     result_s: float = 86400
+    context_s: float = 86400
     audit_reads: float = 0.1
 
     def __post_init__(self) -> None:
-        for name in ("budget_s", "approval_s", "result_s"):
+        for name in ("budget_s", "approval_s", "result_s", "context_s"):
             self._require_at_least(name, 0.001)
         if not 0 <= self.audit_reads <= 1:
             raise ConfigError(f"audit_reads must be a share from 0 to 1, not {self.audit_reads!r}")
+
+
+@dataclass(frozen=True)
+class SearchSettings(Block):
+    pinned: tuple[str, ...] = ()
+    model: str | None = DEFAULT_MODEL
+    model_folder: Path | None = None
+
+    def __post_init__(self) -> None:
+        if self.model and self.model.lower() == "none":
+            object.__setattr__(self, "model", None)
+        if len(self.pinned) > MOST_PINNED:
+            raise ConfigError(f"at most {MOST_PINNED} tools may be pinned, not {len(self.pinned)}; remove some")
 
 
 @dataclass(frozen=True)
@@ -114,8 +131,14 @@ class Settings(Block):
     tools: tuple[Path, ...] = ()
     evals: tuple[Path, ...] = ()
     calls: CallSettings = field(default_factory=CallSettings)
+    search: SearchSettings = field(default_factory=SearchSettings)
+    alert_webhook: str | None = field(default=None, repr=False)  # such a URL is often its own password
     database_url: str | None = field(default=None, repr=False)  # it may hold a password
     source: Path | None = None  # the file that these came from; set by `load`
+
+    def __post_init__(self) -> None:
+        if self.alert_webhook and not re.fullmatch(r"(?i)https?://[^\s/?#]+\S*", self.alert_webhook):
+            raise ConfigError("alert_webhook must be a URL that starts with https:// or http://")
 
     @classmethod
     def load(cls, path: str | os.PathLike[str] | None = None) -> "Settings":
@@ -125,10 +148,11 @@ class Settings(Block):
         if named or source.exists():
             from reachbox.documents import Document
 
-            settings = replace(_anchored(Document.read(source).validate(cls), source.parent), source=source)
-        for variable, location in VARIABLES.items():
-            if value := os.environ.get(variable):
-                settings = _anchored(_overridden(settings, location, variable, value), Path.cwd())
+            document = Document.read(source)
+            settings = replace(overlaid(settings, document.data, source.parent, document.error), source=source)
+        for variable in VARIABLES:
+            if os.environ.get(variable):
+                settings = _overridden(settings, variable)
         return settings
 
     @property
@@ -148,26 +172,8 @@ class Settings(Block):
         return tuple(Path(file + end) for end in ("", "-wal", "-shm")) if scheme.startswith("sqlite") else ()
 
 
-def _anchored(value: Any, base: Path) -> Any:
-    """``value`` with every relative path in it taken from ``base``."""
-    if isinstance(value, Path):
-        return base / value.expanduser()
-    if isinstance(value, tuple):
-        return tuple(_anchored(item, base) for item in value)
-    if isinstance(value, Block) and is_dataclass(value):
-        return replace(value, **{f.name: _anchored(getattr(value, f.name), base) for f in fields(value)})
-    return value
-
-
-def _overridden(block: Any, location: tuple[str, ...], variable: str, value: str) -> Any:
-    from pydantic import TypeAdapter, ValidationError
-
-    from reachbox.documents import first_problem
-
-    key, *rest = location
-    if rest:
-        return replace(block, **{key: _overridden(getattr(block, key), tuple(rest), variable, value)})
-    try:
-        return TypeAdapter(type(block)).validate_python({**vars(block), key: value})
-    except ValidationError as error:
-        raise ConfigError(f"{variable}: {first_problem(error)[1]}") from None
+def _overridden(settings: Settings, variable: str) -> Settings:
+    given: object = os.environ[variable].strip()
+    for key in reversed(VARIABLES[variable]):
+        given = {key: given}
+    return overlaid(settings, given, Path.cwd(), lambda _, message: ConfigError(f"{variable}: {message}"))

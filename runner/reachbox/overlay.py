@@ -1,0 +1,57 @@
+"""Lays what a file or variable says over a frozen dataclass of settings, without the cost of importing pydantic."""
+
+from collections.abc import Callable
+from dataclasses import fields, is_dataclass, replace
+from pathlib import Path
+from typing import Any, Literal, TypeVar, get_args, get_origin
+
+from reachbox.errors import BadRequest
+
+T = TypeVar("T")
+Keys = tuple[str, ...]
+Blame = Callable[[Keys, str], Exception]  # makes the error about a value
+
+UNKNOWN_KEY = "unknown key; check its spelling and indentation"
+_CALLED = {int: "a whole number", float: "a number", str: "text", Path: "a path"}
+
+
+def overlaid(block: T, given: object, folder: Path, blame: Blame, at: Keys = ()) -> T:
+    """``block`` with the given keys changed, and checked by its own rules. Paths are taken from ``folder``."""
+    if not isinstance(given, dict):
+        raise blame(at, "expected keys with values, written as `key: value`")
+    kinds = {field.name: field.type for field in fields(block)}  # type: ignore[arg-type]
+    changes = {}
+    for key, value in given.items():
+        here, kind = (*at, str(key)), kinds.get(key)
+        if kind is None:
+            raise blame(here, UNKNOWN_KEY)
+        if inner := next((each for each in (kind, *get_args(kind)) if is_dataclass(each) and callable(each)), None):
+            if value is not None:  # else its lines are all commented out
+                changes[key] = overlaid(getattr(block, key) or inner(), value, folder, blame, here)
+        else:
+            changes[key] = _converted(value, kind, folder, blame, here)
+    try:
+        return replace(block, **changes)  # type: ignore[type-var]
+    except BadRequest as error:
+        raise blame(at, str(error)) from None
+
+
+def _converted(value: object, kind: Any, folder: Path, blame: Blame, at: Keys) -> Any:
+    import msgspec
+
+    def path(_: type, text: Any) -> Path:
+        return folder / Path(text).expanduser()
+
+    try:
+        return msgspec.convert(value, kind, strict=False, dec_hook=path)
+    except (msgspec.ValidationError, RuntimeError):  # the latter for an unknown ~user
+        found = "keys with values" if isinstance(value, dict) else f"{value!r:.60}"
+        raise blame(at, f"expected {_described(kind)}, not {found}") from None
+
+
+def _described(kind: Any) -> str:
+    if get_origin(kind) is Literal:
+        return " or ".join(get_args(kind))
+    if get_origin(kind) is tuple:
+        return f"a list in [brackets], each item {_described(get_args(kind)[0])}"
+    return " or ".join(filter(None, (_CALLED.get(each, "") for each in get_args(kind) or (kind,))))
