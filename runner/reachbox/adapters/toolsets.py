@@ -1,5 +1,19 @@
 """The toolsets whose built-in tools every catalogue has."""
 
-from reachbox.calls.adapter import Toolset
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 
-DEFAULT: tuple[type[Toolset], ...] = ()
+from reachbox.adapters.fetch import Fetch
+from reachbox.adapters.sandbox import Sandbox
+from reachbox.calls.adapter import Services, Toolset
+
+
+def chosen(
+    *, sandbox: bool = True, data: Path | str | None = None, out: Path | str | None = None
+) -> tuple[Callable[[Services], Toolset], ...]:
+    """``data`` is /data to every sandbox tool, and produced files also land in ``out``."""
+    return (partial(Sandbox, data=data, out=out), Fetch) if sandbox else (Fetch,)
+
+
+DEFAULT = chosen()

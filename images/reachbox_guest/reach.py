@@ -1,0 +1,90 @@
+"""Your tools, from code: ``from reach import tools``, then ``tools.query_orders(state="paid")``.
+
+A call returns the tool's data, uncut, or raises ToolError. It is made outside the container, as whoever ran the script.
+"""
+
+import json
+import socket
+from collections.abc import Callable
+from typing import Any
+
+from reachbox_guest import layout
+
+__all__ = ["ApprovalRequired", "OutcomeUnknown", "ToolError", "tools"]
+
+
+class ToolError(Exception):
+    """The call did not succeed. ``code`` is as in any reply, and ``reply`` is the whole of it."""
+
+    def __init__(self, message: str, reply: dict[str, Any] | None = None) -> None:
+        super().__init__(message)
+        self.reply = reply or {}
+        self.code: str = (self.reply.get("error") or {}).get("code", "UNAVAILABLE")
+        self.key: str | None = self.reply.get("key")
+
+
+class ApprovalRequired(ToolError):
+    """Nothing was done yet. The call is made, once, when a person approves it."""
+
+    @property
+    def approval_id(self) -> str:
+        return str(self.reply["data"]["approval_id"])
+
+
+class OutcomeUnknown(ToolError):
+    """The call may have taken effect. Do not repeat it in another form."""
+
+
+class Tools:
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name.startswith("_"):
+            raise AttributeError(name)
+
+        def tool(args: dict[str, Any] | None = None, /, **more: Any) -> Any:
+            return self(name, {**(args or {}), **more})
+
+        return tool
+
+    def __call__(self, name: str, args: dict[str, Any] | None = None, *, reason: str | None = None) -> Any:
+        """For a name that Python cannot spell, or to give an approver a reason."""
+        reply = _exchange({"name": name, "args": args or {}, "reason": reason})
+        if not (error := reply["error"]):
+            return reply["data"]
+        message = f"{name}: {error['code']}: {error['message']}. {error['suggestion']}"
+        if error["code"] == "APPROVAL_REQUIRED":
+            raise ApprovalRequired(f"{message} Its approval_id is {reply['data']['approval_id']}.", reply)
+        if reply["status"] in ("unknown", "pending"):
+            raise OutcomeUnknown(f"{message} Its key is {reply['key']}.", reply)
+        raise ToolError(message, reply)
+
+
+def _exchange(call: dict[str, Any]) -> dict[str, Any]:
+    line = json.dumps(call, default=_plain, allow_nan=False, ensure_ascii=False).encode() + b"\n"
+    with socket.socket(socket.AF_UNIX) as connection, connection.makefile("rb") as replies:
+        connection.settimeout(None)
+        try:
+            connection.connect(layout.CALL_SOCKET)
+        except OSError:
+            raise ToolError("tools can be called only from code that run_python runs") from None
+        try:
+            connection.sendall(line)
+        except OSError as error:
+            raise ToolError(f"{call['name']}: not sent; its arguments may be over 1 MiB ({error})") from None
+        try:
+            reply: dict[str, Any] = json.loads(replies.readline())
+        except (OSError, ValueError):
+            raise OutcomeUnknown(f"{call['name']}: no reply came, and the call may have taken effect") from None
+        return reply
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's numbers and arrays, pandas' columns, dates and decimals are what scripts have to hand."""
+    for method in ("isoformat", "tolist"):
+        if hasattr(value, method):
+            return getattr(value, method)()
+    if type(value).__name__ == "Decimal":
+        return str(value)
+    raise TypeError(f"a tool's argument cannot be a {type(value).__name__}; pass text, numbers, lists or dicts")
+
+
+tools = Tools()

@@ -1,0 +1,75 @@
+"""Where the contents of workspace files are kept. A blob is written once, under a name that is never used again."""
+
+import asyncio
+import os
+from collections import OrderedDict
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Protocol
+
+from reachbox.units import KIB, MIB
+
+
+class Blobs(Protocol):
+    """Its methods block, and are called on threads."""
+
+    def put(self, blobs: Mapping[str, bytes]) -> None:
+        """They are durable when this returns."""
+
+    def get(self, name: str) -> bytes:
+        """Raises FileNotFoundError."""
+
+    def delete(self, names: Collection[str]) -> None:
+        """One that is absent is no error."""
+
+
+class FolderBlobs:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def put(self, blobs: Mapping[str, bytes]) -> None:
+        for folder in (self._folder.parent, self._folder):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for name, data in blobs.items():
+            with (self._folder / name).open("xb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+        if os.name == "posix":
+            descriptor = os.open(self._folder, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+
+    def get(self, name: str) -> bytes:
+        return (self._folder / name).read_bytes()
+
+    def delete(self, names: Collection[str]) -> None:
+        for name in names:
+            (self._folder / name).unlink(missing_ok=True)
+
+
+class Recent:
+    """The blobs that were last used, so that a run on an unchanged workspace reads no disk. None can go stale."""
+
+    def __init__(self, blobs: Blobs, room: int = 96 * MIB) -> None:
+        self._blobs, self._room = blobs, room
+        self._held: OrderedDict[str, bytes] = OrderedDict()
+
+    async def get(self, names: Collection[str]) -> dict[str, bytes]:
+        found = {name: self._held[name] for name in names if name in self._held}
+        if missing := [name for name in names if name not in found]:
+            found |= await asyncio.to_thread(lambda: {name: self._blobs.get(name) for name in missing})
+        self.keep(found)
+        return found
+
+    def keep(self, blobs: Mapping[str, bytes]) -> None:
+        self.forget(blobs)
+        self._held.update(blobs)
+        self._room -= sum(len(data) + KIB for data in blobs.values())
+        while self._room < 0:
+            self.forget([next(iter(self._held))])
+
+    def forget(self, names: Collection[str]) -> None:
+        self._room += sum(len(self._held.pop(name)) + KIB for name in names if name in self._held)

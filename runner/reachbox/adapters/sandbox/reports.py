@@ -1,0 +1,70 @@
+"""What a model is told: of the sandbox before a run, and of the run afterwards."""
+
+import re
+from collections.abc import Sequence
+from itertools import islice
+from typing import Any
+
+from reachbox.calls.envelope import Attachment
+from reachbox.sandbox.advice import advice
+from reachbox.sandbox.limits import Limits
+from reachbox.sandbox.result import Result
+from reachbox.settings import SandboxSettings
+from reachbox.units import MIB, format_size
+
+PACKAGES = "pandas, numpy, matplotlib, seaborn, scipy, scikit-learn, pyarrow, openpyxl, xlrd, pillow, requests, httpx"
+MAX_FIGURES, MAX_FIGURE_BYTES = 10, 3 * MIB  # model APIs refuse much more
+_IMAGES = {b"\x89PNG\r\n\x1a\n": "image/png", b"\xff\xd8\xff": "image/jpeg"}
+
+
+def surroundings(settings: SandboxSettings, hosts: Sequence[str], *, data: bool, out: bool) -> str:
+    limits, own = settings.limits, settings.requirements or settings.image
+    lines = [
+        f"Packages: {'chosen by the operator; importlib.metadata lists them' if own else PACKAGES}. There is no pip.",
+        f"Limits: {limits.timeout:g} s, {limits.describe('memory')} of memory, {limits.cpus:g} CPU.",
+        f"The working folder, /work, is your workspace: its files last between calls, up to "
+        f"{format_size(int(settings.workspace_quota))}. Variables last only in a session.",
+        "The user's files are in /data, read-only." * data,
+        "Files that you write in /work are also delivered to the user." * out,
+        f"Network: only {', '.join(hosts)}." if hosts else "There is no network.",
+        "Call your other tools in code with `from reach import tools; rows = tools.tool_name(arg=...)`: "
+        f"it returns the whole data, uncut, or raises. At most {settings.calls} calls a run." * bool(settings.calls),
+    ]
+    return "\n".join(filter(None, lines))
+
+
+def report(result: Result) -> dict[str, Any]:
+    """The fields that every reply has, then those that have something to say."""
+    always = {name: getattr(result, name) for name in ("exit_code", "stdout", "stderr", "value")}
+    denials = dict.fromkeys(str(record) for record in result.egress if not record.allowed)
+    sometimes = {"limits_hit": list(result.limits_hit), "skipped": dict(result.skipped), "egress_denied": [*denials]}
+    return {"status": result.status.value, **always, **{name: said for name, said in sometimes.items() if said}}
+
+
+def notes(result: Result, limits: Limits, script: str | None) -> list[str]:
+    said = [f"{text[0].upper()}{text[1:]}." for text in advice(result, limits).values()]
+    if not (result.stdout or result.stderr or result.value or result.displays):
+        said.append("It printed nothing. Print whatever you want to see.")
+    if any(not record.allowed for record in result.egress):
+        said.append("The allowlist refused a request. Do not try another way round; tell the user which host you need.")
+    if script and script in (shown := result.stdout + (result.value or "")) and re.search(rf"\b{script}\b", shown):
+        said += [f"/work/{script} is this script itself, not a workspace file."] * (script not in result.files)
+    if result.state_kept is False:
+        said.append("The session's variables were lost.")
+    return said
+
+
+def figures(result: Result) -> list[Attachment]:
+    """The figures that were shown or, if none was, the images that were saved."""
+    shown = (display.data for display in result.displays if display.mime == "image/png")
+    named = {f"figure-{result.run_id[:6]}-{number}.png": data for number, data in enumerate(shown, 1)}
+    return [
+        Attachment(mime, data, name)
+        for name, data in (named or result.files).items()
+        for signature, mime in _IMAGES.items()
+        if data.startswith(signature)
+    ]
+
+
+def attachable(made: Sequence[Attachment]) -> tuple[Attachment, ...]:
+    return tuple(islice((figure for figure in made if len(figure.data) <= MAX_FIGURE_BYTES), MAX_FIGURES))

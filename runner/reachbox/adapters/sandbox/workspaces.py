@@ -1,0 +1,166 @@
+"""Lasting workspaces: for each subject, a manifest in the database over immutable blobs.
+
+A blob that no manifest names is listed in ``loose_blobs``: a new one before it is written, and a replaced one in the
+transaction that replaces it. So a crash at any point leaks nothing, and only what is listed there is ever deleted.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
+
+from sqlalchemy import Connection, bindparam, select
+
+from reachbox.adapters.sandbox.blobs import Blobs, Recent
+from reachbox.calls.call import new_id
+from reachbox.errors import BadRequest, Unavailable
+from reachbox.store import NOW, Repository, Store, insert_new, reading, writing
+from reachbox.store.workspaces import loose_blobs, workspace_files, workspaces
+from reachbox.units import format_size
+from reachbox_guest import layout, names
+
+STAGED_S = 3600  # a commit has half of this to follow its blobs, and the collector waits for all of it
+
+_MANIFEST = select(workspace_files.c["path", "blob", "size"]).where(workspace_files.c.subject == bindparam("subject"))
+
+
+class Conflict(BadRequest):
+    """Another call changed the same path first. Nothing was saved."""
+
+
+class OverQuota(BadRequest):
+    """The workspace would hold too much. Nothing was saved."""
+
+
+@dataclass(frozen=True, slots=True)
+class File:
+    blob: str
+    size: int
+
+
+Manifest = dict[str, File]
+
+
+def own_path(given: str) -> str:
+    """The name in a workspace of ``a.csv``, ``./a.csv`` or ``/work/a.csv``."""
+    name = given.removeprefix(f"{layout.WORK}/").removeprefix("./")
+    if reason := names.problem(name):
+        raise BadRequest(f"cannot use {given[:200]!r}: {reason}; give a path in the workspace, such as out/a.csv")
+    return name
+
+
+def folders_of(path: str) -> Iterable[str]:
+    while path := path.rpartition("/")[0]:
+        yield path
+
+
+class Workspaces(Repository):
+    def __init__(self, store: Store, blobs: Blobs, quota: int) -> None:
+        super().__init__(store)
+        self.quota = quota
+        self.littered = asyncio.Event()  # set when there is something to collect
+        self._blobs, self._recent = blobs, Recent(blobs)
+
+    @reading
+    def manifest(self, db: Connection, subject: str) -> Manifest:
+        return _manifest(db, subject)
+
+    async def load(
+        self, subject: str, wanted: Callable[[str, File], bool] = lambda *_: True
+    ) -> tuple[Manifest, dict[str, bytes]]:
+        """The manifest, and the contents of the wanted files, as of one moment."""
+        earlier = None
+        while (manifest := await self.manifest(subject)) != earlier:
+            chosen = {path: file.blob for path, file in manifest.items() if wanted(path, file)}
+            with contextlib.suppress(FileNotFoundError):  # replaced and collected since the manifest was read
+                contents = await self._recent.get(chosen.values())
+                return manifest, {path: contents[blob] for path, blob in chosen.items()}
+            earlier = manifest
+        raise Unavailable("a workspace file's contents are missing; the operator must restore the blobs folder")
+
+    async def commit(
+        self, subject: str, base: Manifest | None, written: Mapping[str, bytes], deleted: Collection[str] = ()
+    ) -> Manifest:
+        """Makes every change or none, and returns the written files. With no ``base``, the last writer wins."""
+        if not written and not deleted:
+            return {}
+        new = {path: File(new_id(), len(data)) for path, data in written.items()}
+        contents = {file.blob: written[path] for path, file in new.items()}
+        try:
+            if new:
+                await self._stage(subject, base, new, deleted)
+                await self._put(contents)
+            await self._switch(subject, base, new, deleted)
+        finally:
+            self.littered.set()
+        self._recent.keep(contents)
+        return new
+
+    async def collect(self) -> None:
+        while due := await self._due():
+            await asyncio.to_thread(self._blobs.delete, due)
+            self._recent.forget(due)
+            await self._unlist(due)
+
+    async def _put(self, contents: Mapping[str, bytes]) -> None:
+        try:
+            await asyncio.to_thread(self._blobs.put, contents)
+        except OSError as error:
+            raise Unavailable(f"the workspace cannot be saved: {error.strerror}") from None
+
+    @writing
+    def _stage(
+        self, db: Connection, subject: str, base: Manifest | None, new: Manifest, deleted: Collection[str]
+    ) -> None:
+        self._check(_manifest(db, subject), base, new, deleted)  # early too, so that a refusal writes no blob
+        db.execute(loose_blobs.insert().values(due_at=NOW + STAGED_S), [{"blob": file.blob} for file in new.values()])
+
+    @writing
+    def _switch(
+        self, db: Connection, subject: str, base: Manifest | None, new: Manifest, deleted: Collection[str]
+    ) -> None:
+        insert_new(db, workspaces, subject=subject, commits=0)
+        # The row's lock makes one subject's commits take turns.
+        db.execute(workspaces.update().filter_by(subject=subject).values(commits=workspaces.c.commits + 1))
+        current = _manifest(db, subject)
+        self._check(current, base, new, deleted)
+        if old := [{"path": path, "blob": current[path].blob} for path in {*new, *deleted} if path in current]:
+            db.execute(workspace_files.delete().filter_by(subject=subject, path=bindparam("path")), old)
+            db.execute(loose_blobs.insert().values(due_at=0), [{"blob": row["blob"]} for row in old])
+        if new:
+            staged = loose_blobs.c.blob.in_([file.blob for file in new.values()])
+            claim = loose_blobs.delete().where(staged, loose_blobs.c.due_at > NOW + STAGED_S / 2)
+            if db.execute(claim).rowcount != len(new):
+                raise Unavailable("saving the workspace took too long; try again")
+            rows = [{"path": path, "blob": file.blob, "size": file.size} for path, file in new.items()]
+            db.execute(workspace_files.insert().values(subject=subject), rows)
+
+    def _check(self, current: Manifest, base: Manifest | None, new: Manifest, deleted: Collection[str]) -> None:
+        for path in (*new, *deleted):
+            if base is not None and current.get(path) != base.get(path):
+                raise Conflict(f"another call changed {path!r} meanwhile")
+        after = current | new
+        for path in deleted:
+            after.pop(path, None)
+        if clash := {folder for path in after for folder in folders_of(path)} & after.keys():
+            raise Conflict(f"{min(clash)!r} would be both a file and a folder")
+        if len(after) > names.MAX_FILES:
+            raise OverQuota(f"the workspace would hold {len(after):,} files, over its limit of {names.MAX_FILES:,}")
+        if (size := _size(after)) > max(self.quota, _size(current)):  # one that is over a lowered quota may shrink
+            raise OverQuota(f"the workspace would hold {size:,} bytes, over its quota of {format_size(self.quota)}")
+
+    @reading
+    def _due(self, db: Connection) -> list[str]:
+        return list(db.scalars(select(loose_blobs.c.blob).where(loose_blobs.c.due_at <= NOW).limit(1000)))
+
+    @writing
+    def _unlist(self, db: Connection, blobs: list[str]) -> None:
+        db.execute(loose_blobs.delete().where(loose_blobs.c.blob.in_(blobs)))
+
+
+def _manifest(db: Connection, subject: str) -> Manifest:
+    return {path: File(blob, size) for path, blob, size in db.execute(_MANIFEST, {"subject": subject})}
+
+
+def _size(manifest: Manifest) -> int:
+    return sum(file.size for file in manifest.values())
