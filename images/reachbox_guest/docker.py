@@ -25,7 +25,7 @@ def main() -> None:
         for limit, holds in (*_cgroup_checks(asked, version, folders), *_process_checks(), *_mount_checks(asked)):
             if not holds:
                 raise supervisor.Refusal(f"the engine did not enforce {limit}; `docker info` lists what it lacks")
-        gauges = meters.Meters.open(version, folders)
+        gauges = meters.Meters.open(version, folders, asked["sampled"])
         return supervisor.Supervisor(channel, TunnelDoorway(channel), gauges, Preload(asked["preload"]), asked["work"])
 
     supervisor.serve(channel, build)

@@ -33,6 +33,9 @@ def finish(code: int, main: notebook.MainModule) -> NoReturn:
     if code == notebook.INTERRUPTED:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         os.kill(os.getpid(), signal.SIGINT)
+    if os.getpid() == main.pid:  # not a child that the script forked, whose pipes have to close now
+        # The kernel reports an exit only after it has freed the memory, which takes milliseconds with pandas loaded.
+        syscalls.leave_memory_to_a_sleeper()
     os._exit(code)
 
 

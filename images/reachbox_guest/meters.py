@@ -10,9 +10,6 @@ _SOURCES = {
         "oom_kills": ("memory", "memory.oom_control", b"oom_kill", 1),
         "refused_forks": ("pids", "pids.events", b"max", 1),
         "cpu_ns": ("cpuacct", "cpuacct.usage", None, 1),
-        "throttled_ns": ("cpu", "cpu.stat", b"throttled_time", 1),
-        "memory": ("memory", "memory.usage_in_bytes", None, 1),
-        "pids": ("pids", "pids.current", None, 1),
         "peak_memory": ("memory", "memory.max_usage_in_bytes", None, 1),
         "peak_pids": ("pids", "pids.peak", None, 1),
     },
@@ -20,13 +17,28 @@ _SOURCES = {
         "oom_kills": ("memory", "memory.events", b"oom_kill", 1),
         "refused_forks": ("pids", "pids.events", b"max", 1),
         "cpu_ns": ("cpu", "cpu.stat", b"usage_usec", 1000),
-        "throttled_ns": ("cpu", "cpu.stat", b"throttled_usec", 1000),
-        "memory": ("memory", "memory.current", None, 1),
-        "pids": ("pids", "pids.current", None, 1),
         "peak_memory": ("memory", "memory.peak", None, 1),
         "peak_pids": ("pids", "pids.peak", None, 1),
     },
 }
+# Opened only for a run that is sampled.
+_SAMPLED_SOURCES = {
+    1: {
+        "throttled_ns": ("cpu", "cpu.stat", b"throttled_time", 1),
+        "memory": ("memory", "memory.usage_in_bytes", None, 1),
+        "pids": ("pids", "pids.current", None, 1),
+        "active_cache": ("memory", "memory.stat", b"total_active_file", 1),
+        "inactive_cache": ("memory", "memory.stat", b"total_inactive_file", 1),
+    },
+    2: {
+        "throttled_ns": ("cpu", "cpu.stat", b"throttled_usec", 1000),
+        "memory": ("memory", "memory.current", None, 1),
+        "pids": ("pids", "pids.current", None, 1),
+        "active_cache": ("memory", "memory.stat", b"active_file", 1),
+        "inactive_cache": ("memory", "memory.stat", b"inactive_file", 1),
+    },
+}
+_ALL_SOURCES = {version: _SOURCES[version] | _SAMPLED_SOURCES[version] for version in _SOURCES}
 
 
 class Meters:
@@ -37,9 +49,9 @@ class Meters:
         self.descriptors = descriptors
 
     @classmethod
-    def open(cls, version: int, folders: dict[str, str]) -> "Meters":
+    def open(cls, version: int, folders: dict[str, str], sampled: bool = False) -> "Meters":
         descriptors = {}
-        for meter, (controller, name, _, _) in _SOURCES[version].items():
+        for meter, (controller, name, _, _) in (_ALL_SOURCES if sampled else _SOURCES)[version].items():
             try:
                 descriptors[meter] = os.open(f"{folders[controller]}/{name}", os.O_RDONLY)
             except FileNotFoundError:
@@ -49,8 +61,8 @@ class Meters:
     def read(self, meter: str) -> int | None:
         if meter not in self.descriptors:
             return None
-        _, _, key, factor = _SOURCES[self.version][meter]
-        words = os.pread(self.descriptors[meter], 4096, 0).split()
+        _, _, key, factor = _ALL_SOURCES[self.version][meter]
+        words = os.pread(self.descriptors[meter], 8192, 0).split()
         if key is None:
             return int(words[0]) * factor
         return int(words[words.index(key) + 1]) * factor if key in words else None

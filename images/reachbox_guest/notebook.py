@@ -23,7 +23,7 @@ class MainModule:
     def __init__(self) -> None:
         self.module = sys.modules["__main__"] = ModuleType("__main__")
         vars(self.module).update(__builtins__=builtins, __annotations__={})
-        self._pid = os.getpid()
+        self.pid = os.getpid()
         self._features = 0
         self._cells = 0
         self._loop: Any = None
@@ -33,7 +33,7 @@ class MainModule:
         vars(self.module).update(__file__=path, __cached__=None, __loader__=SourceFileLoader("__main__", path))
         with open(path, "rb", buffering=0) as file:
             source = file.read()
-        code = self._run(source, path)
+        code = self.run_source(source, path)
         if self._loop:
             self._loop.close()
         return code
@@ -51,14 +51,14 @@ class MainModule:
             sys.excepthook = traceback.print_exception  # the built-in one shows only lines that are in files
         try:
             signal.signal(signal.SIGINT, signal.default_int_handler)
-            code = self._run(source.encode(), name)
+            code = self.run_source(source.encode(), name)
             signal.signal(signal.SIGINT, signal.SIG_IGN)  # an interrupt that comes late must not end the session
         except KeyboardInterrupt:
             signal.signal(signal.SIGINT, signal.SIG_IGN)
             code = INTERRUPTED
         return 128 + signal.SIGINT if code == INTERRUPTED else code
 
-    def _run(self, source: bytes, name: str) -> int:
+    def run_source(self, source: bytes, name: str) -> int:
         value, code, failure = None, 0, None
         try:
             value = self._evaluate(*self._compile(source, name))
@@ -69,7 +69,7 @@ class MainModule:
             failure = _without_our_frames(error, name)
         if failure is not None:  # reported out here, where a hook's own error does not chain to it
             code = _report(failure, code)
-        if os.getpid() == self._pid:  # not a child that the script forked
+        if os.getpid() == self.pid:  # not a child that the script forked
             displays.show_ending(value)
         return code
 

@@ -11,16 +11,14 @@ _STANDARD = (
     *("collections", "csv", "dataclasses", "datetime", "decimal", "fractions", "functools", "hashlib", "heapq"),
     *("json", "math", "pathlib", "random", "re", "statistics", "string", "subprocess", "textwrap", "typing"),
 )
-_NUMPY = ("numpy", "numpy.random")
-_PANDAS = (*_NUMPY, "pandas")
+_PANDAS = ("numpy", "numpy.random", "pandas")
 _PLOT = (*_PANDAS, "matplotlib.pyplot")
-_SKLEARN = ("cluster", "decomposition", "ensemble", "linear_model", "metrics", "model_selection", "preprocessing")
+_SKLEARN = ("linear_model", "metrics", "model_selection", "preprocessing")
 
 # Leanest first. A fatter one is slower to fork, so a script gets the first that covers its imports.
 MODULES: dict[str, tuple[str, ...]] = {
     "bare": (),
     "standard": _STANDARD,
-    "numpy": (*_STANDARD, *_NUMPY),
     "pandas": (*_STANDARD, *_PANDAS),
     "plot": (*_STANDARD, *_PLOT),
     "science": (*_STANDARD, *_PLOT, "scipy.stats", "seaborn", *(f"sklearn.{name}" for name in _SKLEARN)),

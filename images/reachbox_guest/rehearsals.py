@@ -1,17 +1,32 @@
 """Small, typical uses of each preloaded library. They leave no state behind that a script could see."""
 
-import _ast
+import gc
 import io
-from typing import Any
+import os
+import sys
 
+from reachbox_guest import ending, notebook
+
+_PLAIN = b"""
+import os
+def double(n):
+    return 2 * n
+with open(os.devnull, "w") as sink:
+    print(f"{double(1)}", [letter for letter in "ab"], {"a": 1.5}, file=sink)
+print(end="")
+"""
 _ROWS = "".join(f"2026-01-{day:02},{'abc'[day % 3]},{day},{day / 7:.2f}\n" for day in range(1, 29))
 _TABLE = f"day,kind,count,share\n{_ROWS}"
 
 
 def plain() -> None:
-    source = "import os\ndef double(n):\n    return 2 * n\nprint(f'{double(1)}', [n for n in 'ab'], file=sink)\n"
-    tree: Any = compile(source, "<rehearsal>", "exec", _ast.PyCF_ONLY_AST)
-    exec(compile(tree, "<rehearsal>", "exec"), {"sink": io.StringIO()})
+    os.environ["REHEARSAL"] = os.listdir("/")[0]
+    del os.environ["REHEARSAL"]
+    previous = sys.modules["__main__"]
+    notebook.MainModule().run_source(_PLAIN, "<rehearsal>")
+    sys.modules["__main__"] = previous
+    ending.flush_files()
+    gc.collect()
 
 
 def arrays() -> None:

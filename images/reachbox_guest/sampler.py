@@ -7,6 +7,7 @@ from reachbox_guest.meters import Meters
 
 MAX_SAMPLES = 1000
 _COUNTERS = ("cpu_ns", "throttled_ns")
+_LEVELS = ("memory", "pids", "active_cache", "inactive_cache")
 
 
 class Sampler:
@@ -14,7 +15,7 @@ class Sampler:
         self._meters, self._every, self._started = meters, every or 0, started
         self._before = [meters.read(meter) or 0 for meter in _COUNTERS] if every else []
         self.due = started if every else float("inf")
-        # Seconds, CPU and throttled nanoseconds, bytes of memory, pids, bytes in /work, bytes in the fullest other folder
+        # Seconds, then the fields of the host's Sample in their order, with times in nanoseconds
         self.samples: list[list[float]] = []
 
     def take(self, now: float) -> None:
@@ -26,7 +27,8 @@ class Sampler:
         spent = [
             (self._meters.read(meter) or 0) - before for meter, before in zip(_COUNTERS, self._before, strict=True)
         ]
-        held = [self._meters.read(meter) or 0 for meter in ("memory", "pids")]
+        memory, pids, *caches = (self._meters.read(meter) or 0 for meter in _LEVELS)
+        held = max(memory - sum(caches), 0), sum(caches), pids
         work, *others = ((info.f_blocks - info.f_bfree) * info.f_frsize for info in map(os.statvfs, layout.WRITABLE))
         self.samples.append([now - self._started, *spent, *held, work, max(others)])
         self.due = now + self._every

@@ -152,12 +152,11 @@ def _run_python(job: dict[str, Any], link: _socket.socket) -> NoReturn:
         signal.signal(FLUSH_SIGNAL, _flush_and_die)
         _adopt(job, job["script"])
         ending.finish(main_module.run_file(f"{layout.WORK}/{job['script']}"), main_module)
-    session = os.getpid()
     while True:
         _adopt(job, "")
         code = main_module.run_cell(job["cell"])
         ending.flush_files()
-        if os.getpid() != session:
+        if os.getpid() != main_module.pid:
             os._exit(code & 255)  # a child that the cell forked
         link.send(bytes([code & 255]))
         while (following := _receive_job(link)) is None:

@@ -2,6 +2,7 @@
 
 import _signal as signal  # type: ignore[import-not-found]
 import _socket
+import contextlib
 import json
 import os
 import select
@@ -72,7 +73,11 @@ class Supervisor:
             job = self._take_job()
             self._channel.send(wire.DONE, json.dumps(self._run(job)).encode())
             if "cell" not in job:
-                return self._channel.flush()
+                self._channel.flush()
+                while (
+                    True
+                ):  # until the host hangs up: exiting now would take the processor that it needs for the result
+                    self._channel.receive()
 
     def _spawn(self) -> "_Process":
         ours, theirs = _socket.socketpair()
@@ -91,9 +96,24 @@ class Supervisor:
                 self._feed.store(payload)
             elif kind == wire.REHEARSE:
                 self._python.tell(None)
+                self._rehearse()
             elif kind == wire.RUN:
                 job: dict[str, Any] = json.loads(payload)
                 return job
+
+    def _rehearse(self) -> None:
+        """Go through the motions of a job, so that the pages that it touches are ours by the time one comes."""
+        self._workdir.take(wire.FILE, b"rehearsal")
+        self._workdir.take(wire.DATA, bytes(wire.CHUNK))
+        self._workdir.send_changes(self._channel)
+        self._workdir.take(wire.REMOVE, b"rehearsal")
+        self._workdir.finish()
+        _replace_file(layout.TRUST, b"")
+        os.unlink(layout.TRUST)
+        self._reap(self._python)
+        self._doorway.watch({}, {})
+        self._outputs.drain()
+        json.loads(json.dumps([*map(self._meters.read, _COUNTERS), *map(_is_full, layout.WRITABLE)]).encode())
 
     def _run(self, job: dict[str, Any]) -> dict[str, object]:
         session = "cell" in job
@@ -119,8 +139,7 @@ class Supervisor:
         if state_kept:
             _signal_all(signal.SIGSTOP)  # between cells no deadline runs, so nothing else may
         else:
-            _signal_all(signal.SIGKILL)
-            self._reap(process, wait=True)
+            _signal_all(signal.SIGKILL)  # they run no more code from here on, so there is no need to wait for them
         self._doorway.hang_up()
         self._outputs.drain()
         spent = {meter: now - before[meter] for meter in _COUNTERS if (now := self._meters.read(meter)) is not None}
@@ -195,15 +214,12 @@ class Supervisor:
         except ProcessLookupError:
             os.kill(process.pid, number)  # it has yet to make its process group
 
-    def _reap(self, process: "_Process", wait: bool = False) -> None:
+    def _reap(self, process: "_Process") -> None:
         """Orphans come to PID 1, and hold their place under the pids limit until they are reaped."""
+        with contextlib.suppress(BlockingIOError):
+            os.read(self._wake, 4096)
         try:
-            if not wait:
-                os.read(self._wake, 4096)
-        except BlockingIOError:
-            pass
-        try:
-            while (ended := os.waitpid(-1, 0 if wait else os.WNOHANG))[0]:
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 for ours in (process, self._python):
                     if ours.pid == ended[0] and ours.status is None:
                         code = os.waitstatus_to_exitcode(ended[1])

@@ -15,8 +15,10 @@ CLONE_NEWNET = 0x40000000
 MS_RDONLY, MS_NOSUID, MS_NODEV, MS_NOEXEC, MS_REMOUNT = 1, 2, 4, 8, 32
 MS_BIND, MS_REC, MS_PRIVATE = 0x1000, 0x4000, 0x40000
 ATTR_RDONLY, ATTR_NOSUID, ATTR_NODEV, ATTR_IDMAP = 1, 2, 4, 0x100000
+MADV_DONTNEED, MADV_COLLAPSE = 4, 25
 _AT_FDCWD, _AT_EMPTY_PATH, _AT_RECURSIVE = -100, 0x1000, 0x8000
 _SIGCHLD = 17
+_CLONE_VM, _CLONE_FS_FILES = 0x100, 0x600
 
 # Calls that the C library does not wrap. The host looks their numbers up by name, for this machine's architecture.
 UNWRAPPED = ("clone", "open_tree", "move_mount", "mount_setattr")
@@ -114,6 +116,27 @@ class SeccompFilter:
 
     def load(self) -> None:
         _checked(_prctl(22, 2, ctypes.addressof(self._header), 0, 0), "prctl(PR_SET_SECCOMP)")
+
+
+def resident_share(address: int, length: int) -> float:
+    pages = ctypes.create_string_buffer(length // os.sysconf("SC_PAGE_SIZE"))
+    failed = _libc.mincore(ctypes.c_void_p(address), ctypes.c_size_t(length), pages)
+    return 0 if failed else 1 - pages.raw.count(0) / len(pages)
+
+
+def advise(address: int, length: int, advice: int) -> None:
+    _libc.madvise(ctypes.c_void_p(address), ctypes.c_size_t(length), advice)
+
+
+_clone_running = _libc.clone
+_clone_running.argtypes = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)
+_PAUSE = ctypes.cast(_libc.pause, ctypes.c_void_p).value
+_stack = ctypes.create_string_buffer(8192)
+
+
+def leave_memory_to_a_sleeper() -> None:
+    """Start a process that shares this one's memory and only waits to be killed. It is fine if that fails."""
+    _clone_running(_PAUSE, (ctypes.addressof(_stack) + len(_stack)) & ~15, _CLONE_VM | _CLONE_FS_FILES | _SIGCHLD, None)
 
 
 def flush_c_streams() -> None:

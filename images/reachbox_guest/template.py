@@ -11,7 +11,7 @@ import struct
 import sys
 from typing import Any, NoReturn
 
-from reachbox_guest import confine, layout, supervisor, syscalls
+from reachbox_guest import confine, layout, pages, supervisor, syscalls
 from reachbox_guest.channel import Channel
 from reachbox_guest.doorway import Doorway
 from reachbox_guest.meters import Meters
@@ -33,6 +33,7 @@ def main() -> None:
     confinement = confine.Confinement(bytes.fromhex(setup["seccomp"]))
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     preload.freeze()
+    pages.tidy()
     keeper.send(b"ready")
     while True:
         message, rights, _, _ = keeper.recvmsg(4096, _socket.CMSG_SPACE(128))

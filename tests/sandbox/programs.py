@@ -50,6 +50,8 @@ STANDARD = {
     "    m = shared_memory.SharedMemory(create=True, size=9); print(m.size); m.close(); m.unlink()\n"
     "    with Manager() as manager: print(manager.list([1]))",
     "fork-falls-off-the-end": "import os\nif os.fork(): print(os.wait()[1])\nelse: print('child')\n1 + 1",
+    "fork-writes-to-a-pipe": "import os\nr, w = os.pipe()\nif os.fork(): os.close(w); print(open(r).read())\n"
+    "else: os.write(w, b'to the end');",
     "subprocess": "import subprocess, sys\nprint(subprocess.run([sys.executable, '-c', 'print(input())'], input='a', "
     "text=True, capture_output=True).stdout, subprocess.getoutput('yes | head -1; echo b | awk \"{print}\"'))",
     "pty": "import os, pty\nours, theirs = pty.openpty(); print(os.isatty(theirs))",

@@ -130,7 +130,7 @@ def test_a_template_is_confined_and_knows_nothing_of_the_host(native, monkeypatc
         assert (status["Threads"], int(status["CapEff"], 16), status["NoNewPrivs"]) == ("1", 0, "1")
         assert os.statvfs(proc / "root").f_flag & os.ST_RDONLY
         assert not (proc / "root" / __file__.lstrip("/")).exists()
-        assert sorted(os.listdir(proc / "fd")) == ["0", "1", "2", "3"]
+        eventually(lambda: sorted(os.listdir(proc / "fd")) == ["0", "1", "2", "3"])  # once it is not cloning
         for process in (template, *template.children(recursive=True)):
             assert 0 not in process.uids()
         for kind in ("net", "mnt", "pid", "ipc", "uts"):
@@ -160,3 +160,18 @@ def test_a_runner_that_is_never_closed_still_exits_and_cleans_up(backend):
     code = f"import reachbox\nrunner = reachbox.Runner({backend!r})\nprint(runner.run('1').value)"
     done = subprocess.run([sys.executable, "-W", "error", "-c", code], capture_output=True, text=True, timeout=120)
     assert (done.returncode, done.stdout, done.stderr) == (0, "1\n", "")
+
+
+def test_an_idle_runner_keeps_few_containers_and_no_template_twice(native):
+    with Runner(native) as runner:
+        runner.warm()
+
+        def waiting():
+            return {template.cmdline()[-1]: len(template.children()) for template in keeper_of(runner).children()}
+
+        def settled():
+            with contextlib.suppress(psutil.Error, IndexError):
+                return waiting() == {"bare": 1, "standard": 1, "pandas": 1, "science": 3}
+
+        eventually(settled)
+        assert runner.run("import sys, matplotlib\n'seaborn' in sys.modules").value == "True"

@@ -81,7 +81,7 @@ def test_a_name_that_is_accepted_stays_under_work(name):
         ("print('import this')", "bare"),
         ("import os, sys", "bare"),
         ("import json", "standard"),
-        ("import os, numpy as np", "numpy"),
+        ("import os, numpy as np", "pandas"),
         ("def f():\n    from pandas.api import types", "pandas"),
         ("import pandas as pd; pd.Series([1]).plot()", "plot"),
         ("import os; import matplotlib.pyplot", "plot"),

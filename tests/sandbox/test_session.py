@@ -117,8 +117,7 @@ async def test_cancelling_a_cells_task_interrupts_it_and_keeps_the_state(backend
 
 def test_open_sessions_count_against_the_hosts_memory(backend):
     with Runner(backend, pool=0) as runner:
-        runner.run("pass")
-        large = Limits(memory=runner._runner._engine.admission.memory * 2 // 3)
+        large = Limits(memory=runner.capacity()[1] * 2 // 3)
         with runner.session(limits=large) as session:
             session.run("pass")
             with pytest.raises(Busy, match="open sessions hold"):

@@ -19,7 +19,7 @@ def measure(quick: bool = False) -> list[Figure]:
         runner.warm()
         for workload in workloads.standard().values():
             runner.run(workload.code, files=workload.files)
-        time.sleep(1)
+        time.sleep(2)
         family = (me, *set(me.children(recursive=True)) - others)
         idle = sum(process.memory_full_info().pss for process in family) / MIB
         grown = _growth(me, runner, f"import os\nfor _ in range({flood}): os.write(1, bytes(2**20))") / MIB

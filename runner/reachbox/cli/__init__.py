@@ -25,7 +25,7 @@ COMMANDS = {
     "keys": "Create and revoke API keys.",
     "serve": "Serve REST, WebSocket and MCP over HTTP.",
     "mcp": "Serve MCP on standard input and output.",
-    "bench": "Measure speed on this machine.",
+    "bench": "Find the limits that a script needs, or measure Reachbox itself.",
 }
 
 

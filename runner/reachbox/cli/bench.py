@@ -1,27 +1,49 @@
 """``reachbox bench``"""
 
 import json
+import os
+import stat
+import sys
 from dataclasses import asdict
 from importlib import import_module
+from pathlib import Path
+from typing import Any
 
 import click
 from rich.console import Console
+from rich.progress import BarColumn, Progress, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
+from reachbox.bench import page, report, sizing
 from reachbox.bench.figures import Figure
-from reachbox.cli import say
-from reachbox.errors import Unavailable
+from reachbox.bench.trials import Script
+from reachbox.cli import printable, say
+from reachbox.cli.options import LIMIT_OPTIONS, Invocation, out_option, run_options, save
+from reachbox.errors import BadRequest, Unavailable
+from reachbox.sandbox.hostfiles import OutFolder
+from reachbox.sandbox.result import Result
 
-SUITES = ("runs", "memory", "egress", "soak")
+SUITES = ("runs", "memory", "egress", "calls", "search", "soak")
 
 
 @click.command("bench")
-@click.option("--suite", "suites", type=click.Choice(SUITES), multiple=True, help="Default: all.")
-@click.option("--quick", is_flag=True, help="Few samples: shows that it works, not how fast.")
+@run_options
+@out_option
+@click.option("--runs", type=click.IntRange(1, 100_000), default=10, show_default=True, help="Runs to measure.")
+@click.option("--sweep", metavar="WHAT[=A,B]", help="Also vary memory, cpus or concurrency.")
+@click.option("--html", type=click.Path(path_type=Path, dir_okay=False), help="Write a report with plots here.")
+@click.option("--suite", "suites", type=click.Choice(SUITES), multiple=True, help="With no script. Default: all.")
+@click.option("--quick", is_flag=True, help="With no script: few samples, to show that it works.")
 @click.option("--json", "as_json", is_flag=True)
-def command(suites: tuple[str, ...], quick: bool, as_json: bool) -> None:
-    """Measure Reachbox beside its baselines on this machine. Keep the machine otherwise idle."""
+def command(suites: tuple[str, ...], quick: bool, as_json: bool, **given: Any) -> int:
+    """Find the limits that SCRIPT needs. With no script, measure Reachbox beside its peers.
+
+    --memory, --cpus, --pids and --timeout change the generous ceiling that SCRIPT is measured under.
+    Exits 1 if no limits can be recommended. Keep the machine otherwise idle.
+    """
+    if given["words"] or given["code"] is not None:
+        return _size(given, as_json)
     figures: list[Figure] = []
     for suite in suites or SUITES:
         try:
@@ -32,18 +54,69 @@ def command(suites: tuple[str, ...], quick: bool, as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps([asdict(figure) | {"advantage": figure.advantage} for figure in figures]))
     else:
-        Console().print(_table(figures))
+        Console(width=None if sys.stdout.isatty() else 160).print(_figures(figures))
+    return 0
 
 
-def _table(figures: list[Figure]) -> Table:
-    table = Table("figure", "Reachbox", "baseline", "ratio", "target", box=None)
-    for figure in figures:
-        verdict = {True: ("met", "green"), False: ("missed", "red"), None: ("", "")}[figure.met]
-        table.add_row(
+def _size(given: dict[str, Any], as_json: bool) -> int:
+    call = Invocation.of(given)
+    folder = OutFolder(given["out"], call.protected) if given["out"] else None
+    html = given["html"] and OutFolder(given["html"].parent, call.protected)
+    if not call.code_from_stdin and sys.stdin and stat.S_ISREG(os.fstat(sys.stdin.fileno()).st_mode):
+        call.options["stdin"] = sys.stdin.buffer.read()
+    columns = "{task.description}", BarColumn(), "{task.completed:.0f} runs", TimeElapsedColumn()
+    last: list[Result] = []
+    console = Console(stderr=True)
+    with Progress(
+        *columns, console=console, transient=True, refresh_per_second=2, disable=not console.is_terminal
+    ) as progress:
+        bar = progress.add_task("measuring", total=given["runs"] + 1)
+
+        def ran(result: Result) -> None:
+            last[:] = [result] if result.status == "ok" else last
+            progress.advance(bar)
+            if progress.finished:
+                progress.update(bar, description="proving", total=progress.tasks[0].completed + given["runs"])
+
+        named = {name: given[name] for name in LIMIT_OPTIONS if given[name] is not None}
+        found = sizing.size(call.runner, Script(call.code, call.options, ran), named, given["runs"], given["sweep"])
+    if as_json:
+        click.echo(json.dumps(report.to_json(found)))
+    else:
+        _show(found)
+    title = given["words"][0] if given["code"] is None else "A script's appetite"
+    if html and (refused := html.write({given["html"].name: page.render(title, found).encode(errors="replace")})):
+        raise BadRequest(f"did not write {given['html']}: {refused.popitem()[1]}")
+    saved = not folder or not last or save(last[0], folder, quiet=as_json)
+    return 0 if found.recommended and saved else 1
+
+
+def _show(found: sizing.Sizing) -> None:
+    console = Console(markup=False, highlight=False, width=None if sys.stdout.isatty() else 160)
+    console.print(report.heading(found))
+    console.print(_table(Table(box=None, show_header=False), report.measurements(found)))
+    if found.sweep:
+        console.print("", _table(Table(*report.TRIAL_COLUMNS, box=None), map(report.trial_row, found.sweep)))
+    console.print(f"\n{printable(report.verdict(found))}\n")
+    click.echo(report.settings_block(found), nl=False)
+
+
+def _table(table: Table, rows: Any) -> Table:
+    for row in rows:
+        table.add_row(*row)
+    return table
+
+
+def _figures(figures: list[Figure]) -> Table:
+    verdicts = {True: ("met", "green"), False: ("missed", "red"), None: ("", "")}
+    rows = (
+        (
             Text(figure.name),
             f"{figure.value:,.4g} {figure.unit}",
             "" if figure.baseline is None else f"{figure.baseline:,.4g} ({figure.baseline_name})",
             f"{figure.advantage:.3g}x" if figure.advantage else "",
-            Text.assemble(f"{figure.target} ", verdict),
+            Text.assemble(f"{figure.target} ", verdicts[figure.met]),
         )
-    return table
+        for figure in figures
+    )
+    return _table(Table("figure", "Reachbox", "baseline", "ratio", "target", box=None), rows)

@@ -8,12 +8,14 @@ from typing import Any, TypeVar, Unpack
 
 import click
 
-from reachbox.cli import config_option, config_path
+from reachbox.cli import config_option, config_path, say
 from reachbox.egress import Egress
 from reachbox.errors import BadRequest
 from reachbox.sandbox import hostfiles
 from reachbox.sandbox.blocking import Runner
+from reachbox.sandbox.hostfiles import OutFolder, products
 from reachbox.sandbox.request import MAX_CODE, RunOptions
+from reachbox.sandbox.result import Result
 from reachbox.sandbox.runner import RunnerOptions
 from reachbox.settings import Settings
 
@@ -21,6 +23,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 _PATH = click.Path(path_type=Path)
 
 backend_option = click.option("--backend", type=click.Choice(["auto", "native", "docker"], case_sensitive=False))
+out_option = click.option("--out", type=_PATH, metavar="DIR", help="Write the run's files and figures here.")
+LIMIT_OPTIONS = ("timeout", "memory", "cpus", "pids")
 
 _RUN_OPTIONS = (
     click.argument("words", nargs=-1, metavar="SCRIPT|- [-- ARGS]"),
@@ -60,7 +64,7 @@ class Invocation:
     @classmethod
     def of(cls, given: dict[str, Any]) -> "Invocation":
         settings = load_settings(given["backend"])
-        named = {name: given[name] for name in ("timeout", "memory", "cpus", "pids") if given[name] is not None}
+        named = {name: given[name] for name in LIMIT_OPTIONS if given[name] is not None}
         limits = replace(settings.sandbox.limits, **named)
         code, script, args = _source(given["code"], given["words"])
         options = RunOptions(
@@ -80,9 +84,9 @@ class Invocation:
     def protected(self) -> tuple[Path, ...]:
         return (*self.settings.protected, *filter(None, [self.allowlist]))
 
-    def runner(self, **options: Unpack[RunnerOptions]) -> Runner:
+    def runner(self, backend: str = "auto", **options: Unpack[RunnerOptions]) -> Runner:
         allowlist = self.allowlist or Egress(self.settings.allowlist_path, optional=True)
-        return Runner(allowlist=allowlist, data=self.data, config=self.settings, **options)
+        return Runner(backend, allowlist, self.data, config=self.settings, **options)
 
 
 def load_settings(backend: str | None = None) -> Settings:
@@ -90,6 +94,17 @@ def load_settings(backend: str | None = None) -> Settings:
     if backend:
         settings = replace(settings, sandbox=replace(settings.sandbox, backend=backend))  # type: ignore[arg-type]
     return settings
+
+
+def save(result: Result, folder: OutFolder | None, *, quiet: bool) -> bool:
+    files = products(result)
+    refused = folder.write(files) if folder else {}
+    for name, reason in refused.items():
+        say(f"did not write {name}: {reason}")
+    if (names := [name for name in files if name not in refused]) and not quiet:
+        listed = ", ".join(names[:20]) + (f" and {len(names) - 20:,} more" if len(names) > 20 else "")
+        say(f"wrote {listed} in {folder.path}" if folder else f"left behind {listed}; keep files with --out DIR")
+    return not refused
 
 
 def _source(code: str | None, words: tuple[str, ...]) -> tuple[bytes, Path | None, tuple[str, ...]]:

@@ -13,10 +13,10 @@ from typing import Any
 import click
 
 from reachbox.cli import FAILED, say
-from reachbox.cli.options import Invocation, run_options
+from reachbox.cli.options import Invocation, out_option, run_options, save
 from reachbox.sandbox.advice import advice
 from reachbox.sandbox.blocking import Stream
-from reachbox.sandbox.hostfiles import OutFolder, products
+from reachbox.sandbox.hostfiles import OutFolder
 from reachbox.sandbox.limits import Limits
 from reachbox.sandbox.result import Output, Result, Status
 
@@ -28,7 +28,7 @@ _TERMINAL_COMMANDS = re.compile(r"\x1b(?!\[[0-9;]*[mK])|[\x00-\x07\x0e-\x1a\x1c-
 
 @click.command("run")
 @run_options
-@click.option("--out", type=click.Path(path_type=Path), metavar="DIR", help="Write the run's files and figures here.")
+@out_option
 @click.option("--json", "as_json", is_flag=True, help="Print the whole result as JSON, and stream nothing.")
 def command(out: Path | None, as_json: bool, **given: Any) -> int:
     """Run a script in a new container.
@@ -52,7 +52,7 @@ def command(out: Path | None, as_json: bool, **given: Any) -> int:
         click.echo(json.dumps(event.to_json()))
     else:
         _summarise(event, call.options["limits"] or runner.limits)
-    saved = _save(event, folder, quiet=as_json)
+    saved = save(event, folder, quiet=as_json)
     return _EXIT_CODES.get(event.status, event.exit_code) or (0 if saved else FAILED)
 
 
@@ -88,14 +88,3 @@ def _summarise(result: Result, limits: Limits) -> None:
         say(str(record))
     for name, reason in result.skipped.items():
         say(f"left out {name}: {reason}")
-
-
-def _save(result: Result, folder: OutFolder | None, *, quiet: bool) -> bool:
-    files = products(result)
-    refused = folder.write(files) if folder else {}
-    for name, reason in refused.items():
-        say(f"did not write {name}: {reason}")
-    if (names := [name for name in files if name not in refused]) and not quiet:
-        listed = ", ".join(names[:20]) + (f" and {len(names) - 20:,} more" if len(names) > 20 else "")
-        say(f"wrote {listed} in {folder.path}" if folder else f"left behind {listed}; keep files with --out DIR")
-    return not refused

@@ -24,11 +24,12 @@ class Spec:
     threads: int
     preload: str
     layer: str | None  # from Backend.layer
+    sampled: bool
 
     @classmethod
-    def of(cls, limits: Limits, preload: str, layer: str | None = None) -> "Spec":
+    def of(cls, limits: Limits, preload: str, layer: str | None = None, *, sampled: bool = False) -> "Spec":
         memory, tmp, work = int(limits.memory), int(limits.tmp), int(limits.work)
-        return cls(memory, limits.cpus, limits.pids, tmp, work, limits.threads, preload, layer)
+        return cls(memory, limits.cpus, limits.pids, tmp, work, limits.threads, preload, layer, sampled)
 
 
 @dataclass(frozen=True)

@@ -135,6 +135,7 @@ class Runner:
         **options: Unpack[RunnerOptions],
     ) -> None:
         self._runner = AsyncRunner(backend, allowlist, data, config=config, **options)
+        self.settings = self._runner.settings
         self._thread = LoopThread()
         self._close = weakref.finalize(self, self._thread.stop, self._runner.close)
 
@@ -154,6 +155,9 @@ class Runner:
 
     def session(self, *, idle_timeout: float | None = None, **options: Unpack[ContainerOptions]) -> Session:
         return Session(self._runner.session(idle_timeout=idle_timeout, **options), self)
+
+    def capacity(self) -> tuple[int, int]:
+        return self._thread.call(self._runner.capacity())
 
     def warm(self, *templates: str) -> None:
         self._thread.call(self._runner.warm(*templates))

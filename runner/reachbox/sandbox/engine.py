@@ -9,7 +9,7 @@ from reachbox.sandbox import preloads
 from reachbox.sandbox.admission import Admission
 from reachbox.sandbox.backend import Container, Spec, open_backend
 from reachbox.sandbox.data import DataFolder
-from reachbox.sandbox.job import Emit, Job, Unheard
+from reachbox.sandbox.job import Emit, Job, Unseen
 from reachbox.sandbox.pool import Pool
 from reachbox.sandbox.request import Request
 from reachbox.sandbox.result import Result
@@ -46,7 +46,7 @@ class Engine:
             await self._check_data()
             try:
                 return await self._attempt(job, spec, emit, keep)
-            except (Unheard, Unavailable):
+            except (Unseen, Unavailable):
                 # A template that died or an engine that restarted has taken every waiting container with it.
                 self.pool.flush()
                 return await self._attempt(job, spec, emit, keep)
@@ -73,16 +73,16 @@ class Engine:
             raise
         if keep and not job.container_lost:
             keep(container)
+            self.pool.after_run(spec)
         else:
-            container.close()
-        self.pool.after_run(spec)
+            self.pool.after_run(spec, container)
         return result
 
     async def _spec(self, request: Request) -> Spec:
         layer = await self.pool.backend.layer(request.packages) if request.packages else None
         # With no pool, nothing starts ahead of a run, so a preload could only make it later.
         preload = preloads.choose(request) if self._settings.sandbox.pool else preloads.BARE
-        return Spec.of(request.limits, preload, layer)
+        return Spec.of(request.limits, preload, layer, sampled=bool(request.sample_every))
 
     async def _check_data(self) -> None:
         if self._data and self._data.is_large:

@@ -30,8 +30,8 @@ _TUNNEL_FRAMES = (wire.TUNNEL_DATA, wire.TUNNEL_ACK, wire.TUNNEL_CLOSE)
 _TRUST_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS")
 
 
-class Unheard(ContainerLost):
-    """The container was lost before it sent anything. The job has had no effect, so another container may take it."""
+class Unseen(ContainerLost):
+    """The container was lost before anything of the job showed outside it, so another container may take the job."""
 
 
 class Job:
@@ -82,7 +82,7 @@ class Job:
     ) -> Done:
         """The supervisor keeps the time. The host keeps it too, in case the script has got the better of it."""
         request, clock = self.request, asyncio.get_running_loop().time
-        started, heard, overdue, cause = clock(), False, False, ""
+        started, seen, overdue, cause = clock(), False, False, ""
         patience = request.limits.timeout + _GRACE + 2 * self._transfer_time(request.size + len(request.stdin))
         self._container = container
         try:
@@ -94,7 +94,7 @@ class Job:
                     self.cancel()
                 while True:
                     kind, payload = await container.link.receive()
-                    heard = True
+                    seen = seen or emit is not None or kind in (wire.CONNECT, wire.HUNGRY)
                     if kind == wire.DONE:
                         return parse(payload, Done)
                     if kind == wire.CONNECT:
@@ -117,7 +117,7 @@ class Job:
             stopped_by = "cancel" if self.cancelled else "time" if overdue else None
             return Done(_KILLED, stopped_by, clock() - started, oom_kills=int(autopsy.out_of_memory))  # type: ignore[arg-type]
         self._container = None
-        raise (ContainerLost if heard else Unheard)(f"the container was lost: {autopsy.cause or cause}")
+        raise (ContainerLost if seen else Unseen)(f"the container was lost: {autopsy.cause or cause}")
 
     def _connect(self, container: Container, payload: bytes, door: Door) -> None:
         accept = {wire.TO_PROXY: door.accept, wire.TO_CALLER: self.request.on_call}.get(payload[wire.TUNNEL.size :])

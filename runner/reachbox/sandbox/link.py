@@ -12,7 +12,7 @@ from reachbox_guest import wire
 T = TypeVar("T")
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 Text = Annotated[str, msgspec.Meta(max_length=2048)]
-Row = tuple[float, Count, Count, Count, Count, Count, Count]
+Row = tuple[float, Count, Count, Count, Count, Count, Count, Count]
 
 
 class Broken(Exception):

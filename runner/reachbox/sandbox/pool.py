@@ -3,6 +3,7 @@
 import asyncio
 from collections import OrderedDict, deque
 from collections.abc import Callable
+from functools import partial
 
 from reachbox.background import Background
 from reachbox.errors import Unavailable
@@ -14,6 +15,7 @@ from reachbox_guest import wire
 _MAX_SPECS = 8
 _SECONDS_TO_START = 120
 _SECONDS_UNTIL_IDLE = 0.01
+_SECONDS_UNTIL_PARKED = 0.5
 _SECONDS_UNTIL_COLD = 600
 
 Starting = asyncio.Task[Container]
@@ -29,6 +31,7 @@ class Pool:
         self._size, self._data, self._is_idle = size, data, is_idle
         self._waiting: OrderedDict[Spec, deque[Starting]] = OrderedDict()  # the spec last used comes last
         self._unrehearsed: set[Starting] = set()
+        self._used: list[Container] = []
         self._background = Background()
         self._timers: list[asyncio.TimerHandle] = []
         self._loop = asyncio.get_running_loop()
@@ -51,50 +54,66 @@ class Pool:
         waiting = self._waiting.setdefault(spec, deque())
         self._waiting.move_to_end(spec)
         while len(waiting) < self._size:
-            waiting.append(self._start(spec, ahead=True))
-            self._unrehearsed.add(waiting[-1])
+            self._add(spec, waiting)
         while len(self._waiting) > _MAX_SPECS:
-            self._drop(next(iter(self._waiting)))
+            self._empty(self._waiting.popitem(last=False)[1])
         return [*waiting]
 
-    def after_run(self, spec: Spec) -> None:
-        """Replace what a run took, but only once its caller has had the processor to pick up the result."""
-        if not self._size:
-            return
-        self._cancel_timers()
-        self._loop.call_later(0.001, self.fill, spec)
-        self._timers = [
-            self._loop.call_later(_SECONDS_UNTIL_IDLE, self._rehearse),
-            self._loop.call_later(_SECONDS_UNTIL_COLD, self.flush),
-        ]
+    def after_run(self, spec: Spec, used: Container | None = None) -> None:
+        """Destroy and replace what a run took, but only once its caller has had the processor to pick up the result."""
+        self._used += [used] if used else []
+        self._loop.call_later(0.001, self._tidy, spec)
 
     def flush(self) -> None:
         """Destroy every waiting container."""
-        for spec in [*self._waiting]:
-            self._drop(spec)
+        while self._waiting:
+            self._empty(self._waiting.popitem()[1])
 
     async def close(self) -> None:
         self._size = 0
         self._cancel_timers()
         self.flush()
+        while self._used:
+            self._used.pop().close()
         await self.backend.close()
         await self._background.finish()
 
-    def _rehearse(self) -> None:
-        """With nothing else to do, waiting containers practise, so that the next run meets no cold page."""
-        if not self._is_idle():
-            return
-        for starting in [*self._unrehearsed]:
-            if starting.done():
-                self._unrehearsed.remove(starting)
-                if not starting.exception():
-                    self._background.start(starting.result().link.send(wire.frame(wire.REHEARSE)))
-            else:
-                starting.remove_done_callback(self._rehearse_soon)
-                starting.add_done_callback(self._rehearse_soon)
+    def _tidy(self, spec: Spec) -> None:
+        while self._used:
+            self._used.pop().close()
+        self._cancel_timers()
+        if self.fill(spec):
+            self._timers = [
+                self._loop.call_later(_SECONDS_UNTIL_IDLE, self._rehearse, spec),
+                self._loop.call_later(_SECONDS_UNTIL_PARKED, self._park),
+                self._loop.call_later(_SECONDS_UNTIL_COLD, self.flush),
+            ]
 
-    def _rehearse_soon(self, _: Starting) -> None:
-        self._rehearse()
+    def _rehearse(self, spec: Spec, *_: object) -> None:
+        """With nothing else to do, the next container practises, so that the next run meets few cold pages."""
+        if not self._is_idle() or not (waiting := self._waiting.get(spec)) or waiting[0] not in self._unrehearsed:
+            return
+        if not (starting := waiting[0]).done():
+            starting.add_done_callback(partial(self._rehearse, spec))
+        elif not starting.exception():
+            self._unrehearsed.remove(starting)
+            self._background.start(starting.result().link.send(wire.frame(wire.REHEARSE)))
+
+    def _park(self) -> None:
+        """A rehearsal costs memory, so every spec but the latest goes down to one container that has had none."""
+        for spec, waiting in [*self._waiting.items()][:-1]:
+            if len(waiting) > 1 or not self._unrehearsed.issuperset(waiting):
+                self._empty(waiting)
+                self._add(spec, waiting)
+
+    def _add(self, spec: Spec, waiting: deque[Starting]) -> None:
+        waiting.append(self._start(spec, ahead=True))
+        self._unrehearsed.add(waiting[-1])
+
+    def _empty(self, waiting: deque[Starting]) -> None:
+        self._unrehearsed.difference_update(waiting)
+        while waiting:
+            _discard(waiting.pop())
 
     def _start(self, spec: Spec, *, ahead: bool) -> Starting:
         return self._background.start(self._ready(spec, ahead))
@@ -118,11 +137,6 @@ class Pool:
             container.close()
             raise
         return container
-
-    def _drop(self, spec: Spec) -> None:
-        for starting in self._waiting.pop(spec):
-            self._unrehearsed.discard(starting)
-            _discard(starting)
 
     def _cancel_timers(self) -> None:
         for timer in self._timers:

@@ -6,7 +6,7 @@ from reachbox.sandbox.request import Request
 from reachbox.units import KIB
 
 BARE = "bare"
-ALL = ("science", "plot", "pandas", "numpy", "standard", BARE)  # as in reachbox_guest.preload, fattest first
+ALL = ("science", "plot", "pandas", "standard", BARE)  # as in reachbox_guest.preload, fattest first
 
 _IMPORTS = re.compile(rb"(?:^|[;:])[ \t]{0,80}(?:import[ \t]+([\w., \t]+)|from[ \t]+(\w+))", re.MULTILINE)
 _DRAWS = re.compile(rb"\.(?:plot|hist|boxplot)\b")
@@ -31,8 +31,6 @@ def choose(request: Request) -> str:
         return "science"
     if b"matplotlib" in imported or (b"pandas" in imported and _DRAWS.search(source)):
         return "plot"
-    if b"pandas" in imported:
+    if imported & {b"pandas", b"numpy"}:
         return "pandas"
-    if b"numpy" in imported:
-        return "numpy"
     return "standard" if imported - _ALWAYS_LOADED else BARE

@@ -88,7 +88,7 @@ class Report:
 def examine(backend: str, settings: Settings) -> Report:
     try:
         if backend == "docker":
-            _require_image(settings)
+            require_image(settings)
         with Runner(backend, config=settings, pool=0) as runner:
             runner.run("pass")
             return Report(backend, None, tuple(_findings(runner)))
@@ -96,7 +96,7 @@ def examine(backend: str, settings: Settings) -> Report:
         return Report(backend, str(error).removeprefix(f"{backend}: "))
 
 
-def _require_image(settings: Settings) -> None:
+def require_image(settings: Settings) -> None:
     """A check-up should not start a long build."""
     from reachbox.sandbox.backends.docker import client, image
 

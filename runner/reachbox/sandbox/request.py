@@ -32,7 +32,6 @@ class CellOptions(TypedDict, total=False):
     args: Sequence[str]
     env: Mapping[str, str] | None
     timeout: float | None
-    sample_every: float | None
     on_call: OnCall | None
 
 
@@ -43,6 +42,7 @@ class ContainerOptions(TypedDict, total=False):
     subject: str
     packages: Sequence[str]
     allow: Sequence[str]
+    sample_every: float | None
 
 
 class RunOptions(CellOptions, ContainerOptions, total=False):

@@ -50,6 +50,7 @@ class Sample:
     cpu_ms: float
     throttled_ms: float
     memory_bytes: int
+    cache_bytes: int  # files that it read; the kernel takes this back before it kills, so it is not in `memory_bytes`
     pids: int
     work_bytes: int
     tmp_bytes: int

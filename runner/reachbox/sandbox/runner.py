@@ -87,6 +87,11 @@ class AsyncRunner:
             raise BadRequest(f"there is no template {unknown.pop()!r}; choose from {', '.join(preloads.ALL)}")
         await (await self.engine()).warm(templates or reversed(preloads.ALL))
 
+    async def capacity(self) -> tuple[int, int]:
+        """The cores, and the bytes of memory, that runs share. With Docker they are the engine's."""
+        engine = await self.engine()
+        return engine.pool.backend.cores, engine.admission.memory
+
     async def engine(self) -> Engine:
         """Opens the backend on first use. A failure is not remembered, so a Docker started later is found."""
         if self._engine is None:

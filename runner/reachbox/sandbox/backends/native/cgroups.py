@@ -104,8 +104,8 @@ class Cgroup:
         for name, value in settings.items():
             _write(f"{self._folders[name.partition('.')[0]]}/{name}", value)
 
-    def open_meters(self) -> meters.Meters:
-        return meters.Meters.open(self._version, self._folders)
+    def open_meters(self, sampled: bool = False) -> meters.Meters:
+        return meters.Meters.open(self._version, self._folders, sampled)
 
     def open_entrances(self) -> list[int]:
         """A process joins by writing 0 to each. On v1, `tasks` spares it a machine-wide lock."""

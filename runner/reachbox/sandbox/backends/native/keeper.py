@@ -100,7 +100,11 @@ class Keeper:
         self._advance(template)
 
     def _template_for(self, spec: dict[str, Any]) -> _Template:
-        key = spec["preload"], spec["threads"], spec["layer"]
+        key, plot, science = ((name, spec["threads"], spec["layer"]) for name in (spec["preload"], "plot", "science"))
+        # Together these two would be most of a runner's memory, and the one holds all that the other does.
+        if key in (plot, science) and science in self._current and self._current[science].ready:
+            self._current.pop(plot, None)
+            key, spec = science, spec | {"preload": "science"}
         template = self._current.pop(key, None) or self._launch(spec)
         if template.successor and template.successor.ready:
             template = template.successor
@@ -133,7 +137,7 @@ class Keeper:
     def _send_for_cloning(self, container: _Container, template: _Template) -> None:
         container.cgroup = self._tree.create(container.spec)
         with contextlib.ExitStack() as opened:
-            gauges = opened.enter_context(contextlib.closing(container.cgroup.open_meters()))
+            gauges = opened.enter_context(contextlib.closing(container.cgroup.open_meters(container.spec["sampled"])))
             entrances = container.cgroup.open_entrances()
             for descriptor in entrances:
                 opened.callback(os.close, descriptor)
