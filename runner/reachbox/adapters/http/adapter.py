@@ -5,7 +5,7 @@ from urllib.parse import unquote
 
 import httpx
 
-from reachbox.adapters.http import requests
+from reachbox.adapters.http import bodies, requests
 from reachbox.adapters.http.pool import Pool
 from reachbox.adapters.http.responses import Response, Unreadable
 from reachbox.adapters.http.spec import HttpConnection, HttpRequest, Paging
@@ -14,7 +14,7 @@ from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Problem
 from reachbox.calls.schemas import Schema
 from reachbox.calls.spec import ToolSpec
-from reachbox.calls.values import dig, placeholders
+from reachbox.calls.values import dig
 
 
 class HttpAdapter(Adapter):
@@ -27,20 +27,12 @@ class HttpAdapter(Adapter):
         self._pool = Pool(connection)
 
     def check(self, spec: ToolSpec, request: HttpRequest, params: Schema) -> None:
-        for name in requests.placed_names(request):
-            if name not in params["properties"]:
-                raise ValueError(f"{name!r} is not a property in params_schema")
-        for name in placeholders(request.path):
-            has_default = dig(params["properties"][name], "default") is not None
-            if name not in (*params.get("required", ()), *spec.bind) and not has_default:
-                raise ValueError(f"{name!r} is in the path, so params_schema must list it under required")
-        if "host" in request.headers:
-            raise ValueError("only the connection may set the Host header")
-        if request.paging and spec.effect != "read":
-            raise ValueError("only a read can have paging, since each page is another request")
+        requests.check(spec, request, params)
 
     def admit(self, call: Call) -> None:
-        requests.place(call)
+        parts = requests.place(call)
+        if parts.body is not None and call.tool.request.encoding != "json":  # every argument fits JSON
+            bodies.encode(call.tool.request, parts.body)
 
     async def send(self, call: Call) -> Outcome:
         parts, paging = requests.place(call), call.tool.request.paging

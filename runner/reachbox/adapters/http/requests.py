@@ -2,15 +2,17 @@
 
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import quote, unquote, urlencode
+from urllib.parse import unquote
 
 import httpx
-import msgspec
 
+from reachbox.adapters.http import bodies, styles
 from reachbox.adapters.http.spec import HttpConnection, HttpRequest, is_header_value
 from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Fault
-from reachbox.calls.values import as_text, fill, fill_text, placeholders
+from reachbox.calls.schemas import Schema
+from reachbox.calls.spec import ToolSpec
+from reachbox.calls.values import as_text, dig, fill, fill_text, placeholders
 
 MAX_URL = 16_000
 _DEFAULT_HEADERS = {"accept": "application/json, */*;q=0.5", "accept-encoding": "gzip", "user-agent": "reachbox"}
@@ -27,45 +29,73 @@ class Parts:
     body: Any
 
 
-def placed_names(request: HttpRequest) -> list[str]:
-    return placeholders([request.path, request.query, request.headers]) + ([request.body] if request.body else [])
+def check(spec: ToolSpec, request: HttpRequest, params: Schema) -> None:
+    """Raises ValueError if the request cannot be made from these arguments."""
+    declared = params["properties"]
+    styled = (name if name in declared else name.partition(".")[0] for name in request.styles)
+    for name in (*_placed_names(request), *styled):
+        if name not in declared:
+            raise ValueError(f"{name!r} is not a property in params_schema")
+    for name in placeholders(request.path):
+        if name not in (*params.get("required", ()), *spec.bind) and dig(declared[name], "default") is None:
+            raise ValueError(f"{name!r} is in the path, so params_schema must list it under required")
+    if "host" in request.headers:
+        raise ValueError("only the connection may set the Host header")
+    if request.paging and spec.effect != "read":
+        raise ValueError("only a read can have paging, since each page is another request")
 
 
 def place(call: Call) -> Parts:
     request: HttpRequest = call.tool.request
-    placed = placed_names(request)
-    rest = {name: value for name, value in call.args.items() if name not in placed}
-    query, body = fill(request.query, call.args), None
-    if request.body or request.method in ("GET", "HEAD"):
+    args = styles.styled(call.args, request.styles) if request.styles else call.args
+    placed = _placed_names(request)
+    rest = {name: value for name, value in args.items() if name not in placed}
+    query, body = fill(request.query, args), None
+    if request.body or request.bodiless:
         for name in rest:
             if name not in call.tool.params["properties"] and name not in call.tool.spec.bind:
                 raise Fault(Code.INVALID_ARGS, f"this tool has no argument {name[:80]!r}")
-        query, body = {**rest, **query}, call.args.get(request.body or "")
+        query, body = {**rest, **query}, args.get(request.body or "")
     elif rest or request.method in ("POST", "PUT", "PATCH"):
         body = rest
-    if request.encoding == "form" and not isinstance(body, dict | None):
-        raise Fault(Code.INVALID_ARGS, f"{request.body} must be an object")
-    path = _path(request.path, call.args)
-    if len(path) + len(_encoded(query)) > MAX_URL:
+    if request.styles:
+        reserved = _reserved_names(call)
+        query = styles.spread(query, reserved)
+        body = styles.spread(body, reserved) if isinstance(body, dict) else body
+    path = _path(request.path, args)
+    if len(path) + len(styles.encoded(query)) > MAX_URL:
         raise Fault(Code.INVALID_ARGS, f"the arguments make a URL of over {MAX_URL:,} characters")
-    return Parts(request.method, path, query, _headers(request, call.args), body)
+    return Parts(request.method, path, query, _headers(request, args), body)
 
 
 def url_of(connection: HttpConnection, parts: Parts, page: dict[str, Any]) -> httpx.URL:
-    query = _encoded({**parts.query, **page, **connection.query})
+    query = styles.encoded({**parts.query, **page, **connection.query})
     return httpx.URL(f"{connection.base_url.rstrip('/')}{parts.path}{'?' * bool(query)}{query}")
 
 
 def build(connection: HttpConnection, call: Call, parts: Parts, url: httpx.URL) -> httpx.Request:
     headers, content = dict(_DEFAULT_HEADERS), None
-    if parts.body is not None and call.tool.request.encoding == "form":
-        headers["content-type"], content = "application/x-www-form-urlencoded", _encoded(parts.body).encode()
-    elif parts.body is not None:
-        headers["content-type"], content = "application/json", msgspec.json.encode(parts.body)
+    if parts.body is not None:
+        headers["content-type"], content = bodies.encode(call.tool.request, parts.body)
     headers |= parts.headers | connection.headers | call.trace_headers
+    if call.tool.request.cookies and "cookie" in parts.headers and "cookie" in connection.headers:
+        headers["cookie"] += f"; {parts.headers['cookie']}"
     if connection.idempotency_header and call.sent_key:
         headers[connection.idempotency_header] = call.sent_key
     return httpx.Request(parts.method, url, headers=headers, content=content)
+
+
+def _placed_names(request: HttpRequest) -> list[str]:
+    named = placeholders([request.path, request.query, request.headers, request.cookies])
+    return [*named, request.body] if request.body else named
+
+
+def _reserved_names(call: Call) -> list[str]:
+    """Under one of these, a field of a flat object would get round the schema or replace a fixed value."""
+    request, declared = call.tool.request, call.tool.params["properties"]
+    connection = call.tool.connection and call.tool.connection.spec
+    fixed = connection.query if isinstance(connection, HttpConnection) else {}
+    return [*declared, *(dig(declared.get(request.body), "properties") or ()), *request.query, *fixed]
 
 
 def _path(template: str, args: dict[str, Any]) -> str:
@@ -75,7 +105,7 @@ def _path(template: str, args: dict[str, Any]) -> str:
         text = unquote(as_text(value))
         if isinstance(value, dict | list | None) or not text.isprintable() or "/" in text or "\\" in text or not text:
             raise Fault(Code.INVALID_ARGS, f"{name} must be one value on one line, not empty and with no slash")
-    path = fill_text(template, args, lambda value: quote(as_text(value), safe=""))
+    path = fill_text(template, args, styles.escaped)
     if any(unquote(unquote(segment)).partition(";")[0] in (".", "..") for segment in path.split("/")):
         raise Fault(Code.INVALID_ARGS, f"{' or '.join(placeholders(template))} cannot be . or ..")
     return path
@@ -87,11 +117,6 @@ def _headers(request: HttpRequest, args: dict[str, Any]) -> dict[str, str]:
         if not is_header_value(value):
             culprit = " or ".join(placeholders(request.headers[name]))
             raise Fault(Code.INVALID_ARGS, f"{culprit} must be one line of ASCII text, with no space around it")
+    if request.cookies and (cookie := styles.encoded(fill(request.cookies, args), "; ")):
+        headers["cookie"] = cookie
     return headers
-
-
-def _encoded(values: dict[str, Any]) -> str:
-    """A list repeats its name, and a null is left out."""
-    listed = ((name, value if isinstance(value, list) else [value]) for name, value in values.items())
-    pairs = [(name, as_text(item)) for name, items in listed for item in items if item is not None]
-    return urlencode(pairs, quote_via=quote)

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 import httpx
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, ValidationInfo, field_validator, model_validator
 
+from reachbox.adapters.http.styles import Style
 from reachbox.calls.spec import ConnectionSpec, Model
 from reachbox.units import MIB, parse_size
 
@@ -41,7 +42,8 @@ def _address(text: str) -> str:
 
 
 HeaderName = Annotated[str, AfterValidator(_header_name)]
-Headers = dict[HeaderName, Annotated[str, BeforeValidator(_header_value)]]
+HeaderValue = Annotated[str, BeforeValidator(_header_value)]
+Headers = dict[HeaderName, HeaderValue]
 Address = Annotated[str, AfterValidator(_address)]
 
 
@@ -92,14 +94,29 @@ class HttpRequest(Model):
     path: str
     query: dict[str, JsonValue] = Field(default_factory=dict)
     headers: Headers = Field(default_factory=dict)
+    cookies: dict[str, str] = Field(default_factory=dict)
+    styles: dict[str, Style] = Field(default_factory=dict)
     body: str | None = None  # the argument that is the whole body
-    encoding: Literal["json", "form"] = "json"
+    encoding: Literal["json", "form", "multipart", "text", "binary", "none"] = "json"
+    files: dict[str, HeaderValue | None] = Field(default_factory=dict)  # a part's name -> its media type
     paging: Paging | None = None
+
+    @property
+    def bodiless(self) -> bool:
+        return self.encoding == "none" or self.method in ("GET", "HEAD")
 
     @model_validator(mode="after")
     def _is_a_path(self) -> Self:
         if not re.fullmatch(r"/[^?#\\\s]*", self.path) or {".", ".."} & set(self.path.split("/")):
             raise ValueError(f"path {self.path!r} must start with / and hold no ?, # or ..; put a query under query")
-        if self.body and self.method in ("GET", "HEAD"):
-            raise ValueError(f"a {self.method} request has no body")
+        return self
+
+    @model_validator(mode="after")
+    def _has_a_fitting_body(self) -> Self:
+        if self.body and self.bodiless:
+            raise ValueError(f"a {self.method} request{' with encoding: none' * (self.encoding == 'none')} has no body")
+        if self.encoding in ("text", "binary") and not self.body:
+            raise ValueError(f"encoding: {self.encoding} sends one argument; name it under body")
+        if self.files and self.encoding != "multipart":
+            raise ValueError("files needs encoding: multipart")
         return self
