@@ -1,5 +1,8 @@
 """``reachbox tools``"""
 
+from dataclasses import replace
+from pathlib import Path
+
 import click
 
 from reachbox.calls import capabilities
@@ -16,6 +19,7 @@ from reachbox.cli.operating import (
     when,
     with_reach,
 )
+from reachbox.openapi import Options, import_spec
 from reachbox.reach import Reach
 from reachbox.settings import Settings
 
@@ -76,6 +80,26 @@ def lint() -> int:
         click.echo(printable(str(finding)))
     say(f"{len(findings) or 'nothing'} flagged in {len(reach.registry.catalogue.files)} tool file(s)")
     return 1 if findings else 0
+
+
+@command.command("import-openapi")
+@click.argument("spec", type=click.Path(path_type=Path))
+@click.option("--out", type=click.Path(path_type=Path), help="Default: the settings' tool folder, else ./tools.")
+@click.option("--name", help="Starts the names of files, scopes and variables. Default: from the spec's title.")
+@click.option("--base-url", help="Replaces every server that the spec names.")
+@click.option("--no-auth", is_flag=True, help="Send no credentials.")
+@click.option("--force", is_flag=True, help="Replace files of the same names, and any edits in them.")
+@config_option
+def import_openapi(
+    spec: Path, out: Path | None, name: str | None, base_url: str | None, no_auth: bool, force: bool
+) -> int:
+    """Write tool files from an OpenAPI 3.0 or 3.1 SPEC, in JSON or YAML. Exits with 1 if no operation fits."""
+    settings = Settings.load(config_path())
+    built_in = Reach(replace(settings, tools=())).registry.catalogue.tools
+    report = import_spec(spec, Options(out, name, base_url, not no_auth, force), settings.tools, built_in)
+    for line in report.lines():
+        click.echo(printable(line))
+    return 0 if report.files else 1
 
 
 @command.command()

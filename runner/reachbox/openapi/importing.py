@@ -1,0 +1,129 @@
+"""Imports a whole spec, and reports what became of each operation."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from reachbox.adapters.http.spec import HttpConnection
+from reachbox.calls.loading import yaml_files
+from reachbox.calls.spec import ToolFile
+from reachbox.documents import Document, first_problem
+from reachbox.errors import BadRequest, ConfigError
+from reachbox.openapi import files
+from reachbox.openapi.source import Skip, Source
+from reachbox.openapi.tools import Draft, Drafter
+from reachbox.openapi.wording import ascii_snake
+
+_FILLER = re.compile(r"the|swagger|open|openapi|rest|web|http|api|v?[0-9]+")
+
+
+@dataclass(frozen=True)
+class Options:
+    out: Path | None = None
+    name: str | None = None
+    base_url: str | None = None
+    auth: bool = True
+    force: bool = False
+
+
+@dataclass(frozen=True)
+class Report:
+    files: dict[Path, list[Draft]] = field(default_factory=lambda: defaultdict(list))
+    skipped: list[tuple[str, str]] = field(default_factory=list)  # the operation, and why
+
+    def lines(self) -> Iterator[str]:
+        drafts = [draft for each in self.files.values() for draft in each]
+        for path, each in self.files.items():
+            yield f"wrote {path}: {len(each)} tool(s)"
+        for operation, reason in self.skipped:
+            yield f"skipped {operation}: {reason}"
+        waiting = sum(draft.tool["effect"] != "read" for draft in drafts)
+        yield f"{len(drafts)} imported, of which {waiting} wait for approval when called; {len(self.skipped)} skipped"
+        for url in sorted({draft.connection["base_url"] for draft in drafts}):
+            yield f"calls go to {url}"
+        for variable, meaning in {each.variable: each.meaning for d in drafts for each in d.credentials}.items():
+            yield f"set {variable} to {meaning}, or the tools will not load"
+
+
+def import_spec(spec: Path, options: Options, tool_paths: Sequence[Path] = (), reserved: Iterable[str] = ()) -> Report:
+    """New tools avoid the ``reserved`` names, and those of the tools in ``tool_paths`` and the output folder."""
+    source, report = Source(spec), Report()
+    api = _api_name(source, options.name, spec)
+    folder = (options.out or next((path for path in tool_paths if path.is_dir()), Path("tools"))).expanduser()
+    try:
+        drafter = Drafter(source, api, _checked_url(options.base_url), options.auth)
+    except Skip as reason:
+        raise ConfigError(f"{spec}: {reason}") from None
+    others = _tool_files([*tool_paths, folder])
+    own = {path for path in others if path.parent == folder.resolve() and path.stem.partition(".")[0] == api}
+    taken = {*reserved, *(tool.name for path in others.keys() - own for tool in others[path].tools)}
+    for draft in _drafts(source, drafter, taken, report.skipped):
+        report.files[folder / f"{api}{'.' * bool(draft.group)}{draft.group[:40]}.yaml"].append(draft)
+    if report.files:
+        _refuse_clashes(report, others)
+        rendered = {path: files.render(path.stem, drafts) for path, drafts in report.files.items()}
+        files.write(folder, rendered, options.force)
+    return report
+
+
+def _drafts(source: Source, drafter: Drafter, taken: set[str], skipped: list[tuple[str, str]]) -> Iterator[Draft]:
+    for path, item in source.section("paths").items():
+        try:
+            operations = [] if str(path).startswith("x-") else list(source.operations(str(path), item))
+        except Skip as reason:
+            skipped.append((str(path), str(reason)))
+            continue
+        for operation in operations:
+            try:
+                draft = drafter.draft(operation, taken)
+            except (Skip, RecursionError) as error:
+                why = str(error) if isinstance(error, Skip) else "its schemas are nested too deeply"
+                skipped.append((f"{operation.method} {path}", why))
+            else:
+                taken.add(draft.tool["name"])
+                yield draft
+    skipped += [(f"webhook {name}", "the API sends it, so it cannot be called") for name in source.section("webhooks")]
+
+
+def _api_name(source: Source, given: str | None, spec: Path) -> str:
+    if given is not None:
+        if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,31}", given):
+            raise BadRequest(f"--name {given!r:.60} must be a letter, then up to 31 letters, digits, _ or -")
+        return given.lower().replace("-", "_")
+    for text in (source.section("info").get("title") or "", spec.stem):
+        words = [word for word in ascii_snake(str(text).lower()).split("_") if word and not _FILLER.fullmatch(word)]
+        if words:
+            return "_".join(words[:3])[:32]
+    return "api"
+
+
+def _checked_url(url: str | None) -> str | None:
+    try:
+        return url and HttpConnection(type="http", access="read", base_url=url).base_url
+    except ValidationError as error:
+        raise BadRequest(f"--base-url: {first_problem(error)[1]}") from None
+
+
+def _tool_files(paths: Collection[Path]) -> dict[Path, ToolFile]:
+    """Other YAML, such as the spec itself, may lie in the output folder."""
+    documents = {path.resolve(): Document.read(path) for path in yaml_files(filter(Path.exists, paths))}
+    return {
+        path: document.validate(ToolFile)
+        for path, document in documents.items()
+        if isinstance(document.data, dict) and "domain" in document.data
+    }
+
+
+def _refuse_clashes(report: Report, others: dict[Path, ToolFile]) -> None:
+    """Such as with a file of an earlier import whose tools have moved to another tag."""
+    replaced = {path.resolve() for path in report.files}
+    domains = {path.stem for path in report.files}
+    names = {draft.tool["name"] for drafts in report.files.values() for draft in drafts}
+    for path, file in others.items():
+        clashes = ({file.domain} & domains) | {tool.name for tool in file.tools if tool.name in names}
+        if clashes and path not in replaced:
+            raise BadRequest(f"{path} already has {min(clashes)}; remove that file, or pass another --name")

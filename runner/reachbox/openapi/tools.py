@@ -1,0 +1,128 @@
+"""One operation as one tool, with cautious effects."""
+
+import re
+from collections.abc import Container
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import ValidationError
+
+from reachbox.adapters.http import requests
+from reachbox.adapters.http.spec import HttpConnection, HttpRequest
+from reachbox.calls import rules
+from reachbox.calls.lint import MOST_SENTENCES
+from reachbox.calls.spec import DeclaredTool
+from reachbox.documents import first_problem
+from reachbox.openapi import connections
+from reachbox.openapi.arguments import Arguments, parameters
+from reachbox.openapi.schemas import Schemas
+from reachbox.openapi.source import METHODS, Operation, Skip, Source, flag, listed, mapping
+from reachbox.openapi.wording import ascii_snake, plain, sentences, snake, unused
+
+TIMEOUT_S = 15
+_LOOKS = re.compile(r"get|list|find|search|query|read|fetch|retrieve|show|describe|count|check|is|has")
+_SENDS = re.compile(r"send|resend|notify|publish|invite|broadcast|pay")
+_ACTS = re.compile(
+    rf"{_SENDS.pattern}|(log|sign)(in|out|on|off|up)|(un)?(subscribe|lock|follow|register|install)|(de)?activate|add"
+    r"|create|update|edit|set|delete|remove|destroy|purge|clear|flush|reset|cancel|approve|reject|confirm|revoke"
+    r"|enable|disable|start|stop|restart|reboot|shutdown|kill|trigger|execute|submit|upload|rename|move|toggle"
+)
+_NOT_TEXT = re.compile(r"(image/(?!svg)|audio/|video/|application/(pdf|zip|gzip))", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Draft:
+    group: str  # its first tag
+    tool: dict[str, Any]  # its connection is named once its file is known
+    connection: dict[str, Any]
+    credentials: list[connections.Credential]
+
+
+class Drafter:
+    def __init__(self, source: Source, api: str, base_url: str | None, auth: bool) -> None:
+        self._source, self._api, self._base_url, self._auth = source, api, base_url, auth
+        self._schemas = Schemas(source)
+        self._security = connections.Security(source, api)
+
+    def draft(self, given: Operation, taken: Container[str]) -> Draft:
+        """Raises Skip unless the tool would load."""
+        if given.method.lower() not in METHODS or given.method == "TRACE":
+            raise Skip(f"{given.method} is not a method that can be sent")
+        operation = Operation(given.method, given.path, self._source.follow(given.node, "it"), given.item)
+        node, by_path = operation.node, _name_by_path(operation)
+        name = ascii_snake(node.get("operationId") or "")
+        name = name if re.search("[a-z]", name) else by_path
+        effect = _effect(operation, name)
+        if effect == "read":
+            self._check_answer(operation)
+        access = "read" if effect == "read" else "write"
+        declared = parameters(self._source, operation)
+        keys = self._security.take_from(declared)
+        credentials = [*self._security.chosen(operation), *keys] if self._auth else []
+        url = self._base_url or connections.base_url(self._source, operation)
+        arguments = Arguments(self._source, self._schemas, operation, declared)
+        said = sentences(node.get("summary"), node.get("description")) or sentences(
+            operation.item.get("summary"), f"{operation.method} {operation.path}"
+        )
+        tool = {
+            "name": unused(taken, name, f"{self._api}_{name}", f"{name}_{by_path}"),
+            "summary": " ".join(said[:MOST_SENTENCES]),
+            "avoid_when": "Another tool can do it; this one is deprecated." if flag(node, "deprecated") else None,
+            "effect": effect,
+            **({"max_retry": 1} if effect == "read" else _cautions(said[0], arguments.request)),
+            "scopes": [f"{self._api}:{access}"],
+            "timeout_s": TIMEOUT_S,
+            "redact": arguments.passwords or None,
+            "params_schema": arguments.schema(),
+            "connection": access,
+            "request": arguments.request,
+        }
+        tool = {key: value for key, value in tool.items() if value is not None}
+        group = snake(next(iter(listed(node, "tags")), ""))
+        return _checked(Draft(group, tool, connections.connection(url, access, credentials), credentials))
+
+    def _check_answer(self, operation: Operation) -> None:
+        answers = mapping(operation.node.get("responses") or {}, "responses")
+        # Tools do not use an answer's schema, so a reference that leads elsewhere is no reason to skip one.
+        good = [each for status, each in answers.items() if status.startswith("2") and isinstance(each, dict)]
+        media = [name for each in good for name in mapping(each.get("content") or {}, "content")]
+        if media and all(map(_NOT_TEXT.match, media)):
+            raise Skip(f"it answers only with {' or '.join(media)}, and a tool's result is JSON or text")
+
+
+def _name_by_path(operation: Operation) -> str:
+    return ascii_snake(f"{operation.method.lower()} {operation.path.replace('{', ' by ')}")
+
+
+def _effect(operation: Operation, name: str) -> str:
+    """A safe method is believed unless the name, or the path's end, says that it acts."""
+    words = re.sub(r"(?<![a-z])(log|sign)_(?=(in|out|on|off|up)(_|$))", r"\1", name).split("_")
+    if operation.method not in ("GET", "HEAD", "OPTIONS"):
+        return "external" if _SENDS.fullmatch(words[0]) else "write"
+    last = re.sub(r"\{[^{}]*\}", "", operation.path).rstrip("/").rpartition("/")[2]
+    verb = next((word for word in words if _LOOKS.fullmatch(word) or _ACTS.fullmatch(word)), "")
+    return "write" if _ACTS.fullmatch(verb) or _ACTS.fullmatch(snake(last).replace("_", "")) else "read"
+
+
+def _cautions(what: str, request: dict[str, Any]) -> dict[str, Any]:
+    # PUT and DELETE name a state. Replaying one that was undone meanwhile would report a state that does not hold.
+    sets_a_state = request["method"] in ("PUT", "DELETE")
+    return {
+        "reversible": False,
+        "idempotency": {"mode": "natural"} if sets_a_state else {"mode": "key", "window": "10m"},
+        "impact": f"{plain(re.sub('[{}]', '', what))} Sends {request['method']} {request['path']}",
+    }
+
+
+def _checked(draft: Draft) -> Draft:
+    try:
+        spec, request = DeclaredTool.model_validate(draft.tool), HttpRequest.model_validate(draft.tool["request"])
+        for key, message in rules.refusals(spec, HttpConnection.model_validate(draft.connection), spec.longest):
+            raise ValueError(f"{key}: {message}")
+        requests.check(spec, request, spec.params_schema)
+    except ValidationError as error:
+        location, message = first_problem(error)
+        raise Skip(f"its tool would not load: {'.'.join(map(str, location[:3])) or 'request'}: {message}") from None
+    except ValueError as error:
+        raise Skip(f"its tool would not load: {error}") from None
+    return draft
