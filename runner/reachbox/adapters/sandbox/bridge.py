@@ -31,7 +31,7 @@ class _Asked(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class Bridge:
-    """For one run or cell. A call that is under way when it ends goes on in ``lasting``, so that its outcome is known."""
+    """For one run or cell. A call under way at its end goes on in ``lasting``, so that the outcome is recorded."""
 
     def __init__(self, call: Call, services: Services, own_tools: Collection[str], lasting: Background) -> None:
         self._call, self._services, self._own_tools, self._lasting = call, services, own_tools, lasting

@@ -58,7 +58,7 @@ class CodeTools:
     async def _script(self, call: Call, code: str, **options: Unpack[RunOptions]) -> Outcome:
         manifest, options["files"] = await self._runs.workspaces.load(call.caller.subject)
         result = await self._play(call, code, **options)
-        script = None if "lang" in options or "main.py" in manifest else "main.py"
+        script = None if "lang" in options else "_main.py" if "main.py" in manifest else "main.py"
         return await self._conclude(call, result, manifest, script=script)
 
     async def _cell(self, call: Call, packages: Sequence[str], bridge: Bridge) -> Outcome:

@@ -18,6 +18,8 @@ from reachbox_guest import layout
 
 _PROGRAMS = f"{__package__}.programs"
 _SIBLING = re.compile(rf"^from {re.escape(_PROGRAMS)}\.(\w+) import .*$", re.MULTILINE)
+# A workspace's own json.py must not take the library's place.
+_OWN_IMPORTS = f"import sys; sys.path[:] = [folder for folder in sys.path if folder not in ('', {layout.WORK!r})]\n"
 _SURVEYS = ("list_files", "search_files")
 _SUGGESTIONS = {Code.NOT_FOUND: "Use list_files to see what exists."}
 
@@ -75,6 +77,14 @@ class FileTools:
 
 @cache
 def _source(program: str) -> str:
-    """One script: the program, with the text of each sibling module in place of its import."""
-    text = resources(_PROGRAMS).joinpath(f"{program}.py").read_text("utf-8")
-    return _SIBLING.sub(lambda match: _source(match[1]), text)
+    """One script: the program, with the text of each sibling module in place of its first import."""
+    included: set[str] = set()
+
+    def expanded(module: str) -> str:
+        if module in included:
+            return ""
+        included.add(module)
+        text = resources(_PROGRAMS).joinpath(f"{module}.py").read_text("utf-8")
+        return _SIBLING.sub(lambda match: expanded(match[1]), text)
+
+    return _OWN_IMPORTS + expanded(program)

@@ -1,6 +1,5 @@
 """What a model is told: of the sandbox before a run, and of the run afterwards."""
 
-import re
 from collections.abc import Sequence
 from itertools import islice
 from typing import Any
@@ -47,8 +46,8 @@ def notes(result: Result, limits: Limits, script: str | None) -> list[str]:
         said.append("It printed nothing. Print whatever you want to see.")
     if any(not record.allowed for record in result.egress):
         said.append("The allowlist refused a request. Do not try another way round; tell the user which host you need.")
-    if script and script in (shown := result.stdout + (result.value or "")) and re.search(rf"\b{script}\b", shown):
-        said += [f"/work/{script} is this script itself, not a workspace file."] * (script not in result.files)
+    if script and script in f"{result.stdout}{result.value}" and script not in result.files:
+        said.append(f"/work/{script} is this script itself, not a workspace file.")
     if result.state_kept is False:
         said.append("The session's variables were lost.")
     return said

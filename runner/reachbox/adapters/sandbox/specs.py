@@ -19,8 +19,8 @@ def text(description: str, **more: Any) -> dict[str, Any]:
     return {"type": "string", "description": description, **more}
 
 
-def _number(description: str) -> dict[str, Any]:
-    return {"type": "integer", "minimum": 1, "maximum": 10**12, "description": description}
+def _number(description: str, least: int = 1) -> dict[str, Any]:
+    return {"type": "integer", "minimum": least, "maximum": 10**12, "description": description}
 
 
 def _flag(description: str) -> dict[str, Any]:
@@ -101,7 +101,7 @@ _FILE_TOOLS = {
             "path",
             path=_PATH,
             sheet=text("A workbook's sheet. By default, the first that holds anything.", maxLength=200),
-            header_row=_number("The row that holds the column names, from 1, if the wrong one was taken."),
+            header_row=_number("If the wrong one was taken: the row of column names, from 1; 0 for none.", least=0),
             encoding=_ENCODING,
         ),
     ),

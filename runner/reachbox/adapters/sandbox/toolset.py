@@ -63,7 +63,7 @@ class Sandbox(Toolset):
         await self._background.finish()
 
     def prepare(self, patience: float | None = None) -> None:
-        """Opens and warms the backend in the background. A call waits ``patience`` seconds for it, or until it is up."""
+        """Opens and warms the backend in the background. Calls wait for it, for ``patience`` seconds at most."""
         self.runs.prepare(patience)
 
     async def files(self, caller: Caller) -> dict[str, int]:

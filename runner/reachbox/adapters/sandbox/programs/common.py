@@ -1,13 +1,9 @@
 """How a program is asked and answers, and how it opens text."""
 
-import os
-import sys
-
-if __name__ == "__main__":  # a workspace's own json.py must not take the library's place
-    sys.path[:] = [folder for folder in sys.path if os.path.abspath(folder) != os.getcwd()]
-
 import codecs
 import json
+import os
+import sys
 from collections.abc import Callable
 from typing import Any
 

@@ -1,13 +1,12 @@
 """Reads, writes, edits, deletes, lists and searches files."""
 
-from reachbox.adapters.sandbox.programs.common import Answer, Refusal, describe, encoding_of, serve
-
-# isort: split
 import codecs
 import fnmatch
 import os
 import re
 from collections.abc import Iterator
+
+from reachbox.adapters.sandbox.programs.common import Answer, Refusal, describe, encoding_of, serve
 
 PAGE = 12_000  # characters, in whole lines
 LONGEST_LINE = 150_000
