@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from reachbox.calls.caller import Caller
     from reachbox.calls.envelope import Denied, Reply
+    from reachbox.client import Client
     from reachbox.errors import BadRequest, Busy, ConfigError, ContainerLost, ReachboxError, SessionEnded, Unavailable
     from reachbox.reach import Reach
     from reachbox.sandbox.blocking import Runner
@@ -18,6 +19,7 @@ __all__ = [
     "BadRequest",
     "Busy",
     "Caller",
+    "Client",
     "ConfigError",
     "ContainerLost",
     "Denied",
@@ -39,6 +41,7 @@ __all__ = [
 _HOMES = {
     "calls.caller": ("Caller",),
     "calls.envelope": ("Denied", "Reply"),
+    "client": ("Client",),
     "reach": ("Reach",),
     "errors": ("BadRequest", "Busy", "ConfigError", "ContainerLost", "ReachboxError", "SessionEnded", "Unavailable"),
     "sandbox.blocking": ("Runner",),

@@ -1,0 +1,69 @@
+"""``reachbox mcp``"""
+
+import asyncio
+import json
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from reachbox.cli import config_option, config_path, say
+from reachbox.sandbox.data import DataFolder
+from reachbox.sandbox.hostfiles import OutFolder
+from reachbox.settings import VARIABLES, Settings
+
+_DIR = click.Path(path_type=Path)
+_SECRET = "REACHBOX_DATABASE_URL"
+# An MCP client starts its servers with hardly any environment.
+_PASSED_ON = {*VARIABLES, "REACHBOX_CACHE", "REACHBOX_STATE", "REACHBOX_CONFIG_DIR", "DOCKER_HOST"} - {_SECRET}
+
+
+@click.command("mcp")
+@click.option("--data", type=_DIR, metavar="DIR", help="Show a folder at /data, read-only.")
+@click.option("--out", type=_DIR, metavar="DIR", help="Also save produced files in this folder.")
+@click.option("--scope", "scopes", multiple=True, help="A scope to hold besides the sandbox's; repeatable.")
+@click.option("--no-sandbox", is_flag=True, help="Leave out the code and file tools.")
+@click.option("--print-config", is_flag=True, help="Print the JSON that adds this command to an MCP client.")
+@config_option
+def command(data: Path | None, out: Path | None, scopes: tuple[str, ...], no_sandbox: bool, print_config: bool) -> None:
+    """Serve MCP on standard input and output, as the subject `local`."""
+    if no_sandbox and (data or out):
+        raise click.UsageError("--data and --out are for the sandbox, so they cannot go with --no-sandbox")
+    settings = Settings.load(config_path())
+    held = " ".join(scopes).replace(",", " ").split()
+    if not print_config:
+        _serve(settings, data, out, held, not no_sandbox)
+        return
+    words = [f"--scope={scope}" for scope in held] + ["--no-sandbox"] * no_sandbox
+    paths = {
+        "--config": settings.source,
+        "--data": data and DataFolder(data, settings.protected).path,
+        "--out": out and OutFolder(out, settings.protected).path,
+    }
+    words += [word for option, path in paths.items() if path for word in (option, str(path))]
+    click.echo(json.dumps({"mcpServers": {"reachbox": _entry(words)}}, indent=2))
+
+
+def _serve(settings: Settings, data: Path | None, out: Path | None, scopes: list[str], sandbox: bool) -> None:
+    from reachbox.adapters import toolsets
+    from reachbox.adapters.sandbox.specs import FILES, RUN
+    from reachbox.calls.caller import Caller
+    from reachbox.reach import Reach
+    from reachbox.server.mcp import serve_stdio
+
+    reach = Reach(settings, toolsets.chosen(data=data, out=out, sandbox=sandbox))
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # an orderly end would wait for the thread that reads standard input
+    asyncio.run(serve_stdio(reach, Caller("local", {RUN, FILES, *scopes})))
+
+
+def _entry(words: list[str]) -> dict[str, Any]:
+    # -P: a client starts this in a project's folder, whose files must not be imported.
+    entry: dict[str, Any] = {"command": sys.executable, "args": ["-P", "-m", "reachbox", "mcp", *words]}
+    if env := {name: os.environ[name] for name in sorted(_PASSED_ON) if os.environ.get(name)}:
+        entry["env"] = env
+    if os.environ.get(_SECRET):
+        say(f'{_SECRET} may hold a password, so it is not printed; add it under "env" yourself')
+    return entry

@@ -1,0 +1,120 @@
+"""``Client``: the two verbs of ``Reach``, over HTTP."""
+
+import json
+import os
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
+from typing import Any, Self
+
+import httpx
+
+from reachbox.calls.call import Event, new_id
+from reachbox.calls.caller import Caller, Forbidden
+from reachbox.calls.capabilities import Capability
+from reachbox.calls.envelope import Code, Problem, Reply
+from reachbox.errors import BadRequest, Unavailable
+
+OnEvent = Callable[[Event], Awaitable[None]]
+_NEVER_LEFT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
+
+
+class Client:
+    """Calls as the key's own subject, or as a ``caller``: one with another subject needs a key with ``act-as``.
+
+    A caller holds only the scopes that it names and that the key has too. ``timeout`` is for one silence, in seconds.
+    """
+
+    def __init__(self, url: str, key: str | None = None, *, timeout: float | None = 600) -> None:
+        key = (key or os.environ.get("REACHBOX_KEY", "")).strip()
+        if not (key and key.isascii() and key.isprintable()):
+            raise BadRequest("a Client needs a key, or REACHBOX_KEY; `reachbox keys create` makes one")
+        if not url.lower().startswith(("http://", "https://")):
+            raise BadRequest(f"{url!r:.80} is not the server's URL; write it like http://127.0.0.1:8000")
+        self._http = httpx.AsyncClient(
+            base_url=url,
+            headers={"authorization": f"Bearer {key}"},
+            timeout=httpx.Timeout(timeout, connect=10),
+            limits=httpx.Limits(max_connections=None, max_keepalive_connections=20),
+            trust_env=httpx.URL(url).host not in ("localhost", "127.0.0.1", "::1"),  # a proxy would see the key
+        )
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
+        await self._http.aclose()
+
+    async def list_capabilities(
+        self, caller: Caller | None = None, query: str | None = None, domain: str | None = None
+    ) -> list[Capability]:
+        params = {name: value for name, value in (("query", query), ("domain", domain)) if value}
+        try:
+            response = await self._http.get("/v1/capabilities", params=params, headers=_headers(caller))
+            if response.is_success:
+                return [Capability(**tool) for tool in response.json()]
+            message = response.json()["error"]["message"]
+        except (httpx.HTTPError, ValueError, LookupError, TypeError) as error:
+            raise Unavailable(f"no list of tools came from {self._http.base_url}: {error!r}") from None
+        raise {400: BadRequest, 401: Forbidden, 403: Forbidden}.get(response.status_code, Unavailable)(message)
+
+    async def call(
+        self,
+        name: str,
+        args: dict[str, Any] | None = None,
+        caller: Caller | None = None,
+        *,
+        reason: str | None = None,
+        idempotency_key: str | None = None,
+        trace_id: str | None = None,
+        conversation_id: str | None = None,
+        context: Mapping[str, Any] | None = None,
+        on_event: OnEvent | None = None,
+    ) -> Reply:
+        """A call that fails is a reply too. One whose answer is lost on the way is ``unknown``, and is not resent."""
+        trace_id = new_id() if trace_id is None else trace_id
+        ids = {"idempotency_key": idempotency_key, "trace_id": trace_id, "conversation_id": conversation_id}
+        body = {"name": name, "args": args, "reason": reason, "context": dict(context or {}), **ids}
+        reply = await self._send({**body, "stream": on_event is not None}, caller, on_event)
+        return replace(reply, trace_id=reply.trace_id or trace_id)
+
+    async def _send(self, body: dict[str, Any], caller: Caller | None, on_event: OnEvent | None) -> Reply:
+        try:
+            request = self._http.build_request("POST", "/v1/call", json=body, headers=_headers(caller))
+        except (TypeError, ValueError, RecursionError) as error:
+            return Reply("failed", error=Problem(Code.INVALID_ARGS, f"the arguments must be JSON values: {error}"))
+        try:
+            response = await self._http.send(request, stream=True)
+            try:
+                return await _reply(response, on_event)
+            finally:
+                await response.aclose()
+        except _NEVER_LEFT:
+            return Reply("failed", error=Problem(Code.UNAVAILABLE, "could not connect to Reachbox", retryable=True))
+        except httpx.HTTPError as error:
+            message = f"the answer from Reachbox was lost ({type(error).__name__}); the call may have taken effect"
+            return Reply("unknown", error=Problem(Code.OUTCOME_UNKNOWN, message))
+
+
+async def _reply(response: httpx.Response, on_event: OnEvent | None) -> Reply:
+    if not (on_event and response.headers.get("content-type", "").startswith("text/event-stream")):
+        try:
+            return Reply.from_dict(json.loads(await response.aread()))
+        except (ValueError, TypeError, AttributeError):
+            raise httpx.DecodingError("the answer is not an envelope") from None
+    async for line in response.aiter_lines():
+        if line.startswith("data: "):
+            event = json.loads(line.removeprefix("data: "))
+            if event["type"] == "reply":
+                return Reply.from_dict({name: value for name, value in event.items() if name != "type"})
+            await on_event(event)
+    raise httpx.ReadError("the stream ended before its reply")
+
+
+def _headers(caller: Caller | None) -> dict[bytes, bytes]:
+    if not caller:
+        return {}
+    scopes = " ".join(scope for scope in caller.scopes if " " not in scope)
+    return {b"reach-subject": caller.subject.encode(), b"reach-scopes": scopes.encode()}

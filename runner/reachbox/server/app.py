@@ -1,0 +1,69 @@
+"""The one application behind ``reachbox serve``."""
+
+import contextlib
+from collections.abc import AsyncIterator, Iterable
+from importlib.metadata import version
+
+from fastapi import FastAPI, Request, Response
+from mcp.server.streamable_http_manager import StreamableHTTPASGIApp
+from starlette.requests import ClientDisconnect
+
+from reachbox.reach import Reach
+from reachbox.server import bodies, mcp, metrics
+from reachbox.server.guard import Guard
+from reachbox.server.hosts import Hosts
+from reachbox.server.models import Envelope
+from reachbox.server.refusals import REFUSED, refusal
+from reachbox.server.relay import Relay
+from reachbox.server.routes import allowlist, calls, health, people, sandbox, websocket
+
+ROUTERS = (calls.router, sandbox.router, websocket.router, people.router, allowlist.router, health.router)
+PUBLIC = ("/healthz", "/openapi.json")
+UPLOADS = ("/v1/workspace",)
+
+
+def create_app(reach: Reach, allowed_hosts: Iterable[str] = ()) -> FastAPI:
+    """``reach`` must be open, on the same event loop, for as long as this is served."""
+    relay = Relay(reach)
+    mcp_door = mcp.over_http(relay, bodies.MAX_BYTES)
+
+    @contextlib.asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        async with mcp_door.run():
+            yield
+        await relay.finish()
+
+    app = FastAPI(
+        title="Reachbox",
+        version=version("reachbox"),
+        lifespan=lifespan,
+        responses={"4XX": {"model": Envelope, "description": "Refused"}},
+        docs_url=None,  # both pages load scripts from elsewhere
+        redoc_url=None,
+        telemetry={"tracing": False, "metrics": False, "logs": False},  # FastAPI's own is not redacted
+    )
+    app.state.metrics = metrics.registry_for(reach)
+    for router in ROUTERS:
+        app.include_router(router)
+    app.router.add_route("/mcp", StreamableHTTPASGIApp(mcp_door))  # type: ignore[arg-type]
+    for kind in REFUSED:
+        app.add_exception_handler(kind, _refuse)
+    app.add_exception_handler(ClientDisconnect, _hung_up)
+    app.add_middleware(Guard, relay, Hosts(allowed_hosts), PUBLIC, UPLOADS)
+    _declare_keys(app)
+    return app
+
+
+async def _refuse(_: Request, error: Exception) -> Response:
+    return refusal(error)
+
+
+async def _hung_up(_: Request, __: Exception) -> Response:
+    return Response(status_code=400)
+
+
+def _declare_keys(app: FastAPI) -> None:
+    """FastAPI cannot see that the guard wants a key. It keeps the description that it makes here."""
+    described = app.openapi()
+    described["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+    described["security"] = [{"key": []}]

@@ -1,0 +1,48 @@
+"""What more than one route takes or gives. The pipeline checks the values, so that a wrong one is audited."""
+
+from typing import Annotated, Any, Literal
+
+from fastapi import Query
+from pydantic import BaseModel, ConfigDict, Field
+
+from reachbox.calls.envelope import Problem, State
+
+Limit = Annotated[int, Query(ge=1, le=10_000)]
+Text = Annotated[str, Field(max_length=4000, pattern=r"^[^\x00]*$")]  # PostgreSQL holds no NUL
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class CallOptions(Body):
+    reason: str | None = None
+    idempotency_key: str | None = None
+    trace_id: str | None = None
+    conversation_id: str | None = None
+    context: dict[str, Any] = Field(default_factory=dict)
+    depth: int = Field(0, ge=0, le=1000, description="How many agents have handed this task on.")
+
+
+class CallBody(CallOptions):
+    name: str
+    args: Any = Field(default_factory=dict)
+    as_job: Literal[False] = Field(False, alias="async")
+
+    @property
+    def arguments(self) -> Any:
+        return {} if self.args is None else self.args
+
+
+class Envelope(BaseModel):
+    """The reply to a call, and to any request that is refused."""
+
+    status: State
+    data: Any
+    replayed: bool
+    degraded: bool
+    key: str | None
+    error: Problem | None
+    trace_id: str
+    duration_ms: float
+    attachments: list[dict[str, str | None]] = Field([], description="Each has mime, name, and data in base64.")

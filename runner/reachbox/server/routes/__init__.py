@@ -1,0 +1,1 @@
+"""Each module holds one ``router``, which ``app.ROUTERS`` lists."""

@@ -1,0 +1,74 @@
+"""The egress allowlist, for the scope ``admin``. These routes use files, so FastAPI runs them in threads."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Body, Depends
+
+from reachbox.egress import edits, log
+from reachbox.egress.allowlist import Allowlist, shown
+from reachbox.egress.suggest import suggest
+from reachbox.server.models import Limit
+from reachbox.server.refusals import Json
+from reachbox.server.visit import ADMIN, Visit, Visiting
+
+
+async def _require_admin(visit: Visiting) -> None:
+    visit.caller.require(ADMIN)
+
+
+router = APIRouter(prefix="/v1/allowlist", tags=["allowlist"], dependencies=[Depends(_require_admin)])
+
+
+@router.get("")
+def list_rules(visit: Visiting) -> Json:
+    return Json(_read(visit).to_json())
+
+
+@router.post("/rules", status_code=201)
+def add_rule(rule: Annotated[dict[str, Any], Body(examples=[{"host": "api.example.com"}])], visit: Visiting) -> Json:
+    """Add a rule last. One that injects secrets or opens private addresses can only be added on the host."""
+    return Json(shown(edits.add(visit.reach.settings.allowlist_path, rule, actor=_actor(visit), remote=True)), 201)
+
+
+@router.delete("/rules/{name:path}")
+def remove_rule(name: str, visit: Visiting) -> Json:
+    return Json(shown(edits.remove(visit.reach.settings.allowlist_path, name, actor=_actor(visit), remote=True)))
+
+
+@router.get("/check")
+def check(visit: Visiting, url: str, method: str = "GET", subject: str = "local") -> Json:
+    """Decide a request without resolving or connecting."""
+    return Json(_read(visit).check(method, url, subject).to_json())
+
+
+@router.get("/decisions")
+def list_decisions(
+    run_id: str | None = None,
+    subject: str | None = None,
+    host: str | None = None,
+    allowed: bool | None = None,
+    limit: Limit = 100,
+) -> Json:
+    """The latest decisions, oldest first."""
+    return Json(log.decisions(run_id=run_id, subject=subject, host=host, allowed=allowed, limit=limit))
+
+
+@router.get("/edits")
+def list_edits(limit: Limit = 100) -> Json:
+    return Json(log.edits(limit))
+
+
+@router.get("/suggestions")
+def list_suggestions(visit: Visiting, run_id: str | None = None, subject: str | None = None) -> Json:
+    """The narrowest rules that would have allowed the recorded denials. Each `rule` can be added as it is."""
+    return Json(suggest(_read(visit), log.decisions(run_id=run_id, subject=subject, allowed=False, limit=None)))
+
+
+def _read(visit: Visit) -> Allowlist:
+    settings = visit.reach.settings
+    return Allowlist.read(settings.allowlist_path, optional=not settings.allowlist)
+
+
+def _actor(visit: Visit) -> str:
+    caller = visit.caller
+    return f"{caller.actor} as {caller.subject}" if caller.actor else caller.subject

@@ -1,0 +1,38 @@
+"""The two verbs: list the tools, and call one."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+
+from reachbox.calls.capabilities import FORMATS, export
+from reachbox.server.models import CallBody, Envelope
+from reachbox.server.refusals import Json
+from reachbox.server.streams import STREAMS, EventStream
+from reachbox.server.visit import Visiting, visit_of
+
+router = APIRouter(prefix="/v1", tags=["calls"])
+
+
+class HttpCall(CallBody):
+    stream: bool = False
+
+
+@router.post("/call", response_model=Envelope, responses={200: STREAMS})
+async def call(body: HttpCall, http: Request) -> Response:
+    """Call a tool. The HTTP status is 200 however the call ends, so that nothing on the way sends it again."""
+    visit = await visit_of(http)  # not as a dependency, which would cost the busiest route a few per cent
+    request = visit.request(body.name, body.arguments, body)
+    if body.stream:
+        return EventStream(visit.relay.start(request))
+    return Json((await visit.relay.call(request)).to_dict())
+
+
+@router.get("/capabilities")
+async def list_capabilities(
+    visit: Visiting,
+    format: Annotated[str, Query(json_schema_extra={"enum": [*FORMATS]})] = "reachbox",
+    query: Annotated[str | None, Query(max_length=4000)] = None,
+    domain: str | None = None,
+) -> Json:
+    """The tools that the caller may use, as a list that a model's API takes."""
+    return Json(export(await visit.reach.list_capabilities(visit.caller, query, domain), format))

@@ -1,0 +1,24 @@
+"""For load balancers and Prometheus."""
+
+from fastapi import APIRouter, Request, Response
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+
+from reachbox.server.visit import ADMIN, Visiting
+
+METRICS = "metrics:read"
+
+router = APIRouter(tags=["health"])
+
+
+@router.get("/healthz", openapi_extra={"security": []})
+async def healthz() -> dict[str, str]:
+    """The server is answering."""
+    return {"status": "ok"}
+
+
+@router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
+async def metrics(visit: Visiting, request: Request) -> Response:
+    """Needs `metrics:read` or `admin`, since it names every tool."""
+    if ADMIN not in visit.caller.scopes:
+        visit.caller.require(METRICS)
+    return Response(generate_latest(request.app.state.metrics), media_type=CONTENT_TYPE_PLAIN_0_0_4)

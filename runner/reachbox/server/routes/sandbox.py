@@ -1,0 +1,78 @@
+"""Bare runs, and the files of the caller's workspace."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Request, Response
+from pydantic import ConfigDict
+
+from reachbox.adapters.sandbox import RUN_CODE, RUN_SCHEMA, Sandbox
+from reachbox.adapters.sandbox.specs import FILES
+from reachbox.calls.caller import NotFound
+from reachbox.server import bodies
+from reachbox.server.models import CallOptions, Envelope
+from reachbox.server.refusals import Json, status_of
+from reachbox.server.streams import STREAMS, EventStream
+from reachbox.server.visit import Visiting
+
+router = APIRouter(prefix="/v1", tags=["sandbox"])
+
+_BYTES: dict[str, Any] = {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
+# A script wrote the file, so a browser must never show it as a page.
+_INERT = {"content-disposition": "attachment", "x-content-type-options": "nosniff", "cache-control": "no-store"}
+
+
+def _describe_run(schema: dict[str, Any]) -> None:
+    schema.update(RUN_SCHEMA, properties={**RUN_SCHEMA["properties"], **schema["properties"]})
+
+
+class Run(CallOptions):
+    """The other keys are the run's arguments, which the pipeline checks."""
+
+    model_config = ConfigDict(extra="allow", json_schema_extra=_describe_run)
+    stream: bool = False
+
+
+@router.post("/runs", response_model=Envelope, responses={200: STREAMS})
+async def run(body: Run, visit: Visiting) -> Response:
+    """Run code on the given files, with no workspace. A script that fails is still a call that succeeded."""
+    request = visit.request(RUN_CODE, body.model_extra, body)
+    if body.stream:
+        return EventStream(visit.relay.start(request))
+    reply = await visit.relay.call(request)
+    return Json(reply.to_dict(), status_of(reply))
+
+
+async def _sandbox(visit: Visiting) -> Sandbox:
+    visit.caller.require(FILES)  # before an upload is read
+    if sandbox := Sandbox.among(visit.reach.toolsets):
+        return sandbox
+    raise NotFound("this server was started without the sandbox, so it has no workspaces")
+
+
+Workspaces = Annotated[Sandbox, Depends(_sandbox)]
+
+
+@router.get("/workspace")
+@router.get("/workspace/", include_in_schema=False)
+async def list_files(visit: Visiting, sandbox: Workspaces) -> Json:
+    sizes = await sandbox.files(visit.caller)
+    files = [{"path": path, "size": size} for path, size in sizes.items()]
+    return Json({"files": files, "used": sum(sizes.values()), "quota": sandbox.quota})
+
+
+@router.put("/workspace/{path:path}", openapi_extra={"requestBody": _BYTES})
+async def upload(path: str, request: Request, visit: Visiting, sandbox: Workspaces) -> Json:
+    """The body is the file's bytes, as they are."""
+    data = await bodies.read(request, sandbox.quota)
+    await sandbox.upload(visit.caller, path, data)
+    return Json({"path": path, "size": len(data)})
+
+
+@router.get("/workspace/{path:path}", response_class=Response, responses={200: _BYTES})
+async def download(path: str, visit: Visiting, sandbox: Workspaces) -> Response:
+    return Response(await sandbox.download(visit.caller, path), headers=_INERT, media_type="application/octet-stream")
+
+
+@router.delete("/workspace/{path:path}", status_code=204)
+async def delete(path: str, visit: Visiting, sandbox: Workspaces) -> None:
+    await sandbox.delete(visit.caller, path)

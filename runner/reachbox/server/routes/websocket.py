@@ -1,0 +1,93 @@
+"""Many calls at once over one WebSocket, with their output as it comes."""
+
+import contextlib
+import json
+from dataclasses import replace
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, WebSocket, WebSocketDisconnect
+from pydantic import Field
+
+from reachbox.background import Background
+from reachbox.calls.call import Event
+from reachbox.calls.envelope import Code, Fault
+from reachbox.server import bodies, callers
+from reachbox.server.models import Body, CallBody
+from reachbox.server.refusals import REFUSED, Unauthenticated, explain
+from reachbox.server.relay import Flight
+from reachbox.server.visit import Visit, Visiting
+
+MAX_CALLS = 256  # at once, on one socket
+_POLICY_VIOLATION = 1008
+
+router = APIRouter(prefix="/v1")
+Id = Annotated[str, Field(max_length=255)] | int
+
+
+class Start(CallBody):
+    type: Literal["call"] = "call"
+    id: Id
+
+
+class Cancel(Body):
+    type: Literal["cancel"]
+    id: Id
+
+
+@router.websocket("/ws")
+async def talk(socket: WebSocket, visit: Visiting) -> None:
+    await socket.accept()
+    await _Line(socket, visit).serve()
+
+
+class _Line:
+    def __init__(self, socket: WebSocket, visit: Visit) -> None:
+        self._socket = socket
+        self._visit = visit
+        self._flights: dict[str | int, Flight] = {}
+        self._forwarding = Background()
+
+    async def serve(self) -> None:
+        try:
+            while (frame := await self._socket.receive())["type"] == "websocket.receive":
+                await self._handle(frame.get("bytes") or (frame.get("text") or "").encode())
+        except Unauthenticated:
+            await self._socket.close(_POLICY_VIOLATION, "the key was revoked")
+        finally:
+            for flight in self._flights.values():
+                flight.abandon()
+            self._forwarding.cancel()
+
+    async def _handle(self, frame: bytes) -> None:
+        named: dict[str, Any] = {}
+        try:
+            message = bodies.parse(frame)
+            named = message if isinstance(message, dict) else {}
+            if named.get("type") != "cancel":
+                await self._start(Start.model_validate(message))
+            elif flight := self._flights.get(Cancel.model_validate(message).id):
+                flight.cancel()
+        except REFUSED as error:
+            await self._send(named.get("id"), {"type": "error", **explain(error)[1].to_dict()})
+            if isinstance(error, Unauthenticated):
+                raise
+
+    async def _start(self, message: Start) -> None:
+        # The socket outlasts its handshake, so the key is checked for every call.
+        visit = replace(self._visit, caller=await callers.identify(self._visit.reach.keys, self._visit.headers))
+        if message.id in self._flights:
+            raise Fault(Code.INVALID_ARGS, f"the id {message.id!r} belongs to a call under way; give each its own")
+        if len(self._flights) >= MAX_CALLS:
+            raise Fault(Code.RATE_LIMITED, f"this socket has {MAX_CALLS} calls under way", transient=True)
+        self._flights[message.id] = visit.relay.start(visit.request(message.name, message.arguments, message))
+        self._forwarding.start(self._forward(message.id))
+
+    async def _forward(self, call_id: str | int) -> None:
+        async for event in self._flights[call_id].events():
+            if event["type"] == "reply":
+                del self._flights[call_id]
+            await self._send(call_id, event)
+
+    async def _send(self, call_id: Any, event: Event) -> None:
+        with contextlib.suppress(WebSocketDisconnect, RuntimeError):  # it has closed, which `serve` is about to learn
+            await self._socket.send_text(json.dumps({"id": call_id, **event}))

@@ -1,0 +1,64 @@
+import inspect
+import socket
+from dataclasses import replace
+
+import pytest
+
+from reachbox import BadRequest, Caller, Client, Reach, Unavailable
+from reachbox.server import listener
+from tests.calls.fixtures import ANA, SCOPES
+from tests.conftest import require
+
+
+@pytest.mark.parametrize("verb", ["call", "list_capabilities"])
+def test_it_takes_what_reach_takes(verb):
+    ours, theirs = (list(inspect.signature(getattr(door, verb)).parameters) for door in (Client, Reach))
+    assert ours[:4] == theirs[:4] and set(ours) >= set(theirs)
+
+
+async def test_it_gives_what_reach_gives(served):
+    reach = served.reach
+    async with Client(served.url, await reach.keys.create("app", SCOPES | {"act-as"})) as client:
+        for caller in (ANA, Caller("ana", {"customers:read"}), Caller("小王", {"orders:read"}), Caller("ana")):
+            assert await client.list_capabilities(caller) == await reach.list_capabilities(caller)
+            for args in ({"order_id": "A1"}, {"order_id": 1}):
+                replies = [await door.call("query_order", args, caller, trace_id="t") for door in (client, reach)]
+                assert replace(replies[0], duration_ms=0) == replace(replies[1], duration_ms=0)
+        assert (await client.call("query_order", {"order_id": {1}})).error.code == "INVALID_ARGS"
+
+
+async def test_it_streams_output_and_carries_attachments(served):
+    require("native")
+    texts = []
+
+    async def hear(event):
+        texts.append(event.get("text", ""))
+
+    async with Client(served.url, await served.reach.keys.create("ana", {"sandbox:run"})) as client:
+        code = "import matplotlib.pyplot as plt\nplt.plot([1, 2])\nplt.show()\nprint('一\\u2028二')"
+        reply = await client.call("run_python", {"code": code}, on_event=hear)
+    assert "".join(texts) == reply.data["stdout"] == "一\u2028二\n"
+    assert reply.attachments[0].data.startswith(b"\x89PNG")
+
+
+async def test_a_wrong_key_is_told(served):
+    async with Client(served.url, "rbx_wrong") as client:
+        assert (await client.call("query_customer")).error.code == "PERMISSION_DENIED"
+        with pytest.raises(BadRequest, match="live key"):
+            await client.list_capabilities()
+
+
+async def test_a_lost_answer_is_unknown_and_no_connection_is_failed(upstream):
+    upstream.answer(drop=True)
+    upstream.answer(b"<h1>Bad gateway</h1>", 502)
+    upstream.answer({"detail": "slow"}, 504)
+    async with Client(upstream.url, "key") as client:
+        assert [(await client.call("refund_order")).status for _ in range(3)] == ["unknown"] * 3
+    assert len(upstream.seen) == 3
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        async with Client(listener.url_of(deaf), "key") as client:
+            reply = await client.call("refund_order")
+            assert (reply.status, reply.error.code, reply.error.retryable) == ("failed", "UNAVAILABLE", True)
+            with pytest.raises(Unavailable):
+                await client.list_capabilities()
