@@ -166,6 +166,13 @@ def test_edits_are_never_overwritten_unasked(run_import, project):
         run_import(spec(one(operationId="addShelf", tags=["moved"])), force=True)
 
 
+def test_the_spec_itself_is_never_replaced(run_import, tmp_path):
+    (own := tmp_path / "api.yaml").write_bytes(LIBRARY.read_bytes())
+    with pytest.raises(BadRequest, match="would replace the spec"):
+        run_import(own, out=tmp_path, force=True)
+    assert own.read_bytes() == LIBRARY.read_bytes()
+
+
 def test_options(run_import, tmp_path):
     report = run_import(spec(one(tags=["../订单"], security=[{"undefined": []}])), auth=False, out=tmp_path / "a" / "b")
     assert list(report.files) == [tmp_path / "a" / "b" / "api.订单.yaml"]

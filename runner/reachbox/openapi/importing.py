@@ -63,6 +63,8 @@ def import_spec(spec: Path, options: Options, tool_paths: Sequence[Path] = (), r
     taken = {*reserved, *(tool.name for path in others.keys() - own for tool in others[path].tools)}
     for draft in _drafts(source, drafter, taken, report.skipped):
         report.files[folder / f"{api}{'.' * bool(draft.group)}{draft.group[:40]}.yaml"].append(draft)
+    if spec.resolve() in map(Path.resolve, report.files):
+        raise BadRequest(f"a tool file would replace the spec {spec}; pass another --out or --name")
     if report.files:
         _refuse_clashes(report, others)
         rendered = {path: files.render(path.stem, drafts) for path, drafts in report.files.items()}
