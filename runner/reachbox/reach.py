@@ -2,8 +2,9 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import AsyncExitStack
+from dataclasses import replace
 from typing import Any, Self
 
 from reachbox import adapters
@@ -12,12 +13,15 @@ from reachbox.calls.adapter import Services, Toolset
 from reachbox.calls.alerts import Alerts
 from reachbox.calls.approvals import Approvals
 from reachbox.calls.audit import Audit
+from reachbox.calls.breakers import Breakers
 from reachbox.calls.call import Event, Request
 from reachbox.calls.caller import Caller
-from reachbox.calls.capabilities import Capability, capabilities
+from reachbox.calls.capabilities import Capability, capability
+from reachbox.calls.context import Context
 from reachbox.calls.desk import Desk
 from reachbox.calls.envelope import Reply
 from reachbox.calls.execution import Executor
+from reachbox.calls.finding import Finder
 from reachbox.calls.followups import FollowUps
 from reachbox.calls.gates import Gates
 from reachbox.calls.hooks import Hooks
@@ -28,15 +32,17 @@ from reachbox.calls.loading import Loader
 from reachbox.calls.pipeline import Pipeline
 from reachbox.calls.registry import Registry
 from reachbox.calls.results import Results
+from reachbox.calls.routing import Router
 from reachbox.calls.shaping import Shaper
 from reachbox.calls.streaks import Streaks
 from reachbox.calls.verifying import Verifier
+from reachbox.calls.webhook import Webhook
 from reachbox.calls.writes import Writes
 from reachbox.errors import BadRequest
 from reachbox.settings import Settings
 from reachbox.store import Store, StoreError
 
-POLL_S, FLUSH_S, SWEEP_S, VERIFY_S = 0.25, 0.5, 5, 30
+POLL_S, FLUSH_S, SWEEP_S, VERIFY_S = 0.15, 0.5, 5, 30
 
 
 class Reach:
@@ -56,15 +62,22 @@ class Reach:
         services = Services(settings, store, alerts, self.submit)
         self.toolsets = [make(services) for make in (DEFAULT if toolsets is None else toolsets)]
         self.follow_ups = FollowUps(self._results, self.ledger, inbox, self._refresh)
-        builtins = [*(tool for toolset in self.toolsets for tool in toolset.tools()), *self.follow_ups.tools()]
+        self.context = context = Context(services)
+        self._finder = Finder(services, lambda: self.registry.catalogue)
+        builtins = [
+            *(tool for toolset in self.toolsets for tool in toolset.tools()),
+            *(*self.follow_ups.tools(), *self._finder.tools(), *context.tools()),
+        ]
         self.registry = registry = Registry(services, Loader(services, adapters.find_adapter, builtins))
 
-        executor, shaper = Executor(gates, alerts), Shaper(self._results, hooks, alerts)
+        self.breakers = Breakers(alerts)
+        router = Router(Executor(gates, self.breakers, alerts), gates, hooks, alerts)
+        shaper = Shaper(self._results, hooks, alerts)
         self._verifier = Verifier(registry, self.ledger, shaper, self.submit)
-        writes = Writes(self.ledger, executor, shaper, self._verifier, alerts)
+        writes = Writes(self.ledger, router, shaper, self._verifier, alerts)
         approvals = Approvals(inbox, settings.calls.approval_s)
         self._pipeline = Pipeline(
-            registry, hooks, writes, approvals, gates, executor, shaper, self._streaks, self.audit, alerts
+            registry, hooks, writes, approvals, gates, router, context, shaper, self._streaks, self.audit, alerts
         )
         self.desk = Desk(registry, inbox, self.ledger, self._verifier, self.keys, self.audit, self.submit)
         self._open: AsyncExitStack | None = None
@@ -76,7 +89,10 @@ class Reach:
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
             await stack.enter_async_context(self.store)
+            if self.settings.alert_webhook:
+                self._post_alerts(Webhook(self.settings.alert_webhook), stack)
             stack.push_async_callback(self._attempt, self._flush)
+            stack.push_async_callback(self._finder.aclose)
             stack.push_async_callback(self.registry.aclose)
             await self.registry.record()
             for toolset in self.toolsets:
@@ -94,10 +110,14 @@ class Reach:
             await stack.aclose()
 
     async def list_capabilities(
-        self, caller: Caller, query: str | None = None, domain: str | None = None
+        self, caller: Caller, query: str | None = None, domain: str | None = None, *, everything: bool = False
     ) -> list[Capability]:
-        """The tools that ``caller`` may use; with a query, those that share words with it, best first."""
-        return await capabilities(self.registry.catalogue, caller, query, domain)
+        """At most 12 tools for a model, unless ``everything`` is wanted; with a query, the best matches first."""
+        if everything:
+            tools = await self._finder.matching(caller, query, domain, None)
+        else:
+            tools = await self._finder.offered(caller, query, domain)
+        return [await capability(tool, caller) for tool in tools]
 
     async def call(
         self,
@@ -110,17 +130,23 @@ class Reach:
         trace_id: str | None = None,
         conversation_id: str | None = None,
         on_event: Callable[[Event], Awaitable[None]] | None = None,
+        context: Mapping[str, Any] | None = None,
     ) -> Reply:
         """A call that fails is a reply too: this does not raise."""
         args = {} if args is None else args
-        return await self.submit(
-            Request(name, args, caller, reason, idempotency_key, trace_id, conversation_id, on_event=on_event)
-        )
+        request = Request(name, args, caller, reason, idempotency_key, trace_id, conversation_id, on_event=on_event)
+        return await self.submit(request if context is None else replace(request, context=context))
 
     async def submit(self, request: Request) -> Reply:
         if not self._open:
             raise BadRequest("this Reach is not open; use it inside `async with`")
         return await self._pipeline.run(request)
+
+    def _post_alerts(self, webhook: Webhook, stack: AsyncExitStack) -> None:
+        self.alerts.listeners.append(webhook.add)
+        stack.callback(self.alerts.listeners.remove, webhook.add)
+        stack.push_async_callback(webhook.flush)
+        stack.push_async_callback(_stop, asyncio.create_task(self._every(FLUSH_S, webhook.flush)))
 
     async def _refresh(self, entry: Entry) -> Entry:
         return await self._verifier.refresh(entry)
@@ -133,6 +159,8 @@ class Reach:
     async def _sweep(self) -> None:
         await self.ledger.sweep()
         await self._results.sweep()
+        await self.context.sweep()
+        await self.desk.inbox.sweep()
 
     async def _verify_unknown(self) -> None:
         for entry in await self.ledger.list(state="unknown"):

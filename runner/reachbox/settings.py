@@ -14,7 +14,6 @@ from reachbox.overlay import overlaid
 from reachbox.sandbox.limits import Limits
 from reachbox.units import parse_size
 
-DEFAULT_MODEL = "ibm-granite/granite-embedding-107m-multilingual"
 MOST_PINNED = 7  # beside run_python, search_tools, call_tool, read_result and check_call
 
 # Variables that override one key of the file.
@@ -114,7 +113,7 @@ class CallSettings(Block):
 @dataclass(frozen=True)
 class SearchSettings(Block):
     pinned: tuple[str, ...] = ()
-    model: str | None = DEFAULT_MODEL
+    model: str | None = "auto"
     model_folder: Path | None = None
 
     def __post_init__(self) -> None:

@@ -176,6 +176,7 @@ class Project:
 def project(tmp_path, monkeypatch):
     made = Project(tmp_path / "project")
     monkeypatch.setenv("REACHBOX_CONFIG", str(made.config))
+    monkeypatch.setenv("REACHBOX_SEARCH_MODEL", "none")  # the same results with or without the semantic extra
     return made
 
 

@@ -2,16 +2,20 @@
 
 import difflib
 import math
+from collections.abc import Mapping
 from typing import Any
 
-from reachbox.calls.call import Request, Trail
+from reachbox.calls.call import Call, Request, Trail
 from reachbox.calls.caller import Caller, is_label
 from reachbox.calls.envelope import Code, Fault
+from reachbox.calls.spec import CONTEXT
 from reachbox.calls.tool import Catalogue, Tool
+from reachbox.calls.values import as_text
 
 MAX_DEPTH = 32
 MAX_VALUES = 200_000
 MAX_REASON = 4000
+MAX_CONTEXT = 65_536  # characters of JSON
 
 
 def check_request(request: Request, trail: Trail) -> None:
@@ -22,6 +26,18 @@ def check_request(request: Request, trail: Trail) -> None:
             raise Fault(Code.INVALID_ARGS, f"{name} must be 1 to 255 printable characters")
     if request.reason is not None and not (isinstance(request.reason, str) and len(request.reason) <= MAX_REASON):
         raise Fault(Code.INVALID_ARGS, f"reason must be text of at most {MAX_REASON} characters")
+    if type(request.depth) is not int or request.depth < 0:
+        raise Fault(Code.INVALID_ARGS, "depth must be a whole number from 0")
+
+
+def checked_context(given: object) -> dict[str, Any]:
+    """A private copy."""
+    if not isinstance(given, Mapping) or not all(map(is_label, given)):
+        raise Fault(Code.INVALID_ARGS, "context must be a JSON object whose names are 1 to 255 printable characters")
+    values: dict[str, Any] = _Copier().copy(dict(given))
+    if values and len(as_text(values)) > MAX_CONTEXT:
+        raise Fault(Code.INVALID_ARGS, f"context may hold {MAX_CONTEXT:,} characters; keep ids in it, not data")
+    return values
 
 
 def find(catalogue: Catalogue, name: object, caller: Caller) -> Tool:
@@ -37,8 +53,9 @@ def check_scopes(tool: Tool, caller: Caller) -> None:
         raise Fault(Code.PERMISSION_DENIED, f"this call needs the scope {', '.join(sorted(missing))}")
 
 
-def checked(tool: Tool, given: Any, request: Request) -> dict[str, Any]:
+def checked(call: Call, given: Any) -> dict[str, Any]:
     """A private, valid copy of the arguments, with defaults filled in and bound ones taken from the caller."""
+    tool = call.tool
     if not isinstance(given, dict):
         raise Fault(Code.INVALID_ARGS, "the arguments must be a JSON object", _usage(tool))
     args: dict[str, Any] = _Copier().copy({name: value for name, value in given.items() if name not in tool.spec.bind})
@@ -46,11 +63,21 @@ def checked(tool: Tool, given: Any, request: Request) -> dict[str, Any]:
         raise Fault(Code.INVALID_ARGS, problem, _usage(tool))
     if tool.defaults:
         args = {**_Copier().copy(tool.defaults), **args}
-    for name, source in tool.spec.bind.items():
-        args[name] = getattr(request if source == "conversation_id" else request.caller, source)
-        if args[name] is None:
-            raise Fault(Code.PERMISSION_DENIED, f"this tool can only be called with {source} set")
+    args |= {name: _bound(call, source) for name, source in tool.spec.bind.items()}
+    if tool.spec.binds_context and (problem := tool.bound_checker.problem(args)):
+        raise Fault(Code.INVALID_ARGS, f"a value from the context does not fit: {problem}", "Tell the user.")
     return args
+
+
+def _bound(call: Call, source: str) -> Any:
+    if not source.startswith(CONTEXT):
+        if (value := getattr(call.request if source == "conversation_id" else call.caller, source)) is None:
+            raise Fault(Code.PERMISSION_DENIED, f"this tool can only be called with {source} set")
+        return value
+    if (value := call.context.get(source.removeprefix(CONTEXT))) is None:
+        suggestion = "First make the call that provides it, in this conversation. It cannot be given as an argument."
+        raise Fault(Code.INVALID_ARGS, f"this tool needs {source}, which is not set", suggestion)
+    return _Copier().copy(value)
 
 
 def _usage(tool: Tool) -> str:

@@ -62,6 +62,7 @@ class Trail:
     hops: list[tuple[str, float, Any]] = field(default_factory=list)
     tool: Tool | None = None
     retries: int = 0
+    result: Any = None  # the permitted fields before any cut
 
     @classmethod
     def of(cls, request: Request) -> "Trail":
@@ -93,6 +94,7 @@ class Call:
     sent_key: str | None = None  # for an upstream that deduplicates
     deadline: float = 0  # of this attempt, on time.monotonic()
     left: bool = False  # whether any attempt may have reached the upstream
+    reserved_s: float = 0  # of the budget, for the tools that may be tried after this one
 
     @property
     def caller(self) -> Caller:
@@ -108,7 +110,8 @@ class Call:
 
     @property
     def budget_left(self) -> float:
-        return self.trail.started + self.tool.budget_s - time.monotonic()
+        named = self.trail.tool or self.tool  # a route's or fallback's tools share the budget of the one called
+        return self.trail.started + named.budget_s - self.reserved_s - time.monotonic()
 
     async def emit(self, event: Event) -> None:
         """Passes live output to the door, if it listens. A slow listener slows the sender."""

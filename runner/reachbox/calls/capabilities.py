@@ -8,8 +8,7 @@ from typing import Any
 from reachbox.calls.caller import Caller
 from reachbox.calls.envelope import Code
 from reachbox.calls.schemas import Schema
-from reachbox.calls.tool import Catalogue, Tool
-from reachbox.calls.words import terms
+from reachbox.calls.tool import Tool
 from reachbox.errors import BadRequest
 
 
@@ -26,11 +25,6 @@ class Capability:
     version: str
 
 
-async def capabilities(catalogue: Catalogue, caller: Caller, query: str | None, domain: str | None) -> list[Capability]:
-    tools = [tool for tool in catalogue.listed_for(caller) if not domain or tool.domain == domain]
-    return [await capability(tool, caller) for tool in (_matching(tools, query) if query else tools)]
-
-
 async def capability(tool: Tool, caller: Caller) -> Capability:
     spec = tool.spec
     text = await tool.builtin.describe(caller) if tool.builtin and tool.builtin.describe else spec.summary.strip()
@@ -40,12 +34,6 @@ async def capability(tool: Tool, caller: Caller) -> Capability:
     return Capability(
         spec.name, tool.domain, text, spec.effect, spec.reversible, spec.cost_hint, params, output, tool.version
     )
-
-
-def _matching(tools: list[Tool], query: str) -> list[Tool]:
-    wanted = terms(query)
-    scores = {tool: len(wanted & terms(f"{tool.name} {tool.domain} {tool.spec.summary}")) for tool in tools}
-    return sorted((tool for tool in tools if scores[tool]), key=lambda tool: -scores[tool])
 
 
 def _openai(tool: Capability) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from reachbox.calls.adapter import Outcome
 from reachbox.calls.alerts import Alerts
+from reachbox.calls.breakers import Breakers
 from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Effect, Fault
 from reachbox.calls.gates import MAX_WAIT_S, Gates
@@ -24,12 +25,17 @@ _NOTHING_RAN = {BadRequest: Code.INVALID_ARGS, Busy: Code.RATE_LIMITED, Unavaila
 
 
 class Executor:
-    def __init__(self, gates: Gates, alerts: Alerts) -> None:
+    def __init__(self, gates: Gates, breakers: Breakers, alerts: Alerts) -> None:
+        self._breakers = breakers
         self._gates = gates
         self._alerts = alerts
 
     async def run(self, call: Call, renew: Renew | None = None) -> Outcome:
         """Raises the last attempt's Fault, whose effect is UNKNOWN if any attempt's was."""
+        with self._breakers.guard(call):
+            return await self._attempts(call, renew)
+
+    async def _attempts(self, call: Call, renew: Renew | None) -> Outcome:
         doubt, surprises = False, 0
         for retry in itertools.count():
             try:

@@ -19,13 +19,17 @@ class Hooks:
     def __init__(self, alerts: Alerts) -> None:
         self._alerts = alerts
 
-    async def before(self, call: Call) -> None:
+    async def prepare(self, call: Call, given: Any) -> None:
+        """Sets the call's arguments: checked, bound, past its before-hooks, and fit for its adapter."""
+        call.args = arguments.checked(call, given)
         for hook in call.tool.hooks.get("before", ()):
             changed = await self._run(hook, Code.PERMISSION_DENIED, call)
             if changed is False:
                 raise Fault(Code.PERMISSION_DENIED, "a guard refused this call")
             # Checked again either way: the hook may have changed them in place.
-            call.args = arguments.checked(call.tool, changed if isinstance(changed, dict) else call.args, call.request)
+            call.args = arguments.checked(call, changed if isinstance(changed, dict) else call.args)
+        if connection := call.tool.connection:
+            connection.adapter.admit(call)
 
     async def after(self, call: Call, data: Any) -> Any:
         for hook in call.tool.hooks.get("after", ()):

@@ -12,6 +12,7 @@ from reachbox.store import NOW, Repository, insert_new, writing
 from reachbox.store.tables import inbox, ledger
 
 Kind = Literal["approval", "unknown", "failures"]
+_ENDED = {"slot": None, "request": None}
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,8 @@ class Inbox(Repository):
     def ask(self, db: Connection, call: Call, slot: str, impact: str, lapse_s: float) -> str:
         _expire(db)
         request = call.request
-        again = {name: getattr(request, name) for name in ("args", "idempotency_key", "conversation_id")}
+        again = {name: getattr(request, name) for name in ("args", "idempotency_key", "conversation_id", "depth")}
+        again["context"] = call.context  # erased when the item ends, so that it does not outlive the request
         values = {"args": call.args, "reason": request.reason, "impact": impact, "request": again, "key": call.key}
         return add_item(db, "approval", slot, **facts(call), **values, expires_at=NOW + lapse_s)
 
@@ -78,17 +80,21 @@ class Inbox(Repository):
         return [Item(**row._asdict()) for row in rows]
 
     @writing
+    def sweep(self, db: Connection) -> None:
+        _expire(db)
+
+    @writing
     def approve(self, db: Connection, item_id: str, by: str, answer: str | None, lease_s: float) -> bool:
         """Only one decider gets True. The slot stays taken, so identical calls keep sharing the item while it runs."""
         return _decide(db, item_id, state="approved", decided_by=by, answer=answer, lease_until=NOW + lease_s)
 
     @writing
     def close(self, db: Connection, item_id: str, state: str, by: str, answer: str | None) -> bool:
-        return _decide(db, item_id, state=state, decided_by=by, answer=answer, slot=None)
+        return _decide(db, item_id, state=state, decided_by=by, answer=answer, **_ENDED)
 
     @writing
     def finish(self, db: Connection, item_id: str, reply: Reply) -> None:
-        db.execute(inbox.update().filter_by(id=item_id).values(state="done", slot=None, reply=reply.to_dict()))
+        db.execute(inbox.update().filter_by(id=item_id).values(**_ENDED, state="done", reply=reply.to_dict()))
 
 
 def _decide(db: Connection, item_id: str, **values: Any) -> bool:
@@ -100,8 +106,6 @@ def _expire(db: Connection) -> None:
     # An approver that died leaves the outcome to the ledger if it had claimed; if not, nothing was sent.
     abandoned = inbox.update().where(inbox.c.state == "approved", inbox.c.lease_until < NOW)
     claimed = exists().where(ledger.c.key == inbox.c.key, ledger.c.created_at >= inbox.c.created_at)
-    db.execute(abandoned.where(claimed).values(state="done", slot=None))
+    db.execute(abandoned.where(claimed).values(**_ENDED, state="done"))
     db.execute(abandoned.values(state="open", decided_by=None))
-    db.execute(
-        inbox.update().where(inbox.c.state == "open", inbox.c.expires_at < NOW).values(state="lapsed", slot=None)
-    )
+    db.execute(inbox.update().where(inbox.c.state == "open", inbox.c.expires_at < NOW).values(**_ENDED, state="lapsed"))

@@ -8,12 +8,14 @@ from reachbox.calls.alerts import Alerts
 from reachbox.calls.approvals import Approvals
 from reachbox.calls.audit import Audit
 from reachbox.calls.call import Call, Request, Trail
+from reachbox.calls.context import Context
 from reachbox.calls.envelope import Code, Fault, Problem, Reply
-from reachbox.calls.execution import Executor
+from reachbox.calls.finding import unwrapped
 from reachbox.calls.gates import Gates
 from reachbox.calls.hooks import Hooks
 from reachbox.calls.ledger import key_of, unknown
 from reachbox.calls.registry import Registry
+from reachbox.calls.routing import Router
 from reachbox.calls.shaping import Shaper
 from reachbox.calls.streaks import Streaks
 from reachbox.calls.writes import Writes, failure
@@ -27,7 +29,8 @@ class Pipeline:
     writes: Writes
     approvals: Approvals
     gates: Gates
-    executor: Executor
+    router: Router
+    context: Context
     shaper: Shaper
     streaks: Streaks
     audit: Audit
@@ -51,11 +54,12 @@ class Pipeline:
     async def _admit(self, request: Request, trail: Trail) -> Reply:
         try:
             arguments.check_request(request, trail)
+            request = unwrapped(request)
             tool = trail.tool = arguments.find(self.registry.catalogue, request.name, request.caller)
             arguments.check_scopes(tool, request.caller)
         except Fault as fault:
             return Reply("failed", error=fault.problem)
-        call = Call(request, tool, trail, {}, request.context)
+        call = Call(request, tool, trail, {})
         try:
             reply = await self._stages(call)
         except Fault as fault:
@@ -65,25 +69,23 @@ class Pipeline:
         return await self._conclude(call, reply)
 
     async def _stages(self, call: Call) -> Reply:
-        call.args = arguments.checked(call.tool, call.request.args, call.request)
-        await self.hooks.before(call)
-        if connection := call.tool.connection:
-            connection.adapter.admit(call)
+        call.context = await self.context.in_scope(call.request)
+        await self.hooks.prepare(call, call.request.args)
         call.trail.note("arguments", call.args)
         call.key = key_of(call)
         if call.key and (earlier := await self.writes.earlier(call)):
             return earlier
         if waiting := await self.approvals.wait(call):
             return waiting
+        if not call.key:
+            return await self.shaper.reply(*await self.router.send(call))
         with await self.gates.enter(call):
-            if call.key:
-                return await self.writes.perform(call, call.key)  # claim, execute, record, shape
-            outcome = await self.executor.run(call)
-        return await self.shaper.reply(call, outcome)
+            return await self.writes.perform(call, call.key)  # claim, execute, record, shape
 
     async def _conclude(self, call: Call, reply: Reply) -> Reply:
         if reply.status == "succeeded":
             self.streaks.succeeded(call)
+            await self.context.remember(call, reply)
         if reply.status == "failed" and reply.error:
             with contextlib.suppress(StoreError):
                 reply = replace(reply, error=await self.streaks.failed(call, reply.error))

@@ -7,8 +7,9 @@ from pathlib import Path
 from reachbox.calls.adapter import Services
 from reachbox.calls.functions import Stamp, stamp
 from reachbox.calls.loading import Loader, read_files, yaml_files
-from reachbox.calls.tool import Connection
+from reachbox.calls.tool import Catalogue, Connection
 from reachbox.calls.versions import Versions
+from reachbox.documents import collector_paused
 from reachbox.errors import ConfigError
 
 
@@ -19,7 +20,7 @@ class Registry:
         self.loader = loader
         self._retired: dict[Connection, float] = {}  # each with the time by which its last call has ended
         self._loaded = self._seen = self._stamps()
-        self.catalogue = loader.load(read_files(self._paths))
+        self.catalogue = self._load()
         self.versions = Versions(services.store, services.settings)
         self.version: int | None = None  # None until it is in the history
 
@@ -43,13 +44,17 @@ class Registry:
 
     async def _reload(self) -> None:
         try:
-            fresh = await asyncio.to_thread(lambda: self.loader.load(read_files(self._paths)))
+            fresh = await asyncio.to_thread(self._load)
         except ConfigError as error:
             self._alerts.send("catalogue", f"{error} (the last good catalogue stays)")
             return
         old, self.catalogue, self.version = self.catalogue, fresh, None
         idle_by = time.monotonic() + max((tool.budget_s for tool in old.tools.values()), default=0)
         self._retired |= dict.fromkeys(set(old.connections.values()) - set(fresh.connections.values()), idle_by)
+
+    @collector_paused()
+    def _load(self) -> Catalogue:
+        return self.loader.load(read_files(self._paths))
 
     async def _close_retired(self, now: float) -> None:
         for connection in [each for each, idle_by in self._retired.items() if idle_by <= now]:

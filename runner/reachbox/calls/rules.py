@@ -28,6 +28,8 @@ def verify_refusal(spec: ToolSpec, tools: Mapping[str, Tool]) -> str | None:
     read = tools.get(spec.verify.tool)
     if read is None or read.writes:
         return f"{spec.verify.tool!r} is not a read tool in the catalogue"
+    if read.spec.binds_context:
+        return f"{read.name} binds context, which is gone by the time of a later look; pass the value under args"
     if missing := set(read.params.get("required", ())) - spec.verify.args.keys():
         return f"{read.name} needs {min(missing)!r}; add it under args"
     return None
@@ -47,6 +49,10 @@ def _effects(spec: ToolSpec, connection: ConnectionSpec) -> Refusals:
         yield "verify", "a read has no outcome to verify; remove it"
     if spec.settle_after is not None and not spec.verify:
         yield "settle_after", "it says when verify may report failure; add verify or remove it"
+    if spec.canned and access == "write":
+        yield "fallback", "a canned reply would say that a write was done; remove it"
+    if spec.fallback and spec.settle_after is not None:
+        yield "fallback", "verify cannot see what a stand-in did, and would free its key; remove settle_after"
 
 
 def _timing(spec: ToolSpec, connection: ConnectionSpec, budget_s: float) -> Refusals:
@@ -85,7 +91,11 @@ def _argument_names(spec: ToolSpec) -> Refusals:
 
 
 def _result(spec: ToolSpec) -> Refusals:
-    fields = spec.result.fields
-    for path in (*spec.result.times, *spec.result.money):
-        if fields is not None and not any(f"{path}.".startswith(f"{field}.") for field in fields):
-            yield "result", f"{path!r} is converted but not shown; add it to fields"
+    def is_dropped(path: str) -> bool:
+        fields = spec.result.fields
+        return fields is not None and not any(f"{path}.".startswith(f"{field}.") for field in fields)
+
+    for path in filter(is_dropped, (*spec.result.times, *spec.result.money)):
+        yield "result", f"{path!r} is converted but not shown; add it to fields"
+    for path in filter(is_dropped, spec.remember.values()):
+        yield "remember", f"{path!r} is not in the result; add it to result.fields"

@@ -39,6 +39,7 @@ class Shaper:
         if call.tool.hooks.get("after"):
             # Before the cut, so that read_result cannot go round a hook that hides something.
             data = projection.plain(await self._hooks.after(call, data), call.tool.secrets)
+        call.trail.result = data
         return data if call.request.full and not call.tool.writes else await self._results.cut(call, data)
 
     def _parsed(self, call: Call, answer: Any) -> Any:

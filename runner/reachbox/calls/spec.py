@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal
 from zoneinfo import ZoneInfo
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, PlainValidator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, PlainValidator
 
+CONTEXT = "context."  # starts a source in `bind`
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "day": 86400, "w": 604800}
 
 
@@ -40,6 +41,26 @@ def _name(value: object) -> object:
     return value
 
 
+def _source(value: str) -> str:
+    if not re.fullmatch(r"subject|actor|conversation_id|context\.\S+", value):
+        raise ValueError(f"{value!r} must be subject, actor, conversation_id or context.NAME")
+    return value
+
+
+def _fallback_step(value: object) -> "str | Canned":
+    if isinstance(value, dict) and value.keys() == {"reply"}:
+        return Canned(reply=value["reply"])
+    if not isinstance(value, str):
+        raise ValueError("each step is a tool's name, or {reply: VALUE}")
+    return value
+
+
+def _canned_last(steps: "tuple[str | Canned, ...]") -> "tuple[str | Canned, ...]":
+    if not all(isinstance(step, str) for step in steps[:-1]):
+        raise ValueError("a canned reply always answers, so put it last")
+    return steps
+
+
 def _field_alone(value: object) -> object:
     return {"field": value} if isinstance(value, str) else value
 
@@ -55,6 +76,18 @@ class Model(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True, allow_inf_nan=False)
 
 
+class Breaker(Model):
+    failures: int = Field(default=5, ge=1)
+    cooldown: Annotated[Seconds, BeforeValidator(parse_duration)] = 30
+
+
+class Canned(Model):
+    reply: JsonValue
+
+
+Fallback = Annotated[tuple[Annotated[str | Canned, PlainValidator(_fallback_step)], ...], AfterValidator(_canned_last)]
+
+
 class ConnectionSpec(Model):
     """What every connection has. Each adapter adds its own keys in a subclass."""
 
@@ -66,6 +99,7 @@ class ConnectionSpec(Model):
     rate: RateField | None = None
     concurrency: int | None = Field(default=None, ge=1)
     timeout_s: Seconds | None = None
+    breaker: Breaker = Breaker()
 
     @property
     def deduplicates(self) -> bool:
@@ -139,6 +173,7 @@ class ToolSpec(Model):
     reversible: bool = False
     scopes: frozenset[Text]
     subjects: frozenset[Text] | None = None
+    listed: bool = True
     timeout_s: Seconds
     max_retry: int = Field(default=0, ge=0)
     budget_s: Seconds | None = None
@@ -147,7 +182,9 @@ class ToolSpec(Model):
     cost_hint: Literal["low", "mid", "high"] = "low"
     params_schema: dict[str, JsonValue] = {"type": "object", "properties": {}, "additionalProperties": False}
     output_schema: dict[str, JsonValue] | None = None
-    bind: dict[str, Literal["subject", "actor", "conversation_id"]] = {}
+    bind: dict[str, Annotated[str, AfterValidator(_source)]] = {}
+    remember: dict[Name, str] = {}
+    fallback: Fallback = ()
     idempotency: Idempotency | None = None
     receipt: ReceiptField | None = None
     verify: Verify | None = None
@@ -157,6 +194,14 @@ class ToolSpec(Model):
     impact: str | None = None
     redact: frozenset[str] = frozenset()
     result: ResultSpec = ResultSpec()
+
+    @property
+    def canned(self) -> Canned | None:
+        return next((step for step in self.fallback if isinstance(step, Canned)), None)
+
+    @property
+    def binds_context(self) -> bool:
+        return any(source.startswith(CONTEXT) for source in self.bind.values())
 
     @property
     def longest(self) -> float:
@@ -170,11 +215,23 @@ class DeclaredTool(ToolSpec):
     hooks: HookNames = HookNames()
 
 
+class RouteSpec(Model):
+    name: Name
+    summary: Text
+    avoid_when: str | None = None
+    tools: tuple[str, ...] = Field(min_length=2)
+    pick: Literal["best", "in_order"] = "best"
+    fall_through: bool = False
+    fallback: Fallback = ()
+    budget_s: Seconds | None = None
+
+
 class ToolFile(Model):
     version: Literal[1] = 1
     domain: Text
     connections: dict[str, dict[str, Any]] = {}
     tools: tuple[DeclaredTool, ...] = ()
+    routes: tuple[RouteSpec, ...] = ()
 
 
 def backoff(retry: int) -> float:

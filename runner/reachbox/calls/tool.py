@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from reachbox.calls import schemas
 from reachbox.calls.adapter import Adapter, Builtin, Outcome
 from reachbox.calls.caller import Caller
-from reachbox.calls.spec import ConnectionSpec, ToolSpec
+from reachbox.calls.spec import ConnectionSpec, RouteSpec, ToolSpec
 from reachbox.calls.values import digest
 from reachbox.documents import Document, Location
 from reachbox.errors import ConfigError
@@ -56,6 +56,9 @@ class Tool:
     request: Any = None
     hooks: Mapping[str, tuple[Hook, ...]] = field(default_factory=dict)
     place: Place | None = None
+    route: RouteSpec | None = None
+    members: tuple["Tool", ...] = ()  # of its route
+    stand_ins: tuple["Tool", ...] = ()
 
     @classmethod
     def built_in(cls, builtin: Builtin, budget_s: float) -> "Tool":
@@ -71,9 +74,11 @@ class Tool:
     def writes(self) -> bool:
         return self.spec.effect != "read"
 
-    @property
+    @cached_property
     def secrets(self) -> tuple[str, ...]:
-        return self.connection.secrets if self.connection else ()
+        """Of every connection that may answer for it, the longest first."""
+        connections = filter(None, (tool.connection for tool in (self, *self.members, *self.stand_ins)))
+        return tuple(sorted({secret for each in connections for secret in each.secrets}, key=len, reverse=True))
 
     @cached_property
     def params(self) -> schemas.Schema:
@@ -97,15 +102,22 @@ class Tool:
         return schemas.Checker(schemas.without(self.spec.params_schema, self.spec.bind))
 
     @cached_property
+    def bound_checker(self) -> schemas.Checker:
+        return schemas.Checker(self.spec.params_schema)
+
+    @cached_property
     def output_checker(self) -> schemas.Checker | None:
         return schemas.Checker(self.spec.output_schema) if self.spec.output_schema else None
 
     def exists_for(self, caller: Caller) -> bool:
         return self.spec.subjects is None or caller.subject in self.spec.subjects
 
+    def allows(self, caller: Caller) -> bool:
+        return self.exists_for(caller) and self.spec.scopes.issubset(caller.scopes)
+
     def listed_for(self, caller: Caller) -> bool:
         hidden = self.builtin is not None and not self.builtin.listed
-        return not hidden and self.exists_for(caller) and self.spec.scopes.issubset(caller.scopes)
+        return self.spec.listed and not hidden and self.allows(caller)
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,5 +126,12 @@ class Catalogue:
     connections: Mapping[str, Connection]
     files: Mapping[str, bytes]
 
-    def listed_for(self, caller: Caller) -> list[Tool]:
-        return [tool for tool in self.tools.values() if tool.listed_for(caller)]
+    def listed_for(self, caller: Caller, domain: str | None = None) -> list[Tool]:
+        return [
+            tool for tool in self.tools.values() if (not domain or tool.domain == domain) and tool.listed_for(caller)
+        ]
+
+    @cached_property
+    def trial_subjects(self) -> frozenset[str]:
+        """Those who may see other tools than their scopes alone would show."""
+        return frozenset(subject for tool in self.tools.values() for subject in tool.spec.subjects or ())

@@ -6,21 +6,20 @@ import functools
 from collections.abc import Awaitable
 from dataclasses import replace
 
-from reachbox.calls.adapter import Outcome
 from reachbox.calls.alerts import Alerts
 from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Effect, Fault, Reply
-from reachbox.calls.execution import Executor
 from reachbox.calls.ledger import Claim, Entry, Ledger, unknown
+from reachbox.calls.routing import Answer, Router
 from reachbox.calls.shaping import Shaper
 from reachbox.calls.verifying import Verifier
 from reachbox.store import StoreError
 
 
 class Writes:
-    def __init__(self, ledger: Ledger, executor: Executor, shaper: Shaper, verifier: Verifier, alerts: Alerts) -> None:
+    def __init__(self, ledger: Ledger, router: Router, shaper: Shaper, verifier: Verifier, alerts: Alerts) -> None:
         self._ledger = ledger
-        self._executor = executor
+        self._router = router
         self._shaper = shaper
         self._verifier = verifier
         self._alerts = alerts
@@ -40,18 +39,18 @@ class Writes:
         call.sent_key = claim.sent_key
         # Each ending is shielded: once the upstream has had its say, a caller that hangs up must not lose it.
         try:
-            outcome = await self._executor.run(call, functools.partial(self._renew, claim))
+            answer = await self._router.send(call, functools.partial(self._renew, claim))
         except Fault as fault:
             reply = await asyncio.shield(self._failed(call, claim, failure(call, fault)))
             return await self._verified(claim, reply) if reply.status == "unknown" else reply
         except asyncio.CancelledError:
             await asyncio.shield(self._failed(call, claim, unknown("the call was cancelled after it began")))
             raise
-        return await asyncio.shield(self._succeeded(call, claim, outcome))
+        return await asyncio.shield(self._succeeded(call, claim, answer))
 
-    async def _succeeded(self, call: Call, claim: Claim, outcome: Outcome) -> Reply:
+    async def _succeeded(self, call: Call, claim: Claim, answer: Answer) -> Reply:
         await self._recorded(call, self._ledger.finish(claim, "succeeded"))
-        reply = replace(await self._shaper.reply(call, outcome), key=claim.key)
+        reply = replace(await self._shaper.reply(*answer), key=claim.key)
         await self._recorded(call, self._ledger.keep(claim, reply))
         return reply
 
