@@ -30,6 +30,12 @@ def test_the_command_writes_tools_that_load(cli, project):
     ]
 
 
+def test_every_tool_of_a_large_import_can_be_listed(cli, run_import):
+    run_import(spec({f"/p{n}": {"get": {}} for n in range(20)}))
+    for words in (["list", "--json"], ["export", "--all"]):
+        assert len(json.loads(cli("tools", *words, "--domain", "api").stdout)) == 20
+
+
 def test_the_command_fails_when_nothing_fits(cli, project, tmp_path):
     (tmp_path / "a.json").write_text(json.dumps({**spec(one(path="/\x1b[2J")), "servers": [{"url": "/v3"}]}))
     done = cli("tools", "import-openapi", tmp_path / "a.json")

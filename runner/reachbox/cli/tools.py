@@ -42,7 +42,7 @@ async def list_tools(
 ) -> None:
     """List the tools that a caller may use, or those that match QUERY."""
     print_table(
-        await reach.list_capabilities(local_caller(reach, subject, scopes), query, domain),
+        await reach.list_capabilities(local_caller(reach, subject, scopes), query, domain, everything=True),
         as_json,
         name=lambda tool: tool.name,
         domain=lambda tool: tool.domain,
@@ -54,12 +54,15 @@ async def list_tools(
 @command.command()
 @click.option("--format", type=click.Choice(list(capabilities.FORMATS), case_sensitive=False), default="reachbox")
 @click.option("--domain")
+@click.option("--all", "everything", is_flag=True, help="Every tool, not only the 12 at most that a model is given.")
 @subject_option
 @scope_option
 @with_reach()
-async def export(reach: Reach, format: str, domain: str | None, subject: str, scopes: tuple[str, ...]) -> None:
+async def export(
+    reach: Reach, format: str, domain: str | None, everything: bool, subject: str, scopes: tuple[str, ...]
+) -> None:
     """Print tool definitions for a model API."""
-    tools = await reach.list_capabilities(local_caller(reach, subject, scopes), domain=domain)
+    tools = await reach.list_capabilities(local_caller(reach, subject, scopes), domain=domain, everything=everything)
     print_json(capabilities.export(tools, format))
 
 
