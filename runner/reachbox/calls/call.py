@@ -89,11 +89,11 @@ class Call:
     tool: Tool
     trail: Trail
     args: dict[str, Any]  # checked, with defaults and bound values
-    context: Mapping[str, Any] = field(default_factory=dict)  # the conversation's values, under the request's
     key: str | None = None  # in the ledger
     sent_key: str | None = None  # for an upstream that deduplicates
     deadline: float = 0  # of this attempt, on time.monotonic()
     left: bool = False  # whether any attempt may have reached the upstream
+    context: Mapping[str, Any] = field(default_factory=dict)  # the conversation's values, under the request's
     reserved_s: float = 0  # of the budget, for the tools that may be tried after this one
 
     @property

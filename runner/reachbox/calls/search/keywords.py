@@ -4,16 +4,17 @@ import functools
 import re
 import unicodedata
 from collections.abc import Sequence
+from typing import Any
 
-import bm25s
+import bm25s  # type: ignore[import-untyped]
 import numpy as np
-from bm25s.stopwords import STOPWORDS_EN_PLUS
+from bm25s.stopwords import STOPWORDS_EN_PLUS  # type: ignore[import-untyped]
 from numpy.typing import NDArray
-from Stemmer import Stemmer
+from Stemmer import Stemmer  # type: ignore[import-not-found]
 
 from reachbox.calls.words import is_unspaced, words
 
-Floats = NDArray[np.float32]
+Floats = NDArray[np.floating[Any]]
 
 _COMMON = frozenset(STOPWORDS_EN_PLUS)
 _JOINS = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|[_-]")

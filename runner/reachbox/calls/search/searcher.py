@@ -18,6 +18,7 @@ MOST_INDEXES = 64
 KEYWORD_SHARE = 0.2
 PATIENCE_S = 5  # from when a model was first wanted; after that, searches do not wait for it
 RETRY_S = 600
+_TRACE = 1e-6  # keeps the farthest tool, which may be the only one, above "no match"
 
 
 class Index:
@@ -33,7 +34,7 @@ class Index:
         scores = _scaled(self._keywords.scores(query))
         if meanings:
             near = meanings.scores(query)
-            scores = KEYWORD_SHARE * scores + (1 - KEYWORD_SHARE) * _scaled(near - near.min()) + 1e-6
+            scores = KEYWORD_SHARE * scores + (1 - KEYWORD_SHARE) * _scaled(near - near.min()) + _TRACE
         if (named := self._rows.get(query.strip().lower())) is not None:
             scores[named] = 2
         floor = np.partition(scores, -most)[-most] if most and most < len(scores) else 0
@@ -68,7 +69,7 @@ class Searcher:
     def _index(self, catalogue: Catalogue, caller: Caller, domain: str | None) -> asyncio.Task[Index]:
         if catalogue is not self._catalogue:
             self._catalogue, self._indexes = catalogue, {}
-        view = caller.scopes, caller.subject if caller.subject in catalogue.trial_subjects else None, domain
+        view = frozenset(caller.scopes), caller.subject if caller.subject in catalogue.trial_subjects else None, domain
         self._indexes[view] = task = self._indexes.pop(view, None) or asyncio.create_task(
             asyncio.to_thread(lambda: Index(catalogue.listed_for(caller, domain)))
         )
