@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from pydantic import BaseModel, ValidationError
 
-from reachbox.calls import rules, schemas
+from reachbox.calls import linking, rules, schemas
 from reachbox.calls.adapter import Adapter, Builtin, Services
 from reachbox.calls.functions import Functions, Stamp, stamp
 from reachbox.calls.spec import DeclaredTool, ToolFile
@@ -104,6 +104,7 @@ class Loader:
             ]
         finally:
             self.code_files |= functions.stamps.keys()  # mending a broken one must reload too
+        tools = linking.linked(file, tools, top, self._budget_s)
         return _Domain(file.domain, top, list(connections.values()), tools, functions.stamps)
 
     def _connection(self, name: str, given: dict[str, Any], place: Place, earlier: Sequence[Connection]) -> Connection:
