@@ -12,6 +12,8 @@ from reachbox_guest import layout
 
 __all__ = ["ApprovalRequired", "OutcomeUnknown", "ToolError", "tools"]
 
+MAX_CALL_BYTES = 2**20
+
 
 class ToolError(Exception):
     """The call did not succeed. ``code`` is as in any reply, and ``reply`` is the whole of it."""
@@ -60,6 +62,8 @@ class Tools:
 
 def _exchange(call: dict[str, Any]) -> dict[str, Any]:
     line = json.dumps(call, default=_plain, allow_nan=False, ensure_ascii=False).encode() + b"\n"
+    if len(line) > MAX_CALL_BYTES:
+        raise ToolError(f"{call['name']}: the arguments are over 1 MiB", {"error": {"code": "INVALID_ARGS"}})
     with socket.socket(socket.AF_UNIX) as connection, connection.makefile("rb") as replies:
         connection.settimeout(None)
         try:
@@ -68,9 +72,6 @@ def _exchange(call: dict[str, Any]) -> dict[str, Any]:
             raise ToolError("tools can be called only from code that run_python runs") from None
         try:
             connection.sendall(line)
-        except OSError as error:
-            raise ToolError(f"{call['name']}: not sent; its arguments may be over 1 MiB ({error})") from None
-        try:
             reply: dict[str, Any] = json.loads(replies.readline())
         except (OSError, ValueError):
             raise OutcomeUnknown(f"{call['name']}: no reply came, and the call may have taken effect") from None

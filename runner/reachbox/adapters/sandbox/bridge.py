@@ -17,9 +17,9 @@ from reachbox.background import Background
 from reachbox.calls.adapter import Services
 from reachbox.calls.call import Call, Request
 from reachbox.calls.envelope import Code, Problem, Reply
-from reachbox.units import KIB, MIB, format_size
+from reachbox.units import KIB, format_size
+from reachbox_guest.reach import MAX_CALL_BYTES
 
-MAX_CALL_BYTES = MIB
 MAX_CONNECTIONS = 128
 AT_ONCE = 8  # the other connections wait, unread
 

@@ -18,8 +18,11 @@ from reachbox_guest import layout
 
 _PROGRAMS = f"{__package__}.programs"
 _SIBLING = re.compile(rf"^from {re.escape(_PROGRAMS)}\.(\w+) import .*$", re.MULTILINE)
-# A workspace's own json.py must not take the library's place.
-_OWN_IMPORTS = f"import sys; sys.path[:] = [folder for folder in sys.path if folder not in ('', {layout.WORK!r})]\n"
+# The program must not pass for a workspace file, nor a workspace's own json.py for the library.
+_APART = f"""import os, sys
+os.remove(__file__)
+sys.path[:] = [folder for folder in sys.path if folder not in ("", "{layout.WORK}")]
+"""
 _SURVEYS = ("list_files", "search_files")
 _SUGGESTIONS = {Code.NOT_FOUND: "Use list_files to see what exists."}
 
@@ -46,6 +49,8 @@ class FileTools:
         program = _source("tables" if name == "inspect_table" else "texts")
         result = await runner.run(program, files=files, stdin=json.dumps([name, args]), subject=subject)
         data = self._answer(result)
+        if name == "write_file" and path not in result.files:
+            raise Fault(Code.INVALID_ARGS, f"{path!r} cannot be kept in a workspace; choose another path")
         if call.tool.writes:
             await self._runs.workspaces.commit(subject, manifest, result.files, result.deleted)
             data |= await self._runs.land(result.files)
@@ -53,11 +58,11 @@ class FileTools:
 
     def _located(self, call: Call) -> str:
         """A name in the workspace, an absolute path under /data, or for a survey of everything, nothing."""
-        given = call.args.get("path", "")
+        given: str = call.args.get("path", "")
         path = posixpath.normpath(given)
         if call.tool.name in _SURVEYS and path in (".", "/", layout.WORK):
             return ""
-        if not among(path, [layout.DATA]):
+        if not among(path, [layout.DATA]) or "\0" in path:
             return own_path(path if ".." not in given.split("/") else given)
         if call.tool.writes:
             raise Fault(Code.PERMISSION_DENIED, "/data is read-only", "Write a copy in the workspace instead.")
@@ -87,4 +92,4 @@ def _source(program: str) -> str:
         text = resources(_PROGRAMS).joinpath(f"{module}.py").read_text("utf-8")
         return _SIBLING.sub(lambda match: expanded(match[1]), text)
 
-    return _OWN_IMPORTS + expanded(program)
+    return _APART + expanded(program)

@@ -21,7 +21,7 @@ from reachbox_guest import layout, names
 
 STAGED_S = 3600  # a commit has half of this to follow its blobs, and the collector waits for all of it
 
-_MANIFEST = select(workspace_files.c["path", "blob", "size"]).where(workspace_files.c.subject == bindparam("subject"))
+_MANIFEST = select(*workspace_files.c["path", "blob", "size"]).filter_by(subject=bindparam("subject"))
 
 
 class Conflict(BadRequest):

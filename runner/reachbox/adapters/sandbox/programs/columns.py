@@ -13,6 +13,7 @@ _NUMBERS = {
 }
 GROUPING = {".": ",", ",": "."}
 _IDENTIFIER = re.compile(r"0\d+|\d{16,}")  # as a number, it would lose its zeros or its last digits
+_DRESSED = re.compile(r"[-+(]?[$€£¥￥]?\s?\d[\d\s.,']*(?:[%$€£)元]|\s[A-Za-z]{1,3})?")  # with a unit or spaces
 _DATE = re.compile(r"\d{1,4}[-/.年 ]\w{1,3}[-/.月 ]\d")
 _DAYS = [
     *(sep.join(order) for sep in "-/." for order in (("%Y", "%m", "%d"), ("%d", "%m", "%Y"), ("%m", "%d", "%Y"))),
@@ -57,8 +58,10 @@ def classify(columns: list[Column], separator: str) -> str:
             column.type, column.convert = "boolean", lambda cell: cell.lower() == "true"
         elif all(map(_DATE.match, column.values)):
             _as_date(column)
-        elif len(odd := {value for value in column.values if not is_figure(value)}) * 3 < len(column.values) and odd:
-            column.doubt = f"it is mostly numbers or dates, but also holds {min(odd)[:40]!r}"
+        elif odd := [value for value in column.values if not is_figure(value)]:
+            wordy = [value for value in odd if not _DRESSED.fullmatch(value)]
+            if len(wordy) * 2 < len(column.values):
+                column.doubt = f"it looks like numbers or dates, but holds {min(wordy or odd)[:40]!r}"
     return mark
 
 

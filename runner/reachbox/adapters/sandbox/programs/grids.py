@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from reachbox.adapters.sandbox.programs.common import Answer, Refusal, encoding_of
@@ -84,9 +84,8 @@ def _records(path: str, encoding: str, lines: bool) -> Iterator[Answer]:
 def from_workbook(path: str, old: bool, sheet: str | None) -> Grid:
     sheets = _old_sheets(path) if old else _sheets(path)
     if sheet is None:
-        chosen = next(
-            (name for name, rows in sheets.items() if any(map(any, islice(rows(), 1000)))), next(iter(sheets))
-        )
+        filled = (name for name, rows in sheets.items() if any(map(any, islice(rows(), 1000))))
+        chosen = next(chain(filled, sheets))
     elif not (chosen := next((name for name in sheets if name.strip().lower() == sheet.strip().lower()), "")):
         raise Refusal(f"{path!r} has no sheet {sheet!r}; it has {', '.join(map(repr, sheets))}")
     return Grid(sheets[chosen](), "read_excel", {"sheet_name": chosen}, {"sheet": chosen, "sheets": list(sheets)})

@@ -134,7 +134,8 @@ def _value_options(reader: str, columns: list[Column], mark: str) -> Answer:
         options["dtype"] = dict.fromkeys(texts, "string")
     dates = {each.name: each.format for each in columns if each.format}
     if reader == "read_json":
-        return options | {"convert_dates": list(dates), "keep_default_dates": False}
+        kinds = options.get("dtype", {}) | {name: "datetime64[us]" for name in dates if dates[name] == "ISO8601"}
+        return {"dtype": kinds} if kinds else {}
     numbers = [value for each in columns if each.type in ("integer", "number") for value in each.values]
     if mark != ".":
         options["decimal"] = mark
@@ -159,6 +160,8 @@ def _notes(top: list[Row], body: Body, columns: list[Column]) -> Iterator[str]:
         yield "Some rows have more cells than the header has names; a cell may hold an unquoted separator."
     if _TOTAL.match(label := next(filter(None, _stripped(body.last)), "")):
         yield f"The last row, {label[:SAMPLE_CELL]!r}, looks like a total. It is counted; leave it out of sums."
+    elif len(_stripped(body.last)) == 1 and len(columns) > 2:
+        yield f"The last row holds only {label[:SAMPLE_CELL]!r}, and may be a remark. It is counted."
     if len(body.first) < body.count:
         yield f"Columns and types are from the first {len(body.first):,} rows."
     yield from (f"{column.name!r} is left as text: {column.doubt}." for column in columns if column.doubt)

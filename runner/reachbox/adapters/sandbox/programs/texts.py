@@ -108,7 +108,7 @@ def _matches(name: str, wanted: re.Pattern[str]) -> Iterator[Answer]:
 
 
 def _matching(path: str, workspace: dict[str, int], glob: str) -> Iterator[str]:
-    """The workspace's names come from the host, so this script's own file is never among them."""
+    """The workspace's names come from the host, so that a list needs no file copied in."""
     if path and not (os.path.exists(path) if os.path.isabs(path) else workspace):
         raise Refusal(f"there is no file or folder {path!r}", "NOT_FOUND")
     fits = re.compile(fnmatch.translate("*/" + glob.replace("**/", "").lstrip("/")), re.IGNORECASE).match
