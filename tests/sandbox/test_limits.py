@@ -41,6 +41,12 @@ def test_a_job_just_under_the_limit_fits(runner):
     assert 380e6 < result.usage.peak_memory_bytes <= 512 * MIB
 
 
+def test_a_preload_never_takes_a_small_limit_from_the_script(runner):
+    for _ in range(3):
+        assert runner.run("import numpy\nlen(b'x' * 2**24)", limits=Limits(memory="56m", timeout=120)).status == "ok"
+        time.sleep(0.7 * (runner.backend == "docker"))  # time for the next container to have loaded
+
+
 def test_killing_yourself_is_not_out_of_memory(runner):
     for code in ("raise SystemExit(137)", "import os; os.kill(os.getpid(), 9)"):
         result = runner.run(code)

@@ -11,7 +11,7 @@ from pathlib import Path
 from reachbox.bench.workloads import Workload
 from reachbox.errors import Unavailable
 from reachbox.sandbox.blocking import Runner
-from reachbox.settings import SandboxSettings
+from reachbox.settings import Settings
 from reachbox_guest import layout
 
 Call = Callable[[], None]
@@ -35,18 +35,22 @@ def reachbox_command(workload: Workload) -> Iterator[Call]:
 @contextlib.contextmanager
 def docker_run(workload: Workload) -> Iterator[Call]:
     """The same image, packages and limits, in a new container each time."""
-    from reachbox.sandbox.backends.docker import client, image
-
     if not shutil.which("docker"):
         raise Unavailable("the docker command is not installed")
-    with client.connect() as api:
-        name = image.ensure(api, SandboxSettings())
+    name = sandbox_image()
     flags = "--rm --network none --read-only --tmpfs /tmp:size=64m --memory 512m --memory-swap 512m --cpus 1 "
     flags += "--pids-limit 128 --cap-drop ALL --security-opt no-new-privileges --log-driver none"
     variables = [f"--env={name}={value}" for name, value in (layout.variables(1) | {"HOME": "/tmp"}).items()]
     with on_disk(workload) as folder:
         words = ["docker", "run", *flags.split(), *variables, f"--volume={folder}:/work", name, "python", "main.py"]
         yield command(words, workload, folder)
+
+
+def sandbox_image() -> str:
+    from reachbox.sandbox.backends.docker import client, image
+
+    with client.connect() as api:
+        return image.ensure(api, Settings.load().sandbox)
 
 
 @contextlib.contextmanager

@@ -14,6 +14,7 @@ class Figure:
     baseline_name: str = ""
     target: str = ""
     met: bool | None = None
+    note: str = ""
 
     @classmethod
     def against(cls, name: str, value: float, unit: str, baseline: float, whose: str, times: float | None) -> "Figure":

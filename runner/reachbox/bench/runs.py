@@ -1,11 +1,20 @@
-"""Latency and throughput of both backends, as ratios to ``docker run`` in the same run."""
+"""Latency and throughput of both backends beside ``docker run`` and other sandboxes, interleaved in one run."""
 
 import contextlib
+import logging
+import time
 from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
 from statistics import median
 
 from reachbox.bench import contenders, timing, workloads
+from reachbox.bench.contenders import Call
 from reachbox.bench.figures import Figure
+from reachbox.bench.peers import PEERS
+
+BASELINE = "docker run"
+EVERY_LIMIT = "new each call; every limit"
 
 # Times as fast as `docker run`.
 _LATENCY_TARGETS = {"hello": 100, "groupby": 35, "plot": 14}
@@ -13,45 +22,74 @@ _RATE_TARGETS = {"hello": 30, "groupby": 23, "plot": 12}
 _WAITING_TARGETS = {"hello": 20, "groupby": 20}
 _SECONDS_TO_REFILL = {"hello": 0.7, "groupby": 1.2, "plot": 2.2}
 
+Samples = dict[str, list[float]]
+logger = logging.getLogger("reachbox.bench")
+
 
 def measure(quick: bool = False) -> list[Figure]:
-    return [figure for workload in workloads.standard().values() for figure in _compare(workload, quick)]
-
-
-def _compare(workload: workloads.Workload, quick: bool) -> list[Figure]:
-    name = workload.name
-    rounds, seconds = (1, 0.3) if quick else (3, 3)
-    times: dict[str, list[float]] = defaultdict(list)
-    rates: dict[str, list[float]] = defaultdict(list)
-    with contextlib.ExitStack() as stack:
-        baseline = stack.enter_context(contenders.docker_run(workload))
-        native = stack.enter_context(contenders.reachbox("native", workload))
-        docker = stack.enter_context(contenders.reachbox("docker", workload))
-        one_shot = stack.enter_context(contenders.reachbox_command(workload))
-        for call in (native, docker, baseline, one_shot):
-            call()
-        for _ in range(rounds):  # interleaved, so that a machine that slows down slows all alike
-            times["docker"] += timing.paced(docker, 1 if quick else 3, _SECONDS_TO_REFILL[name])
-            times["baseline"] += timing.paced(baseline, 1 if quick else 4)
-            times["one-shot"] += timing.paced(one_shot, 1 if quick else 4)
-            times["native"] += timing.paced(native, 3 if quick else 34)
-            for contender, call in (("native", native), ("baseline", baseline), ("docker", docker)):
-                rates[contender].append(timing.sustained(call, seconds))
-
-    def latency(label: str, contender: str, target: int | None) -> Figure:
-        ours, theirs = median(times[contender]), median(times["baseline"])
-        return Figure.against(f"{name}: {label}", ours, "ms", theirs, "docker run", target)
-
-    def rate(label: str, contender: str, target: int) -> Figure:
-        ours, theirs = median(rates[contender]), median(rates["baseline"])
-        return Figure.against(f"{name}: {label}", ours, "runs/s", theirs, "docker run", target)
-
-    spread = timing.percentile(times["native"], 0.99) / median(times["native"])
     return [
-        latency("native, a call every 150 ms", "native", _LATENCY_TARGETS[name]),
-        Figure(f"{name}: native, p99 over the median", spread, "x", target="under 3x", met=spread < 3),
-        rate("native, four callers", "native", _RATE_TARGETS[name]),
-        latency("docker backend, a container waiting", "docker", _WAITING_TARGETS.get(name)),
-        rate("docker backend, four callers", "docker", 1),
-        latency("one-shot `reachbox run`", "one-shot", 1),
+        replace(figure, name=f"{workload.name}: {figure.name}")
+        for workload in workloads.standard().values()
+        for figure in _figures(workload.name, *_sample(workload, quick))
     ]
+
+
+def _sample(workload: workloads.Workload, quick: bool) -> tuple[Samples, Samples]:
+    rounds, few, many, seconds = (1, 1, 3, 0.2) if quick else (3, 3, 34, 2)
+    times: Samples = defaultdict(list)
+    rates: Samples = defaultdict(list)
+    with contextlib.ExitStack() as stack:
+        calls = _open_all(stack, workload)
+        for _ in range(rounds):  # so that a machine that slows down slows all alike
+            for name, call in calls.items():
+                pace = _SECONDS_TO_REFILL[workload.name] if name == "docker" else timing.PACE
+                times[name] += timing.paced(call, many if name == "native" else few, pace)
+            for name, call in calls.items():
+                if name != "one-shot":
+                    rates[name].append(timing.sustained(call, seconds))
+                    time.sleep(_SECONDS_TO_REFILL[workload.name] * (name == "docker"))  # its pool is still refilling
+    return times, rates
+
+
+def _open_all(stack: contextlib.ExitStack, workload: workloads.Workload) -> dict[str, Call]:
+    calls = {
+        "docker": stack.enter_context(contenders.reachbox("docker", workload)),
+        BASELINE: stack.enter_context(contenders.docker_run(workload)),
+        "one-shot": stack.enter_context(contenders.reachbox_command(workload)),
+        "native": stack.enter_context(contenders.reachbox("native", workload)),
+    }
+    for call in calls.values():
+        call()
+    for peer in PEERS:
+        try:
+            (call := stack.enter_context(peer.open(workload)))()
+            calls[peer.name] = call
+        except Exception as error:  # a peer can fail in any way that it likes
+            logger.warning("left out %s on %s: %s", peer.name, workload.name, error)
+    return calls
+
+
+def _figures(workload: str, times: Samples, rates: Samples) -> Iterator[Figure]:
+    for samples, unit, how, targets, best in (
+        (times, "ms", "a call every 150 ms", _LATENCY_TARGETS, min),
+        (rates, "runs/s", "four callers", _RATE_TARGETS, max),
+    ):
+        of = {name: median(values) for name, values in samples.items()}
+        rows = [
+            ("native", how, targets[workload], EVERY_LIMIT),
+            ("docker", "a container waiting", _WAITING_TARGETS.get(workload), EVERY_LIMIT)
+            if unit == "ms"
+            else ("docker", how, 1, EVERY_LIMIT),
+            ("one-shot", "`reachbox run`", 1, EVERY_LIMIT),
+            *((peer.name, how, None, peer.isolation) for peer in PEERS),
+        ]
+        for name, label, target, note in rows:
+            if name in of:
+                yield replace(
+                    Figure.against(f"{name}, {label}", of[name], unit, of[BASELINE], BASELINE, target), note=note
+                )
+        if products := [peer.name for peer in PEERS if peer.is_product and peer.name in of]:
+            rival = best(products, key=of.__getitem__)
+            yield Figure.against(f"native beside the fastest peer, {how}", of["native"], unit, of[rival], rival, 2)
+    spread = timing.percentile(times["native"], 0.99) / median(times["native"])
+    yield Figure("native, p99 over the median", spread, "x", target="under 3x", met=spread < 3)

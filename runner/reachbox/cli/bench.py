@@ -54,7 +54,7 @@ def command(suites: tuple[str, ...], quick: bool, as_json: bool, **given: Any) -
     if as_json:
         click.echo(json.dumps([asdict(figure) | {"advantage": figure.advantage} for figure in figures]))
     else:
-        Console(width=None if sys.stdout.isatty() else 160).print(_figures(figures))
+        Console(width=None if sys.stdout.isatty() else 220).print(_figures(figures))
     return 0
 
 
@@ -116,7 +116,8 @@ def _figures(figures: list[Figure]) -> Table:
             "" if figure.baseline is None else f"{figure.baseline:,.4g} ({figure.baseline_name})",
             f"{figure.advantage:.3g}x" if figure.advantage else "",
             Text.assemble(f"{figure.target} ", verdicts[figure.met]),
+            figure.note,
         )
         for figure in figures
     )
-    return _table(Table("figure", "Reachbox", "baseline", "ratio", "target", box=None), rows)
+    return _table(Table("figure", "Reachbox", "baseline", "ratio", "target", "", box=None), rows)

@@ -84,7 +84,7 @@ class Job:
         request, clock = self.request, asyncio.get_running_loop().time
         started, seen, overdue, cause = clock(), False, False, ""
         patience = request.limits.timeout + _GRACE + 2 * self._transfer_time(request.size + len(request.stdin))
-        self._container = container
+        self._container, self._interrupt = container, None
         try:
             async with asyncio.timeout(patience) as deadline:
                 for batch in _batches(self._frames(door.trust, script)):

@@ -10,9 +10,11 @@ from reachbox.errors import Unavailable
 from reachbox.sandbox.backend import Backend, Container, Spec
 from reachbox.sandbox.data import DataFolder
 from reachbox.sandbox.link import Broken, Ready, parse
+from reachbox.units import MIB
 from reachbox_guest import wire
 
 _MAX_SPECS = 8
+_ROOM_TO_REHEARSE = 256 * MIB  # a rehearsal's memory counts against the run's limit
 _SECONDS_TO_START = 120
 _SECONDS_UNTIL_IDLE = 0.01
 _SECONDS_UNTIL_PARKED = 0.5
@@ -92,6 +94,8 @@ class Pool:
     def _rehearse(self, spec: Spec, *_: object) -> None:
         """With nothing else to do, the next container practises, so that the next run meets few cold pages."""
         if not self._is_idle() or not (waiting := self._waiting.get(spec)) or waiting[0] not in self._unrehearsed:
+            return
+        if spec.memory < _ROOM_TO_REHEARSE:
             return
         if not (starting := waiting[0]).done():
             starting.add_done_callback(partial(self._rehearse, spec))

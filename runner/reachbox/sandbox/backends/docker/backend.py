@@ -22,10 +22,12 @@ from reachbox.sandbox.backends.docker.tunnels import Tunnels
 from reachbox.sandbox.link import Link, one_line
 from reachbox.sandbox.packages import Additions
 from reachbox.settings import SandboxSettings, Settings
+from reachbox.units import MIB
 from reachbox_guest import layout
 
 _SECCOMP = f"seccomp={json.dumps(seccomp.docker_profile())}"
 _CPU_PERIOD = 100_000
+_MEMORY_TO_PRELOAD = {"pandas": 256 * MIB, "plot": 384 * MIB, "science": 512 * MIB}
 
 
 class DockerBackend:
@@ -56,7 +58,9 @@ class DockerBackend:
         if self._closed:
             raise Unavailable("the runner has closed")
         # A caller who is waiting gains nothing by a preload: the script imports just what it needs.
-        work = self._threads.submit(self._start, spec, spec.preload if ahead else preloads.BARE)
+        # And here a preload counts against the memory limit, so it may take only a small share of that.
+        preloading = ahead and spec.memory >= _MEMORY_TO_PRELOAD.get(spec.preload, 0)
+        work = self._threads.submit(self._start, spec, spec.preload if preloading else preloads.BARE)
         identity, attachment = await asyncio.wrap_future(work)
         return DockerContainer(self._api, identity, attachment)
 
