@@ -41,6 +41,14 @@ async def test_files_last_between_calls_and_land_on_the_host(agent):
     assert (await agent.other().ok("run_shell", command="ls -A"))["stdout"] == ""
 
 
+async def test_a_report_that_is_made_again_unchanged_lands_again(agent):
+    for _ in range(2):
+        (path,) = (await agent.ok("run_shell", command="echo same > again.txt"))["saved_to"]
+        assert Path(path).read_text() == "same\n"
+        Path(path).unlink()
+    assert "saved_to" not in await agent.ok("run_shell", command="ls")
+
+
 async def test_a_workspaces_own_main_files_are_not_the_scripts(agent):
     assert "is this script itself" in (await agent.python("import os\nos.listdir()"))["notes"][0]
     await agent.ok("run_shell", command="echo 'print(7)' > main.py; echo 'echo 8' > main.sh")

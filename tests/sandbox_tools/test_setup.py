@@ -32,7 +32,7 @@ asyncio.run(main())
 @pytest.fixture
 def allowlist(upstream, tmp_path):
     rule = {"host": "127.0.0.1", "addresses": ["127.0.0.1"], "ports": [urlsplit(upstream.url).port]}
-    rule |= {"schemes": ["http"], "paths": ["/open"], "subjects": ["ana"]}
+    rule |= {"schemes": ["http"], "paths": ["/open", "/open/next"], "subjects": ["ana"]}
     (path := tmp_path / "allowlist.yaml").write_text(yaml.safe_dump({"version": 1, "rules": [rule]}))
     return str(path)
 
@@ -134,7 +134,7 @@ async def test_fetch_url_and_scripts_go_through_the_allowlist(configured, allowl
         upstream.answer(*answer)
         assert said in await agent.refused("fetch_url", url=url)
     assert "PERMISSION_DENIED" in await agent.other("web:fetch").refused("fetch_url", url=url)
-    for wrong in ("file:///a", "page.test", "http://["):
+    for wrong in ("file:///a", "page.test", "http://a:b"):
         assert "INVALID_ARGS" in await agent.refused("fetch_url", url=wrong)
 
     quiet = await agent.python(

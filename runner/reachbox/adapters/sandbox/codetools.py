@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import os
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -18,6 +19,7 @@ from reachbox.calls.call import Call
 from reachbox.errors import BadRequest, Unavailable
 from reachbox.sandbox.request import RunOptions
 from reachbox.sandbox.result import Result
+from reachbox.units import KIB
 
 _UNSEEN = 'rm -- "$0"; '  # so that ls and grep do not find the command; on its first line, to keep the line numbers
 
@@ -103,12 +105,24 @@ class CodeTools:
         data["files"] = [{"path": path, "size": file.size} for path, file in written.items()]
         if deleted:
             data["deleted"] = deleted
-        figures = reports.figures(result)
+        products = {**await self._made_again(call, result, base), **result.files}
+        figures = reports.figures(result, products)
         attached = reports.attachable(figures)
         if len(attached) < len(figures):
             notes.append(f"Only {len(attached)} of {len(figures)} images are attached; draw fewer, or smaller ones.")
-        data |= await self._runs.land({**result.files, **{str(figure.name): figure.data for figure in figures}})
+        data |= await self._runs.land({**products, **{str(figure.name): figure.data for figure in figures}})
         return Outcome({**data, "notes": notes}, attached)
+
+    async def _made_again(self, call: Call, result: Result, base: Manifest) -> dict[str, bytes]:
+        """Unchanged files that the script names and the out folder lacks: one that it wrote anew is no change."""
+        if not (out := self._runs.out) or result.status != "ok":
+            return {}
+        code = (call.args.get("code") or call.args.get("command", ""))[: 64 * KIB]
+        unchanged = base.keys() - {*result.files, *result.deleted}
+        lacking = {path for path in unchanged if _is_named(path, code) and not os.path.lexists(out.path / path)}
+        if not lacking:
+            return {}
+        return (await self._runs.workspaces.load(call.caller.subject, lambda path, _: path in lacking))[1]
 
     def _listed(self, asked: Sequence[str]) -> list[str]:
         """The operator's own requirement for each package, which may be asked for by its name alone."""
@@ -119,6 +133,11 @@ class CodeTools:
                 offered = ", ".join(listed) or "none"
                 raise BadRequest(f"package {package[:100]!r} is not on the operator's list, which has: {offered}")
         return sorted({known[_folded(package)] for package in asked})
+
+
+def _is_named(path: str, code: str) -> bool:
+    name = path.rpartition("/")[2]
+    return "." in name and name in code and bool(re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w.-])", code))
 
 
 def _folded(requirement: str) -> str:

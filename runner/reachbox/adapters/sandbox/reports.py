@@ -1,6 +1,6 @@
 """What a model is told: of the sandbox before a run, and of the run afterwards."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import islice
 from typing import Any
 
@@ -53,13 +53,13 @@ def notes(result: Result, limits: Limits, script: str | None) -> list[str]:
     return said
 
 
-def figures(result: Result) -> list[Attachment]:
+def figures(result: Result, saved: Mapping[str, bytes]) -> list[Attachment]:
     """The figures that were shown or, if none was, the images that were saved."""
     shown = (display.data for display in result.displays if display.mime == "image/png")
     named = {f"figure-{result.run_id[:6]}-{number}.png": data for number, data in enumerate(shown, 1)}
     return [
         Attachment(mime, data, name)
-        for name, data in (named or result.files).items()
+        for name, data in (named or saved).items()
         for signature, mime in _IMAGES.items()
         if data.startswith(signature)
     ]
