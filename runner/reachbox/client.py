@@ -48,9 +48,15 @@ class Client:
         await self._http.aclose()
 
     async def list_capabilities(
-        self, caller: Caller | None = None, query: str | None = None, domain: str | None = None
+        self,
+        caller: Caller | None = None,
+        query: str | None = None,
+        domain: str | None = None,
+        *,
+        everything: bool = False,
     ) -> list[Capability]:
-        params = {name: value for name, value in (("query", query), ("domain", domain)) if value}
+        given = {"query": query, "domain": domain, "everything": everything}
+        params = {name: value for name, value in given.items() if value}
         try:
             response = await self._http.get("/v1/capabilities", params=params, headers=_headers(caller))
             if response.is_success:

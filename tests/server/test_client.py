@@ -24,6 +24,9 @@ async def test_it_gives_what_reach_gives(served):
             for args in ({"order_id": "A1"}, {"order_id": 1}):
                 replies = [await door.call("query_order", args, caller, trace_id="t") for door in (client, reach)]
                 assert replace(replies[0], duration_ms=0) == replace(replies[1], duration_ms=0)
+        assert await client.list_capabilities(ANA, everything=True) == await reach.list_capabilities(
+            ANA, everything=True
+        )
         assert (await client.call("query_order", {"order_id": {1}})).error.code == "INVALID_ARGS"
 
 

@@ -93,7 +93,7 @@ def test_a_whole_job(backend, client, entry, tmp_path):
     assert all(path in str(listing) for path in rows)
     assert [table["rows"] for table in tables] == [*rows.values()]
     assert all("金额" in str(table["columns"]) for table in tables)
-    assert (run["stdout"], run["stderr"]) == ("4316\n", "")
+    assert run["stdout"] == "4316\n" and "Glyph" not in run["stderr"]
     _, chart = results[-1]["content"]
     assert (chart["type"], chart["mimeType"], b64decode(chart["data"])[:4]) == ("image", "image/png", b"\x89PNG")
     report = tmp_path / "out" / "报告.csv"

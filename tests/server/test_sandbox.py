@@ -1,6 +1,7 @@
 """Runs and workspaces over REST, and callers kept apart."""
 
 import asyncio
+import re
 from base64 import b64decode, b64encode
 
 from tests.calls.fixtures import until
@@ -65,16 +66,18 @@ async def test_files_go_in_and_out_of_a_workspace(project, serve):
 
 async def test_200_callers_at_once_get_only_their_own(project, shop, serve):
     require("native")
-    project.settings(sandbox={"concurrency": 4, "queue": 400})
+    project.settings(sandbox={"limits": {"memory": "32m"}})  # each open session holds its whole limit
     project.add_shop(shop, annotate_order={"idempotency": {"mode": "caller"}, "max_retry": 0})
     served = await serve()
     users = [await served.user(f"user{n}") for n in range(200)]
 
     async def data(user, name, args=None, **more):
-        while (reply := await user.call(name, args, **more))["error"] and reply["error"]["retryable"]:
-            await asyncio.sleep(0.2)
+        reply = await user.call(name, args, **more)
         assert reply["status"] == "succeeded", reply
         return reply["data"]
+
+    def handle_in(noted):
+        return {"handle": re.search(r"handle=(.*)]", noted["note"])[1]}
 
     async def leave_marks(n, user):
         """Everyone uses the same path, session name and idempotency key."""
@@ -92,8 +95,8 @@ async def test_200_callers_at_once_get_only_their_own(project, shop, serve):
         assert (await data(user, "run_python", {"code": "print(me)", "session": "s"}))["stdout"] == f"user{n}\n"
         again = await user.call("annotate_order", note, idempotency_key="same")
         assert (again["replayed"], again["data"], noted["id"]) == (True, noted, note["order_id"])
-        assert f";user{n};" in str(await data(user, "read_result", {"handle": noted["note"]["handle"]}))
-        assert code_of(await user.call("read_result", {"handle": neighbours["note"]["handle"]})) == "NOT_FOUND"
+        assert f";user{n};" in str(await data(user, "read_result", handle_in(noted)))
+        assert code_of(await user.call("read_result", handle_in(neighbours))) == "NOT_FOUND"
 
     await asyncio.gather(*(find_marks(n, user) for n, user in enumerate(users)))
     assert sum(line.startswith("POST") for line in shop.state("requests")) == 200

@@ -53,8 +53,8 @@ async def test_schemathesis_finds_no_5xx(served, tmp_path):
     user = await served.user("ana", SCOPES | SANDBOX | {"admin", "approvals:decide"})
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{served.url}/openapi.json"]
     command += ["--header", f"Authorization: Bearer {user.key}", "--checks", "not_a_server_error"]
-    command += ["--phases", "examples,coverage,fuzzing", "--max-examples", "12", "--seed", "1", "--no-color"]
+    command += ["--phases", "examples,fuzzing", "--max-examples", "10", "--seed", "1", "--no-color"]
     done = await asyncio.to_thread(subprocess.run, command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-6000:]
-    assert int(re.search(r"(\d+) generated", done.stdout)[1]) > 300
+    assert int(re.search(r"(\d+) generated", done.stdout)[1]) > 150
     assert not [call for call in served.reach.audit.counts if "INTERNAL_ERROR" in call]

@@ -26,7 +26,10 @@ async def test_calls_overlap_stream_and_cancel(served):
         ended = await ask(socket, {"type": "cancel", "id": "run"})
         assert (ended["id"], ended["type"], code_of(ended)) == ("run", "reply", "CANCELLED")
         assert await served.reach.audit.search(trace_id=ended["trace_id"])
-        await ask(socket, {**run, "trace_id": "left"})
+        await ask(
+            socket,
+            {"id": 3, "name": "call_tool", "args": {"name": "run_python", "args": run["args"]}, "trace_id": "left"},
+        )
     await until(lambda: served.reach.audit.search(trace_id="left"))
     assert (await ana.get("/v1/workspace")).json()["files"] == []
 

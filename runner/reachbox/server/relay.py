@@ -1,13 +1,16 @@
 """Carries calls from a door to the pipeline, and decides what becomes of one whose caller stops waiting."""
 
 import asyncio
+import contextlib
 from collections.abc import AsyncGenerator
 from dataclasses import replace
 
 from reachbox.adapters.sandbox.specs import RUN
 from reachbox.background import Background
+from reachbox.calls.arguments import find
 from reachbox.calls.call import Event, Request, new_id
-from reachbox.calls.envelope import Code, Problem, Reply
+from reachbox.calls.envelope import Code, Fault, Problem, Reply
+from reachbox.calls.finding import unwrapped
 from reachbox.reach import Reach
 
 _BUFFERED_EVENTS = 16  # past these, the script waits for its reader
@@ -35,9 +38,10 @@ class Relay:
 
     def interrupt(self, task: asyncio.Task[Reply], request: Request) -> None:
         """Stops a read or a run. Any other write goes on to its end: to stop it would only make its outcome unknown."""
-        tool = self.reach.registry.catalogue.tools.get(request.name)
-        if tool and (not tool.writes or (tool.builtin and RUN in tool.spec.scopes)):
-            task.cancel()
+        with contextlib.suppress(Fault):  # the pipeline is about to refuse it
+            tool = find(self.reach.registry.catalogue, unwrapped(request).name, request.caller)
+            if not tool.writes or (tool.builtin and RUN in tool.spec.scopes):
+                task.cancel()
 
     async def finish(self) -> None:
         await self._calls.finish()

@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import AsyncIterator
+from typing import Any
 
 from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from reachbox.server.relay import Flight
 
-STREAMS = {"content": {"text/event-stream": {}}}  # for a route's `responses`
+STREAMS: dict[str, Any] = {"content": {"text/event-stream": {}}}  # for a route's `responses`
 
 
 class EventStream(StreamingResponse):

@@ -24,7 +24,7 @@ async def call(body: HttpCall, http: Request) -> Response:
     request = visit.request(body.name, body.arguments, body)
     if body.stream:
         return EventStream(visit.relay.start(request))
-    return Json((await visit.relay.call(request)).to_dict())
+    return Json((await visit.reach.submit(request)).to_dict())
 
 
 @router.get("/capabilities")
@@ -33,6 +33,7 @@ async def list_capabilities(
     format: Annotated[str, Query(json_schema_extra={"enum": [*FORMATS]})] = "reachbox",
     query: Annotated[str | None, Query(max_length=4000)] = None,
     domain: str | None = None,
+    everything: bool = False,
 ) -> Json:
-    """The tools that the caller may use, as a list that a model's API takes."""
-    return Json(export(await visit.reach.list_capabilities(visit.caller, query, domain), format))
+    """The tools that the caller may use, as a list that a model's API takes: at most 12, unless `everything`."""
+    return Json(export(await visit.reach.list_capabilities(visit.caller, query, domain, everything=everything), format))

@@ -38,7 +38,7 @@ async def run(body: Run, visit: Visiting) -> Response:
     request = visit.request(RUN_CODE, body.model_extra, body)
     if body.stream:
         return EventStream(visit.relay.start(request))
-    reply = await visit.relay.call(request)
+    reply = await visit.reach.submit(request)
     return Json(reply.to_dict(), status_of(reply))
 
 
