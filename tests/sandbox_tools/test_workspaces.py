@@ -37,7 +37,10 @@ asyncio.run(main())
 async def nodes(database, tmp_path):
     """Two, as in two processes."""
     async with Store(database) as one, Store(database) as two:
-        yield [Workspaces(store, FolderBlobs(tmp_path / "blobs"), 100) for store in (one, two)]
+        made = [Workspaces(store, FolderBlobs(tmp_path / "blobs"), 100) for store in (one, two)]
+        yield made
+        for node in made:
+            node.close()
 
 
 async def test_random_commits_match_a_dict_and_leave_no_blob_behind(nodes, tmp_path):
@@ -86,6 +89,7 @@ async def test_a_process_killed_in_mid_commit_changes_nothing_and_leaks_nothing(
         await node.collect()
         assert sorted(blob.read_bytes() for blob in tmp_path.iterdir()) == [b"kept", b"old"]
         assert (await node.load("ana"))[1] == before
+        node.close()
 
 
 async def test_a_lost_blob_is_an_error_and_its_file_can_still_be_replaced(nodes, tmp_path):

@@ -61,6 +61,7 @@ class Sandbox(Toolset):
         self._code.tool_calls.cancel()
         await self._code.tool_calls.finish()
         await self._background.finish()
+        self.workspaces.close()
 
     def prepare(self, patience: float | None = None) -> None:
         """Opens and warms the backend in the background. Calls wait for it, for ``patience`` seconds at most."""

@@ -15,10 +15,11 @@ from reachbox.adapters.sandbox.blobs import Blobs, Recent
 from reachbox.calls.call import new_id
 from reachbox.errors import BadRequest, Unavailable
 from reachbox.store import NOW, Repository, Store, insert_new, reading, writing
-from reachbox.store.workspaces import loose_blobs, workspace_files, workspaces
+from reachbox.store.workspaces import Glance, loose_blobs, workspace_files, workspaces
 from reachbox.units import format_size
 from reachbox_guest import layout, names
 
+KNOWN_MANIFESTS = 128
 STAGED_S = 3600  # a commit has half of this to follow its blobs, and the collector waits for all of it
 
 _MANIFEST = select(*workspace_files.c["path", "blob", "size"]).filter_by(subject=bindparam("subject"))
@@ -60,10 +61,20 @@ class Workspaces(Repository):
         self.quota = quota
         self.littered = asyncio.Event()  # set when there is something to collect
         self._blobs, self._recent = blobs, Recent(blobs)
+        self._glance = Glance(store)
+        self._known: dict[str, tuple[int | None, Manifest]] = {}  # each as of that many commits, or later
 
-    @reading
-    def manifest(self, db: Connection, subject: str) -> Manifest:
-        return _manifest(db, subject)
+    def close(self) -> None:
+        self._glance.close()
+
+    async def manifest(self, subject: str) -> Manifest:
+        """It may be shared: never change it."""
+        commits, known = self._glance.commits(subject), self._known.get(subject)
+        if commits is None or not known or known[0] != commits:
+            known = self._known[subject] = commits, await self.store.read(lambda db: _manifest(db, subject))
+            if len(self._known) > KNOWN_MANIFESTS:
+                del self._known[next(iter(self._known))]
+        return known[1]
 
     async def load(
         self, subject: str, wanted: Callable[[str, File], bool] = lambda *_: True
