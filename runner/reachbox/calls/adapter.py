@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from reachbox.calls.caller import Caller
-from reachbox.calls.envelope import Attachment, Problem, Reply
+from reachbox.calls.envelope import Attachment, Code, Fault, Problem, Reply
 from reachbox.calls.schemas import Schema
 from reachbox.calls.spec import ConnectionSpec, Model, ToolSpec
 from reachbox.settings import Settings
@@ -38,15 +38,41 @@ class Services:
     submit: Callable[["Request"], Awaitable[Reply]]  # a call of their own, through the whole pipeline
 
 
+@dataclass(frozen=True)
+class Abilities:
+    deadline: bool = False  # the upstream learns when to stop; otherwise we only stop waiting
+    batch: bool = False  # one call can write many items, all or none
+    stream: bool = False  # progress reaches the caller as events
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A tool as an upstream describes it. Nothing in it is trusted."""
+
+    name: str
+    summary: str
+    params_schema: Schema
+    read_only: bool
+
+
 class Adapter(ABC):
     """One connection of one kind. Making one does no I/O: it happens whenever a tool file is checked."""
 
     Connection: ClassVar[type[ConnectionSpec]]  # the keys of a connection
     Request: ClassVar[type[Model]]  # the keys of a tool's `request`; an instance is `call.tool.request`
+    abilities: ClassVar[Abilities] = Abilities()
 
     def __init__(self, connection: Any, services: Services) -> None:
         self.connection = connection
         self.services = services
+
+    def secrets(self) -> Sequence[str]:
+        """What to keep out of results besides ``${...}`` values, such as the password inside a URL."""
+        return ()
+
+    def params_schema(self, request: Any) -> Schema | None:
+        """The schema of a tool that states none."""
+        return None
 
     def check(self, spec: ToolSpec, request: Any, params: Schema) -> None:  # noqa: B027
         """Raises ValueError at load time if the request does not fit ``params``, the tool's plain schema."""
@@ -57,6 +83,14 @@ class Adapter(ABC):
     @abstractmethod
     async def send(self, call: "Call") -> Outcome:
         """One attempt, cancelled at ``call.deadline``. Never retries. Raises Fault, saying what effect it had."""
+
+    async def health(self) -> None:
+        """Raises Fault unless the upstream can be used now. It changes nothing there."""
+        raise Fault(Code.UNAVAILABLE, f"the {self.connection.type} adapter has no health check")
+
+    async def offers(self) -> Sequence[Offer]:
+        """The upstream's own tools, for ``mount``. Each is called with the request ``{tool: NAME}``."""
+        return ()
 
     async def aclose(self) -> None:  # noqa: B027
         pass

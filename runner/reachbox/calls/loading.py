@@ -1,6 +1,7 @@
 """Turns tool files into a catalogue, or says in which file and line they are wrong."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from urllib.parse import quote
 
 from pydantic import BaseModel, ValidationError
 
-from reachbox.calls import linking, rules, schemas
+from reachbox.calls import linking, mounting, rules, schemas
 from reachbox.calls.adapter import Adapter, Builtin, Services
 from reachbox.calls.functions import Functions, Stamp, stamp
 from reachbox.calls.spec import DeclaredTool, ToolFile
@@ -47,6 +48,7 @@ class _Domain:
     place: Place
     connections: Sequence[Connection]
     tools: Sequence[Tool]
+    mounts: Sequence[mounting.Mount]
     code: Mapping[Path, Stamp]
 
     def is_current(self, source: bytes) -> bool:
@@ -62,6 +64,7 @@ class Loader:
         self._budget_s = services.settings.calls.budget_s
         self._builtins = [Tool.built_in(builtin, self._budget_s) for builtin in builtins]
         self._domains: dict[str, _Domain] = {}
+        self._offered = mounting.Mounts(services.alerts)
         self.code_files: set[Path] = set()  # that hooks come from
 
     def load(self, files: Mapping[str, bytes]) -> Catalogue:
@@ -74,7 +77,16 @@ class Loader:
                 domains[name] = self._domain(document, known.connections if known else ())
         tools = self._joined(list(domains.values()))
         self._domains = domains
-        return Catalogue(tools, {each.name: each for domain in domains.values() for each in domain.connections}, files)
+        connections = {each.name: each for domain in domains.values() for each in domain.connections}
+        return self._offered.joined(Catalogue(tools, connections, files), self._mounts())
+
+    async def mounted(self, current: Callable[[], Catalogue]) -> Catalogue:
+        """Asks upstreams for their tools. ``current`` is read afterwards, since a file may be edited meanwhile."""
+        await self._offered.refresh(self._mounts())
+        return self._offered.joined(current(), self._mounts())
+
+    def _mounts(self) -> list[mounting.Mount]:
+        return [mount for domain in self._domains.values() for mount in domain.mounts]
 
     def _joined(self, domains: Sequence[_Domain]) -> dict[str, Tool]:
         tools = {tool.name: tool for tool in self._builtins}
@@ -93,21 +105,29 @@ class Loader:
     def _domain(self, document: Document, earlier: Sequence[Connection]) -> _Domain:
         file, top = document.validate(ToolFile), Place(document)
         functions = Functions(Path(document.name).parent)
-        connections = {
-            name: self._connection(f"{file.domain}.{name}", given, top / "connections" / name, earlier)
-            for name, given in file.connections.items()
-        }
         try:
+            connections = {
+                name: self._connection(f"{file.domain}.{name}", given, top / "connections" / name, functions, earlier)
+                for name, given in file.connections.items()
+            }
+            build = functools.partial(self._tool, file, connections, functions)
             tools = [
-                self._tool(spec, file, connections, functions, top / "tools" / index)
+                build(spec, document.data["tools"][index], top / "tools" / index)
                 for index, spec in enumerate(file.tools)
+            ]
+            mounts = [
+                mounting.Mount(connection, name, index, top, lambda keys, at: build(_declared(keys, at), keys, at))
+                for name, connection in connections.items()
+                for index in range(len(getattr(connection.spec, "mount", ())))
             ]
         finally:
             self.code_files |= functions.stamps.keys()  # mending a broken one must reload too
         tools = linking.linked(file, tools, top, self._budget_s)
-        return _Domain(file.domain, top, list(connections.values()), tools, functions.stamps)
+        return _Domain(file.domain, top, list(connections.values()), tools, mounts, functions.stamps)
 
-    def _connection(self, name: str, given: dict[str, Any], place: Place, earlier: Sequence[Connection]) -> Connection:
+    def _connection(
+        self, name: str, given: dict[str, Any], place: Place, functions: Functions, earlier: Sequence[Connection]
+    ) -> Connection:
         with _blaming(place / "type"):
             kind = self._find_adapter(str(given.get("type")))
         secrets: set[str] = set()
@@ -115,32 +135,41 @@ class Loader:
         for key, value in given.items():
             expanded[key], found = _expanded(value, place / key)
             secrets |= found if key not in kind.Connection.public else set()
-        spec = _validated(kind.Connection, expanded, place)
+        spec = _validated(kind.Connection, expanded, place, functions)
         for connection in earlier:
             if (connection.name, connection.spec) == (name, spec):
                 return connection  # keeps its pool
-        long_first = sorted((each for each in secrets if len(each) >= SHORTEST_SECRET), key=len, reverse=True)
         with _blaming(place):
-            return Connection(name, spec, kind(spec, self._services), tuple(long_first))
+            adapter = kind(spec, self._services)
+        secrets.update(adapter.secrets())
+        long_first = sorted((each for each in secrets if len(each) >= SHORTEST_SECRET), key=len, reverse=True)
+        return Connection(name, spec, adapter, tuple(long_first))
 
     def _tool(
-        self, spec: DeclaredTool, file: ToolFile, connections: dict[str, Connection], functions: Functions, place: Place
+        self,
+        file: ToolFile,
+        connections: dict[str, Connection],
+        functions: Functions,
+        spec: DeclaredTool,
+        written: Any,
+        place: Place,
     ) -> Tool:
         connection = connections.get(spec.connection)
         if connection is None:
             raise (place / "connection").error(f"{spec.connection!r} is not among this file's: {list(connections)}")
+        adapter = connection.adapter
+        request = _validated(adapter.Request, spec.request, place / "request", functions)
+        if "params_schema" not in spec.model_fields_set and (implied := adapter.params_schema(request)):
+            spec, written = spec.model_copy(update={"params_schema": implied}), (written, implied)
         budget_s = spec.budget_s or self._budget_s
         for key, message in rules.refusals(spec, connection.spec, budget_s):
             raise (place / key).error(message)
-        adapter = connection.adapter
-        request = _validated(adapter.Request, spec.request, place / "request")
         with _blaming(place / "request"):
             adapter.check(spec, request, schemas.simplified(spec.params_schema))
         hooks: dict[str, tuple[Hook, ...]] = {}
         for stage, names in vars(spec.hooks).items():
             with _blaming(place / "hooks" / stage):
                 hooks[stage] = tuple(map(functions.find, names))
-        written = place.document.data["tools"][place.location[-1]]
         version = digest(repr(written), repr(file.connections[spec.connection]))[:12]
         return Tool(spec, file.domain, version, budget_s, adapter.send, None, connection, request, hooks, place)
 
@@ -157,9 +186,13 @@ def _expanded(value: Any, place: Place) -> tuple[Any, set[str]]:
         return map_text(value, one), secrets
 
 
-def _validated(model: type[M], data: Any, place: Place) -> M:
+def _declared(keys: dict[str, Any], place: Place) -> DeclaredTool:
+    return _validated(DeclaredTool, keys, place)
+
+
+def _validated(model: type[M], data: Any, place: Place, functions: Functions | None = None) -> M:
     try:
-        return model.model_validate(data, context={"folder": Path(place.document.name).parent})
+        return model.model_validate(data, context={"folder": Path(place.document.name).parent, "functions": functions})
     except ValidationError as error:
         location, message = first_problem(error)
         raise place.document.error((*place.location, *location), message) from None

@@ -1,0 +1,31 @@
+"""The faults that mean the same on every kind of connection."""
+
+import re
+import time
+
+from reachbox.calls.call import Call
+from reachbox.calls.envelope import Code, Effect, Fault
+from reachbox.calls.redaction import Redactor
+
+CONNECT_S = 5  # unless the connection has a timeout_s
+_LIKE_A_STACK = re.compile(r'Traceback|Exception|File "|\.\w{1,5}:\d+|\bline \d+|://')
+
+
+def unreachable() -> Fault:
+    return Fault(Code.UPSTREAM_ERROR, "could not connect to the upstream", transient=True)
+
+
+def broken() -> Fault:
+    return Fault(Code.UPSTREAM_ERROR, "the connection broke before the answer", effect=Effect.UNKNOWN, transient=True)
+
+
+def early(deadline: float) -> float:
+    """Seconds for a step that must give up before the attempt does, while its effect is still known."""
+    return max((deadline - time.monotonic()) * 0.8, 0.001)
+
+
+def quoting(call: Call, ours: str, theirs: str | None) -> str:
+    """Adds the upstream's own words, which help a model to correct itself, unless they show its insides."""
+    if not theirs or _LIKE_A_STACK.search(theirs[:4000]):
+        return ours
+    return f"{ours}: {' '.join(Redactor(call.tool.secrets).text(theirs).split())}"

@@ -1,0 +1,98 @@
+"""One session with an MCP server, as a process of ours or over HTTP."""
+
+import asyncio
+import contextlib
+import ssl
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import anyio
+import httpx2
+from mcp import Client
+from mcp.client.stdio import StdioServerParameters, stdio_client
+from mcp.client.streamable_http import streamable_http_client
+from pydantic import BeforeValidator, Field, model_validator
+
+from reachbox.adapters.faults import CONNECT_S
+from reachbox.adapters.http.pool import KEEP_ALIVE_S
+from reachbox.adapters.http.spec import Address, Headers
+from reachbox.adapters.paths import Beside
+from reachbox.calls.mounting import MountSpec
+from reachbox.calls.spec import ConnectionSpec
+
+HANDSHAKE_S = 60  # a first start may have to install the server
+
+Word = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) is int else value)]
+
+
+class McpConnection(ConnectionSpec):
+    public = frozenset({"cwd", "ca_file", "mount"})
+
+    command: tuple[Word, ...] = ()
+    env: dict[str, Word] = Field(default_factory=dict)
+    cwd: Beside = Field(default=Path(), validate_default=True)
+    url: Address | None = None
+    headers: Headers = Field(default_factory=dict)
+    ca_file: Beside | None = None
+    mount: tuple[MountSpec, ...] = ()
+
+    @model_validator(mode="after")
+    def _has_one_transport(self) -> Self:
+        if bool(self.command) == bool(self.url):
+            raise ValueError("give either command, such as [python, server.py], or url")
+        for key in self.model_fields_set & ({"env", "cwd"} if self.url else {"headers", "ca_file"}):
+            raise ValueError(f"{key} has no meaning beside {'url' if self.url else 'command'}; remove it")
+        return self
+
+
+@dataclass(frozen=True, eq=False)
+class Session:
+    client: Client
+    exited: asyncio.Event  # the process has gone, so a request can be known not to reach it
+
+
+@contextlib.asynccontextmanager
+async def open_session(connection: McpConnection) -> AsyncIterator[Session]:
+    exited = asyncio.Event()
+    transport = _http(connection) if connection.url else _stdio(connection, exited)
+    async with (
+        asyncio.timeout(HANDSHAKE_S) as handshake,
+        Client(transport, cache=None, validate_tool_results=False) as client,
+    ):
+        handshake.reschedule(None)
+        yield Session(client, exited)
+
+
+@contextlib.asynccontextmanager
+async def _http(connection: McpConnection) -> AsyncIterator[Any]:
+    async with (
+        httpx2.AsyncClient(
+            headers=connection.headers,
+            verify=ssl.create_default_context(cafile=connection.ca_file) if connection.ca_file else True,
+            timeout=httpx2.Timeout(None, connect=connection.timeout_s or CONNECT_S),
+            limits=httpx2.Limits(keepalive_expiry=KEEP_ALIVE_S),
+            trust_env=False,
+        ) as http,
+        streamable_http_client(str(connection.url), http_client=http, keep_open_on_network_error=True) as streams,
+    ):
+        yield streams
+
+
+@contextlib.asynccontextmanager
+async def _stdio(connection: McpConnection, exited: asyncio.Event) -> AsyncIterator[Any]:
+    program, *words = connection.command
+    server = StdioServerParameters(command=program, args=words, env=connection.env, cwd=connection.cwd)
+    inlet, outlet = anyio.create_memory_object_stream[Any]()
+
+    async def forward(messages: Any) -> None:
+        with inlet, contextlib.suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
+            async for message in messages:
+                await inlet.send(message)
+            exited.set()
+
+    async with stdio_client(server) as (read, write), anyio.create_task_group() as tasks, outlet:
+        tasks.start_soon(forward, read)
+        yield outlet, write
+        tasks.cancel_scope.cancel()

@@ -1,0 +1,125 @@
+"""Calls a function of the operator's, with state that lasts as long as its connection."""
+
+import asyncio
+import contextlib
+import functools
+import inspect
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Annotated, Any, Self
+
+from pydantic import JsonValue, PlainValidator, ValidationInfo, model_validator
+from pydantic_core import to_jsonable_python
+
+from reachbox.adapters import faults
+from reachbox.adapters.lasting import Lasting
+from reachbox.adapters.python.signatures import Signature
+from reachbox.adapters.threads import POOL_SIZE
+from reachbox.calls.adapter import Abilities, Adapter, Outcome, Services
+from reachbox.calls.call import Call
+from reachbox.calls.envelope import Code, Denied, Effect, Fault, Problem
+from reachbox.calls.redaction import without_secrets
+from reachbox.calls.schemas import Schema
+from reachbox.calls.spec import ConnectionSpec, Model, ToolSpec
+
+
+def _found(reference: object, info: ValidationInfo) -> Any:
+    return (info.context or {})["functions"].find(str(reference))
+
+
+Function = Annotated[Callable[..., Any], PlainValidator(_found)]
+
+
+class PythonConnection(ConnectionSpec):
+    state: Function | None = None  # an async generator: it opens, yields the state, and closes
+    options: dict[str, JsonValue] = {}  # noqa: RUF012 - its keyword arguments
+    health: Function | None = None  # given the state
+
+    @model_validator(mode="after")
+    def _can_be_opened(self) -> Self:
+        if self.state is None:
+            if self.options:
+                raise ValueError("options go to the function under state; add it or remove them")
+            return self
+        if not inspect.isasyncgenfunction(self.state):
+            raise ValueError("state must be an async function that yields once, with no decorator")
+        try:
+            inspect.signature(self.state).bind(**self.options)
+        except TypeError as error:
+            raise ValueError(f"options do not fit {self.state.__name__}: {error}") from None
+        return self
+
+
+class PythonRequest(Model):
+    function: Annotated[Signature, PlainValidator(lambda reference, info: Signature.of(_found(reference, info)))]
+
+
+class PythonAdapter(Adapter):
+    Connection = PythonConnection
+    Request = PythonRequest
+    abilities = Abilities(stream=True)
+    connection: PythonConnection
+
+    def __init__(self, connection: PythonConnection, services: Services) -> None:
+        super().__init__(connection, services)
+        opening = contextlib.asynccontextmanager(connection.state) if connection.state else contextlib.nullcontext
+        self._state: Lasting[Any] = Lasting(functools.partial(opening, **connection.options), self._not_opened)
+        self._threads = ThreadPoolExecutor(connection.concurrency or POOL_SIZE, "reachbox-function")
+
+    def params_schema(self, request: PythonRequest) -> Schema:
+        return request.function.schema
+
+    def check(self, spec: ToolSpec, request: PythonRequest, params: Schema) -> None:
+        own = request.function.schema
+        if "state" in request.function.supplied and not self.connection.state:
+            raise ValueError("the function takes state, and its connection has none")
+        for name in params["properties"].keys() - own["properties"].keys():
+            raise ValueError(f"the function has no parameter {name!r}")
+        for name in set(own.get("required", ())) - params["properties"].keys():
+            raise ValueError(f"{name!r} is not a property in params_schema")
+
+    def admit(self, call: Call) -> None:
+        call.tool.request.function.typed(call.args)
+
+    async def send(self, call: Call) -> Outcome:
+        signature: Signature = call.tool.request.function
+        call.trail.note("request", call.args)
+        supplied = {"state": await self._state.get(faults.early(call.deadline)), "call": call}
+        arguments = signature.typed(call.args) | {name: supplied[name] for name in signature.supplied}
+        try:
+            result = await self._run(functools.partial(signature.function, **arguments))
+        except Denied as denial:
+            message = without_secrets(str(denial), call.tool.secrets) or "the tool refused this call"
+            raise Fault(Code.PERMISSION_DENIED, message, effect=Effect.REFUSED) from None
+        except (Fault, TimeoutError):
+            raise
+        except (Exception, SystemExit) as error:
+            # Wrapped, since some of Reachbox's own errors promise that nothing ran, and the function has.
+            raise RuntimeError(repr(error)) from error
+        return result if isinstance(result, Outcome) else _outcome(result)
+
+    async def health(self) -> None:
+        state = await self._state.get(faults.CONNECT_S)
+        if self.connection.health and await self._run(functools.partial(self.connection.health, state)) is False:
+            raise Fault(Code.UPSTREAM_ERROR, "its health function returned False")
+
+    async def aclose(self) -> None:
+        await self._state.aclose()
+        self._threads.shutdown(wait=False, cancel_futures=True)
+
+    async def _run(self, function: Callable[[], Any]) -> Any:
+        if inspect.iscoroutinefunction(function):
+            return await function()
+        result = await asyncio.get_running_loop().run_in_executor(self._threads, function)
+        return await result if inspect.isawaitable(result) else result
+
+    def _not_opened(self, error: BaseException) -> None:
+        options = [value for value in self.connection.options.values() if isinstance(value, str) and len(value) > 5]
+        self.services.alerts.send("state", without_secrets(f"a connection's state failed: {error!r}", options))
+
+
+def _outcome(result: Any) -> Outcome:
+    try:
+        return Outcome(to_jsonable_python(result, bytes_mode="base64", inf_nan_mode="null"))
+    except ValueError:
+        return Outcome(unreadable=Problem(Code.UPSTREAM_ERROR, "the function's result is not JSON"))

@@ -1,0 +1,121 @@
+"""Publishes a call's arguments to a broker's queue, through kombu."""
+
+import functools
+import ssl
+import time
+from typing import Any
+from urllib.parse import urlsplit
+
+import kombu
+import msgspec
+from pydantic import Field
+
+from reachbox.adapters import faults
+from reachbox.adapters.extras import needing
+from reachbox.adapters.threads import POOL_SIZE, Attempt, Threads
+from reachbox.calls.adapter import Adapter, Outcome, Services
+from reachbox.calls.call import Call
+from reachbox.calls.envelope import Code, Fault
+from reachbox.calls.schemas import Schema
+from reachbox.calls.spec import ConnectionSpec, Model, ToolSpec
+
+ANSWER_S = 60  # after which a silent broker frees its thread, unless the connection has a timeout_s
+
+
+class QueueConnection(ConnectionSpec):
+    url: str = Field(repr=False)
+
+
+class QueueRequest(Model):
+    queue: str = Field(pattern=r"^[^{}\s]+$")  # no argument may choose it, since on Redis it can name any key
+
+
+class QueueAdapter(Adapter):
+    Connection = QueueConnection
+    Request = QueueRequest
+
+    def __init__(self, connection: QueueConnection, services: Services) -> None:
+        super().__init__(connection, services)
+        self._broker = _broker(connection)
+        self._idle: list[Any] = []
+        self._threads = Threads(connection.concurrency or POOL_SIZE)
+
+    def secrets(self) -> list[str]:
+        return [self._broker.password or ""]
+
+    def check(self, spec: ToolSpec, request: QueueRequest, params: Schema) -> None:
+        if spec.effect == "read":
+            raise ValueError("publishing is not a read; use effect: write or external")
+
+    async def send(self, call: Call) -> Outcome:
+        queue, message_id = call.tool.request.queue, call.sent_key or call.trail.span_id
+        call.trail.note("request", {"queue": queue, "body": call.args})
+
+        def publish(attempt: Attempt, channel: Any) -> None:
+            channel.queue_declare(queue, durable=True, auto_delete=False)  # also finds a dead connection in time
+            attempt.leave()
+            kombu.Producer(channel).publish(
+                msgspec.json.encode(call.args),
+                routing_key=queue,
+                content_type="application/json",
+                content_encoding="utf-8",
+                headers=call.trace_headers,
+                message_id=message_id,
+                delivery_mode="persistent",
+                retry=False,
+            )
+
+        await self._threads.run(functools.partial(self._on_a_channel, publish), call.deadline)
+        return Outcome({"id": message_id, "queue": queue})
+
+    async def health(self) -> None:
+        await self._threads.run(self._connect_anew, time.monotonic() + faults.CONNECT_S)
+
+    async def aclose(self) -> None:
+        self._threads.close()
+        while self._idle:
+            self._idle.pop().collect()
+
+    def _connect_anew(self, _: Attempt) -> None:
+        try:
+            with self._broker.clone() as link:
+                link.ensure_connection(max_retries=0)
+        except Exception:
+            raise faults.unreachable() from None
+
+    def _on_a_channel(self, work: Any, attempt: Attempt) -> None:
+        try:
+            link = self._idle.pop()
+        except IndexError:
+            link = self._broker.clone()
+        try:
+            work(attempt, link.ensure_connection(max_retries=0).default_channel)
+        except Exception as error:
+            link.collect()
+            if attempt.left:
+                raise faults.broken() from None
+            if isinstance(error, link.channel_errors):
+                raise Fault(Code.UPSTREAM_ERROR, "the broker refused the queue") from None
+            raise faults.unreachable() from None
+        self._idle.append(link)
+
+
+def _broker(connection: QueueConnection) -> Any:
+    url = urlsplit(connection.url)
+    if url.scheme not in ("redis", "rediss", "amqp", "amqps") or not url.hostname or ";" in url.netloc:
+        raise ValueError("url must look like redis://:PASSWORD@HOST:6379/0, or start with rediss, amqp or amqps")
+    connect_s, answer_s = connection.timeout_s or faults.CONNECT_S, connection.timeout_s or ANSWER_S
+    options = {"socket_connect_timeout": connect_s, "socket_timeout": answer_s}
+    options |= {"confirm_publish": True, "read_timeout": answer_s, "write_timeout": answer_s}
+    try:
+        broker = kombu.Connection(connection.url, connect_timeout=connect_s, transport_options=options)
+    except (ValueError, TypeError, KeyError):
+        raise ValueError("url cannot be read; percent-encode any / : @ # or ? in its password") from None
+    # Left alone, kombu checks no certificate.
+    if url.scheme == "rediss":
+        broker.ssl = {**(broker.ssl or {}), "ssl_cert_reqs": ssl.CERT_REQUIRED, "ssl_check_hostname": True}
+    if url.scheme == "amqps":
+        broker.ssl = {"cert_reqs": ssl.CERT_REQUIRED, "server_hostname": url.hostname}
+    with needing("queue"):
+        broker.transport  # noqa: B018 - imports the driver
+    return broker

@@ -1,0 +1,1 @@
+"""Statements on SQLite, PostgreSQL and MariaDB."""

@@ -1,0 +1,156 @@
+"""Runs a tool's statement in a transaction of its own."""
+
+import asyncio
+import contextlib
+import functools
+import time
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Annotated, Any
+
+import msgspec
+from pydantic import Field, PlainValidator
+from sqlalchemy import URL, CursorResult, exc
+from sqlalchemy import Connection as Link
+
+from reachbox.adapters import faults
+from reachbox.adapters.sql.databases import KINDS, parse_url
+from reachbox.adapters.sql.statements import SqlRequest
+from reachbox.adapters.threads import POOL_SIZE, Attempt, Threads
+from reachbox.calls.adapter import Abilities, Adapter, Outcome, Services
+from reachbox.calls.call import Call
+from reachbox.calls.envelope import Code, Effect, Fault
+from reachbox.calls.schemas import Schema
+from reachbox.calls.spec import ConnectionSpec, ToolSpec
+from reachbox.calls.values import dig
+
+# The database's own words would show its tables and other people's rows.
+_TROUBLES = {
+    "timeout": (Code.UPSTREAM_TIMEOUT, "the database stopped the statement, which took too long"),
+    "busy": (Code.UPSTREAM_ERROR, "the database is busy with the same data"),
+    "read_only": (Code.UPSTREAM_ERROR, "the statement writes, and this connection is read-only"),
+    "constraint": (Code.CONFLICT, "it breaks a rule of the database, such as a duplicate or a missing value"),
+    "value": (Code.INVALID_ARGS, "a value does not fit the type or size that the database expects"),
+    None: (Code.UPSTREAM_ERROR, "the database refused the statement, and the operator was alerted"),
+}
+
+
+class SqlConnection(ConnectionSpec):
+    url: Annotated[URL, PlainValidator(lambda text, info: parse_url(text, info.context["folder"])), Field(repr=False)]
+
+
+class SqlAdapter(Adapter):
+    Connection = SqlConnection
+    Request = SqlRequest
+    abilities = Abilities(deadline=True, batch=True)
+
+    def __init__(self, connection: SqlConnection, services: Services) -> None:
+        super().__init__(connection, services)
+        size, kind = connection.concurrency or POOL_SIZE, KINDS[connection.url.get_backend_name()]
+        connect_s = connection.timeout_s or faults.CONNECT_S
+        self._database = kind(connection.url, connection.access == "write", size, connect_s)
+        self._threads = Threads(size)
+
+    def secrets(self) -> list[str]:
+        return [self._database.url.password or ""]
+
+    def check(self, spec: ToolSpec, request: SqlRequest, params: Schema) -> None:
+        known = set(params["properties"])
+        if request.each:
+            if spec.effect == "read" or dig(params["properties"].get(request.each), "items.type") != "object":
+                raise ValueError(f"each needs a write, and {request.each!r} must be an array of objects in its schema")
+            known |= set(dig(params["properties"][request.each], "items.properties") or ())
+        for name in request.names:
+            if name not in known:
+                raise ValueError(f"{name!r} is not a property in params_schema")
+
+    async def send(self, call: Call) -> Outcome:
+        call.trail.note("request", {"sql": call.tool.request.sql, "values": call.args})
+        try:
+            return Outcome(await self._threads.run(functools.partial(self._transact, call), call.deadline))
+        except Fault as fault:
+            if isinstance(fault.__cause__, exc.DBAPIError):
+                self.services.alerts.about(call, "sql", str(fault.__cause__.orig))
+            raise
+
+    async def health(self) -> None:
+        await self._threads.run(self._ping, time.monotonic() + faults.CONNECT_S)
+
+    async def aclose(self) -> None:
+        self._threads.close()
+        await asyncio.to_thread(self._database.engine.dispose)
+
+    def _ping(self, attempt: Attempt) -> None:
+        with self._begun(attempt):
+            pass
+
+    @contextlib.contextmanager
+    def _begun(self, attempt: Attempt) -> Iterator[Link]:
+        try:
+            with self._database.engine.connect() as db:
+                self._database.begin(db, faults.early(attempt.deadline))
+                yield db
+        except exc.DBAPIError as error:
+            if attempt.left:
+                raise faults.broken() from None
+            if self._database.trouble(error) == "busy":
+                raise Fault(*_TROUBLES["busy"], transient=True) from None
+            raise faults.unreachable() from error
+
+    def _transact(self, call: Call, attempt: Attempt) -> Any:
+        with self._begun(attempt) as db:
+            attempt.leave()
+            try:
+                data = self._execute(db, call)
+                if time.monotonic() > attempt.deadline:  # nobody waits for it, and a person may settle it as failed
+                    raise Fault(*_TROUBLES["timeout"])
+                db.commit()
+                return data
+            except exc.DBAPIError as error:
+                if error.connection_invalidated:
+                    raise
+                fault = self._fault(error)
+            except OverflowError:
+                fault = Fault(*_TROUBLES["value"])
+            except Fault as caught:
+                fault = caught
+            undone = not self._database.writable or self._database.undo(db)
+            fault.effect = Effect.REFUSED if undone else Effect.UNKNOWN
+            raise fault
+
+    def _fault(self, error: exc.DBAPIError) -> Fault:
+        trouble = self._database.trouble(error)
+        fault = Fault(*_TROUBLES[trouble], transient=trouble in ("timeout", "busy"))
+        fault.__cause__ = error if trouble in ("read_only", None) else None  # the tool file is wrong
+        return fault
+
+    def _execute(self, db: Link, call: Call) -> Any:
+        request: SqlRequest = call.tool.request
+        items = (call.args.get(request.each) or []) if request.each else [{}]
+        # The call's own arguments win, so that no item can replace one that is bound to the caller.
+        values = [request.bound(item | call.args, self._database.number) for item in items]
+        if not values:
+            return {"rows_affected": 0}
+        streamed = {"stream_results": not self._database.writable}  # else the driver fetches past the cap
+        result = db.execute(request.statement, values if request.each else values[0], execution_options=streamed)
+        if not result.returns_rows:
+            return {"rows_affected": result.rowcount if result.rowcount >= 0 else None}
+        with result:
+            return _rows(result, request)
+
+
+def _rows(result: CursorResult[Any], request: SqlRequest) -> Any:
+    names = list(result.keys())
+    if len(set(names)) < len(names):
+        raise Fault(Code.UPSTREAM_ERROR, "two columns have one name, so the tool's statement must rename one")
+    most = 1 if request.one else request.max_rows
+    rows = [dict(zip(names, map(_json, row), strict=True)) for row in result.fetchmany(most + 1)]
+    if len(rows) > most:
+        raise Fault(Code.RESULT_TOO_LARGE, f"the answer has over {most:,} row{'s' * (most > 1)}")
+    if request.one and not rows:
+        raise Fault(Code.NOT_FOUND, "no row matches")
+    return rows[0] if request.one else rows
+
+
+def _json(value: Any) -> Any:
+    return f"{value:f}" if isinstance(value, Decimal) else msgspec.to_builtins(value, enc_hook=str)

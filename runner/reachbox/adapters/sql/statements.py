@@ -1,0 +1,67 @@
+"""A tool's one statement: what it may say, and how arguments are bound to it."""
+
+import re
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any, Self
+
+from pydantic import Field, model_validator
+from sqlalchemy import TextClause, bindparam, text
+
+from reachbox.calls.spec import Model
+from reachbox.calls.values import as_text
+
+# Any other could commit by itself or change the session, and a failure would then prove nothing.
+_VERBS = ("SELECT", "WITH", "VALUES", "INSERT", "UPDATE", "DELETE", "REPLACE", "MERGE")
+_QUOTED = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`|--[^\n]*|/\*.*?\*/""", re.DOTALL)
+_LISTED = re.compile(r"\bIN\s+:(\w+)", re.IGNORECASE)
+
+
+class SqlRequest(Model):
+    sql: str
+    one: bool = False  # the result is the only row, not a list
+    each: str | None = None  # an argument that lists objects, for each of which the statement runs
+    max_rows: int = Field(default=50_000, ge=1)
+
+    @model_validator(mode="after")
+    def _is_one_bound_statement(self) -> Self:
+        bare = _QUOTED.sub(" ", self.sql).strip().removesuffix(";")
+        if not bare.lstrip("( \n").upper().startswith(_VERBS) or ";" in bare:
+            raise ValueError(f"sql must be one statement that starts with one of {', '.join(_VERBS)}")
+        if "{" in bare:
+            raise ValueError("arguments are never pasted into sql; write :name, not {name}")
+        if re.search(r"(?<![:\w]):\w+::", bare):
+            raise ValueError("write CAST(:name AS type), since :name::type cannot be bound")
+        if re.search(r"\bIN\s*\(\s*:\w+\s*\)", bare, re.IGNORECASE):
+            raise ValueError("write IN :name, with no brackets, to bind a list")
+        for quoted in _QUOTED.findall(self.sql):
+            for name in text(quoted).compile().params:  # MariaDB's driver would paste it there, undoing the quotes
+                raise ValueError(f":{name} is inside quotes or a comment; move it out, or write \\: for a plain colon")
+        if self.each and re.search(r"\bRETURNING\b|\bIN\s+:", bare, re.IGNORECASE):
+            raise ValueError("a statement with each can have neither RETURNING nor IN :name")
+        return self
+
+    @cached_property
+    def names(self) -> list[str]:
+        return list(text(self.sql).compile().params)
+
+    @cached_property
+    def lists(self) -> set[str]:
+        return set(_LISTED.findall(_QUOTED.sub(" ", self.sql)))
+
+    @cached_property
+    def statement(self) -> TextClause:
+        return text(self.sql).bindparams(*(bindparam(name, expanding=True) for name in self.lists))
+
+    def bound(self, args: Mapping[str, Any], number: Callable[[float], Any]) -> dict[str, Any]:
+        """An absent argument is NULL, and a list or object is its JSON, except after IN."""
+
+        def one(value: Any) -> Any:
+            if isinstance(value, float):
+                return number(value)
+            return as_text(value) if isinstance(value, dict | list) else value
+
+        def many(value: Any) -> list[Any]:
+            return [*map(one, value if isinstance(value, list) else [] if value is None else [value])]
+
+        return {name: (many if name in self.lists else one)(args.get(name)) for name in self.names}

@@ -1,0 +1,72 @@
+"""Delivers an event, signed as Standard Webhooks specifies, with the ledger's key as its id."""
+
+import hmac
+import time
+from base64 import b64decode, b64encode
+from typing import Annotated
+
+import msgspec
+from pydantic import AfterValidator, Field
+
+from reachbox.adapters.http.responses import Unreadable
+from reachbox.adapters.http.spec import HttpConnection
+from reachbox.adapters.origin import OriginAdapter
+from reachbox.calls.adapter import Outcome
+from reachbox.calls.call import Call
+from reachbox.calls.envelope import Problem
+from reachbox.calls.schemas import Schema
+from reachbox.calls.spec import Model, Text, ToolSpec
+
+SHORTEST_KEY = 16
+
+
+def _key(secret: str) -> bytes:
+    return b64decode(secret[6:] + "==") if secret.startswith("whsec_") else secret.encode()
+
+
+def _long_enough(secret: str) -> str:
+    if len(_key(secret)) < SHORTEST_KEY:
+        raise ValueError(f"it must hold at least {SHORTEST_KEY} bytes, as text or as whsec_ and base64")
+    return secret
+
+
+class WebhookConnection(HttpConnection):
+    public = frozenset({"ca_file"})  # a hook's URL is often a credential
+
+    secret: Annotated[str, AfterValidator(_long_enough), Field(repr=False)]
+
+
+class WebhookRequest(Model):
+    event: Text
+
+
+class WebhookAdapter(OriginAdapter):
+    Connection = WebhookConnection
+    Request = WebhookRequest
+    connection: WebhookConnection
+
+    def secrets(self) -> list[str]:
+        return [self.connection.secret]
+
+    def check(self, spec: ToolSpec, request: WebhookRequest, params: Schema) -> None:
+        if spec.effect == "read":
+            raise ValueError("delivering an event is not a read; use effect: write or external")
+
+    async def send(self, call: Call) -> Outcome:
+        event = {"type": call.tool.request.event, "data": call.args}
+        call.trail.note("request", event)
+        body = msgspec.json.encode(event)  # with no time in it, so that a retry is the same bytes
+        event_id, now = call.sent_key or call.trail.span_id, str(int(time.time()))
+        signature = hmac.digest(_key(self.connection.secret), f"{event_id}.{now}.".encode() + body, "sha256")
+        headers = {
+            "webhook-id": event_id,
+            "webhook-timestamp": now,
+            "webhook-signature": f"v1,{b64encode(signature).decode()}",
+        }
+        response = await self.post(call, "", body, headers)
+        if fault := response.fault(call):
+            raise fault
+        try:
+            return Outcome({"id": event_id, "answer": response.data()})
+        except Unreadable as cause:
+            return Outcome(unreadable=Problem(cause.code, str(cause)))

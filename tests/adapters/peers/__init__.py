@@ -1,0 +1,1 @@
+"""Servers that the adapters are tested against."""
