@@ -42,7 +42,7 @@ from reachbox.errors import BadRequest
 from reachbox.settings import Settings
 from reachbox.store import Store, StoreError
 
-POLL_S, FLUSH_S, SWEEP_S, VERIFY_S = 0.15, 0.5, 5, 30
+POLL_S, FLUSH_S, SWEEP_S, MOUNT_S, VERIFY_S = 0.15, 0.5, 5, 5, 30
 
 
 class Reach:
@@ -95,11 +95,12 @@ class Reach:
             stack.push_async_callback(self._finder.aclose)
             stack.push_async_callback(self.registry.aclose)
             await self.registry.record()
+            await self.registry.mount()
             for toolset in self.toolsets:
                 stack.push_async_callback(toolset.aclose)
                 await toolset.start()
             chores = (POLL_S, self.registry.poll), (FLUSH_S, self._flush), (SWEEP_S, self._sweep)
-            for seconds, chore in (*chores, (VERIFY_S, self._verify_unknown)):
+            for seconds, chore in (*chores, (MOUNT_S, self.registry.mount), (VERIFY_S, self._verify_unknown)):
                 stack.push_async_callback(_stop, asyncio.create_task(self._every(seconds, chore)))
             self._open = stack.pop_all()
         return self

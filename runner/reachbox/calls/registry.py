@@ -28,6 +28,10 @@ class Registry:
         if self.version is None and self._paths:
             self.version = await self.versions.record(self.catalogue.files)
 
+    async def mount(self) -> None:
+        """Asks upstreams which tools they offer now."""
+        self.catalogue = await self.loader.mounted(lambda: self.catalogue)
+
     async def poll(self) -> None:
         """Loads an edit once two polls agree on it, so that a half-written file is not taken for the real one."""
         stamps = await asyncio.to_thread(self._stamps)
