@@ -4,7 +4,6 @@ Every server is a process of its own. The clients are as lean as can be, so that
 """
 
 import contextlib
-import http.client
 import json
 import os
 import socket
@@ -118,16 +117,22 @@ def _runs(home: "_Home", ours: "_Peer", quick: bool) -> list[Figure]:
 
 
 class _Peer(threading.local):
-    """One kept-alive connection for each thread."""
+    """One kept-alive connection for each thread. Even ``http.client`` would add half a millisecond to a call."""
 
     def __init__(self, port: int, key: str) -> None:
-        self._connection = http.client.HTTPConnection("127.0.0.1", port)
-        self._headers = {"authorization": f"Bearer {key}", "content-type": "application/json"}
+        with socket.create_connection(("127.0.0.1", port)) as connection:
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            self._wire = connection.makefile("rwb")
+        self._headers = {"host": "localhost", "authorization": f"Bearer {key}", "content-type": "application/json"}
 
     def send(self, method: str, path: str, body: Any, headers: dict[str, str] | None = None) -> Any:
         data = body if isinstance(body, bytes) else json.dumps(body).encode()
-        self._connection.request(method, path, data, self._headers | (headers or {}))
-        return json.loads(self._connection.getresponse().read())
+        fields = {**self._headers, **(headers or {}), "content-length": len(data)}
+        head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
+        self._wire.write(f"{method} {path} HTTP/1.1\r\n{head}\r\n".encode() + data)
+        self._wire.flush()
+        answer = dict(line.partition(b": ")[::2] for line in iter(lambda: self._wire.readline().strip(), b""))
+        return json.loads(self._wire.read(int(answer[b"content-length"])))
 
 
 @dataclass(frozen=True)
@@ -212,4 +217,5 @@ if __name__ == "__main__":
     listening = socket.create_server(("127.0.0.1", 0))
     print(listening.getsockname()[1], flush=True)
     served = _upstream if sys.argv[1] == "upstream" else _pass_through(sys.argv[1])
-    uvicorn.Server(uvicorn.Config(served, lifespan="off", log_level="warning", access_log=False)).run([listening])
+    config = uvicorn.Config(served, lifespan="off", log_level="warning", access_log=False, timeout_keep_alive=600)
+    uvicorn.Server(config).run([listening])

@@ -1,10 +1,12 @@
 """MCP, on standard input and output or over HTTP. It lists what ``list_capabilities`` gives, and calls any name."""
 
+import os
 from base64 import b64encode
 from collections.abc import Callable, Mapping
 from importlib.metadata import version
 from typing import Any
 
+import anyio
 import mcp_types as types
 import msgspec
 from mcp.server.context import ServerRequestContext
@@ -27,6 +29,22 @@ Context = ServerRequestContext[Any, Any]
 Identify = Callable[[Context], tuple[Caller, Mapping[str, str]]]  # a message's caller and headers
 
 
+class _Replies(anyio.AsyncFile[str]):
+    """Standard output. The SDK's own takes two trips to a thread for each reply, which is much of a short call."""
+
+    _FITS_A_PIPE = 4096
+
+    def __init__(self) -> None:
+        super().__init__(os.fdopen(os.dup(1), "w", buffering=1, encoding="utf-8", newline="\n"))
+        os.dup2(2, 1)  # whatever a hook or a child prints must not pass for a message
+
+    async def write(self, text: Any) -> int:
+        return self.wrapped.write(text) if len(text) < self._FITS_A_PIPE else await super().write(text)
+
+    async def flush(self) -> None:
+        """Every message is a line, and the end of a line flushes."""
+
+
 async def serve_stdio(reach: Reach, caller: Caller) -> None:
     """Opens ``reach``, and serves until standard input ends."""
     relay = Relay(reach)
@@ -35,7 +53,7 @@ async def serve_stdio(reach: Reach, caller: Caller) -> None:
         if sandbox := Sandbox.among(reach.toolsets):
             sandbox.prepare(patience=PATIENCE_S)
         try:
-            async with stdio_server() as (incoming, outgoing):
+            async with stdio_server(stdout=_Replies()) as (incoming, outgoing):
                 await server.run(incoming, outgoing, server.create_initialization_options())
         finally:
             await relay.finish()
