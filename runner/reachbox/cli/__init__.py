@@ -25,6 +25,9 @@ COMMANDS = {
     "keys": "Create and revoke API keys.",
     "serve": "Serve REST, WebSocket and MCP over HTTP.",
     "mcp": "Serve MCP on standard input and output.",
+    "worker": "Run jobs for a cluster.",
+    "trace": "Print a trace's tree of calls.",
+    "eval": "Run eval cases, compare runs, and replay recorded calls.",
     "bench": "Find the limits that a script needs, or measure Reachbox itself.",
 }
 
