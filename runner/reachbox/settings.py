@@ -28,6 +28,7 @@ VARIABLES = {
     "REACHBOX_POOL": ("sandbox", "pool"),
     "REACHBOX_ALLOWLIST": ("allowlist",),
     "REACHBOX_DATABASE_URL": ("database_url",),
+    "REACHBOX_RECORD": ("calls", "record"),
     "REACHBOX_ALERT_WEBHOOK": ("alert_webhook",),
     "REACHBOX_SEARCH_MODEL": ("search", "model"),
 }
@@ -102,6 +103,7 @@ class CallSettings(Block):
     result_s: float = 86400
     context_s: float = 86400
     audit_reads: float = 0.1
+    record: Path | None = None
 
     def __post_init__(self) -> None:
         for name in ("budget_s", "approval_s", "result_s", "context_s"):
@@ -124,6 +126,17 @@ class SearchSettings(Block):
 
 
 @dataclass(frozen=True)
+class RetentionSettings(Block):
+    days: float = 30
+    size: int | str = "1g"  # read back in bytes
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "size", parse_size(self.size, "size"))
+        self._require_at_least("days", 0.001)
+        self._require_at_least("size", 1)
+
+
+@dataclass(frozen=True)
 class Settings(Block):
     sandbox: SandboxSettings = field(default_factory=SandboxSettings)
     allowlist: Path | None = None
@@ -131,6 +144,7 @@ class Settings(Block):
     evals: tuple[Path, ...] = ()
     calls: CallSettings = field(default_factory=CallSettings)
     search: SearchSettings = field(default_factory=SearchSettings)
+    retention: RetentionSettings = field(default_factory=RetentionSettings)
     alert_webhook: str | None = field(default=None, repr=False)  # such a URL is often its own password
     database_url: str | None = field(default=None, repr=False)  # it may hold a password
     source: Path | None = None  # the file that these came from; set by `load`
@@ -162,7 +176,7 @@ class Settings(Block):
     @property
     def protected(self) -> tuple[Path, ...]:
         """What decides policy or holds state: never shown to a run, and never written over by a run's files."""
-        named = (self.source, self.sandbox.requirements, *self._database_files)
+        named = (self.source, self.sandbox.requirements, self.calls.record, *self._database_files)
         return (state_dir(), config_dir(), self.allowlist_path, *self.tools, *filter(None, named))
 
     @property
