@@ -50,6 +50,9 @@ def serving(command, port, **options):
                 time.sleep(0.02)
             yield process
         finally:
+            process.terminate()  # first, so that it can stop its own children
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(5)
             process.kill()
             process.wait()
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import os
 import sqlite3
 import sys
 from base64 import b64decode
@@ -14,7 +15,9 @@ from pathlib import Path
 import pytest
 import sqlalchemy
 
+from reachbox import Reach
 from reachbox.bench.egress_parts import write_certificates
+from reachbox.errors import ConfigError
 from tests.adapters.peers import notes
 from tests.adapters.peers.notes import REFUSE, SECRET
 from tests.adapters.peers.relay import Relay
@@ -119,7 +122,6 @@ class Other:
 @pytest.fixture(scope="session")
 def other_reachbox(tmp_path_factory):
     """A real `reachbox serve`. Its tool hand_on is an agent connection to itself."""
-    from reachbox import Reach
 
     project, port = Project(tmp_path_factory.mktemp("other")), free_port()
     project.settings(database_url=f"sqlite:///{project.folder}/other.db")
@@ -142,13 +144,8 @@ def other_reachbox(tmp_path_factory):
         read_tool("hand_on", request={"tool": "hand_on"}, connection="itself"),
         itself={"type": "agent", "access": "read", "base_url": f"http://127.0.0.1:{port}", "key": other.key},
     )
-    command = [sys.executable, "-m", "reachbox", "serve", "--port", port]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("REACHBOX_CONFIG", str(project.config))
-        patch.setenv("PYTHONPATH", str(ROOT))
-        stack = contextlib.ExitStack()
-        stack.enter_context(serving(command, port))
-    with stack:
+    command = [sys.executable, "-m", "reachbox", "serve", "--no-sandbox", "--port", port]
+    with serving(command, port, env={**os.environ, "REACHBOX_CONFIG": str(project.config), "PYTHONPATH": str(ROOT)}):
         yield other
 
 
@@ -279,3 +276,14 @@ async def rig(request, tmp_path, monkeypatch):
         made = await getattr(Rigs(request, stack, tmp_path), request.param)()
         made.kind = request.param
         yield made
+
+
+def outcome(reply):
+    return reply.status, reply.error and reply.error.code
+
+
+def refusal(project):
+    """Why the project's tool files do not load."""
+    with pytest.raises(ConfigError) as caught:
+        Reach.load(project.config)
+    return str(caught.value)

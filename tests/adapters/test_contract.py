@@ -11,7 +11,7 @@ from reachbox.adapters.http import HttpAdapter
 from reachbox.calls.adapter import Abilities, Adapter
 from tests.adapters import rigs
 from tests.adapters.peers.notes import CUT, REFUSE, SECRET, STALL
-from tests.adapters.rigs import declare, note_tool
+from tests.adapters.rigs import declare, note_tool, outcome
 from tests.calls.fixtures import ANA
 
 ABILITIES = {
@@ -61,10 +61,6 @@ async def notes(rig, project, open_reach, caplog):
     written = [made.replies, await made.reach.audit.search(), await made.reach.alerts.recent()]
     assert made.replies
     assert SECRET not in repr(written) + "".join(record.getMessage() for record in caplog.get_records("call"))
-
-
-def outcome(reply):
-    return reply.status, reply.error and reply.error.code
 
 
 def test_every_kind_has_a_rig():

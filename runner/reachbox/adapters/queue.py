@@ -3,11 +3,12 @@
 import functools
 import ssl
 import time
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlsplit
 
-import kombu
 import msgspec
+from kombu.connection import Connection as Broker
 from pydantic import Field
 
 from reachbox.adapters import faults
@@ -54,7 +55,7 @@ class QueueAdapter(Adapter):
         def publish(attempt: Attempt, channel: Any) -> None:
             channel.queue_declare(queue, durable=True, auto_delete=False)  # also finds a dead connection in time
             attempt.leave()
-            kombu.Producer(channel).publish(
+            channel.Producer().publish(
                 msgspec.json.encode(call.args),
                 routing_key=queue,
                 content_type="application/json",
@@ -83,7 +84,7 @@ class QueueAdapter(Adapter):
         except Exception:
             raise faults.unreachable() from None
 
-    def _on_a_channel(self, work: Any, attempt: Attempt) -> None:
+    def _on_a_channel(self, work: Callable[[Attempt, Any], None], attempt: Attempt) -> None:
         try:
             link = self._idle.pop()
         except IndexError:
@@ -108,7 +109,7 @@ def _broker(connection: QueueConnection) -> Any:
     options = {"socket_connect_timeout": connect_s, "socket_timeout": answer_s}
     options |= {"confirm_publish": True, "read_timeout": answer_s, "write_timeout": answer_s}
     try:
-        broker = kombu.Connection(connection.url, connect_timeout=connect_s, transport_options=options)
+        broker = Broker(connection.url, connect_timeout=connect_s, transport_options=options)  # type: ignore[no-untyped-call]
     except (ValueError, TypeError, KeyError):
         raise ValueError("url cannot be read; percent-encode any / : @ # or ? in its password") from None
     # Left alone, kombu checks no certificate.

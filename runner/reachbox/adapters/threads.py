@@ -24,20 +24,16 @@ class Attempt:
     def __init__(self, deadline: float) -> None:
         self.deadline = deadline
         self._choice = threading.Lock()
-        self._left = False
+        self.left = False
 
     def leave(self) -> None:
         """Called just before the first byte that could have an effect."""
         if not self._choice.acquire(blocking=False):
             raise _not_started()
-        self._left = True
+        self.left = True
 
     def withdraw(self) -> bool:
         return self._choice.acquire(blocking=False)
-
-    @property
-    def left(self) -> bool:
-        return self._left
 
 
 class Threads:

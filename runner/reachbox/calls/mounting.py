@@ -20,7 +20,7 @@ from reachbox.errors import ConfigError
 
 LISTING_S = 5
 MAX_SUMMARY = 1000
-_GIVEN_BY_THE_MOUNT = ("name", "connection", "request")
+_ONLY_UNDER_TOOLS = ("name", "connection", "request", "fallback")
 
 
 class MountSpec(Model):
@@ -43,11 +43,11 @@ class Mount:
         self._place = top / "connections" / name / "mount" / index
         self._keys = {**(self._spec.model_extra or {}), "connection": name}
         self._build = build
-        for key in _GIVEN_BY_THE_MOUNT:
+        for key in _ONLY_UNDER_TOOLS:
             if key in (self._spec.model_extra or {}):
-                raise (self._place / key).error("a mount sets this itself; declare the tool under tools instead")
+                raise (self._place / key).error("a mount cannot have this; declare the tool under tools instead")
         # Any argument that the keys mention may turn out to exist.
-        mentioned = {word: {} for word in re.findall(r"[\w-]+", repr(self._keys))}
+        mentioned: dict[str, Any] = {word: {} for word in re.findall(r"[\w-]+", repr(self._keys))}
         self._tool(Offer("x", "x", {"type": "object", "properties": mentioned}, True))
         self._built: list[Offer] = []
         self._tools: list[Tool] = []

@@ -7,12 +7,12 @@ from tests.adapters.peers.notes import CUT, STALL
 
 
 class Relay:
-    def __init__(self, target):
-        self._target, self._writers = target, []
+    def __init__(self, target, port=0):
+        self._target, self.port, self._writers = target, port, []
         self.connections = self.marked = 0
 
     async def __aenter__(self):
-        self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0)
+        self._server = await asyncio.start_server(self._serve, "127.0.0.1", self.port)
         self.port = self._server.sockets[0].getsockname()[1]
         self.address = f"127.0.0.1:{self.port}"
         return self

@@ -104,8 +104,9 @@ class GrpcAdapter(Adapter):
         if self.connection.idempotency_header and call.sent_key:
             metadata[self.connection.idempotency_header] = call.sent_key
         call.trail.note("request", {"method": name, "message": call.args})
+        invoke: Any = channel.unary_unary(f"/{name}")
         try:
-            raw: bytes = await channel.unary_unary(f"/{name}")(
+            raw = await invoke(
                 request.SerializeToString(), timeout=call.deadline - time.monotonic(), metadata=[*metadata.items()]
             )
         except grpc.aio.AioRpcError as error:
@@ -113,11 +114,9 @@ class GrpcAdapter(Adapter):
         return _outcome(raw, method)
 
     async def health(self) -> None:
-        channel = await self._ready()
+        check: Any = (await self._ready()).unary_unary("/grpc.health.v1.Health/Check")
         try:
-            answer: bytes = await channel.unary_unary("/grpc.health.v1.Health/Check")(
-                b"", metadata=[*self.connection.metadata.items()]
-            )
+            answer = await check(b"", metadata=[*self.connection.metadata.items()])
         except grpc.aio.AioRpcError as error:
             if error.code() != grpc.StatusCode.UNIMPLEMENTED:
                 raise Fault(Code.UPSTREAM_ERROR, f"the upstream answered {error.code().name}") from None

@@ -62,7 +62,7 @@ class PythonAdapter(Adapter):
 
     def __init__(self, connection: PythonConnection, services: Services) -> None:
         super().__init__(connection, services)
-        opening = contextlib.asynccontextmanager(connection.state) if connection.state else contextlib.nullcontext
+        opening: Any = contextlib.asynccontextmanager(connection.state) if connection.state else contextlib.nullcontext
         self._state: Lasting[Any] = Lasting(functools.partial(opening, **connection.options), self._not_opened)
         self._threads = ThreadPoolExecutor(connection.concurrency or POOL_SIZE, "reachbox-function")
 

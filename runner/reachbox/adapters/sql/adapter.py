@@ -15,14 +15,14 @@ from sqlalchemy import Connection as Link
 
 from reachbox.adapters import faults
 from reachbox.adapters.sql.databases import KINDS, parse_url
-from reachbox.adapters.sql.statements import SqlRequest
+from reachbox.adapters.sql.statements import NEVER_PASTED, SqlRequest, statement
 from reachbox.adapters.threads import POOL_SIZE, Attempt, Threads
 from reachbox.calls.adapter import Abilities, Adapter, Outcome, Services
 from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Effect, Fault
 from reachbox.calls.schemas import Schema
 from reachbox.calls.spec import ConnectionSpec, ToolSpec
-from reachbox.calls.values import dig
+from reachbox.calls.values import dig, placeholders
 
 # The database's own words would show its tables and other people's rows.
 _TROUBLES = {
@@ -60,6 +60,8 @@ class SqlAdapter(Adapter):
             if spec.effect == "read" or dig(params["properties"].get(request.each), "items.type") != "object":
                 raise ValueError(f"each needs a write, and {request.each!r} must be an array of objects in its schema")
             known |= set(dig(params["properties"][request.each], "items.properties") or ())
+        if known.intersection(placeholders(request.sql)):
+            raise ValueError(NEVER_PASTED)
         for name in request.names:
             if name not in known:
                 raise ValueError(f"{name!r} is not a property in params_schema")
@@ -132,7 +134,8 @@ class SqlAdapter(Adapter):
         if not values:
             return {"rows_affected": 0}
         streamed = {"stream_results": not self._database.writable}  # else the driver fetches past the cap
-        result = db.execute(request.statement, values if request.each else values[0], execution_options=streamed)
+        clause = statement(self._database.fitted(request.sql, values[0]))
+        result = db.execute(clause, values if request.each else values[0], execution_options=streamed)
         if not result.returns_rows:
             return {"rows_affected": result.rowcount if result.rowcount >= 0 else None}
         with result:

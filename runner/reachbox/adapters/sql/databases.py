@@ -1,6 +1,7 @@
 """What differs between databases: connecting, read-only transactions, statement timeouts and error codes."""
 
 import math
+import re
 import sqlite3
 import time
 from abc import ABC, abstractmethod
@@ -36,6 +37,9 @@ class Database(ABC):
 
     def number(self, value: float) -> Any:
         return Decimal(repr(value))  # as a float, it would turn a sum of decimals into one
+
+    def fitted(self, sql: str, values: dict[str, Any]) -> str:
+        return sql
 
     def undo(self, db: Connection) -> bool:
         """Rolls back, and says whether nothing is left of the statement."""
@@ -92,6 +96,14 @@ class Postgresql(Database):
 
     def code(self, error: Any) -> Any:
         return error.sqlstate
+
+    def fitted(self, sql: str, values: dict[str, Any]) -> str:
+        """SQLAlchemy writes an empty list as a set of integers, with which PostgreSQL compares nothing else."""
+
+        def untyped(match: re.Match[str]) -> str:
+            return match[0] if values.get(match[2]) != [] else "<> ALL('{}')" if match[1] else "= ANY('{}')"
+
+        return re.sub(r"\b(NOT\s+)?IN\s+:(\w+)", untyped, sql, flags=re.IGNORECASE)
 
 
 class Mariadb(Database):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Self
 
 from pydantic import Field, model_validator
@@ -13,8 +13,18 @@ from reachbox.calls.values import as_text
 
 # Any other could commit by itself or change the session, and a failure would then prove nothing.
 _VERBS = ("SELECT", "WITH", "VALUES", "INSERT", "UPDATE", "DELETE", "REPLACE", "MERGE")
-_QUOTED = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`|--[^\n]*|/\*.*?\*/""", re.DOTALL)
+_QUOTED = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`|(?:--|\#(?![>-]))[^\n]*|/\*.*?\*/""", re.DOTALL)
+NEVER_PASTED = "arguments are never pasted into sql; write :name, not {name}"
 _LISTED = re.compile(r"\bIN\s+:(\w+)", re.IGNORECASE)
+
+
+@lru_cache(maxsize=4096)
+def statement(sql: str) -> TextClause:
+    return text(sql).bindparams(*(bindparam(name, expanding=True) for name in _lists(sql)))
+
+
+def _lists(sql: str) -> set[str]:
+    return set(_LISTED.findall(_QUOTED.sub(" ", sql)))
 
 
 class SqlRequest(Model):
@@ -29,7 +39,9 @@ class SqlRequest(Model):
         if not bare.lstrip("( \n").upper().startswith(_VERBS) or ";" in bare:
             raise ValueError(f"sql must be one statement that starts with one of {', '.join(_VERBS)}")
         if "{" in bare:
-            raise ValueError("arguments are never pasted into sql; write :name, not {name}")
+            raise ValueError(NEVER_PASTED)
+        if any(re.search(r"""(?<!\\)(\\\\)*\\['"]$""", quoted) for quoted in _QUOTED.findall(self.sql)):
+            raise ValueError("databases differ on a backslash before a quote; escape a quote by doubling it")
         if re.search(r"(?<![:\w]):\w+::", bare):
             raise ValueError("write CAST(:name AS type), since :name::type cannot be bound")
         if re.search(r"\bIN\s*\(\s*:\w+\s*\)", bare, re.IGNORECASE):
@@ -47,11 +59,7 @@ class SqlRequest(Model):
 
     @cached_property
     def lists(self) -> set[str]:
-        return set(_LISTED.findall(_QUOTED.sub(" ", self.sql)))
-
-    @cached_property
-    def statement(self) -> TextClause:
-        return text(self.sql).bindparams(*(bindparam(name, expanding=True) for name in self.lists))
+        return _lists(self.sql)
 
     def bound(self, args: Mapping[str, Any], number: Callable[[float], Any]) -> dict[str, Any]:
         """An absent argument is NULL, and a list or object is its JSON, except after IN."""

@@ -1,0 +1,41 @@
+import pytest
+
+from reachbox import Caller
+from tests.adapters.manual import example
+from tests.adapters.rigs import declare, note_tool, refusal
+from tests.calls.fixtures import ANA, BOSS
+from tests.servers import free_port, redis_server
+
+kombu = pytest.importorskip("kombu")
+
+
+async def test_a_consumer_gets_the_manuals_message_with_its_key_and_trace(redis_url, project, open_reach, monkeypatch):
+    monkeypatch.setenv("BROKER_URL", redis_url)
+    (project.tools / "exports.yaml").write_text(example("Queue", "yaml"))
+    reach = await open_reach()
+    waiting = await reach.call("start_export", {}, Caller("ana", {"exports:start"}))
+    reply = await reach.desk.approve(waiting.data["approval_id"], BOSS)
+    assert reply.data == {"id": reply.key, "queue": "exports"}
+    with kombu.Connection(redis_url) as broker, broker.SimpleQueue("exports") as queue:
+        message = queue.get_nowait()
+        message.ack()
+        assert (message.payload, message.properties["message_id"]) == ({}, reply.key)
+        assert message.headers["x-trace-id"] == reply.trace_id
+
+
+async def test_a_brokers_certificate_is_verified(certificates, project, open_reach):
+    (ca, pem), port = certificates, free_port()
+    tls = ["--port", 0, "--tls-port", port, "--tls-cert-file", pem, "--tls-key-file", pem, "--tls-auth-clients", "no"]
+    with redis_server(port, *tls):
+        for query, status in (("", "failed"), (f"?ssl_ca_certs={ca}", "succeeded")):
+            declare(project, {"type": "queue", "url": f"rediss://127.0.0.1:{port}/0{query}"}, note_tool({"queue": "q"}))
+            assert (await (await open_reach()).call("add_note", {"text": "a"}, ANA)).status == status
+
+
+@pytest.mark.parametrize(
+    ("url", "queue", "said"),
+    [("memory://", "q", "must look like"), ("redis://:a/b@h", "q", "url"), ("redis://h", "{text}", "request.queue")],
+)
+def test_a_wrong_broker_or_queue_is_refused(project, url, queue, said):
+    declare(project, {"type": "queue", "url": url}, note_tool({"queue": queue}))
+    assert said in refusal(project)
