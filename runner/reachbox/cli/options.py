@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar, Unpack
+from typing import Any, Literal, TypeVar, Unpack
 
 import click
 
@@ -68,7 +68,7 @@ class Invocation:
         limits = replace(settings.sandbox.limits, **named)
         code, script, args = _source(given["code"], given["words"])
         options = RunOptions(
-            lang=given["lang"] or ("bash" if script and script.suffix.lower() in (".sh", ".bash") else "python"),
+            lang=given["lang"] or (language(script) if script else "python"),
             files=hostfiles.read_inputs(given["files"], script, limits),
             args=args,
             env=dict(map(_variable, given["env"])),
@@ -87,6 +87,10 @@ class Invocation:
     def runner(self, backend: str = "auto", **options: Unpack[RunnerOptions]) -> Runner:
         allowlist = self.allowlist or Egress(self.settings.allowlist_path, optional=True)
         return Runner(backend, allowlist, self.data, config=self.settings, **options)
+
+
+def language(script: Path) -> Literal["python", "bash"]:
+    return "bash" if script.suffix.lower() in (".sh", ".bash") else "python"
 
 
 def load_settings(backend: str | None = None) -> Settings:

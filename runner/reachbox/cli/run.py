@@ -30,13 +30,21 @@ _TERMINAL_COMMANDS = re.compile(r"\x1b(?!\[[0-9;]*[mK])|[\x00-\x07\x0e-\x1a\x1c-
 @run_options
 @out_option
 @click.option("--json", "as_json", is_flag=True, help="Print the whole result as JSON, and stream nothing.")
-def command(out: Path | None, as_json: bool, **given: Any) -> int:
+@click.option("--batch", type=click.Path(path_type=Path), metavar="FILE.jsonl", help="Run a script for each line.")
+@click.option("--server", metavar="URL", help="With --batch: run on this server, with the key in REACHBOX_KEY.")
+def command(out: Path | None, as_json: bool, batch: Path | None, server: str | None, **given: Any) -> int:
     """Run a script in a new container.
 
     Exits with the script's code; 124 on timeout, 137 out of memory, 130 after Ctrl-C, 125 when the runner fails.
     """
-    call = Invocation.of(given)
+    if (batch and given["code"] is not None) or (server and not batch):
+        raise click.UsageError("--batch takes its code from its file, and --server needs --batch")
+    call = Invocation.of(given | {"code": ""} if batch else given)
     folder = OutFolder(out, call.protected) if out else None
+    if batch:
+        from reachbox.cli.batch import run_batch
+
+        return run_batch(batch, call, folder, server)
     if not call.code_from_stdin and sys.stdin and not sys.stdin.isatty():
         call.options["stdin"] = open(sys.stdin.fileno(), "rb", buffering=0, closefd=False)  # noqa: SIM115
     with call.runner(pool=0) as runner, runner.stream(call.code, **call.options) as events, _cancellable(events):

@@ -5,8 +5,8 @@ import contextlib
 import os
 import threading
 import weakref
-from collections.abc import Callable, Coroutine, Iterator, Sequence
-from typing import Any, Self, TypeVar, Unpack
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
 from reachbox.egress import Egress
 from reachbox.errors import ReachboxError
@@ -17,6 +17,9 @@ from reachbox.sandbox.runner import AsyncRunner, PathLike, RunnerOptions
 from reachbox.sandbox.session import AsyncSession
 from reachbox.sandbox.stream import AsyncStream
 from reachbox.settings import Settings
+
+if TYPE_CHECKING:
+    from reachbox.sandbox.batch import MapOptions, Script
 
 T = TypeVar("T")
 
@@ -82,7 +85,7 @@ class Stream:
         return self
 
     def __next__(self) -> Event:
-        if (event := self._thread.call(_next_event(self._stream))) is None:
+        if (event := self._thread.call(_next(self._stream))) is None:
             raise StopIteration
         return event
 
@@ -93,8 +96,8 @@ class Stream:
         self.close()
 
 
-async def _next_event(stream: AsyncStream) -> Event | None:
-    return await anext(stream, None)
+async def _next(things: AsyncIterator[T]) -> T | None:
+    return await anext(things, None)
 
 
 class Session:
@@ -155,6 +158,13 @@ class Runner:
 
     def session(self, *, idle_timeout: float | None = None, **options: Unpack[ContainerOptions]) -> Session:
         return Session(self._runner.session(idle_timeout=idle_timeout, **options), self)
+
+    def map(self, scripts: Iterable["Script"], **options: Unpack["MapOptions"]) -> list[Result]:
+        return [*self.each(scripts, **options)]
+
+    def each(self, scripts: Iterable["Script"], **options: Unpack["MapOptions"]) -> Iterator[Result]:
+        results = self._runner.each(scripts, **options)
+        return iter(lambda: self._thread.call(_next(results)), None)
 
     def capacity(self) -> tuple[int, int]:
         return self._thread.call(self._runner.capacity())

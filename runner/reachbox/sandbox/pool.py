@@ -16,6 +16,7 @@ from reachbox_guest import wire
 _MAX_SPECS = 8
 _ROOM_TO_REHEARSE = 256 * MIB  # a rehearsal's memory counts against the run's limit
 _SECONDS_TO_START = 120
+_SECONDS_TO_ANSWER = 0.004  # long enough for a door to have sent the result on, too
 _SECONDS_UNTIL_IDLE = 0.01
 _SECONDS_UNTIL_PARKED = 0.5
 _SECONDS_UNTIL_COLD = 600
@@ -64,7 +65,7 @@ class Pool:
     def after_run(self, spec: Spec, used: Container | None = None) -> None:
         """Destroy and replace what a run took, but only once its caller has had the processor to pick up the result."""
         self._used += [used] if used else []
-        self._loop.call_later(0.001, self._tidy, spec)
+        self._loop.call_later(_SECONDS_TO_ANSWER, self._tidy, spec)
 
     def flush(self) -> None:
         """Destroy every waiting container."""

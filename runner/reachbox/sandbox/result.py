@@ -99,6 +99,22 @@ class Result:
             "egress": [record.to_json() for record in self.egress],
         }
 
+    @classmethod
+    def from_json(cls, plain: Mapping[str, Any]) -> "Result":
+        from reachbox.egress.records import EgressRecord
+
+        samples = tuple(Sample(**sample) for sample in plain["usage"]["samples"])
+        restored = {
+            "status": Status(plain["status"]),
+            "displays": tuple(Display(shown["mime"], base64.b64decode(shown["data"])) for shown in plain["displays"]),
+            "files": {name: base64.b64decode(data) for name, data in plain["files"].items()},
+            "deleted": tuple(plain["deleted"]),
+            "limits_hit": tuple(plain["limits_hit"]),
+            "usage": Usage(**{**plain["usage"], "samples": samples}),
+            "egress": tuple(EgressRecord(**record) for record in plain["egress"]),
+        }
+        return cls(**{**plain, **restored})
+
 
 Event = Output | Display | Result
 

@@ -2,11 +2,11 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Self, TypedDict, Unpack
 
 from reachbox.egress import Egress
 from reachbox.errors import BadRequest
@@ -21,6 +21,9 @@ from reachbox.sandbox.result import Result
 from reachbox.sandbox.session import AsyncSession
 from reachbox.sandbox.stream import AsyncStream
 from reachbox.settings import Settings
+
+if TYPE_CHECKING:
+    from reachbox.sandbox.batch import MapOptions, Script
 
 PathLike = str | os.PathLike[str]
 
@@ -80,6 +83,21 @@ class AsyncRunner:
         """One container whose variables and files last from cell to cell, until it is closed or idle too long."""
         idle = self.settings.sandbox.session_idle if idle_timeout is None else idle_timeout
         return AsyncSession(self.limits, options, idle, self._track, self._jobs.cancel, self._sessions)
+
+    async def map(self, scripts: Iterable["Script"], **options: Unpack["MapOptions"]) -> list[Result]:
+        """Run each script in its own container, as many at once as there is room for. Results are in their order."""
+        return [result async for result in self.each(scripts, **options)]
+
+    def each(self, scripts: Iterable["Script"], **options: Unpack["MapOptions"]) -> AsyncGenerator[Result]:
+        """As `map`, but yields each result in turn, so that they need not all be held."""
+        from reachbox.sandbox import batch
+
+        async def slots() -> int:
+            return (await self.engine()).admission.slots
+
+        own, shared = batch.split(options)
+        requests = batch.requests(scripts, self.limits, shared)
+        return batch.results(requests, lambda request: self._execute(Job(request), None), slots, self.limits, own)
 
     async def warm(self, *templates: str) -> None:
         """Get ready now for scripts that would otherwise wait for their template: all of them, or those named."""
