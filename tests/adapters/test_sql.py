@@ -8,6 +8,7 @@ from tests.adapters.rigs import declare, make_database, outcome, refusal
 from tests.calls.fixtures import ANA, read_tool, schema, write_tool
 
 HOSTILE = ["'; DROP TABLE books; --", "\\' OR 1=1 #", "%s %(x)s :a ?", "红楼梦 🙂", '"', "\\"]
+ENDLESS = ", ".join(f"books b{n}" for n in range(25))
 
 
 def read(name, sql, params=None, **keys):
@@ -90,7 +91,7 @@ async def test_the_database_itself_refuses_a_write_on_a_read_connection(books, s
 async def test_rows_are_capped_and_never_silently_dropped(books, sql_database):
     reach = await books(
         read("three", "SELECT id FROM books", request={"max_rows": 3}),
-        read("two", "SELECT a.id FROM books a, books b, books c", request={"max_rows": 2}),
+        read("two", f"SELECT b0.id FROM {ENDLESS}", request={"max_rows": 2}),
         read("one", "SELECT title FROM books WHERE id >= :id", schema(id={}), request={"one": True}),
         read("twins", "SELECT id, title AS id FROM books"),
         read("typo", "SELECT titel FROM books"),
@@ -108,7 +109,7 @@ async def test_rows_are_capped_and_never_silently_dropped(books, sql_database):
 
 
 async def test_the_database_stops_a_slow_statement(books, sql_database):
-    slow = "SELECT sum(b0.id + b24.id) AS n FROM " + ", ".join(f"books b{n}" for n in range(25))
+    slow = f"SELECT sum(b0.id + b24.id) AS n FROM {ENDLESS}"
     slow = {"postgresql": "SELECT 9 FROM pg_sleep(60)"}.get(sql_database.kind, slow)
     reach = await books(
         read("slow", slow, timeout_s=0.6),

@@ -18,9 +18,11 @@ from reachbox.adapters.threads import POOL_SIZE
 from reachbox.calls.adapter import Abilities, Adapter, Outcome, Services
 from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Denied, Effect, Fault, Problem
+from reachbox.calls.loading import SHORTEST_SECRET
 from reachbox.calls.redaction import without_secrets
 from reachbox.calls.schemas import Schema
 from reachbox.calls.spec import ConnectionSpec, Model, ToolSpec
+from reachbox.calls.values import map_text
 
 
 def _found(reference: object, info: ValidationInfo) -> Any:
@@ -114,7 +116,8 @@ class PythonAdapter(Adapter):
         return await result if inspect.isawaitable(result) else result
 
     def _not_opened(self, error: BaseException) -> None:
-        options = [value for value in self.connection.options.values() if isinstance(value, str) and len(value) > 5]
+        options: list[str] = []  # any of which may be a secret
+        map_text(self.connection.options, lambda text: options.extend([text] * (len(text) >= SHORTEST_SECRET)))
         self.services.alerts.send("state", without_secrets(f"a connection's state failed: {error!r}", options))
 
 

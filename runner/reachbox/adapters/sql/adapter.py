@@ -134,7 +134,7 @@ class SqlAdapter(Adapter):
         if not values:
             return {"rows_affected": 0}
         streamed = {"stream_results": not self._database.writable}  # else the driver fetches past the cap
-        clause = statement(self._database.fitted(request.sql, values[0]))
+        clause = statement(self._database.fitted(request.sql, values[0], request.max_rows))
         result = db.execute(clause, values if request.each else values[0], execution_options=streamed)
         if not result.returns_rows:
             return {"rows_affected": result.rowcount if result.rowcount >= 0 else None}

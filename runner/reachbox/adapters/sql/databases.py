@@ -38,7 +38,7 @@ class Database(ABC):
     def number(self, value: float) -> Any:
         return Decimal(repr(value))  # as a float, it would turn a sum of decimals into one
 
-    def fitted(self, sql: str, values: dict[str, Any]) -> str:
+    def fitted(self, sql: str, values: dict[str, Any], max_rows: int) -> str:
         return sql
 
     def undo(self, db: Connection) -> bool:
@@ -66,6 +66,7 @@ class Sqlite(Database):
             raw.execute("PRAGMA foreign_keys=ON")
             return raw
 
+        pool["pool_pre_ping"] = False  # the last call's timeout, which is still set, could interrupt a ping
         return create_engine("sqlite://", creator=connect, poolclass=QueuePool, **pool)
 
     def begin(self, db: Connection, seconds: float) -> None:
@@ -97,7 +98,7 @@ class Postgresql(Database):
     def code(self, error: Any) -> Any:
         return error.sqlstate
 
-    def fitted(self, sql: str, values: dict[str, Any]) -> str:
+    def fitted(self, sql: str, values: dict[str, Any], max_rows: int) -> str:
         """SQLAlchemy writes an empty list as a set of integers, with which PostgreSQL compares nothing else."""
 
         def untyped(match: re.Match[str]) -> str:
@@ -128,6 +129,10 @@ class Mariadb(Database):
 
     def code(self, error: Any) -> Any:
         return error.args[0] if error.args else None
+
+    def fitted(self, sql: str, values: dict[str, Any], max_rows: int) -> str:
+        """The driver cannot drop a result without reading all of it."""
+        return sql if self.writable else f"SET STATEMENT sql_select_limit = {max_rows + 1} FOR {sql}"
 
     def undo(self, db: Connection) -> bool:
         """MyISAM and Aria tables keep what a failed statement did."""
