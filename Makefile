@@ -9,7 +9,7 @@ demo: .venv/.installed
 	$(BIN)/reachbox run examples/sales_report/report.py --file examples/sales_report/sales.csv --out out
 
 test: .venv/.dev
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

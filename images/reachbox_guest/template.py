@@ -27,13 +27,13 @@ def main() -> None:
         preload.rehearse()
         if not _park_threads():
             os.execv(layout.PYTHON, layout.command("template", "bare"))  # slower, but safe to clone
+        pages.tidy()
     keeper = _socket.socket(fileno=KEEPER)
     setup = json.loads(keeper.recv(2**16))
     syscalls.numbers.update(setup["numbers"])
     confinement = confine.Confinement(bytes.fromhex(setup["seccomp"]))
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     preload.freeze()
-    pages.tidy()
     keeper.send(b"ready")
     while True:
         message, rights, _, _ = keeper.recvmsg(4096, _socket.CMSG_SPACE(128))

@@ -115,7 +115,7 @@ def test_a_batch_runs_on_a_server_and_waits_out_a_busy_one(cli, native, serve_co
         results = runner.map([f"open('a', 'w').write('{n}')" for n in range(5)], server=server.url, key=key, timeout=9)
         assert [result.files for result in results] == [{"a": b"%d" % n} for n in range(5)]
         assert runner.backend == "auto"
-        with pytest.raises(BadRequest, match="the server said: .*timeout"):
+        with pytest.raises(BadRequest, match=r"the server said: .*timeout"):
             runner.map(["1"], server=server.url, key=key, timeout=999)
         with pytest.raises(BadRequest, match="cannot set allow"):
             runner.map(["1"], server=server.url, key=key, allow=["example.test"])

@@ -51,7 +51,9 @@ def is_gone(process):
 
 
 def cgroups_of(keeper):
-    return [path for pattern in ("*", "**") for path in Path(cgroups.ROOT).glob(f"{pattern}/reachbox-{keeper.pid}-*")]
+    return [
+        name for _, names, _ in os.walk(cgroups.ROOT) for name in names if name.startswith(f"reachbox-{keeper.pid}-")
+    ]
 
 
 def keeper_of(runner):

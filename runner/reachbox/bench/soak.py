@@ -15,6 +15,7 @@ from reachbox.bench.figures import Figure
 from reachbox.sandbox.limits import Limits
 from reachbox.sandbox.result import Result, Status
 from reachbox.sandbox.runner import AsyncRunner
+from reachbox_guest import layout
 
 _MARKS = """
 import os, sys
@@ -49,7 +50,8 @@ def faults(backend: str, runs: int) -> list[str]:
 async def _soak(backend: str, runs: int) -> list[str]:
     async with AsyncRunner(backend, pool=0) as runner:  # whatever a process sets up once is not a leak
         await runner.run("pass")
-    before = await _settled(backend, None)
+    before = await _settled(backend, None, set())
+    others = set(psutil.Process().children())
     chance, found = random.Random(0), []
     numbers = iter(range(runs))
     async with AsyncRunner(backend) as runner:
@@ -61,7 +63,8 @@ async def _soak(backend: str, runs: int) -> list[str]:
                     found.append(f"run {number} ({kind}): {fault}")
 
         await asyncio.gather(*(caller() for _ in range(4)))
-    after = await _settled(backend, before)
+        keepers = {process.pid for process in set(psutil.Process().children()) - others}
+    after = await _settled(backend, before, keepers)
     return [*found, *(f"left behind: {thing}" for thing in after - before)]
 
 
@@ -88,18 +91,18 @@ async def _play(runner: AsyncRunner, kind: str, mark: str, chance: random.Random
     )
 
 
-async def _settled(backend: str, expected: Counter[str] | None) -> Counter[str]:
+async def _settled(backend: str, expected: Counter[str] | None, keepers: set[int]) -> Counter[str]:
     """Threads that close Docker's streams finish a moment after the runner does."""
     deadline = time.monotonic() + 5
     while True:
         await asyncio.sleep(0.1)
         gc.collect()
-        now = _inventory(backend)
+        now = _inventory(backend, keepers)
         if expected is None or not now - expected or time.monotonic() > deadline:
             return now
 
 
-def _inventory(backend: str) -> Counter[str]:
+def _inventory(backend: str, keepers: set[int]) -> Counter[str]:
     me = psutil.Process()
     things = Counter({"descriptor": me.num_fds(), "process": len(me.children())})
     if backend == "docker":
@@ -113,8 +116,7 @@ def _inventory(backend: str) -> Counter[str]:
     else:
         from reachbox.sandbox.backends.native import cgroups
 
-        # A cgroup is named for its keeper, so one whose keeper is gone is a leak.
-        owners = [path.name.split("-")[1] for path in Path(cgroups.ROOT).glob(f"**/{cgroups.PREFIX}*-*")]
-        things["cgroup"] = sum(owner.isdigit() and not psutil.pid_exists(int(owner)) for owner in owners)
-        things["mount"] = sum(" tmpfs " in line for line in Path("/proc/mounts").read_text().splitlines())
+        names = [name for _, folders, _ in os.walk(cgroups.ROOT) for name in folders]
+        things["cgroup"] = sum(name.startswith(f"{cgroups.PREFIX}{pid}-") for name in names for pid in keepers)
+        things["mount"] = Path("/proc/mounts").read_text().count(f"uid={layout.UID}")
     return things

@@ -1,5 +1,6 @@
 """The ``reachbox`` command. Each command lives in a module that loads only when it is asked for."""
 
+import gc
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -71,7 +72,9 @@ def reachbox() -> None:
 def main() -> None:
     """Every failure is one line on standard error, never a traceback."""
     try:
-        sys.exit(reachbox.main(prog_name="reachbox", standalone_mode=False))
+        code = reachbox.main(prog_name="reachbox", standalone_mode=False)
+        gc.freeze()  # on the way out, collecting every module would take longer than a run does
+        sys.exit(code)
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         sys.exit(error.exit_code)
