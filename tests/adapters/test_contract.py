@@ -7,8 +7,7 @@ import pytest
 
 from reachbox.adapters import KINDS
 from reachbox.adapters.health import check_health
-from reachbox.adapters.http import HttpAdapter
-from reachbox.calls.adapter import Abilities, Adapter
+from reachbox.calls.adapter import Abilities
 from tests.adapters import rigs
 from tests.adapters.peers.notes import CUT, REFUSE, SECRET, STALL
 from tests.adapters.rigs import declare, note_tool, outcome
@@ -129,9 +128,7 @@ async def test_a_write_that_never_left_has_failed_and_may_be_retried(notes, rig)
     assert (await notes.health()).problem
 
 
-async def test_health_and_abilities(notes, rig, request):
-    if rig.kind == "http" and HttpAdapter.health is Adapter.health:
-        request.applymarker(pytest.mark.xfail(strict=True, reason="HttpAdapter has no health check"))
+async def test_health_and_abilities(notes, rig):
     await notes.open()
     health = await notes.health()
     assert (health.problem, health.abilities) == (None, ABILITIES.get(rig.connection["type"], Abilities()))

@@ -8,7 +8,7 @@ from reachbox.calls.envelope import Code, Effect, Fault
 from reachbox.calls.redaction import Redactor
 
 CONNECT_S = 5  # unless the connection has a timeout_s
-_LIKE_A_STACK = re.compile(r'Traceback|Exception|File "|\.\w{1,5}:\d+|\bline \d+|://')
+LIKE_A_STACK = re.compile(r'Traceback|Exception|File "|\.\w{1,5}:\d+|\bline \d+|://')
 
 
 def unreachable() -> Fault:
@@ -26,6 +26,6 @@ def early(deadline: float) -> float:
 
 def quoting(call: Call, ours: str, theirs: str | None) -> str:
     """Adds the upstream's own words, which help a model to correct itself, unless they show its insides."""
-    if not theirs or _LIKE_A_STACK.search(theirs[:4000]):
+    if not theirs or LIKE_A_STACK.search(theirs[:4000]):
         return ours
     return f"{ours}: {' '.join(Redactor(call.tool.secrets).text(theirs).split())}"

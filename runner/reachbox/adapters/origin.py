@@ -6,13 +6,12 @@ import httpx
 
 from reachbox.adapters.faults import CONNECT_S
 from reachbox.adapters.http.pool import Pool
+from reachbox.adapters.http.requests import DEFAULT_HEADERS
 from reachbox.adapters.http.responses import Response
 from reachbox.adapters.http.spec import HttpConnection
 from reachbox.calls.adapter import Adapter, Services
 from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Fault
-
-_HEADERS = {"accept": "application/json, */*;q=0.5", "accept-encoding": "gzip", "user-agent": "reachbox"}
 
 
 class OriginAdapter(Adapter):
@@ -54,5 +53,5 @@ def _request(
     connection: HttpConnection, method: str, path: str, headers: dict[str, str], body: bytes | None = None
 ) -> httpx.Request:
     url = connection.base_url.rstrip("/") + path if path else connection.base_url
-    encoded = httpx.Headers(_HEADERS | connection.headers | headers, "utf-8")  # a subject may be in any script
+    encoded = httpx.Headers(DEFAULT_HEADERS | connection.headers | headers, "utf-8")  # a subject may be in any script
     return httpx.Request(method, url, params=connection.query or None, headers=encoded, content=body)

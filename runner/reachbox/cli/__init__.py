@@ -2,6 +2,7 @@
 
 import gc
 import sys
+from collections.abc import Iterable, Sequence
 from importlib import import_module
 from pathlib import Path
 
@@ -93,6 +94,13 @@ def main() -> None:
 def say(message: str) -> None:
     """One line on standard error. Control characters in it, which a file's name may carry, are shown as escapes."""
     click.echo(f"reachbox: {printable(message)}", err=True)
+
+
+def print_rows(rows: Iterable[Sequence[str]]) -> None:
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
 def printable(text: str) -> str:

@@ -3,7 +3,7 @@
 import getpass
 import json
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from functools import wraps
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from reachbox.cli import config_option, config_path, printable, say
+from reachbox.cli import config_option, config_path, print_rows, printable, say
 from reachbox.egress import edits, log
 from reachbox.egress.allowlist import Allowlist
 from reachbox.egress.shorthand import host_fields
@@ -168,7 +168,7 @@ def show_log(verdict: str | None, limit: int, of_edits: bool, as_json: bool, **f
         click.echo(json.dumps(lines, indent=2))
         return
     times = (f"{datetime.fromtimestamp(line['time']):%Y-%m-%d %H:%M:%S}" for line in lines)
-    _table([titles, *((time, *row) for time, row in zip(times, rows, strict=True))])
+    print_rows([titles, *((time, *row) for time, row in zip(times, rows, strict=True))])
 
 
 @_subcommand("suggest")
@@ -225,10 +225,3 @@ def _actor() -> str:
 def _warn(allowlist: Allowlist) -> None:
     for warning in allowlist.warnings():
         say(warning)
-
-
-def _table(rows: Iterable[Sequence[str]]) -> None:
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())

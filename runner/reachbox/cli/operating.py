@@ -12,7 +12,7 @@ import click
 
 from reachbox.calls.caller import Caller
 from reachbox.calls.envelope import Reply
-from reachbox.cli import config_option, config_path, printable
+from reachbox.cli import config_option, config_path, print_rows
 from reachbox.errors import BadRequest
 from reachbox.reach import Reach
 from reachbox.settings import Settings
@@ -67,11 +67,8 @@ def print_table(records: Sequence[Any], as_json: bool, **columns: Callable[[Any]
     if as_json:
         print_json(records)
         return
-    rows = [[name.upper() for name in columns]]
-    rows += [[printable(str(cell(record))) for cell in columns.values()] for record in records]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+    rows = [[str(cell(record)) for cell in columns.values()] for record in records]
+    print_rows([[name.upper() for name in columns], *rows])
 
 
 def when(seconds: float | None) -> str:

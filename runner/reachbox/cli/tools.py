@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from reachbox.adapters.health import check_health
 from reachbox.calls import capabilities
 from reachbox.calls.lint import lint as find_flaws
 from reachbox.calls.versions import Versions
@@ -49,6 +50,23 @@ async def list_tools(
         effect=lambda tool: tool.effect,
         summary=lambda tool: tool.description.partition("\n")[0],
     )
+
+
+@command.command()
+@json_option
+@with_reach()
+async def health(reach: Reach, as_json: bool) -> int:
+    """Ask each connection whether its upstream can be used. Exits 1 if one cannot."""
+    checks = await check_health(reach.registry.catalogue)
+    print_table(
+        checks,
+        as_json,
+        connection=lambda check: check.connection,
+        type=lambda check: check.type,
+        ms=lambda check: check.duration_ms,
+        state=lambda check: check.problem or "healthy",
+    )
+    return int(any(check.problem for check in checks))
 
 
 @command.command()

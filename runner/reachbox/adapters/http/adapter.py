@@ -5,6 +5,7 @@ from urllib.parse import unquote
 
 import httpx
 
+from reachbox.adapters import origin
 from reachbox.adapters.http import bodies, requests
 from reachbox.adapters.http.pool import Pool
 from reachbox.adapters.http.responses import Response, Unreadable
@@ -43,6 +44,9 @@ class HttpAdapter(Adapter):
             return Outcome(_data(call, await self._fetch(call, parts, url, self.connection.max_response)))
         except Unreadable as cause:
             return Outcome(unreadable=Problem(cause.code, str(cause)))
+
+    async def health(self) -> None:
+        await origin.probe(self._pool, self.connection)
 
     async def aclose(self) -> None:
         await self._pool.aclose()

@@ -15,7 +15,7 @@ from reachbox.calls.spec import ToolSpec
 from reachbox.calls.values import as_text, dig, fill, fill_text, placeholders
 
 MAX_URL = 16_000
-_DEFAULT_HEADERS = {"accept": "application/json, */*;q=0.5", "accept-encoding": "gzip", "user-agent": "reachbox"}
+DEFAULT_HEADERS = {"accept": "application/json, */*;q=0.5", "accept-encoding": "gzip", "user-agent": "reachbox"}
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ def url_of(connection: HttpConnection, parts: Parts, page: dict[str, Any]) -> ht
 
 
 def build(connection: HttpConnection, call: Call, parts: Parts, url: httpx.URL) -> httpx.Request:
-    headers, content = dict(_DEFAULT_HEADERS), None
+    headers, content = dict(DEFAULT_HEADERS), None
     if parts.body is not None:
         headers["content-type"], content = bodies.encode(call.tool.request, parts.body)
     headers |= parts.headers | connection.headers | call.trace_headers

@@ -10,6 +10,7 @@ from typing import Any
 import httpx
 import msgspec
 
+from reachbox.adapters.faults import LIKE_A_STACK
 from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Effect, Fault
 from reachbox.calls.redaction import Redactor
@@ -24,7 +25,6 @@ _CODES = {
     422: Code.INVALID_ARGS,
 }
 _MESSAGE_FIELDS = ("error.message", "message", "detail", "error", "msg", "title")
-_LIKE_A_STACK = re.compile(r'\n|Traceback|Exception|File "|\.\w{1,5}:\d+|\bline \d+|://')
 
 
 class Unreadable(Exception):
@@ -86,7 +86,9 @@ class Response:
         except Unreadable:
             return None
         texts = (text for field in _MESSAGE_FIELDS if isinstance(text := dig(data, field), str))
-        return next((text for text in texts if len(text) <= 1000 and not _LIKE_A_STACK.search(text)), None)
+        return next(
+            (text for text in texts if len(text) <= 1000 and "\n" not in text and not LIKE_A_STACK.search(text)), None
+        )
 
     def _retry_after(self) -> float:
         text = self.head.headers.get("retry-after", "")
