@@ -24,6 +24,7 @@ from reachbox.calls.execution import Executor
 from reachbox.calls.finding import Finder
 from reachbox.calls.followups import FollowUps
 from reachbox.calls.gates import Gates
+from reachbox.calls.history import History
 from reachbox.calls.hooks import Hooks
 from reachbox.calls.inbox import Inbox
 from reachbox.calls.keys import Keys
@@ -32,6 +33,7 @@ from reachbox.calls.loading import Loader
 from reachbox.calls.pipeline import Pipeline
 from reachbox.calls.registry import Registry
 from reachbox.calls.results import Results
+from reachbox.calls.retention import Retention
 from reachbox.calls.routing import Router
 from reachbox.calls.shaping import Shaper
 from reachbox.calls.streaks import Streaks
@@ -43,6 +45,7 @@ from reachbox.settings import Settings
 from reachbox.store import Store, StoreError
 
 POLL_S, FLUSH_S, SWEEP_S, MOUNT_S, VERIFY_S = 0.15, 0.5, 5, 5, 30
+PRUNE_S = 300
 
 
 class Reach:
@@ -53,6 +56,8 @@ class Reach:
         self.store = store = Store(settings.database_url)
         self.alerts = alerts = Alerts(store)
         self.audit = Audit(store, settings.calls.audit_reads)
+        self.history = History(self.audit)
+        self.retention = Retention(store, settings.retention)
         self.keys = Keys(store)
         self.ledger = Ledger(store)
         self._results = Results(store, settings.calls.result_s)
@@ -92,6 +97,9 @@ class Reach:
             if self.settings.alert_webhook:
                 self._post_alerts(Webhook(self.settings.alert_webhook), stack)
             stack.push_async_callback(self._attempt, self._flush)
+            for seconds, upkeep in (SWEEP_S, self.audit.tallies.flush), (PRUNE_S, self.retention.prune):
+                stack.push_async_callback(_stop, asyncio.create_task(self._every(seconds, upkeep)))
+            stack.push_async_callback(self._attempt, self.audit.tallies.flush)
             stack.push_async_callback(self._finder.aclose)
             stack.push_async_callback(self.registry.aclose)
             await self.registry.record()

@@ -15,6 +15,7 @@ from reachbox.calls.call import Request, Trail
 from reachbox.calls.caller import is_label
 from reachbox.calls.envelope import Reply
 from reachbox.calls.redaction import Redactor
+from reachbox.calls.tallies import Tallies
 from reachbox.store import Batch, Repository, Store, StoreError, reading
 from reachbox.store.tables import audit
 
@@ -48,12 +49,15 @@ class Audit(Repository):
         super().__init__(store)
         self._read_share = read_share
         self.batch = Batch(store, audit)
+        self.tallies = Tallies(store)
         self.counts: Counter[tuple[str, str, str]] = Counter()  # by tool, status and code; unknown tools are ""
         self.observers: list[Callable[[Request, Trail, Reply], None]] = []  # see every call, unredacted
 
     async def record(self, request: Request, trail: Trail, reply: Reply) -> None:
         tool = trail.tool
         self.counts[tool.name if tool else "", reply.status, reply.error.code if reply.error else ""] += 1
+        if tool:
+            self.tallies.count(tool.name, trail, reply)
         plain_read = tool and not tool.writes and not reply.error and not reply.degraded
         # By trace, so that a trace's reads are kept or dropped together.
         if not plain_read or zlib.crc32(trail.trace_id.encode()) < self._read_share * 2**32:
@@ -71,7 +75,10 @@ class Audit(Repository):
 
     @reading
     def _search(self, db: Connection, before: int | None, limit: int, equal: dict[str, str]) -> list[Record]:
-        query = select(audit).filter_by(**equal).order_by(audit.c.id.desc()).limit(limit)
+        # A trace or conversation has few rows. Joining '' to the other columns keeps the planner off their indexes.
+        lead = next((name for name in ("trace_id", "conversation_id") if name in equal), None)
+        tests = [(audit.c[name] if lead in (None, name) else audit.c[name] + "") == equal[name] for name in equal]
+        query = select(audit).where(*tests).order_by(audit.c.id.desc()).limit(limit)
         return [Record(**row) for row in db.execute(query.where(audit.c.id < before) if before else query).mappings()]
 
 
