@@ -24,7 +24,9 @@ def main() -> None:
         version, folders = _own_cgroup()
         for limit, holds in (*_cgroup_checks(asked, version, folders), *_process_checks(), *_mount_checks(asked)):
             if not holds:
-                raise supervisor.Refusal(f"the engine did not enforce {limit}; `docker info` lists what it lacks")
+                raise supervisor.Refusal(
+                    f"the engine did not enforce {limit}, or its runtime hides that; see `docker info`"
+                )
         gauges = meters.Meters.open(version, folders, asked["sampled"])
         return supervisor.Supervisor(channel, TunnelDoorway(channel), gauges, Preload(asked["preload"]), asked["work"])
 

@@ -1,5 +1,6 @@
-"""Offers ``reach``, and adapts matplotlib as it is imported. A ``.pth`` file loads this into every interpreter."""
+"""What every interpreter in the container starts with, through a ``.pth`` file."""
 
+import os
 import sys
 
 TYPE_CHECKING = False  # importing typing would slow every interpreter's start
@@ -28,3 +29,7 @@ class _Finder:
 
 
 sys.meta_path.insert(0, _Finder)
+
+# Python 3.13 reads this itself. Without it, multiprocessing.Pool() would start a process for each of the host's cores.
+if sys.version_info < (3, 13) and (_cpus := os.environ.get("PYTHON_CPU_COUNT", "")).isdigit():
+    os.cpu_count = lambda: int(_cpus)

@@ -104,6 +104,7 @@ def test_thread_pools_follow_the_cpu_limit(runner):
     code = "import numpy, threadpoolctl\nnumpy.ones((300, 300)) @ numpy.ones((300, 300))\n"
     code += "{pool['num_threads'] for pool in threadpoolctl.threadpool_info()}"
     assert runner.run(code, timeout=120).value == "{1}"
+    assert runner.run("import multiprocessing\nmultiprocessing.cpu_count()").value == "1"
     assert runner.run(code, limits=Limits(cpus=2, timeout=120)).value == "{2}"
 
 
