@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack
 from dataclasses import replace
 from typing import Any, Self
 
-from reachbox import adapters
+from reachbox import adapters, telemetry
 from reachbox.adapters.toolsets import DEFAULT
 from reachbox.calls.adapter import Services, Toolset
 from reachbox.calls.alerts import Alerts
@@ -31,6 +31,7 @@ from reachbox.calls.keys import Keys
 from reachbox.calls.ledger import Entry, Ledger
 from reachbox.calls.loading import Loader
 from reachbox.calls.pipeline import Pipeline
+from reachbox.calls.recording import recording
 from reachbox.calls.registry import Registry
 from reachbox.calls.results import Results
 from reachbox.calls.retention import Retention
@@ -93,6 +94,9 @@ class Reach:
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
+            stack.enter_context(telemetry.observing(self.audit))
+            if self.settings.calls.record:
+                stack.enter_context(recording(self.settings.calls.record, self.audit))
             await stack.enter_async_context(self.store)
             if self.settings.alert_webhook:
                 self._post_alerts(Webhook(self.settings.alert_webhook), stack)

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from sqlalchemy import Connection, select
 
 from reachbox.calls.call import Call
-from reachbox.calls.redaction import Redactor
+from reachbox.calls.redaction import Redactor, pseudonym
 from reachbox.store import Batch, Repository, Store, reading
 from reachbox.store.tables import alerts
 
@@ -45,8 +45,9 @@ class Alerts(Repository):
         if (kind, message, tool) in self._sent:
             return
         self._sent.add((kind, message, tool))
-        alert = Alert(time.time(), kind, Redactor().text(message, 1000), tool, trace_id)
-        log.warning("%s alert%s: %r", kind, f" on {tool}" if tool else "", alert.message)
+        alert = Alert(time.time(), kind, Redactor().text(message, 1000), tool, trace_id and pseudonym(trace_id))
+        fields = {"kind": kind, "tool": tool, "trace_id": alert.trace_id}
+        log.warning("%s alert%s: %r", kind, f" on {tool}" if tool else "", alert.message, extra={"fields": fields})
         self.batch.add(asdict(alert))
         for listener in self.listeners:
             try:

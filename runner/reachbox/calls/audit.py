@@ -4,7 +4,7 @@ import contextlib
 import time
 import zlib
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,10 +14,12 @@ from sqlalchemy import Connection, select
 from reachbox.calls.call import Request, Trail
 from reachbox.calls.caller import is_label
 from reachbox.calls.envelope import Reply
-from reachbox.calls.redaction import Redactor
+from reachbox.calls.redaction import Redactor, pseudonym
 from reachbox.calls.tallies import Tallies
 from reachbox.store import Batch, Repository, Store, StoreError, reading
 from reachbox.store.tables import audit
+
+Observer = Callable[[Request, Trail, Reply], None]
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,15 @@ class Audit(Repository):
         self.batch = Batch(store, audit)
         self.tallies = Tallies(store)
         self.counts: Counter[tuple[str, str, str]] = Counter()  # by tool, status and code; unknown tools are ""
-        self.observers: list[Callable[[Request, Trail, Reply], None]] = []  # see every call, unredacted
+        self.observers: list[Observer] = []  # see every call, unredacted
+
+    @contextlib.contextmanager
+    def observed(self, observer: Observer) -> Iterator[None]:
+        self.observers.append(observer)
+        try:
+            yield
+        finally:
+            self.observers.remove(observer)
 
     async def record(self, request: Request, trail: Trail, reply: Reply) -> None:
         tool = trail.tool
@@ -71,7 +81,10 @@ class Audit(Repository):
     async def search(self, *, before: int | None = None, limit: int = 100, **equal: str) -> list[Record]:
         """Newest first. ``equal`` names columns, such as trace_id, conversation_id, subject, tool or status."""
         await self.batch.flush()
-        return await self._search(before, limit, equal) if all(map(is_label, equal.values())) else []
+        if not all(map(is_label, equal.values())):
+            return []
+        stored = {name: value if name == "tool" else pseudonym(value) for name, value in equal.items()}
+        return await self._search(before, limit, stored)
 
     @reading
     def _search(self, db: Connection, before: int | None, limit: int, equal: dict[str, str]) -> list[Record]:
@@ -80,6 +93,10 @@ class Audit(Repository):
         tests = [(audit.c[name] if lead in (None, name) else audit.c[name] + "") == equal[name] for name in equal]
         query = select(audit).where(*tests).order_by(audit.c.id.desc()).limit(limit)
         return [Record(**row) for row in db.execute(query.where(audit.c.id < before) if before else query).mappings()]
+
+
+def written(label: str | None) -> str | None:
+    return pseudonym(label) if label and is_label(label) else None
 
 
 def size_of(reply: Reply) -> int:
@@ -96,12 +113,12 @@ def _row(request: Request, trail: Trail, reply: Reply) -> dict[str, Any]:
     redactor = Redactor(tool.secrets, tool.spec.redact, hops) if tool else Redactor()
     return {
         "at": time.time() - reply.duration_ms / 1000,
-        "trace_id": trail.trace_id,
+        "trace_id": pseudonym(trail.trace_id),
         "span_id": trail.span_id,
         "parent_span_id": trail.parent_span_id,
-        "conversation_id": request.conversation_id if is_label(request.conversation_id) else None,
-        "subject": request.caller.subject,
-        "actor": request.caller.actor,
+        "conversation_id": written(request.conversation_id),
+        "subject": pseudonym(request.caller.subject),
+        "actor": written(request.caller.actor),
         "tool": tool.name if tool else redactor.text(request.name, 64) if is_label(request.name) else "?",
         "tool_version": tool and tool.version,
         "effect": tool and tool.spec.effect,

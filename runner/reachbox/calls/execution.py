@@ -66,6 +66,8 @@ class Executor:
         except Exception as error:
             raise self._translated(call, error) from None
         call.trail.note("response", outcome.data)
+        if outcome.unreadable:
+            call.trail.note("unreadable", vars(outcome.unreadable))
         if receipt := tool.spec.receipt:
             _require(receipt, outcome.data)
         return outcome

@@ -163,7 +163,9 @@ def _tree(page: Page) -> Trace:
 def _node(record: Record, start_ms: float) -> Node:
     hops, last = [], 0
     for hop in record.hops:
-        failed = hop["hop"] == "fault" or (hop["hop"] == "reply" and record.status in ("failed", "unknown"))
+        failed = hop["hop"] in ("fault", "unreadable") or (
+            hop["hop"] == "reply" and record.status in ("failed", "unknown")
+        )
         hops.append(Hop(hop["hop"], round(start_ms + last, 2), round(hop["ms"] - last, 2), hop["detail"], failed))
         last = hop["ms"]
     return Node(record, start_ms, hops)

@@ -1,12 +1,16 @@
 """Makes the short, safe summaries that go into the audit, alerts and logs."""
 
+import functools
+import hashlib
 import itertools
 import re
+import sys
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 HIDDEN = "[redacted]"
 MAX_TEXT, MAX_ITEMS, MAX_KEYS, MAX_VALUES = 300, 3, 40, 200
+_UNCUT = sys.maxsize
 
 _SECRET_NAME = (
     r"token|secret|passw(?:or)?d|pwd|authorization|cookie|credentials?|(?:api|access|private|secret)[-_ ]?key|密码"
@@ -57,8 +61,25 @@ class Redactor:
     def summary(self, value: Any) -> Any:
         return self._summary(value, "", iter(range(MAX_VALUES)), 0)
 
+    def whole(self, value: Any, changed: set[str], name: str = "") -> Any:
+        """A copy of JSON values with nothing cut. The names of the fields that it alters go into ``changed``."""
+        if self._is_hidden(name):
+            safe = HIDDEN
+        elif isinstance(value, dict):
+            return {self.text(key, _UNCUT): self.whole(item, changed, key) for key, item in value.items()}
+        elif isinstance(value, list):
+            return [self.whole(item, changed, name) for item in value]
+        else:
+            safe = self._scalar(value, name, _UNCUT)
+        if safe != value:
+            changed.add(name)
+        return safe
+
+    def _is_hidden(self, name: str) -> bool:
+        return name.lower() in self._marked or bool(_IS_SECRET_NAME.search(name))
+
     def _summary(self, value: Any, name: str, allowance: Iterator[int], depth: int) -> Any:
-        if name.lower() in self._marked or _IS_SECRET_NAME.search(name):
+        if self._is_hidden(name):
             return HIDDEN
         if next(allowance, None) is None or depth > 8:
             return "…"
@@ -71,16 +92,16 @@ class Redactor:
             return [*items, f"… ({len(value):,} items)"] if len(value) > MAX_ITEMS else items
         return self._scalar(value, name)
 
-    def _scalar(self, value: Any, name: str) -> Any:
-        if value is None or isinstance(value, bool | float):
+    def _scalar(self, value: Any, name: str, limit: int = MAX_TEXT) -> Any:
+        if value is None or isinstance(value, bool) or (isinstance(value, float) and not value.is_integer()):
             return value
-        text = str(value)
+        text = f"{value:.0f}" if isinstance(value, float) else str(value)  # a spreadsheet's phone numbers are floats
         if _IS_IDENTITY_NAME.search(name):
             return _masked(text[:MAX_TEXT], 0)
-        safe = self.text(text)
+        safe = self.text(text, limit)
         if safe == text and _IS_PHONE_NAME.search(name) and sum(map(str.isdigit, text)) > 6:
             return _masked(text, 3)
-        return value if safe == text and isinstance(value, int) else safe
+        return value if safe == text and isinstance(value, int | float) else safe
 
     def _marked_values(self, value: Any, inside: bool, depth: int = 0) -> Iterator[str]:
         if depth > 32:
@@ -93,6 +114,12 @@ class Redactor:
                 yield from self._marked_values(item, inside, depth + 1)
         elif inside and value is not None and not isinstance(value, bool):
             yield str(value)
+
+
+@functools.lru_cache(maxsize=4096)
+def pseudonym(label: str) -> str:
+    """A subject or id as it may be written down. Masking one that is a phone number would merge it with others."""
+    return label if Redactor().text(label) == label else f"hidden_{hashlib.sha256(label.encode()).hexdigest()[:24]}"
 
 
 def _masked(text: str, head: int) -> str:
