@@ -7,6 +7,7 @@ from typing import Any
 from reachbox.errors import BadRequest
 
 ACT_AS = "act-as"
+ADMIN = "admin"
 DECIDE = "approvals:decide"
 
 

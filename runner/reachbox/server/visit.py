@@ -14,8 +14,6 @@ from reachbox.server.ids import ids
 from reachbox.server.models import CallOptions
 from reachbox.server.relay import Relay
 
-ADMIN = "admin"
-
 
 @dataclass(frozen=True)
 class Visit:

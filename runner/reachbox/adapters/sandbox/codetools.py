@@ -69,7 +69,8 @@ class CodeTools:
             new = not session.cells
             try:
                 manifest, files = await self._runs.workspaces.load(subject, session.lacks)
-                result = await session.play(call.args["code"], manifest, files, bridge.accept, call.emit)
+                cell = session.play(call.args["code"], manifest, files, bridge.accept, call.emit)
+                result = await self._runs.records.keep(call, self._settings.limits, cell)
                 outcome = await self._conclude(call, result, manifest, session=session)
             finally:
                 if call.args.get("end_session"):
@@ -81,9 +82,9 @@ class CodeTools:
 
     async def _play(self, call: Call, code: str, **options: Unpack[RunOptions]) -> Result:
         runner, options["subject"] = await self._runs.ready(), call.caller.subject
-        if call.request.on_event:
-            return await relay(runner.stream(code, **options), call.emit)
-        return await runner.run(code, **options)
+        live = call.request.on_event
+        running = relay(runner.stream(code, **options), call.emit) if live else runner.run(code, **options)
+        return await self._runs.records.keep(call, options.get("limits") or self._settings.limits, running)
 
     async def _conclude(
         self, call: Call, result: Result, base: Manifest, *, script: str | None = None, session: Session | None = None

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from reachbox.adapters.sandbox.blobs import FolderBlobs
+from reachbox.adapters.sandbox.records import RunRecords
 from reachbox.adapters.sandbox.workspaces import Workspaces
 from reachbox.background import Background
 from reachbox.calls.adapter import Services
@@ -32,6 +33,7 @@ class Runs:
         self.out: OutFolder | None = None
         blobs = FolderBlobs(state_dir() / "blobs")
         self.workspaces = Workspaces(services.store, blobs, int(self.settings.sandbox.workspace_quota))
+        self.records = RunRecords(services.store, services.alerts)
         self._background = Background()
         self._patience: float | None = None
         self._opening: asyncio.Task[ReachboxError | None] | None = None

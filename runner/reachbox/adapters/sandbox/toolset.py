@@ -52,6 +52,7 @@ class Sandbox(Toolset):
     async def start(self) -> None:
         self.runs.check_folders()
         self._background.start(self._collect())
+        self._background.start(self.runs.records.write_behind())
 
     async def aclose(self) -> None:
         self._background.cancel()
@@ -61,6 +62,7 @@ class Sandbox(Toolset):
         self._code.tool_calls.cancel()
         await self._code.tool_calls.finish()
         await self._background.finish()
+        await self.runs.records.flush()
         self.workspaces.close()
 
     def prepare(self, patience: float | None = None) -> None:

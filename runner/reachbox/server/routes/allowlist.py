@@ -4,12 +4,13 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Depends
 
+from reachbox.calls.caller import ADMIN
 from reachbox.egress import edits, log
 from reachbox.egress.allowlist import Allowlist, shown
 from reachbox.egress.suggest import suggest
 from reachbox.server.models import Limit
 from reachbox.server.refusals import Json
-from reachbox.server.visit import ADMIN, Visit, Visiting
+from reachbox.server.visit import Visit, Visiting
 
 
 async def _require_admin(visit: Visiting) -> None:

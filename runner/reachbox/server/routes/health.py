@@ -3,7 +3,8 @@
 from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
-from reachbox.server.visit import ADMIN, Visiting
+from reachbox.calls.caller import ADMIN
+from reachbox.server.visit import Visiting
 
 METRICS = "metrics:read"
 

@@ -1,0 +1,115 @@
+"""What is kept of a run: bounded in size, and redacted as the audit is."""
+
+import sys
+from dataclasses import dataclass, field
+from itertools import accumulate, islice
+from typing import Any
+
+from reachbox.adapters.sandbox import reports
+from reachbox.calls.envelope import Attachment
+from reachbox.calls.redaction import Redactor
+from reachbox.sandbox.advice import advice
+from reachbox.sandbox.limits import Limits
+from reachbox.sandbox.result import Result
+from reachbox.units import MIB
+
+VERSION = 1
+CODE, OUTPUT, PREVIEW = 20_000, 16_000, 2_000  # characters
+FILES, PREVIEWS, REQUESTS = 100, 10, 100
+FIGURE_BYTES = 4 * MIB
+_MARGIN = 4096  # redacted past a cut and then dropped, so that the cut leaves no half of a token
+_REDACTOR = Redactor()
+
+
+@dataclass(frozen=True)
+class Finished:
+    """A run as it ended, whole and unredacted. One that was cancelled or lost has no result."""
+
+    facts: dict[str, Any]  # the columns that its call decides
+    code: str
+    lang: str
+    limits: Limits
+    result: Result | None
+    weight: int = field(init=False)  # about how many bytes it holds
+
+    def __post_init__(self) -> None:
+        held: list[Any] = [self.code]
+        if result := self.result:
+            held += [result.stdout, result.stderr, *result.files.values(), *(shown.data for shown in result.displays)]
+        object.__setattr__(self, "weight", 4096 + sum(map(len, held)))
+
+
+def row_of(run: Finished) -> dict[str, Any]:
+    code, result = _text(run.code, CODE), run.result
+    detail = {"version": VERSION, "code": code, "lang": run.lang, "limits": vars(run.limits)}
+    row = {**run.facts, "title": _title(code), "detail": detail, "denials": 0, "figures": b""}
+    if not result:
+        return row
+    made = reports.figures(result, result.files)
+    figures = _fitting(made)
+    detail |= _outcome(result, run.limits)
+    detail["figures"] = [{"name": _text(str(f.name)), "mime": f.mime, "size": len(f.data)} for f in figures]
+    detail["figure_count"] = len(made)
+    denials = sum(1 + record.omitted for record in result.egress if not record.allowed)
+    return row | {"wall_ms": result.usage.wall_ms, "denials": denials, "figures": b"".join(f.data for f in figures)}
+
+
+def _outcome(result: Result, limits: Limits) -> dict[str, Any]:
+    requests = sorted(result.egress, key=lambda record: record.allowed)[:REQUESTS]
+    return {
+        "run_id": result.run_id,
+        "backend": result.backend,
+        "exit_code": result.exit_code,
+        **{name: _text(getattr(result, name) or "", OUTPUT) for name in ("stdout", "stderr", "value")},
+        "usage": {name: getattr(result.usage, name) for name in ("cpu_ms", "peak_memory_bytes", "peak_pids")},
+        "advice": advice(result, limits),
+        "files": [
+            {"name": _text(name), "size": len(data), "preview": _preview(data) if at < PREVIEWS else None}
+            for at, (name, data) in enumerate(islice(result.files.items(), FILES))
+        ],
+        "file_count": len(result.files),
+        "file_bytes": sum(map(len, result.files.values())),
+        "deleted": [_text(name) for name in result.deleted[:FILES]],
+        "egress": [
+            {"allowed": each.allowed, **{name: _text(getattr(each, name)) for name in ("method", "url", "reason")}}
+            for each in requests
+        ],
+        "request_count": sum(1 + record.omitted for record in result.egress),
+    }
+
+
+def _text(text: str, most: int = 500) -> str:
+    """Redacted. A long one keeps its head and tail."""
+    half = most // 2
+    if len(text) > most + 2 * _MARGIN:
+        head, tail = _redacted(text[: half + _MARGIN])[:-_MARGIN], _redacted(text[-half - _MARGIN :])[_MARGIN:]
+    elif len(head := _redacted(text)) <= most:
+        return head
+    else:
+        tail = head
+    return f"{head[:half]}\n… {len(text):,} characters in all …\n{tail[-half:]}"
+
+
+def _redacted(text: str) -> str:
+    return _REDACTOR.text(text, sys.maxsize)
+
+
+def _preview(data: bytes) -> str | None:
+    head = data[: 4 * PREVIEW + _MARGIN]
+    if b"\0" in head:
+        return None
+    text = _redacted(head.decode("utf-8-sig", "replace"))
+    return text if head == data and len(text) <= PREVIEW else f"{text[: None if head == data else -_MARGIN][:PREVIEW]}…"
+
+
+def _title(code: str) -> str:
+    """The first line that says something of what the script is for."""
+    lines = [line.strip() for line in code.splitlines() if line.strip()]
+    telling = (line for line in lines if not line.startswith(("import ", "from ", "#!")))
+    return next(telling, lines[0] if lines else "")[:160]
+
+
+def _fitting(made: list[Attachment]) -> list[Attachment]:
+    figures = reports.attachable(made)
+    totals = accumulate(len(figure.data) for figure in figures)
+    return [figure for figure, total in zip(figures, totals, strict=True) if total <= FIGURE_BYTES]
