@@ -44,6 +44,7 @@ from reachbox.calls.writes import Writes
 from reachbox.errors import BadRequest
 from reachbox.settings import Settings
 from reachbox.store import Store, StoreError
+from reachbox.store.console import run_records
 
 POLL_S, FLUSH_S, SWEEP_S, MOUNT_S, VERIFY_S = 0.15, 0.5, 5, 5, 30
 PRUNE_S = 300
@@ -59,6 +60,7 @@ class Reach:
         self.audit = Audit(store, settings.calls.audit_reads)
         self.history = History(self.audit)
         self.retention = Retention(store, settings.retention)
+        self.retention.register(run_records.c.at)
         self.keys = Keys(store)
         self.ledger = Ledger(store)
         self._results = Results(store, settings.calls.result_s)

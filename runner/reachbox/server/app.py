@@ -10,6 +10,8 @@ from starlette.requests import ClientDisconnect
 
 from reachbox.reach import Reach
 from reachbox.server import bodies, mcp, metrics
+from reachbox.server.console.app import Console
+from reachbox.server.console.rendering import ROOT as CONSOLE
 from reachbox.server.guard import Guard
 from reachbox.server.hosts import Hosts
 from reachbox.server.models import Envelope
@@ -46,10 +48,11 @@ def create_app(reach: Reach, allowed_hosts: Iterable[str] = ()) -> FastAPI:
     for router in ROUTERS:
         app.include_router(router)
     app.router.add_route("/mcp", StreamableHTTPASGIApp(mcp_door))  # type: ignore[arg-type]
+    app.router.routes += Console(relay).routes()
     for kind in REFUSED:
         app.add_exception_handler(kind, _refuse)
     app.add_exception_handler(ClientDisconnect, _hung_up)
-    app.add_middleware(Guard, relay, Hosts(allowed_hosts), PUBLIC, UPLOADS)
+    app.add_middleware(Guard, relay, Hosts(allowed_hosts), PUBLIC, UPLOADS, (CONSOLE,))
     _declare_keys(app)
     return app
 

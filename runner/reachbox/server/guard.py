@@ -24,6 +24,7 @@ class Guard:
     hosts: Hosts
     public: tuple[str, ...]  # paths that need no key, nor does anything below them
     uploads: tuple[str, ...]  # paths below which a PUT is raw bytes, which its route reads with `bodies.read`
+    pages: tuple[str, ...]  # paths below which a door signs people in, and reads its forms, by itself
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "lifespan":
@@ -42,6 +43,8 @@ class Guard:
     async def _admit(self, scope: Scope, receive: Receive) -> Receive:
         headers, method = callers.decoded(Headers(scope=scope)), scope.get("method", "GET")
         self.hosts.check(headers.get("host", ""), headers.get("origin"))
+        if _below(scope["path"], self.pages):
+            return receive
         if not _below(scope["path"], self.public):
             caller = await callers.identify(self.relay.reach.keys, headers)
             scope["reachbox.visit"] = Visit(self.relay, caller, headers)

@@ -1,0 +1,71 @@
+"""Puts the console together, with what every one of its answers carries."""
+
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from starlette.applications import Starlette
+from starlette.datastructures import MutableHeaders
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+from starlette.types import Message, Receive, Scope, Send
+
+from reachbox.calls.caller import Forbidden
+from reachbox.server.console import entrance
+from reachbox.server.console.pages import egress, inbox, runs, tools, traces
+from reachbox.server.console.rendering import ROOT
+from reachbox.server.console.signins import SignIns
+from reachbox.server.console.view import View
+from reachbox.server.refusals import REFUSED
+from reachbox.server.relay import Relay
+
+HEADERS = {
+    "content-security-policy": "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
+    "form-action 'self'; base-uri 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'",
+    "x-content-type-options": "nosniff",
+    "referrer-policy": "same-origin",  # with no-referrer, a form's Origin would be null
+    "cross-origin-opener-policy": "same-origin",
+    "cross-origin-resource-policy": "same-origin",
+    "cache-control": "no-store",
+}
+_PAGES = (*entrance.ROUTES, *runs.ROUTES, *traces.ROUTES, *inbox.ROUTES, *egress.ROUTES, *tools.ROUTES)
+
+
+class Console:
+    """An ASGI application for every path from /console down. The guard has checked Host, and any Origin."""
+
+    def __init__(self, relay: Relay) -> None:
+        self._relay, self._sign_ins = relay, SignIns(relay.reach.store)
+        routes = [
+            Mount(f"{ROOT}/static", StaticFiles(directory=Path(__file__).with_name("static"))),
+            *entrance.Entrance(relay.reach.keys, self._sign_ins).routes(),
+            *(Route(ROOT + path, self._signed_in(page), methods=[method]) for method, path, page in _PAGES),
+        ]
+        self._app = Starlette(routes=routes, exception_handlers=dict.fromkeys(REFUSED, entrance.refuse))
+        self._app.router.redirect_slashes = False  # it would name http:// behind a TLS proxy
+
+    def routes(self) -> list[Route]:
+        return [Route(path, self, include_in_schema=False) for path in (ROOT, ROOT + "/{below:path}")]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def sending(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(HEADERS)
+            await send(message)
+
+        request = Request(scope)
+        if request.method in ("GET", "HEAD") or "origin" in request.headers:
+            await self._app(scope, receive, sending)
+        else:  # browsers send Origin with every form, so the guard has compared it
+            refusal = Forbidden("a change must come from the console's own pages; programs use the routes below /v1")
+            await (await entrance.refuse(request, refusal))(scope, receive, sending)
+
+    def _signed_in(self, page: Callable[[View], Awaitable[Response]]) -> Callable[[Request], Awaitable[Response]]:
+        async def endpoint(request: Request) -> Response:
+            if not (caller := await self._sign_ins.caller(request.cookies.get(entrance.COOKIE, ""))):
+                return entrance.ask_for_key(request)
+            request.state.view = view = View(request, self._relay, caller)
+            return await page(view)
+
+        return endpoint

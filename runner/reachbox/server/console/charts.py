@@ -1,0 +1,56 @@
+"""Where one tool's figures lie in a chart. Positions are percentages from the top left."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from reachbox.calls.history import Point, ToolFigures
+
+
+@dataclass(frozen=True)
+class Chart:
+    figures: ToolFigures
+    seconds: int
+
+    @cached_property
+    def start(self) -> float:
+        """Of the first period, which began before the span did."""
+        return self.figures.total.at // self.figures.step_s * self.figures.step_s
+
+    @property
+    def end(self) -> float:
+        return self.start + self.seconds + self.figures.step_s
+
+    @property
+    def width(self) -> float:
+        """Of one period."""
+        return 100 * self.figures.step_s / (self.end - self.start)
+
+    @cached_property
+    def top_calls(self) -> int:
+        return max(2, math.ceil(_round_top(point.calls for point in self.figures.points)))
+
+    @cached_property
+    def top_ms(self) -> float:
+        return _round_top(point.p99_ms or 0 for point in self.figures.points)
+
+    def x(self, point: Point, into: float = 0.5) -> float:
+        return round(((point.at - self.start) / self.figures.step_s + into) * self.width, 2)
+
+    def line(self, percentile: str) -> str:
+        """An SVG path, with a gap wherever a period had no attempt, and a dot for one that stands alone."""
+        path, last = [], -math.inf
+        for point in self.figures.points:
+            if (ms := getattr(point, percentile)) is not None:
+                joined = point.at - last <= self.figures.step_s
+                path.append(f"{'L' if joined else 'M'}{self.x(point)},{100 - 100 * ms / self.top_ms:.1f}h0")
+                last = point.at
+        return "".join(path)
+
+
+def _round_top(values: Iterable[float]) -> float:
+    """A round number that is no less than any of them, and has a round half."""
+    most = max(values, default=0) or 1
+    unit: float = 10 ** math.floor(math.log10(most))
+    return next(step * unit for step in (1, 2, 4, 6, 8, 10) if step * unit >= most)

@@ -1,0 +1,88 @@
+"""Turns values into pages. Every value is escaped; only ``highlighted`` makes markup, and Pygments escapes its text."""
+
+import asyncio
+import json
+import re
+import time
+from datetime import UTC, datetime
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+from pygments import highlight
+from pygments.formatters import HtmlFormatter
+from pygments.lexers import get_lexer_by_name
+from starlette.responses import HTMLResponse, RedirectResponse
+
+ROOT = "/console"
+MOST_HIGHLIGHTED = 25_000  # characters
+# Controls, and what is invisible or turns text round: either could make an approver misread an argument.
+_UNSEEN = re.compile(
+    "[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\xad\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ud800-\udfff\ufeff"
+    "\U000e0000-\U000e007f]"
+)
+_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
+
+
+async def render(template: str, status: int = 200, /, **values: Any) -> HTMLResponse:
+    values = {"view": None, "waiting": 0, "problem": None, "status": status, **values}
+    return HTMLResponse(await asyncio.to_thread(_templates.get_template(template).render, values), status)
+
+
+def redirect(path: str) -> RedirectResponse:
+    return RedirectResponse(path, 303)
+
+
+def visible(value: object) -> object:
+    if not isinstance(value, str) or isinstance(value, Markup):
+        return "" if value is None else value
+    return _UNSEEN.sub(lambda found: found[0].encode("unicode_escape").decode(), value)
+
+
+def highlighted(code: str, lang: str) -> Markup:
+    lexer = get_lexer_by_name(lang if len(code) <= MOST_HIGHLIGHTED else "text", stripnl=False)
+    return Markup(highlight(str(visible(code)), lexer, HtmlFormatter(nowrap=True)))
+
+
+def as_json(value: object, indent: int | None = 2) -> str:
+    return json.dumps(value, ensure_ascii=False, indent=indent)
+
+
+def duration(ms: float | None) -> str:
+    if ms is None:
+        return "–"
+    if ms < 999.5:
+        return f"{ms:.1f} ms" if ms < 9.95 else f"{ms:.0f} ms"
+    return f"{ms / 1000:.3g} s" if ms < 600_000 else f"{ms / 60_000:,.0f} min"
+
+
+def moment(at: float, pattern: str = "%Y-%m-%d %H:%M:%S UTC") -> str:
+    return datetime.fromtimestamp(at, UTC).strftime(pattern)
+
+
+def ago(at: float) -> str:
+    seconds = time.time() - at
+    for unit, length in (("d", 86400), ("h", 3600), ("min", 60)):
+        if count := int(abs(seconds) // length):
+            return f"{count} {unit} ago" if seconds > 0 else f"in {count} {unit}"
+    return "just now"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def plain(output: str) -> str:
+    return _COLOURS.sub("", output)
+
+
+_templates = Environment(
+    loader=PackageLoader(__package__),
+    autoescape=True,
+    finalize=visible,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.filters |= {each.__name__: each for each in (highlighted, as_json, duration, moment, ago, counted, plain)}
