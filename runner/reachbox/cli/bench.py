@@ -24,7 +24,7 @@ from reachbox.errors import BadRequest, Unavailable
 from reachbox.sandbox.hostfiles import OutFolder
 from reachbox.sandbox.result import Result
 
-SUITES = ("runs", "memory", "egress", "calls", "search", "soak")
+SUITES = ("runs", "memory", "egress", "calls", "gateways", "search", "wide", "audit", "cluster", "soak", "endurance")
 
 
 @click.command("bench")
