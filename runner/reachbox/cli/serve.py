@@ -9,6 +9,7 @@ from reachbox.cli import config_option, config_path, say
 from reachbox.reach import Reach
 from reachbox.server import listener
 from reachbox.settings import Settings
+from reachbox.telemetry import logs
 
 
 @click.command("serve")
@@ -20,6 +21,7 @@ from reachbox.settings import Settings
 @config_option
 def command(port: int, host: str, allowed: tuple[str, ...], data: Path | None, no_sandbox: bool) -> None:
     """Serve REST, WebSocket and MCP over HTTP. Requests need a key: see `reachbox keys create`."""
+    logs.configure()
     reach = Reach(Settings.load(config_path()), toolsets.chosen(data=data, sandbox=not no_sandbox))
     with listener.bind(host, port, allowed) as listening:
         listener.serve(reach, listening, allowed, lambda: say(f"serving on {listener.url_of(listening)}"))
