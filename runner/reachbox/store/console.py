@@ -18,7 +18,7 @@ run_records = Table(
     metadata,
     Column("id", Serial, primary_key=True),
     Column("at", Double, nullable=False, index=True),
-    Column("trace_id", Text, nullable=False, index=True),
+    Column("trace_id", Text, nullable=False),
     Column("span_id", Text, nullable=False),
     Column("subject", Text, nullable=False),
     Column("tool", Text, nullable=False),
@@ -30,5 +30,6 @@ run_records = Table(
     Column("detail", Json, nullable=False),
     Column("figures", LargeBinary, nullable=False),  # end to end; `detail` has their sizes
     Index(None, "subject", "id"),
+    Index(None, "trace_id", "subject"),
     sqlite_autoincrement=True,  # so that a link to a pruned run never leads to another
 )

@@ -135,6 +135,6 @@ def _seen_by(reader: Caller) -> ColumnElement[bool]:
 
 
 def _one(db: Connection, reader: Caller, number: int, *columns: Any) -> Any:
-    if row := db.execute(select(*columns).where(runs.c.id == min(number, 2**63 - 1), _seen_by(reader))).first():
+    if row := db.execute(select(*columns).where(runs.c.id == number, _seen_by(reader))).first():
         return row
     raise NotFound(f"there is no run {number} that you may see; it may have been pruned")

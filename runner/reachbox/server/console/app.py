@@ -3,11 +3,11 @@
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
-from starlette.applications import Starlette
 from starlette.datastructures import MutableHeaders
+from starlette.middleware.exceptions import ExceptionMiddleware
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import Mount, Route
+from starlette.routing import Mount, Route, Router
 from starlette.staticfiles import StaticFiles
 from starlette.types import Message, Receive, Scope, Send
 
@@ -42,8 +42,8 @@ class Console:
             *entrance.Entrance(relay.reach.keys, self._sign_ins).routes(),
             *(Route(ROOT + path, self._signed_in(page), methods=[method]) for method, path, page in _PAGES),
         ]
-        self._app = Starlette(routes=routes, exception_handlers=dict.fromkeys(REFUSED, entrance.refuse))
-        self._app.router.redirect_slashes = False  # it would name http:// behind a TLS proxy
+        router = Router(routes, redirect_slashes=False)  # its redirects would name http:// behind a TLS proxy
+        self._app = ExceptionMiddleware(router, dict.fromkeys(REFUSED, entrance.refuse))
 
     def routes(self) -> list[Route]:
         return [Route(path, self, include_in_schema=False) for path in (ROOT, ROOT + "/{below:path}")]

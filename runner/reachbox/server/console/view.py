@@ -8,6 +8,7 @@ from urllib.parse import parse_qsl, urlencode
 from starlette.requests import Request
 from starlette.responses import Response
 
+from reachbox.adapters.sandbox import Sandbox
 from reachbox.adapters.sandbox.specs import RUN
 from reachbox.calls.caller import ADMIN, DECIDE, Caller
 from reachbox.errors import BadRequest
@@ -21,7 +22,7 @@ from reachbox.units import MIB
 # The menu shows a section to a key that has any of its scopes. Each page checks for itself.
 SECTIONS = {"runs": (RUN, ADMIN), "traces": (ADMIN,), "inbox": (DECIDE,), "egress": (ADMIN,), "tools": ()}
 MAX_FORM_BYTES, MAX_FIELDS = MIB, 20
-MOST_WAITING = 100  # that the menu counts
+MOST_WAITING = 100  # that the menu counts; then it says 99+
 
 
 @dataclass(frozen=True)
@@ -35,22 +36,25 @@ class View:
         return self.relay.reach
 
     @property
+    def sandbox(self) -> Sandbox | None:
+        return Sandbox.among(self.reach.toolsets)
+
+    @property
     def sections(self) -> list[str]:
-        return [name for name, scopes in SECTIONS.items() if not scopes or self.may(*scopes)]
+        allowed = [name for name, scopes in SECTIONS.items() if not scopes or self.may(*scopes)]
+        return [name for name in allowed if name != "runs" or self.sandbox]
 
     def may(self, *any_of: str) -> bool:
         return any(scope in self.caller.scopes for scope in any_of)
 
-    def path(self, name: str) -> Any:
-        return self.request.path_params[name]
-
     def asked(self, name: str) -> str:
-        return self.request.query_params.get(name, "").strip()
+        """A value from the path or the query; empty if there is none."""
+        return str(self.request.path_params.get(name) or self.request.query_params.get(name, "")).strip()
 
-    def number(self, name: str) -> int | None:
+    def number(self, name: str) -> int:
         if (text := self.asked(name)) and not (text.isascii() and text.isdigit() and len(text) <= 18):
             raise BadRequest(f"{name} must be a whole number, not {text!r:.40}")
-        return int(text) if text else None
+        return int(text or 0)
 
     def query(self, **changes: object) -> str:
         """This page's query, with some values changed."""

@@ -19,7 +19,7 @@ async def list_items(view: View) -> Response:
 
 
 async def decide(view: View) -> Response:
-    item = await view.reach.desk.item(view.path("item"), view.caller)
+    item = await view.reach.desk.item(view.asked("item"), view.caller)
     form = await read_form(view.request)
     try:
         await _act(view, item.id, form)

@@ -41,11 +41,11 @@ async def try_script(view: View) -> Response:
 
 
 async def show_run(view: View) -> Response:
-    return await view.show("run.html", run=await _sandbox(view).runs.records.get(view.caller, view.path("run")))
+    return await view.show("run.html", run=await _sandbox(view).runs.records.get(view.caller, view.number("run")))
 
 
 async def show_figure(view: View) -> Response:
-    mime, data = await _sandbox(view).runs.records.figure(view.caller, view.path("run"), view.path("index"))
+    mime, data = await _sandbox(view).runs.records.figure(view.caller, view.number("run"), view.number("index"))
     return Response(data, media_type=mime)
 
 
@@ -67,7 +67,7 @@ async def _page(view: View, **tried: Any) -> Response:
 
 
 def _sandbox(view: View) -> Sandbox:
-    if sandbox := Sandbox.among(view.reach.toolsets):
+    if sandbox := view.sandbox:
         return sandbox
     raise NotFound("this server has no sandbox; start it without --no-sandbox")
 
@@ -76,6 +76,6 @@ ROUTES: Routes = [
     ("GET", "/runs", list_runs),
     ("POST", "/runs", try_script),
     ("GET", "/runs/file", download),
-    ("GET", "/runs/{run:int}", show_run),
-    ("GET", "/runs/{run:int}/figures/{index:int}", show_figure),
+    ("GET", "/runs/{run}", show_run),
+    ("GET", "/runs/{run}/figures/{index}", show_figure),
 ]

@@ -5,12 +5,14 @@ from starlette.responses import Response
 from reachbox.adapters.health import check_health
 from reachbox.calls.caller import ADMIN, NotFound
 from reachbox.calls.history import ToolFigures
+from reachbox.calls.redaction import Redactor
 from reachbox.calls.tool import Tool
 from reachbox.server.console.charts import Chart
 from reachbox.server.console.view import Routes, View
 
 SPANS = {"1h": 3600, "24h": 86400, "7d": 7 * 86400}
 HEALTH_S = 5
+MOST_DIFF = 200_000  # characters
 
 
 async def list_tools(view: View) -> Response:
@@ -19,7 +21,7 @@ async def list_tools(view: View) -> Response:
 
 
 async def show_tool(view: View) -> Response:
-    name = view.path("name")
+    name = view.asked("name")
     if not (found := [tool for tool in _seen(view) if tool.name == name]):
         raise NotFound(f"there is no tool {name!r:.80} that you may see")
     return await view.show("tool.html", tool=found[0], **await _measured(view, found))
@@ -39,6 +41,7 @@ async def show_versions(view: View) -> Response:
     registry = view.reach.registry
     chosen = view.number("version") or registry.version or 0
     diff = await registry.versions.diff(chosen - 1, chosen) if chosen > 1 else ""
+    diff = Redactor().text(diff, MOST_DIFF)  # a secret may have been typed into a file
     history = await registry.versions.history()
     return await view.show("versions.html", history=history[:100], current=registry.version, chosen=chosen, diff=diff)
 

@@ -5,7 +5,6 @@ Hops hold what upstreams answered before any field was withheld, so a caller's o
 
 from starlette.responses import Response
 
-from reachbox.adapters.sandbox import Sandbox
 from reachbox.calls.caller import ADMIN, DECIDE, NotFound
 from reachbox.calls.history import MOST_ROWS
 from reachbox.server.console.view import Routes, View
@@ -28,7 +27,7 @@ async def show_trace(view: View) -> Response:
     if not (trace := await view.reach.history.trace(trace_id, before=view.number("before"))):
         raise NotFound(f"there is no trace {trace_id!r:.140}; it was pruned, or held only reads that were not kept")
     runs = []
-    if view.may(ADMIN) and (sandbox := Sandbox.among(view.reach.toolsets)):
+    if view.may(ADMIN) and (sandbox := view.sandbox):
         runs = await sandbox.runs.records.latest(view.caller, trace_id=trace_id, limit=MOST_ROWS)
     return await view.show("trace.html", trace=trace, calls=[*trace.walk()], runs={r.span_id: r.id for r in runs})
 

@@ -1,8 +1,18 @@
 // Comforts only: every page works without them.
 
-document.querySelector(".try textarea")?.addEventListener("keydown", (event) => {
-  if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.target.form.requestSubmit();
-});
+const box = document.querySelector("form.try");
+if (box) {
+  // The script outlasts a visit to another page, and going back or reloading does not run it again.
+  const fields = [box.elements.code, box.elements.lang];
+  const save = () => fields.forEach((field) => sessionStorage.setItem(field.name, field.value));
+  if ("sent" in box.dataset) history.replaceState(null, "", location.href);
+  else fields.forEach((field) => (field.value = sessionStorage.getItem(field.name) ?? field.value));
+  box.addEventListener("input", save);
+  box.addEventListener("keydown", (event) => {
+    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) box.requestSubmit();
+  });
+}
+document.querySelector("form.who")?.addEventListener("submit", () => sessionStorage.clear());
 
 // A second click must not send a form twice.
 addEventListener("submit", (event) => {

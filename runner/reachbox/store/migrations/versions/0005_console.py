@@ -27,5 +27,5 @@ def upgrade() -> None:
         sa.Column("figures", sa.LargeBinary(), nullable=False),
         sqlite_autoincrement=True,
     )
-    for columns in (["at"], ["trace_id"], ["subject", "id"]):
+    for columns in (["at"], ["trace_id", "subject"], ["subject", "id"]):
         op.create_index(f"ix_run_records_{'_'.join(columns)}", "run_records", columns)
