@@ -5,11 +5,12 @@ import os
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from typing import Any, Self
+from urllib.parse import quote
 
 import httpx
 
 from reachbox.calls.call import Event, new_id
-from reachbox.calls.caller import Caller, Forbidden
+from reachbox.calls.caller import Caller, Forbidden, NotFound
 from reachbox.calls.capabilities import Capability
 from reachbox.calls.envelope import Code, Problem, Reply
 from reachbox.errors import BadRequest, Unavailable
@@ -57,14 +58,7 @@ class Client:
     ) -> list[Capability]:
         given = {"query": query, "domain": domain, "everything": everything}
         params = {name: value for name, value in given.items() if value}
-        try:
-            response = await self._http.get("/v1/capabilities", params=params, headers=_headers(caller))
-            if response.is_success:
-                return [Capability(**tool) for tool in response.json()]
-            message = response.json()["error"]["message"]
-        except (httpx.HTTPError, ValueError, LookupError, TypeError) as error:
-            raise Unavailable(f"no list of tools came from {self._http.base_url}: {error!r}") from None
-        raise {400: BadRequest, 401: Forbidden, 403: Forbidden}.get(response.status_code, Unavailable)(message)
+        return [Capability(**tool) for tool in await self._ask("GET", "/v1/capabilities", caller, params=params)]
 
     async def call(
         self,
@@ -78,13 +72,39 @@ class Client:
         conversation_id: str | None = None,
         context: Mapping[str, Any] | None = None,
         on_event: OnEvent | None = None,
+        as_job: bool = False,
+        callback: str | None = None,
     ) -> Reply:
         """A call that fails is a reply too. One whose answer is lost on the way is ``unknown``, and is not resent."""
         trace_id = new_id() if trace_id is None else trace_id
         ids = {"idempotency_key": idempotency_key, "trace_id": trace_id, "conversation_id": conversation_id}
         body = {"name": name, "args": args, "reason": reason, "context": dict(context or {}), **ids}
-        reply = await self._send({**body, "stream": on_event is not None}, caller, on_event)
+        body |= {"async": as_job, "callback": callback, "stream": on_event is not None}
+        reply = await self._send(body, caller, on_event)
         return replace(reply, trace_id=reply.trace_id or trace_id)
+
+    async def job(self, job_id: str, caller: Caller | None = None) -> Reply:
+        """``pending`` until the job ends, and from then on the call's own reply."""
+        return await self._about_job("GET", job_id, caller)
+
+    async def cancel(self, job_id: str, caller: Caller | None = None) -> Reply:
+        return await self._about_job("DELETE", job_id, caller)
+
+    async def _about_job(self, method: str, job_id: str, caller: Caller | None) -> Reply:
+        """Raises where there is no word of the job, so that this cannot pass for the job's own failure."""
+        return Reply.from_dict(await self._ask(method, f"/v1/jobs/{quote(job_id, safe='')}", caller))
+
+    async def _ask(self, method: str, path: str, caller: Caller | None, **options: Any) -> Any:
+        try:
+            response = await self._http.request(method, path, headers=_headers(caller), **options)
+            if response.is_success:
+                return response.json()
+            message = response.json()["error"]["message"]
+        except (httpx.HTTPError, ValueError, LookupError, TypeError) as error:
+            raise Unavailable(f"no answer came from {self._http.base_url}: {error!r}") from None
+        raise {400: BadRequest, 401: Forbidden, 403: Forbidden, 404: NotFound}.get(response.status_code, Unavailable)(
+            message
+        )
 
     async def _send(self, body: dict[str, Any], caller: Caller | None, on_event: OnEvent | None) -> Reply:
         try:

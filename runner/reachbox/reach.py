@@ -42,9 +42,11 @@ from reachbox.calls.verifying import Verifier
 from reachbox.calls.webhook import Webhook
 from reachbox.calls.writes import Writes
 from reachbox.errors import BadRequest
+from reachbox.jobs import Jobs
 from reachbox.settings import Settings
 from reachbox.store import Store, StoreError
 from reachbox.store.console import run_records
+from reachbox.store.shelf import Shelf
 
 POLL_S, FLUSH_S, SWEEP_S, MOUNT_S, VERIFY_S = 0.15, 0.5, 5, 5, 30
 PRUNE_S = 300
@@ -63,11 +65,12 @@ class Reach:
         self.retention.register(run_records.c.at)
         self.keys = Keys(store)
         self.ledger = Ledger(store)
-        self._results = Results(store, settings.calls.result_s)
+        self.services = services = Services(settings, store, alerts, self.submit)
+        self._shelf = Shelf(store, services.blobs)
+        self._results = Results(store, self._shelf, settings.calls.result_s)
         self._streaks = Streaks(store)
-        inbox, gates, hooks = Inbox(store), Gates(), Hooks(alerts)
+        inbox, gates, hooks = Inbox(store), Gates(store), Hooks(alerts)
 
-        services = Services(settings, store, alerts, self.submit)
         self.toolsets = [make(services) for make in (DEFAULT if toolsets is None else toolsets)]
         self.follow_ups = FollowUps(self._results, self.ledger, inbox, self._refresh)
         self.context = context = Context(services)
@@ -84,9 +87,9 @@ class Reach:
         self._verifier = Verifier(registry, self.ledger, shaper, self.submit)
         writes = Writes(self.ledger, router, shaper, self._verifier, alerts)
         approvals = Approvals(inbox, settings.calls.approval_s)
-        self._pipeline = Pipeline(
-            registry, hooks, writes, approvals, gates, router, context, shaper, self._streaks, self.audit, alerts
-        )
+        self.jobs = Jobs(services, registry, self.ledger, self.keys, self.follow_ups, self._shelf)
+        stages = registry, hooks, writes, approvals, gates, router, context, shaper, self._streaks
+        self._pipeline = Pipeline(*stages, self.audit, alerts, self.jobs)
         self.desk = Desk(registry, inbox, self.ledger, self._verifier, self.keys, self.audit, self.submit)
         self._open: AsyncExitStack | None = None
 
@@ -106,6 +109,7 @@ class Reach:
             for seconds, upkeep in (SWEEP_S, self.audit.tallies.flush), (PRUNE_S, self.retention.prune):
                 stack.push_async_callback(_stop, asyncio.create_task(self._every(seconds, upkeep)))
             stack.push_async_callback(self._attempt, self.audit.tallies.flush)
+            stack.push_async_callback(self.services.aclose)
             stack.push_async_callback(self._finder.aclose)
             stack.push_async_callback(self.registry.aclose)
             await self.registry.record()
@@ -116,13 +120,17 @@ class Reach:
             chores = (POLL_S, self.registry.poll), (FLUSH_S, self._flush), (SWEEP_S, self._sweep)
             for seconds, chore in (*chores, (MOUNT_S, self.registry.mount), (VERIFY_S, self._verify_unknown)):
                 stack.push_async_callback(_stop, asyncio.create_task(self._every(seconds, chore)))
+            stack.push_async_callback(self.jobs.aclose)
             self._open = stack.pop_all()
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        stack, self._open = self._open, None
-        if stack:
-            await stack.aclose()
+        try:
+            await self.jobs.drain()  # while the calls that jobs make are still taken
+        finally:
+            stack, self._open = self._open, None
+            if stack:
+                await stack.aclose()
 
     async def list_capabilities(
         self, caller: Caller, query: str | None = None, domain: str | None = None, *, everything: bool = False
@@ -146,10 +154,14 @@ class Reach:
         conversation_id: str | None = None,
         on_event: Callable[[Event], Awaitable[None]] | None = None,
         context: Mapping[str, Any] | None = None,
+        as_job: bool = False,
+        callback: str | None = None,
     ) -> Reply:
-        """A call that fails is a reply too: this does not raise."""
+        """A call that fails is a reply too: this does not raise. With ``as_job`` it gives a job's id at once."""
         args = {} if args is None else args
         request = Request(name, args, caller, reason, idempotency_key, trace_id, conversation_id, on_event=on_event)
+        if as_job or callback:
+            request = replace(request, as_job=as_job, callback=callback)
         return await self.submit(request if context is None else replace(request, context=context))
 
     async def submit(self, request: Request) -> Reply:
@@ -174,6 +186,7 @@ class Reach:
     async def _sweep(self) -> None:
         await self.ledger.sweep()
         await self._results.sweep()
+        await self._shelf.collect()
         await self.context.sweep()
         await self.desk.inbox.sweep()
 

@@ -28,6 +28,10 @@ VARIABLES = {
     "REACHBOX_POOL": ("sandbox", "pool"),
     "REACHBOX_ALLOWLIST": ("allowlist",),
     "REACHBOX_DATABASE_URL": ("database_url",),
+    "REACHBOX_BROKER_URL": ("broker_url",),
+    "REACHBOX_STORAGE_URL": ("storage_url",),
+    "REACHBOX_RUNS": ("jobs", "runs"),
+    "REACHBOX_CALLBACK_SECRET": ("jobs", "callback_secret"),
     "REACHBOX_RECORD": ("calls", "record"),
     "REACHBOX_ALERT_WEBHOOK": ("alert_webhook",),
     "REACHBOX_SEARCH_MODEL": ("search", "model"),
@@ -126,6 +130,20 @@ class SearchSettings(Block):
 
 
 @dataclass(frozen=True)
+class JobSettings(Block):
+    concurrency: int | None = None
+    queue: int = 100_000
+    runs: Literal["here", "workers"] = "here"
+    lease_s: float = 10
+    drain_s: float = 60
+    callback_secret: str | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        for name, least in (("concurrency", 1), ("queue", 1), ("lease_s", 1), ("drain_s", 0)):
+            self._require_at_least(name, least)
+
+
+@dataclass(frozen=True)
 class RetentionSettings(Block):
     days: float = 30
     size: int | str = "1g"  # read back in bytes
@@ -144,14 +162,21 @@ class Settings(Block):
     evals: tuple[Path, ...] = ()
     calls: CallSettings = field(default_factory=CallSettings)
     search: SearchSettings = field(default_factory=SearchSettings)
+    jobs: JobSettings = field(default_factory=JobSettings)
     retention: RetentionSettings = field(default_factory=RetentionSettings)
     alert_webhook: str | None = field(default=None, repr=False)  # such a URL is often its own password
     database_url: str | None = field(default=None, repr=False)  # it may hold a password
+    broker_url: str | None = field(default=None, repr=False)
+    storage_url: str | None = field(default=None, repr=False)
     source: Path | None = None  # the file that these came from; set by `load`
 
     def __post_init__(self) -> None:
         if self.alert_webhook and not re.fullmatch(r"(?i)https?://[^\s/?#]+\S*", self.alert_webhook):
             raise ConfigError("alert_webhook must be a URL that starts with https:// or http://")
+        if self.broker_url and not self.broker_url.startswith(("redis://", "rediss://")):
+            raise ConfigError("broker_url must look like redis://:PASSWORD@HOST:6379/0, or start with rediss://")
+        if self.storage_url and "://" not in self.storage_url and not os.path.isabs(self.storage_url):
+            raise ConfigError(f"storage_url must be a folder's full path or s3://BUCKET/NAME, not {self.storage_url!r}")
 
     @classmethod
     def load(cls, path: str | os.PathLike[str] | None = None) -> "Settings":
@@ -176,8 +201,15 @@ class Settings(Block):
     @property
     def protected(self) -> tuple[Path, ...]:
         """What decides policy or holds state: never shown to a run, and never written over by a run's files."""
-        named = (self.source, self.sandbox.requirements, self.calls.record, *self._database_files)
+        named = (self.source, self.sandbox.requirements, self.calls.record, self.blob_folder, *self._database_files)
         return (state_dir(), config_dir(), self.allowlist_path, *self.tools, *filter(None, named))
+
+    @property
+    def blob_folder(self) -> Path | None:
+        """Where workspaces' contents and large results are kept. None if ``storage_url`` names no folder."""
+        if not self.storage_url:
+            return state_dir() / "blobs"
+        return None if "://" in (path := self.storage_url.removeprefix("file://")) else Path(path)
 
     @property
     def _database_files(self) -> tuple[Path, ...]:

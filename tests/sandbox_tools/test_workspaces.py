@@ -9,14 +9,14 @@ import sys
 import pytest
 
 from reachbox import Unavailable
-from reachbox.adapters.sandbox.blobs import FolderBlobs
 from reachbox.adapters.sandbox.workspaces import Conflict, OverQuota, Workspaces
 from reachbox.store import Store
+from reachbox.store.blobs import FolderBlobs
 from reachbox.store.workspaces import loose_blobs
 
 DIES_AFTER_ITS_BLOBS = """
 import asyncio, os, pathlib, sys
-from reachbox.adapters.sandbox.blobs import FolderBlobs
+from reachbox.store.blobs import FolderBlobs
 from reachbox.adapters.sandbox.workspaces import Workspaces
 from reachbox.store import Store
 

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from reachbox.adapters.sandbox.specs import arguments, text
-from reachbox.calls.adapter import Builtin, Outcome, Services, Toolset
+from reachbox.calls.adapter import Builtin, Outcome, Toolset
 from reachbox.calls.call import Call
 from reachbox.calls.caller import Caller
 from reachbox.calls.envelope import Code, Fault
 from reachbox.calls.spec import ResultSpec, ToolSpec
-from reachbox.egress import Egress
 from reachbox.units import MIB, format_size
 
 if TYPE_CHECKING:
@@ -32,25 +31,12 @@ FETCH_URL = ToolSpec(
 
 
 class Fetch(Toolset):
-    def __init__(self, services: Services) -> None:
-        super().__init__(services)
-        self._opened: Egress | None = None
-
     def tools(self) -> Sequence[Builtin]:
         return [Builtin(FETCH_URL, self._fetch, "web", self._describe)]
 
-    async def aclose(self) -> None:
-        if self._opened:
-            await self._opened.close()
-
-    @property
-    def _egress(self) -> Egress:
-        settings = self.services.settings
-        self._opened = self._opened or Egress(settings.allowlist_path, optional=not settings.allowlist)
-        return self._opened
-
     async def _describe(self, caller: Caller) -> str:
-        return f"{FETCH_URL.summary} Allowed hosts: {', '.join(self._egress.hosts(caller.subject)) or 'none'}."
+        hosts = self.services.egress.hosts(caller.subject)
+        return f"{FETCH_URL.summary} Allowed hosts: {', '.join(hosts) or 'none'}."
 
     async def _fetch(self, call: Call) -> Outcome:
         import httpx
@@ -59,8 +45,9 @@ class Fetch(Toolset):
 
         # Uncompressed, so that the cap on bytes is a cap on memory too.
         options = {"timeout": 20, "headers": {"accept-encoding": "identity"}}
+        egress = self.services.egress
         try:
-            async with fetch.client(self._egress, call.trail.span_id, call.caller.subject, **options) as client:
+            async with fetch.client(egress, call.trail.span_id, call.caller.subject, **options) as client:
                 return await _follow(client, client.build_request("GET", call.args["url"].strip()))
         except fetch.Denied as error:
             raise Fault(Code.PERMISSION_DENIED, str(error)) from None

@@ -24,7 +24,17 @@ def _key(secret: str) -> bytes:
     return b64decode(secret[6:] + "==") if secret.startswith("whsec_") else secret.encode()
 
 
-def _long_enough(secret: str) -> str:
+def signed(secret: str, event_id: str, body: bytes) -> dict[str, str]:
+    now = str(int(time.time()))
+    signature = hmac.digest(_key(secret), f"{event_id}.{now}.".encode() + body, "sha256")
+    return {
+        "webhook-id": event_id,
+        "webhook-timestamp": now,
+        "webhook-signature": f"v1,{b64encode(signature).decode()}",
+    }
+
+
+def long_enough(secret: str) -> str:
     if len(_key(secret)) < SHORTEST_KEY:
         raise ValueError(f"it must hold at least {SHORTEST_KEY} bytes, as text or as whsec_ and base64")
     return secret
@@ -33,7 +43,7 @@ def _long_enough(secret: str) -> str:
 class WebhookConnection(HttpConnection):
     public = frozenset({"ca_file"})  # a hook's URL is often a credential
 
-    secret: Annotated[str, AfterValidator(_long_enough), Field(repr=False)]
+    secret: Annotated[str, AfterValidator(long_enough), Field(repr=False)]
 
 
 class WebhookRequest(Model):
@@ -56,14 +66,8 @@ class WebhookAdapter(OriginAdapter):
         event = {"type": call.tool.request.event, "data": call.args}
         call.trail.note("request", event)
         body = msgspec.json.encode(event)  # with no time in it, so that a retry is the same bytes
-        event_id, now = call.sent_key or call.trail.span_id, str(int(time.time()))
-        signature = hmac.digest(_key(self.connection.secret), f"{event_id}.{now}.".encode() + body, "sha256")
-        headers = {
-            "webhook-id": event_id,
-            "webhook-timestamp": now,
-            "webhook-signature": f"v1,{b64encode(signature).decode()}",
-        }
-        response = await self.post(call, "", body, headers)
+        event_id = call.sent_key or call.trail.span_id
+        response = await self.post(call, "", body, signed(self.connection.secret, event_id, body))
         if fault := response.fault(call):
             raise fault
         try:

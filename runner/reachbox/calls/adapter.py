@@ -3,13 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from reachbox.calls.caller import Caller
 from reachbox.calls.envelope import Attachment, Code, Fault, Problem, Reply
 from reachbox.calls.schemas import Schema
 from reachbox.calls.spec import ConnectionSpec, Model, ToolSpec
+from reachbox.egress import Egress
 from reachbox.settings import Settings
+from reachbox.store.blobs import Blobs, blobs_for
 
 if TYPE_CHECKING:
     from reachbox.calls.alerts import Alerts
@@ -36,6 +39,19 @@ class Services:
     store: "Store"
     alerts: "Alerts"
     submit: Callable[["Request"], Awaitable[Reply]]  # a call of their own, through the whole pipeline
+
+    @cached_property
+    def egress(self) -> Egress:
+        """One allowlist and one proxy for runs, fetches and callbacks. The file is read on first use."""
+        return Egress(self.settings.allowlist_path, optional=not self.settings.allowlist)
+
+    @cached_property
+    def blobs(self) -> Blobs:
+        return blobs_for(self.settings)
+
+    async def aclose(self) -> None:
+        if "egress" in vars(self) and not self.egress.closed:
+            await self.egress.close()
 
 
 @dataclass(frozen=True)

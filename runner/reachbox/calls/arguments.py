@@ -53,14 +53,20 @@ def check_scopes(tool: Tool, caller: Caller) -> None:
         raise Fault(Code.PERMISSION_DENIED, f"this call needs the scope {', '.join(sorted(missing))}")
 
 
-def checked(call: Call, given: Any) -> dict[str, Any]:
-    """A private, valid copy of the arguments, with defaults filled in and bound ones taken from the caller."""
-    tool = call.tool
+def valid(tool: Tool, given: Any) -> dict[str, Any]:
+    """A private, valid copy of the arguments that a caller may give."""
     if not isinstance(given, dict):
         raise Fault(Code.INVALID_ARGS, "the arguments must be a JSON object", _usage(tool))
     args: dict[str, Any] = _Copier().copy({name: value for name, value in given.items() if name not in tool.spec.bind})
     if problem := tool.params_checker.problem(args):
         raise Fault(Code.INVALID_ARGS, problem, _usage(tool))
+    return args
+
+
+def checked(call: Call, given: Any) -> dict[str, Any]:
+    """The valid arguments, with defaults filled in and bound ones taken from the caller."""
+    tool = call.tool
+    args = valid(tool, given)
     if tool.defaults:
         args = {**_Copier().copy(tool.defaults), **args}
     args |= {name: _bound(call, source) for name, source in tool.spec.bind.items()}

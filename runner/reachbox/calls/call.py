@@ -33,6 +33,14 @@ class Approved:
 
 
 @dataclass(frozen=True)
+class Lease:
+    """One attempt's right to run a job."""
+
+    job_id: str
+    attempt: int
+
+
+@dataclass(frozen=True)
 class Request:
     """A call as a door received it. Nothing in it has been checked."""
 
@@ -49,6 +57,9 @@ class Request:
     approved: Approved | None = None
     context: Mapping[str, Any] = field(default_factory=dict)  # JSON values that last for this request
     depth: int = 0  # hops between agents so far
+    as_job: bool = False  # reply at once with a job's id
+    callback: str | None = None  # a URL to tell when that job ends
+    lease: Lease | None = None  # set by whoever runs the job
 
 
 @dataclass

@@ -36,7 +36,7 @@ CHECK_CALL = _spec(
     "check_call",
     "Use to learn what became of a call that was pending or unknown. Returns that call's status, data and error.",
     "id",
-    "The approval_id or key from its reply.",
+    "The job_id, approval_id or key from its reply.",
 )
 
 
@@ -53,14 +53,19 @@ class FollowUps:
     def tools(self) -> Sequence[Builtin]:
         return Builtin(READ_RESULT, self._read_result), Builtin(CHECK_CALL, self._check_call)
 
+    async def find(self, subject: str, name: str) -> Reply | None:
+        for find in self.finders:
+            if reply := await find(subject, name):
+                return reply
+        return None
+
     async def _read_result(self, call: Call) -> Outcome:
         return Outcome(await self._results.read(call.caller.subject, call.args["handle"]), shaped=True)
 
     async def _check_call(self, call: Call) -> Outcome:
-        for find in self.finders:
-            if reply := await find(call.caller.subject, call.args["id"]):
-                return Outcome(reply.to_dict(attachments=False), reply.attachments, shaped=True)
-        raise Fault(Code.NOT_FOUND, "you have no call with this id", "Pass the approval_id or key from its reply.")
+        if reply := await self.find(call.caller.subject, call.args["id"]):
+            return Outcome(reply.to_dict(attachments=False), reply.attachments, shaped=True)
+        raise Fault(Code.NOT_FOUND, "you have no call with this id", "Pass the id or key from its reply.")
 
     async def _find_key(self, subject: str, key: str) -> Reply | None:
         entry = await self._ledger.get(await self._ledger.key_for_alias(subject, key) or key)

@@ -1,36 +1,44 @@
-"""Token buckets and concurrency limits, for each connection and each tool, within this process."""
+"""Token buckets and concurrency limits, for each connection and each tool.
+
+Buckets are in the database when machines can share it, so that a rate holds in total. Places are this process's own.
+"""
 
 import asyncio
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack
+
+from sqlalchemy import Connection, select
 
 from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Fault
 from reachbox.calls.spec import ConnectionSpec, Rate, ToolSpec
 from reachbox.calls.tool import Tool
+from reachbox.store import NOW, Store, StoreError, insert_new
+from reachbox.store.jobs import buckets
 
 MAX_WAIT_S = 1  # for a token; a model does better with a refusal than with a long silence
 
 
 class Bucket:
-    def __init__(self, rate: Rate) -> None:
+    def __init__(self, rate: Rate, full_at: float = 0) -> None:
         self._size, self._each_s = rate.count, rate.seconds / rate.count
-        self._full_at = 0.0
+        self.full_at = full_at
 
     def wait(self, now: float) -> float:
         """Seconds until a token is there."""
-        return max(self._full_at - now - (self._size - 1) * self._each_s, 0)
+        return max(self.full_at - now - (self._size - 1) * self._each_s, 0)
 
     def take(self, now: float) -> None:
-        self._full_at = max(self._full_at, now) + self._each_s
+        self.full_at = max(self.full_at, now) + self._each_s
 
 
 class Gates:
     """Limits are known by name and size, so a reload that leaves one as it was does not refill it."""
 
-    def __init__(self) -> None:
-        self._buckets: dict[tuple[str, Rate], Bucket] = {}
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._buckets: dict[str, Bucket] = {}
         self._places: dict[tuple[str, int], asyncio.Semaphore] = {}
 
     async def enter(self, call: Call) -> AbstractContextManager[object]:
@@ -45,19 +53,40 @@ class Gates:
             return held.pop_all()
 
     async def token(self, call: Call, patience_s: float) -> None:
-        buckets = [
-            self._buckets.setdefault((name, limits.rate), Bucket(limits.rate))
-            for name, limits in _limits(call.tool)
-            if limits.rate
-        ]
-        now = time.monotonic()
-        wait = max((bucket.wait(now) for bucket in buckets), default=0)
-        if wait > patience_s:
-            raise Fault(Code.RATE_LIMITED, f"too many calls; wait {wait:.1f} s", transient=True, retry_after=wait)
-        for bucket in buckets:
-            bucket.take(now)
+        limited = ((name, limits.rate) for name, limits in _limits(call.tool))
+        rates = {f"{name} {rate.count}/{rate.seconds}": rate for name, rate in limited if rate}
+        if rates and self._store.is_shared:
+            try:
+                wait = await self._store.write(lambda db: _take_shared(db, rates, patience_s))
+            except StoreError:
+                raise Fault(Code.UNAVAILABLE, "the rate limit cannot be checked now", transient=True) from None
+        else:
+            own = [self._buckets.setdefault(name, Bucket(rate)) for name, rate in rates.items()]
+            wait = _take(own, time.monotonic(), patience_s)
         if wait:
             await asyncio.sleep(wait)
+
+
+def _take(each: Collection[Bucket], now: float, patience_s: float) -> float:
+    """Takes a token from all or from none. Returns the seconds until they may be used."""
+    wait = max((bucket.wait(now) for bucket in each), default=0)
+    if wait > patience_s:
+        raise Fault(Code.RATE_LIMITED, f"too many calls; wait {wait:.1f} s", transient=True, retry_after=wait)
+    for bucket in each:
+        bucket.take(now)
+    return wait
+
+
+def _take_shared(db: Connection, rates: Mapping[str, Rate], patience_s: float) -> float:
+    held = {}
+    for name in sorted(rates):  # locked in one order everywhere
+        insert_new(db, buckets, name=name, full_at=0)
+        full_at = db.execute(select(buckets.c.full_at).filter_by(name=name).with_for_update()).scalar_one()
+        held[name] = Bucket(rates[name], full_at)
+    wait = _take(held.values(), db.execute(select(NOW)).scalar_one(), patience_s)
+    for name, bucket in held.items():
+        db.execute(buckets.update().filter_by(name=name).values(full_at=bucket.full_at))
+    return wait
 
 
 def _limits(tool: Tool) -> Iterator[tuple[str, ToolSpec | ConnectionSpec]]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, select
 
-from reachbox.calls.call import Call, new_id
+from reachbox.calls.call import Call, Lease, new_id
 from reachbox.calls.caller import is_label
 from reachbox.calls.envelope import Code, Fault, Problem, Reply, State
 from reachbox.calls.inbox import add_item, close_slot, facts
@@ -18,6 +18,7 @@ from reachbox.calls.redaction import Redactor
 from reachbox.calls.spec import Idempotency, Rate
 from reachbox.calls.values import digest
 from reachbox.store import NOW, Repository, insert_new, reading, writing
+from reachbox.store.jobs import jobs
 from reachbox.store.tables import aliases, ledger, quotas
 
 LEASE_MARGIN_S = 2  # past an attempt's deadline, in which to record its outcome
@@ -116,6 +117,8 @@ class Ledger(Repository):
                 break
             if holder := _entry(db, ledger.c.key == key, ~_FREE):
                 return holder
+        if call.request.lease:
+            _tell_job(db, call.request.lease, key, attempt)
         if spec.quota:
             _spend(db, spec.name, spec.quota)
         return Claim(key, attempt, sent_key)
@@ -160,6 +163,13 @@ class Ledger(Repository):
     @reading
     def key_for_alias(self, db: Connection, subject: str, alias: str) -> str | None:
         return db.scalar(select(aliases.c.key).filter_by(subject=subject, alias=alias)) if is_label(alias) else None
+
+    @writing
+    def abandon(self, db: Connection, key: str, attempt: str) -> None:
+        """Ends a claim's lease now, since the process that held it is known to have stopped."""
+        ours = (ledger.c.key == key) & (ledger.c.attempt == attempt)
+        _update(db, ours, ledger.c.lease_until > NOW - 1, lease_until=NOW - 1)
+        _lapse(db, ours)
 
     @writing
     def sweep(self, db: Connection) -> None:
@@ -217,6 +227,13 @@ def _tie(db: Connection, call: Call, alias: str) -> None:
     insert_new(db, aliases, **name, key=call.key, call_digest=call_digest, expires_at=window_s and NOW + window_s)
     if db.scalar(select(aliases.c.call_digest).filter_by(**name)) not in (call_digest, None):
         raise Fault(Code.KEY_REUSED, "this idempotency key was already used for a call with other arguments")
+
+
+def _tell_job(db: Connection, lease: Lease, key: str, attempt: str) -> None:
+    """With the claim or not at all, so a job without a key has sent nothing, and one that was taken away cannot."""
+    held = jobs.update().filter_by(id=lease.job_id, attempt=lease.attempt, state="running", cancelled=False)
+    if not db.execute(held.values(key=key, key_attempt=attempt)).rowcount:
+        raise Fault(Code.CANCELLED, "the job was cancelled before anything was sent")
 
 
 def _spend(db: Connection, name: str, quota: Rate) -> None:

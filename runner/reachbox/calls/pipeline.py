@@ -2,6 +2,7 @@
 
 import contextlib
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 from reachbox.calls import arguments, spans
 from reachbox.calls.alerts import Alerts
@@ -22,6 +23,14 @@ from reachbox.calls.writes import Writes, failure
 from reachbox.store import StoreError
 
 
+class Elsewhere(Protocol):
+    """Takes the calls that run later or on another machine, where they pass this line again, whole."""
+
+    def takes(self, call: Call) -> bool: ...
+
+    async def accept(self, call: Call) -> Reply: ...
+
+
 @dataclass(frozen=True)
 class Pipeline:
     registry: Registry
@@ -35,6 +44,7 @@ class Pipeline:
     streaks: Streaks
     audit: Audit
     alerts: Alerts
+    jobs: Elsewhere
 
     async def run(self, request: Request) -> Reply:
         """Always gives a reply, unless it is cancelled; either way the call is audited."""
@@ -61,6 +71,8 @@ class Pipeline:
             return Reply("failed", error=fault.problem)
         call = Call(request, tool, trail, {})
         try:
+            if self.jobs.takes(call):
+                return await self.jobs.accept(call)
             reply = await self._stages(call)
         except Fault as fault:
             reply = failure(call, fault)

@@ -10,12 +10,14 @@ from reachbox.calls.cutting import Cutter, Handle
 from reachbox.calls.envelope import Code, Fault
 from reachbox.calls.spec import Sizes
 from reachbox.store import NOW, Repository, Store, reading, writing
+from reachbox.store.shelf import Shelf
 from reachbox.store.tables import results
 
 
 class Results(Repository):
-    def __init__(self, store: Store, keep_s: float) -> None:
+    def __init__(self, store: Store, shelf: Shelf, keep_s: float) -> None:
         super().__init__(store)
+        self._shelf = shelf
         self._keep_s = keep_s
         self._recent: dict[str, Any] = {}  # so that paging does not decode the whole again for every page
 
@@ -35,7 +37,8 @@ class Results(Repository):
             sizes = db.scalar(select(results.c.sizes).filter_by(id=handle.result, subject=subject).where(live))
             with contextlib.suppress(LookupError):
                 if sizes:
-                    return Cutter(handle.result, Sizes(**sizes)).follow(self._value(db, handle.result), handle)
+                    value = self._value(db, handle.result, sizes.pop("blob", None))
+                    return Cutter(handle.result, Sizes(**sizes)).follow(value, handle)
         suggestion = "Pass a cursor or handle exactly as it was given. If it has expired, repeat the read."
         raise Fault(Code.NOT_FOUND, "you have no result with this handle", suggestion)
 
@@ -43,17 +46,19 @@ class Results(Repository):
     def sweep(self, db: Connection) -> None:
         db.execute(results.delete().where(results.c.expires_at <= NOW))
 
-    def _value(self, db: Connection, result_id: str) -> Any:
+    def _value(self, db: Connection, result_id: str, blob: str | None) -> Any:
         recent = self._recent  # other threads replace it, and never change it
         if result_id not in recent:
-            value = db.scalar(select(results.c.value).filter_by(id=result_id))
+            value = self._shelf.get(blob) if blob else db.scalar(select(results.c.value).filter_by(id=result_id))
             recent = self._recent = dict([*recent.items(), (result_id, value)][-4:])
         return recent[result_id]
 
-    @writing
-    def _keep(self, db: Connection, result_id: str, call: Call, data: Any) -> None:
+    async def _keep(self, result_id: str, call: Call, data: Any) -> None:
         spec = call.tool.spec
         window_s = spec.idempotency.window if call.key and spec.idempotency else 0  # a replay has the same handles
-        expires_at = None if window_s is None else NOW + max(window_s, self._keep_s)
-        row = {"id": result_id, "subject": call.caller.subject, "value": data, "expires_at": expires_at}
-        db.execute(results.insert().values(**row, sizes=spec.result.model_dump(include=set(Sizes.model_fields))))
+        keep_s = None if window_s is None else max(window_s, self._keep_s)
+        row = {"value": data, "sizes": spec.result.model_dump(include=set(Sizes.model_fields))}
+        if self.store.is_shared and (blob := await self._shelf.put(data, keep_s and keep_s + 60)):
+            row = {"value": {}, "sizes": {**row["sizes"], "blob": blob}}
+        owned = {"id": result_id, "subject": call.caller.subject, "expires_at": keep_s and NOW + keep_s}
+        await self.store.execute(results.insert().values(**owned, **row))

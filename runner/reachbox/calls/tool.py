@@ -74,6 +74,11 @@ class Tool:
     def writes(self) -> bool:
         return self.spec.effect != "read"
 
+    @property
+    def interruptible(self) -> bool:
+        """A read or a run. To stop any other write would only make its outcome unknown."""
+        return not self.writes or (self.builtin is not None and "sandbox:run" in self.spec.scopes)
+
     @cached_property
     def secrets(self) -> tuple[str, ...]:
         """Of every connection that may answer for it, the longest first."""

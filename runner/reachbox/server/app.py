@@ -17,9 +17,9 @@ from reachbox.server.hosts import Hosts
 from reachbox.server.models import Envelope
 from reachbox.server.refusals import REFUSED, refusal
 from reachbox.server.relay import Relay
-from reachbox.server.routes import allowlist, calls, health, people, sandbox, websocket
+from reachbox.server.routes import allowlist, calls, health, jobs, people, sandbox, websocket
 
-ROUTERS = (calls.router, sandbox.router, websocket.router, people.router, allowlist.router, health.router)
+ROUTERS = (calls.router, jobs.router, sandbox.router, websocket.router, people.router, allowlist.router, health.router)
 PUBLIC = ("/healthz", "/openapi.json")
 UPLOADS = ("/v1/workspace",)
 

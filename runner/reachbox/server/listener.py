@@ -55,6 +55,7 @@ def serve(reach: Reach, listening: socket.socket, allowed_hosts: Sequence[str], 
 
     async def run() -> None:
         async with reach:
+            await reach.jobs.start()
             if sandbox := Sandbox.among(reach.toolsets):
                 sandbox.prepare()
             on_ready()

@@ -9,6 +9,7 @@ from prometheus_client.registry import Collector
 from reachbox.calls.audit import Audit
 from reachbox.calls.call import Request, Trail
 from reachbox.calls.envelope import Reply
+from reachbox.jobs.metrics import JobMetrics
 from reachbox.reach import Reach
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
@@ -18,6 +19,7 @@ def registry_for(reach: Reach) -> CollectorRegistry:
     registry = CollectorRegistry()
     registry.register(_Calls(reach.audit))
     ProcessCollector(registry=registry)
+    registry.register(JobMetrics(reach.jobs))
     seconds = Histogram(
         "reachbox_call_duration_seconds", "How long calls took.", ["tool"], buckets=_SECONDS, registry=registry
     )

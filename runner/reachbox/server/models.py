@@ -1,6 +1,6 @@
 """What more than one route takes or gives. The pipeline checks the values, so that a wrong one is audited."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from fastapi import Query
 from pydantic import BaseModel, ConfigDict, Field
@@ -22,12 +22,13 @@ class CallOptions(Body):
     conversation_id: str | None = None
     context: dict[str, Any] = Field(default_factory=dict)
     depth: int = Field(0, ge=0, le=1000, description="How many agents have handed this task on.")
+    as_job: bool = Field(False, alias="async", description="Reply at once with `data.job_id`.")
+    callback: str | None = Field(None, description="A URL to tell when the job ends. The allowlist must permit it.")
 
 
 class CallBody(CallOptions):
     name: str
     args: Any = Field(default_factory=dict)
-    as_job: Literal[False] = Field(False, alias="async")
 
     @property
     def arguments(self) -> Any:

@@ -5,7 +5,6 @@ import contextlib
 from collections.abc import AsyncGenerator
 from dataclasses import replace
 
-from reachbox.adapters.sandbox.specs import RUN
 from reachbox.background import Background
 from reachbox.calls.arguments import find
 from reachbox.calls.call import Event, Request, new_id
@@ -39,8 +38,7 @@ class Relay:
     def interrupt(self, task: asyncio.Task[Reply], request: Request) -> None:
         """Stops a read or a run. Any other write goes on to its end: to stop it would only make its outcome unknown."""
         with contextlib.suppress(Fault):  # the pipeline is about to refuse it
-            tool = find(self.reach.registry.catalogue, unwrapped(request).name, request.caller)
-            if not tool.writes or (tool.builtin and RUN in tool.spec.scopes):
+            if find(self.reach.registry.catalogue, unwrapped(request).name, request.caller).interruptible:
                 task.cancel()
 
     async def finish(self) -> None:

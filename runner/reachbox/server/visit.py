@@ -27,7 +27,8 @@ class Visit:
 
     def request(self, name: str, args: Any, options: CallOptions) -> Request:
         named = ids(self.headers, vars(options))
-        return Request(name, args, self.caller, options.reason, context=options.context, depth=options.depth, **named)
+        more = {key: getattr(options, key) for key in ("reason", "context", "depth", "as_job", "callback")}
+        return Request(name, args, self.caller, **more, **named)
 
 
 async def visit_of(connection: HTTPConnection) -> Visit:

@@ -2,14 +2,14 @@
 
 import asyncio
 import functools
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from filelock import FileLock
-from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, make_url
+from sqlalchemy import URL, Connection, Engine, Executable, Row, create_engine, event, exc, make_url
 
 from reachbox.errors import ConfigError, ReachboxError
 from reachbox.settings import state_dir
@@ -31,6 +31,8 @@ class Store:
         self.url = _parse(url)
         self._file = Path(self.url.database or "") if self.url.get_backend_name() == "sqlite" else None
         self.engine = _sqlite(self.url) if self._file else _postgresql(self.url)
+        self.is_shared = not self._file  # other machines may use it too
+        self._autocommitting = self.engine if self._file else _postgresql(self.url, isolation_level="AUTOCOMMIT")
         self._readers = ThreadPoolExecutor(THREADS, "reachbox-store")
         # SQLite has one writer at a time, and those that wait for it poll. A queue is quicker and fairer.
         self._writers = ThreadPoolExecutor(1, "reachbox-store-writer") if self._file else self._readers
@@ -44,18 +46,27 @@ class Store:
         await asyncio.to_thread(self._close)
 
     async def read(self, work: Callable[[Connection], T]) -> T:
-        return await self._submit(self._readers, work, write=False)
+        return await self._submit(self._readers, self._transact, work, False)
 
     async def write(self, work: Callable[[Connection], T]) -> T:
         """One transaction, on disk when this returns. An exception rolls it back.
 
         On PostgreSQL others write meanwhile, so put conditions in the UPDATE itself, or use ``insert_new``.
         """
-        return await self._submit(self._writers, work, write=True)
+        return await self._submit(self._writers, self._transact, work, True)
 
-    def _submit(self, threads: ThreadPoolExecutor, work: Callable[[Connection], T], write: bool) -> asyncio.Future[T]:
+    async def execute(self, statement: Executable, /, **values: Any) -> Sequence[Row[Any]]:
+        """One statement that is its own transaction, which spares the trips for BEGIN and COMMIT."""
+        return await self._submit(self._writers, self._execute, statement, values)
+
+    def _execute(self, statement: Executable, values: dict[str, Any]) -> Sequence[Row[Any]]:
+        with self._translated(), self._autocommitting.connect() as db:
+            result = db.execute(statement, values)
+            return result.all() if result.returns_rows else ()
+
+    def _submit(self, threads: ThreadPoolExecutor, work: Callable[..., T], *args: Any) -> asyncio.Future[T]:
         try:
-            return asyncio.wrap_future(threads.submit(self._transact, work, write))
+            return asyncio.wrap_future(threads.submit(work, *args))
         except RuntimeError:
             raise StoreError("the database was closed while a call was still running") from None
 
@@ -81,6 +92,7 @@ class Store:
         self._writers.shutdown()
         self._readers.shutdown()
         self.engine.dispose()
+        self._autocommitting.dispose()
 
     @contextmanager
     def _translated(self) -> Iterator[None]:
@@ -138,10 +150,12 @@ def _sqlite(url: URL) -> Engine:
     return engine
 
 
-def _postgresql(url: URL) -> Engine:
+def _postgresql(url: URL, **options: Any) -> Engine:
+    # A host that vanishes without a word must give an error, rather than hold a thread for many minutes.
+    waits = {"connect_timeout": 5, "keepalives_idle": 5, "keepalives_interval": 2, "tcp_user_timeout": 15_000}
     try:
         return create_engine(
-            url, connect_args={"connect_timeout": 5}, pool_size=THREADS, pool_pre_ping=True, hide_parameters=True
+            url, connect_args=waits, pool_size=THREADS, pool_pre_ping=True, hide_parameters=True, **options
         )
     except ImportError:
         raise ConfigError("PostgreSQL needs its driver: pip install 'psycopg[binary]'") from None

@@ -7,20 +7,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from reachbox.adapters.sandbox.blobs import FolderBlobs
 from reachbox.adapters.sandbox.records import RunRecords
 from reachbox.adapters.sandbox.workspaces import Workspaces
 from reachbox.background import Background
 from reachbox.calls.adapter import Services
 from reachbox.calls.call import Event
 from reachbox.calls.envelope import Code, Fault
-from reachbox.egress import Egress
 from reachbox.errors import BadRequest, ReachboxError
 from reachbox.sandbox.hostfiles import OutFolder
 from reachbox.sandbox.result import Result
 from reachbox.sandbox.runner import AsyncRunner
 from reachbox.sandbox.stream import AsyncStream
-from reachbox.settings import state_dir
 from reachbox_guest import layout
 
 logger = logging.getLogger("reachbox.sandbox")
@@ -31,8 +28,8 @@ class Runs:
         self.settings = services.settings
         self.data, self._out_path = (Path(folder).expanduser() if folder else None for folder in (data, out))
         self.out: OutFolder | None = None
-        blobs = FolderBlobs(state_dir() / "blobs")
-        self.workspaces = Workspaces(services.store, blobs, int(self.settings.sandbox.workspace_quota))
+        self._services = services
+        self.workspaces = Workspaces(services.store, services.blobs, int(self.settings.sandbox.workspace_quota))
         self.records = RunRecords(services.store, services.alerts)
         self._background = Background()
         self._patience: float | None = None
@@ -40,8 +37,7 @@ class Runs:
 
     @cached_property
     def runner(self) -> AsyncRunner:
-        egress = Egress(self.settings.allowlist_path, optional=not self.settings.allowlist)
-        return AsyncRunner(allowlist=egress, data=self.data, config=self.settings)
+        return AsyncRunner(allowlist=self._services.egress, data=self.data, config=self.settings)
 
     def check_folders(self) -> None:
         if self.data:

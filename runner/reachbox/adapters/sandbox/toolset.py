@@ -67,7 +67,8 @@ class Sandbox(Toolset):
 
     def prepare(self, patience: float | None = None) -> None:
         """Opens and warms the backend in the background. Calls wait for it, for ``patience`` seconds at most."""
-        self.runs.prepare(patience)
+        if self.services.settings.jobs.runs == "here":
+            self.runs.prepare(patience)
 
     async def files(self, caller: Caller) -> dict[str, int]:
         caller.require(specs.FILES)
@@ -93,7 +94,7 @@ class Sandbox(Toolset):
 
     async def _describe(self, caller: Caller) -> str:
         runs = self.runs
-        hosts = runs.runner.egress.hosts(caller.subject)
+        hosts = self.services.egress.hosts(caller.subject)
         around = reports.surroundings(runs.settings.sandbox, hosts, data=bool(runs.data), out=bool(runs.out))
         return f"{self._run_specs[0].summary}\n{around}"
 

@@ -11,10 +11,11 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection, bindparam, select
 
-from reachbox.adapters.sandbox.blobs import Blobs, Recent
 from reachbox.calls.call import new_id
 from reachbox.errors import BadRequest, Unavailable
-from reachbox.store import NOW, Repository, Store, insert_new, reading, writing
+from reachbox.store import NOW, Repository, Store, insert_new, writing
+from reachbox.store.blobs import Blobs, Recent
+from reachbox.store.shelf import Shelf
 from reachbox.store.workspaces import Glance, loose_blobs, workspace_files, workspaces
 from reachbox.units import format_size
 from reachbox_guest import layout, names
@@ -108,10 +109,7 @@ class Workspaces(Repository):
         return new
 
     async def collect(self) -> None:
-        while due := await self._due():
-            await asyncio.to_thread(self._blobs.delete, due)
-            self._recent.forget(due)
-            await self._unlist(due)
+        await Shelf(self.store, self._blobs).collect(self._recent.forget)
 
     async def _put(self, contents: Mapping[str, bytes]) -> None:
         try:
@@ -159,14 +157,6 @@ class Workspaces(Repository):
             raise OverQuota(f"the workspace would hold {len(after):,} files, over its limit of {names.MAX_FILES:,}")
         if (size := _size(after)) > max(self.quota, _size(current)):  # one that is over a lowered quota may shrink
             raise OverQuota(f"the workspace would hold {size:,} bytes, over its quota of {format_size(self.quota)}")
-
-    @reading
-    def _due(self, db: Connection) -> list[str]:
-        return list(db.scalars(select(loose_blobs.c.blob).where(loose_blobs.c.due_at <= NOW).limit(1000)))
-
-    @writing
-    def _unlist(self, db: Connection, blobs: list[str]) -> None:
-        db.execute(loose_blobs.delete().where(loose_blobs.c.blob.in_(blobs)))
 
 
 def _manifest(db: Connection, subject: str) -> Manifest:

@@ -1,12 +1,15 @@
-"""Where the contents of workspace files are kept. A blob is written once, under a name that is never used again."""
+"""Where workspace files and large results are kept. A blob is written once, under a name that is never used again."""
 
 import asyncio
+import contextlib
 import os
 from collections import OrderedDict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Protocol
 
+from reachbox.errors import ConfigError
+from reachbox.settings import Settings
 from reachbox.units import KIB, MIB
 
 
@@ -48,6 +51,46 @@ class FolderBlobs:
     def delete(self, names: Collection[str]) -> None:
         for name in names:
             (self._folder / name).unlink(missing_ok=True)
+
+
+class RemoteBlobs:
+    """S3, or anything else that fsspec has a driver for."""
+
+    def __init__(self, url: str) -> None:
+        try:
+            import fsspec
+
+            self._files, self._root = fsspec.url_to_fs(url.rstrip("/"))
+        except (ImportError, ValueError) as error:
+            raise ConfigError(f"cannot use storage_url: {error}; s3:// needs the s3 extra") from None
+
+    def put(self, blobs: Mapping[str, bytes]) -> None:
+        with _as_os_errors():
+            self._files.pipe({f"{self._root}/{name}": data for name, data in blobs.items()})
+
+    def get(self, name: str) -> bytes:
+        with _as_os_errors():
+            return bytes(self._files.cat_file(f"{self._root}/{name}"))
+
+    def delete(self, names: Collection[str]) -> None:
+        for name in names:
+            with contextlib.suppress(FileNotFoundError), _as_os_errors():
+                self._files.rm_file(f"{self._root}/{name}")
+
+
+@contextlib.contextmanager
+def _as_os_errors() -> Iterator[None]:
+    """Drivers have errors of their own, whose messages may name the endpoint."""
+    try:
+        yield
+    except FileNotFoundError:
+        raise
+    except Exception as error:
+        raise OSError(0, f"the storage failed with {type(error).__name__}") from error
+
+
+def blobs_for(settings: Settings) -> Blobs:
+    return FolderBlobs(folder) if (folder := settings.blob_folder) else RemoteBlobs(settings.storage_url or "")
 
 
 class Recent:

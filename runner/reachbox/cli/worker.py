@@ -1,0 +1,46 @@
+"""``reachbox worker``"""
+
+import asyncio
+import contextlib
+import signal
+from dataclasses import replace
+from pathlib import Path
+
+import click
+from uvicorn.loops.auto import auto_loop_factory
+
+from reachbox.adapters import toolsets
+from reachbox.adapters.sandbox import Sandbox
+from reachbox.cli import config_option, config_path, say
+from reachbox.errors import Unavailable
+from reachbox.reach import Reach
+from reachbox.settings import Settings
+
+
+@click.command("worker")
+@click.option("--concurrency", type=click.IntRange(1), help="Jobs at once. Default: 2 for each core.")
+@click.option("--data", type=click.Path(path_type=Path), metavar="DIR", help="Show every caller a folder at /data.")
+@config_option
+def command(concurrency: int | None, data: Path | None) -> None:
+    """Run jobs for a cluster. On SIGTERM it takes no more, and finishes those that it has."""
+    settings = Settings.load(config_path())
+    jobs = replace(settings.jobs, runs="here", concurrency=concurrency or settings.jobs.concurrency)
+    with asyncio.Runner(loop_factory=auto_loop_factory()) as runner:
+        runner.run(_work(Reach(replace(settings, jobs=jobs), toolsets.chosen(data=data))))
+
+
+async def _work(reach: Reach) -> None:
+    stop = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    async with reach:
+        is_working = await reach.jobs.work()
+        if sandbox := Sandbox.among(reach.toolsets):
+            sandbox.prepare()
+        say("working")
+        while not stop.is_set():
+            if not is_working():
+                raise Unavailable("the connection to the broker failed for good; check REACHBOX_BROKER_URL")
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(stop.wait(), 1)
+        say("draining")

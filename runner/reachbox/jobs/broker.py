@@ -1,0 +1,92 @@
+"""Celery carries job ids to workers, and Redis's channels carry replies back. Either may lose any message."""
+
+import asyncio
+import contextlib
+import json
+import logging
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from typing import Any
+
+import redis.asyncio
+from celery import Celery
+from celery.worker import state as worker_state
+
+TASK = "reachbox.job"
+_WAITS: dict[str, Any] = {"socket_timeout": 5, "socket_connect_timeout": 2}
+
+log = logging.getLogger("reachbox.jobs")
+
+
+class Broker:
+    def __init__(self, url: str) -> None:
+        self._celery = Celery("reachbox", broker=url, set_as_current=False, fixups=[])
+        self._celery.conf.update(
+            # The table's leases bring a lost job back, so Redis need not hold a copy until it is acknowledged.
+            broker_transport_options={"ack_emulation": False, "max_retries": 0, **_WAITS},
+            broker_connection_max_retries=None,
+            broker_connection_retry_on_startup=True,
+            broker_channel_error_retry=True,
+            task_ignore_result=True,
+            worker_enable_remote_control=False,
+            worker_prefetch_multiplier=0,
+            worker_cancel_long_running_tasks_on_connection_loss=False,
+        )
+        # A pool apart from Celery's, so that replies cannot starve the broker of connections, nor it them.
+        pool = redis.asyncio.BlockingConnectionPool.from_url(url, max_connections=8, timeout=2, **_WAITS)
+        self._cache = redis.asyncio.Redis.from_pool(pool)
+        self._sender = ThreadPoolExecutor(1, "reachbox-broker")
+
+    def offer(self, job_id: str, queue: str) -> None:
+        """Returns at once. If it never arrives, the sweeper offers it again."""
+        self._sender.submit(self._send, job_id, queue)
+
+    async def offered(self, queue: str) -> int:
+        return int(await self._cache.llen(queue))
+
+    async def tell(self, node: str, job_id: str, reply: dict[str, Any]) -> None:
+        with contextlib.suppress(redis.RedisError, OSError):  # the waiter also looks in the table
+            await self._cache.publish(f"reachbox.replies.{node}", json.dumps([job_id, reply]))
+
+    async def listen(self, node: str, hear: Callable[[str, dict[str, Any]], None]) -> None:
+        while True:
+            with contextlib.suppress(redis.RedisError, OSError):
+                async with self._cache.pubsub(ignore_subscribe_messages=True) as channel:
+                    await channel.subscribe(f"reachbox.replies.{node}")
+                    while True:
+                        if message := await channel.get_message(timeout=60):
+                            hear(*json.loads(message["data"]))
+            await asyncio.sleep(0.5)
+
+    def consume(self, node: str, queues: list[str], take: Callable[[str], None]) -> threading.Thread:
+        """Runs Celery's worker on a thread. It fetches nothing while ``take`` blocks, so a full worker takes no job."""
+        self._celery.task(name=TASK, shared=False, lazy=False)(take)
+        alone = {"without_heartbeat": True, "without_mingle": True, "without_gossip": True}
+        self._celery.amqp.queues.select(queues)
+        worker = self._celery.WorkController(hostname=node, pool_cls="solo", concurrency=1, queues=queues, **alone)
+        thread = threading.Thread(target=worker.start, name="reachbox-celery", daemon=True)
+        thread.start()
+        return thread
+
+    def stop_consuming(self) -> None:
+        worker_state.should_stop = 0
+
+    async def aclose(self) -> None:
+        await asyncio.to_thread(self._sender.shutdown, cancel_futures=True)
+        if "_producer" in vars(self):
+            self._producer.connection.collect()
+        await self._cache.aclose()
+
+    @cached_property
+    def _producer(self) -> Any:
+        return self._celery.amqp.Producer(self._celery.connection_for_write(), auto_declare=False)
+
+    def _send(self, job_id: str, queue: str) -> None:
+        try:
+            # Celery's own message, without the routing and signals of `send_task`, which cost several times as much.
+            self._producer.publish({"task": TASK, "id": job_id, "args": [job_id]}, routing_key=queue, serializer="json")
+        except Exception as error:
+            log.debug("%s was not offered: %r", job_id, error)
+            vars(self).pop("_producer").connection.collect()

@@ -1,0 +1,85 @@
+"""Tells a caller's URL how a job ended: signed, at least once, and through the egress proxy."""
+
+import asyncio
+
+import msgspec
+
+from reachbox.background import Background
+from reachbox.calls.adapter import Services
+from reachbox.calls.envelope import Code, Fault, Reply
+from reachbox.errors import ConfigError, ReachboxError
+from reachbox.jobs.outcomes import Outcomes
+from reachbox.jobs.table import Job, JobTable
+from reachbox.store import StoreError
+
+AT_ONCE = 16
+TIMEOUT_S = 20
+PAUSES_S = (1, 5, 30, 120, 600, 3600, 6 * 3600)
+UNDECIDED_S = 5  # between looks at a job that waits for a person
+MAX_URL = 2000
+
+
+class Callbacks:
+    def __init__(self, services: Services, table: JobTable, outcomes: Outcomes) -> None:
+        self._services, self._table, self._outcomes = services, table, outcomes
+        self._secret = services.settings.jobs.callback_secret
+        self._under_way = 0
+        self.tasks = Background()
+        if self._secret:
+            from reachbox.adapters.webhook import long_enough
+
+            try:
+                long_enough(self._secret)
+            except ValueError as error:
+                raise ConfigError(f"jobs.callback_secret: {error}") from None
+
+    def check(self, url: object, subject: str) -> None:
+        """The proxy decides again when it is sent."""
+        if not (isinstance(url, str) and len(url) <= MAX_URL and url.isprintable()):
+            raise Fault(Code.INVALID_ARGS, f"callback must be a URL of at most {MAX_URL} characters")
+        egress = self._services.egress
+        egress.hosts(subject)  # which rereads a changed file
+        if not (decision := egress.policy.check("POST", url, subject)).allowed:
+            raise Fault(Code.PERMISSION_DENIED, f"the allowlist does not permit this callback: {decision.reason}")
+        if not self._secret:
+            raise Fault(Code.INVALID_ARGS, "callbacks are signed, so the operator must set REACHBOX_CALLBACK_SECRET")
+
+    async def send_due(self, queue: str | None) -> None:
+        if self._secret:
+            for job in await self._table.take_callbacks(queue, AT_ONCE - self._under_way, TIMEOUT_S + 5):
+                self._under_way += 1
+                self.tasks.start(self._deliver(job))
+
+    async def _deliver(self, job: Job) -> None:
+        try:
+            reply, tries = await self._outcomes.current(job), job.callback_tries
+            if reply.status == "pending":
+                return await self._table.called_back(job, tries, UNDECIDED_S)
+            problem = await self._post(job, reply)
+            again_in_s = PAUSES_S[tries] if problem and tries < len(PAUSES_S) else None
+            if problem and not again_in_s:
+                self._services.alerts.send("callback", f"gave up on {job.id}: {problem}", trace_id=job.trace_id)
+            await self._table.called_back(job, tries + 1, again_in_s)
+        except StoreError:
+            pass  # it falls due again
+        finally:
+            self._under_way -= 1
+
+    async def _post(self, job: Job, reply: Reply) -> str | None:
+        """What went wrong, if anything did. The answer's body is never read, and a redirect never followed."""
+        import httpx
+
+        from reachbox.adapters.webhook import signed
+        from reachbox.egress import fetch
+
+        body = msgspec.json.encode({"type": "job.ended", "job_id": job.id, "data": reply.to_dict(attachments=False)})
+        headers = {"content-type": "application/json", **signed(self._secret or "", job.id, body)}
+        try:
+            async with (
+                asyncio.timeout(TIMEOUT_S),
+                fetch.client(self._services.egress, job.id, job.subject, timeout=None) as client,
+                client.stream("POST", job.callback or "", content=body, headers=headers) as response,
+            ):
+                return None if response.is_success else f"the receiver answered {response.status_code}"
+        except (httpx.HTTPError, httpx.InvalidURL, TimeoutError, ReachboxError) as error:
+            return type(error).__name__

@@ -1,0 +1,79 @@
+"""Records how a job ended, and says what has become of one."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from reachbox.calls.caller import is_label
+from reachbox.calls.envelope import Code, Problem, Reply
+from reachbox.calls.followups import FollowUps
+from reachbox.calls.ledger import Ledger, unknown
+from reachbox.jobs.table import AWAITED_KEEP_S, Job, JobTable
+from reachbox.store.shelf import Shelf
+
+MOST_ATTEMPTS = 8  # a take-over counts too, so a job that kills its runner does so four times at most
+CANCELLED = Reply("failed", error=Problem(Code.CANCELLED, "the job was cancelled"))
+
+
+def pending(job_id: str, state: str) -> Reply:
+    problem = Problem(Code.IN_PROGRESS, f"the job is {state}", "Carry on, and use check_call with the job_id later.")
+    return Reply("pending", {"job_id": job_id, "state": state}, error=problem)
+
+
+def unavailable(message: str, suggestion: str = "") -> Reply:
+    return Reply("failed", error=Problem(Code.UNAVAILABLE, message, suggestion, retryable=True))
+
+
+class Outcomes:
+    def __init__(self, table: JobTable, ledger: Ledger, follow_ups: FollowUps, shelf: Shelf, keep_s: float) -> None:
+        self._table = table
+        self._ledger = ledger
+        self._follow_ups = follow_ups
+        self._shelf = shelf
+        self._keep_s = keep_s
+        self.on_end: Callable[[Job, dict[str, Any]], None] = lambda *_: None
+
+    async def finish(self, job: Job, reply: Reply) -> None:
+        stored = reply.to_dict()
+        if blob := await self._shelf.put(stored, AWAITED_KEEP_S if job.waiter else self._keep_s + 3600):
+            stored = {"blob": blob}
+        if await self._table.finish(job, stored):
+            self.on_end(job, stored)
+
+    async def recover(self) -> None:
+        """Runs again what provably had no effect. Anything else is as the ledger says, or unknown."""
+        for job in await self._table.take_lapsed():
+            if job.key and job.key_attempt:
+                await self._ledger.abandon(job.key, job.key_attempt)
+                await self.finish(job, await self._from_ledger(job, job.key))
+            elif not job.repeatable:
+                await self.finish(job, unknown("the process that was running the job stopped; it may have run in part"))
+            elif job.attempt >= MOST_ATTEMPTS:
+                await self.finish(job, unavailable("each process that ran the job stopped before it ended"))
+            elif not await self._table.requeue(job, 0):
+                await self.finish(job, CANCELLED)
+
+    async def find(self, subject: str, job_id: str) -> Reply | None:
+        job = await self._table.get(job_id) if job_id.startswith("job_") and is_label(job_id) else None
+        return await self.current(job) if job and job.subject == subject else None
+
+    async def current(self, job: Job) -> Reply:
+        """No job waits for a person, so one that ended as pending or unknown follows its approval or its key."""
+        reply = await self.opened(job.reply) if job.reply else pending(job.id, job.state)
+        if job.reply and reply.status in ("pending", "unknown") and (name := reply.key or _approval(reply)):
+            reply = await self._follow_ups.find(job.subject, name) or reply
+        return replace(reply, trace_id=job.trace_id)
+
+    async def opened(self, stored: dict[str, Any]) -> Reply:
+        return Reply.from_dict(await asyncio.to_thread(self._shelf.get, stored["blob"]) if "blob" in stored else stored)
+
+    async def _from_ledger(self, job: Job, key: str) -> Reply:
+        entry = await self._ledger.get(key)
+        if entry and entry.attempt == job.key_attempt:
+            return replace(entry.as_reply(), replayed=False)
+        return unknown("the process that was running the job stopped, and a later call has taken its key")
+
+
+def _approval(reply: Reply) -> str | None:
+    return reply.data.get("approval_id") if isinstance(reply.data, dict) else None

@@ -1,0 +1,52 @@
+"""Large values, kept as blobs until a given time, so that the database holds only their names."""
+
+import asyncio
+import json
+import os
+from collections.abc import Callable, Collection
+from typing import Any
+
+import msgspec
+from sqlalchemy import select
+
+from reachbox.store.blobs import Blobs
+from reachbox.store.database import Store, StoreError
+from reachbox.store.sql import NOW
+from reachbox.store.workspaces import loose_blobs
+from reachbox.units import KIB
+
+LARGE = 256 * KIB
+FOREVER_S = 1e12
+
+
+class Shelf:
+    def __init__(self, store: Store, blobs: Blobs) -> None:
+        self._store, self._blobs = store, blobs
+
+    async def put(self, value: Any, keep_s: float | None) -> str | None:
+        """The name of the blob that holds it, or None if it is small enough for a row."""
+        if len(data := msgspec.json.encode(value)) < LARGE:
+            return None
+        name = os.urandom(16).hex()
+        listing = loose_blobs.insert().values(blob=name, due_at=NOW + (FOREVER_S if keep_s is None else keep_s))
+        await self._store.execute(listing)  # first, so that a crash leaks nothing
+        try:
+            await asyncio.to_thread(self._blobs.put, {name: data})
+        except OSError:
+            return None  # the row holds it after all, which is better than losing it
+        return name
+
+    def get(self, name: str) -> Any:
+        """Blocks."""
+        try:
+            return json.loads(self._blobs.get(name))
+        except OSError as error:
+            raise StoreError(f"cannot read the stored result {name}: {error}") from None
+
+    async def collect(self, on_deleted: Callable[[Collection[str]], None] = lambda _: None) -> None:
+        """Deletes every loose blob whose time has come."""
+        query = select(loose_blobs.c.blob).where(loose_blobs.c.due_at <= NOW).limit(1000)
+        while due := await self._store.read(lambda db: db.scalars(query).all()):
+            await asyncio.to_thread(self._blobs.delete, due)
+            on_deleted(due)
+            await self._store.execute(loose_blobs.delete().where(loose_blobs.c.blob.in_(due)))

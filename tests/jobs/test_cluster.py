@@ -1,0 +1,120 @@
+import asyncio
+import time
+
+import pytest
+
+from reachbox import Client, Unavailable
+from reachbox.calls.keys import Keys
+from reachbox.egress import edits
+from reachbox.store import Store
+from tests.calls.fixtures import read_tool, until, write_tool
+from tests.conftest import require
+from tests.jobs.conftest import allowlist_for, ended, later, metric, shows
+from tests.server.fixtures import code_of
+
+
+async def python(user, code, **args):
+    reply = await user.call("run_python", {"code": code, **args})
+    assert reply["status"] == "succeeded", reply
+    return reply["data"]
+
+
+async def test_runs_workspaces_and_sessions_live_on_workers_and_s3(cluster, s3):
+    require("native")
+    variables, objects = s3
+    cluster.variables |= variables
+    cluster.configure(runs="workers")
+    servers = [
+        cluster.begin("serve", REACHBOX_BACKEND="docker", DOCKER_HOST=f"unix://{cluster.folder}/no") for _ in "12"
+    ]
+    (worker,) = await cluster.start("worker")
+    for server in servers:
+        server.wait()
+    one = await cluster.user(servers[0])
+    two = await cluster.user(servers[1], one.key)
+
+    await one.put("/v1/workspace/in.txt", content=b"hello")
+    await python(two, "open('out.txt', 'w').write(open('in.txt').read().upper())")
+    assert (await one.get("/v1/workspace/out.txt")).content == b"HELLO"
+    before = len(objects())
+    big = (await one.post("/v1/runs", json={"code": "print('x' * 400_000)"})).json()
+    assert big["data"]["stdout"] == "x" * 400_000 + "\n"
+    cut = await python(one, "print('y' * 400_000)")
+    assert "yyyy" in str((await two.call("read_result", {"handle": cut["stdout"]["handle"]}))["data"])
+    assert len(objects()) == before + 2
+
+    await python(one, "x = 41", session="s")
+    await cluster.start("worker")
+    assert [(await python(user, "x + 1", session="s"))["value"] for user in (two, one, two)] == ["42"] * 3
+    async with Client(servers[0].url, one.key) as client:
+        stopped = asyncio.create_task(client.call("run_shell", {"command": "sleep 20"}, on_event=asyncio.sleep))
+        await shows(two, "reachbox_jobs_running", 1)
+        stopped.cancel()
+        began = time.monotonic()
+        await shows(two, "reachbox_jobs_running", 0)
+        assert time.monotonic() - began < 15
+
+    worker.kill()
+    gone = await two.call("run_python", {"code": "x", "session": "s"})
+    assert (gone["status"], "the worker that held this session is gone" in gone["error"]["message"]) == ("failed", True)
+    await shows(one, "reachbox_worker_up", 0, 1)
+    assert "began session" in str((await python(one, "1", session="s"))["notes"])
+
+
+async def test_nodes_share_limits_the_ledger_tools_rules_and_keys(cluster, project, upstream):
+    cluster.configure(runs="workers")
+    mail = write_tool("send_mail", effect="external", reversible=False, quota="3/1d")
+    project.declare(upstream.url, read_tool(rate="4/1h"), write_tool(), mail)
+    (project.folder / "allowlist.yaml").write_text(allowlist_for(upstream))
+    first, second = await cluster.start("serve", "serve")
+    one = await cluster.user(first)
+    users = one, (two := await cluster.user(second, one.key))
+
+    async def successes(name, args):
+        replies = await asyncio.gather(*(users[n % 2].call(name, args(n)) for n in range(12)))
+        return sum(reply["status"] == "succeeded" and not reply["replayed"] for reply in replies)
+
+    assert await successes("get_thing", lambda n: {}) == 4
+    assert await successes("send_mail", lambda n: {"n": n}) == 3
+    assert await successes("put_thing", lambda n: {}) == 1
+    assert len(upstream.seen) == 8
+    assert "no worker is running" in (await one.call("run_python", {"code": "1"}))["error"]["message"]
+
+    async def lists(user, text):
+        return text in (await user.get("/v1/capabilities", params={"everything": True})).text
+
+    added = project.declare(upstream.url, read_tool("get_more"), domain="more")
+    added.rename(first.config / "tools/more.yaml")
+    await until(lambda: lists(two, "get_more"))
+    assert await lists(one, "Allowed hosts: 127.0.0.1")
+    edits.remove(second.config / "allowlist.yaml", "own", actor="test")
+    await until(lambda: lists(one, "Allowed hosts: none"))
+
+    # A node that comes back with old files takes the cluster's, and one that cannot see its blobs is refused.
+    astray = cluster.begin("serve", REACHBOX_STORAGE_URL=f"{cluster.folder}/elsewhere")
+    late = await cluster.user(*await cluster.start("serve"), one.key)
+    assert await lists(late, "get_more") and await lists(late, "Allowed hosts: none")
+    with pytest.raises(Unavailable, match="same shared folder or bucket"):
+        astray.wait()
+
+    async with Store(cluster.variables["REACHBOX_DATABASE_URL"]) as store:
+        await Keys(store).revoke(one.key)
+    assert [(await user.get("/v1/capabilities")).status_code for user in users] == [401, 401]
+
+
+async def test_a_worker_takes_what_it_has_room_for_and_drains(cluster, project, upstream):
+    cluster.configure(concurrency=2)
+    project.declare(upstream.url, write_tool(timeout_s=20))
+    server, worker = await cluster.start("serve", "worker")
+    ana = await cluster.user(server)
+    upstream.answer({}, delay=3, times=2)  # longer than a lease
+    accepted = [await later(ana, "put_thing", {"n": n}) for n in range(5)]
+    await shows(ana, "reachbox_worker_running", 2)
+    worker.process.terminate()
+    assert await asyncio.to_thread(worker.process.wait, 30) == 0
+    assert [(await ended(ana, job))["status"] for job in accepted[:2]] == ["succeeded"] * 2
+    await shows(ana, "reachbox_worker_up")
+    assert (len(upstream.seen), await metric(ana, "reachbox_jobs_queued")) == (2, [3])
+    await cluster.start("worker")
+    assert [code_of(await ended(ana, job)) for job in accepted] == [None] * 5
+    assert len(upstream.seen) == 5
