@@ -45,7 +45,8 @@ class Recorded(msgspec.Struct):
     args: Any
     context: dict[str, Any]
     attempts: list[Attempt]
-    outcome: dict[str, Any]
+    outcome: dict[str, Any]  # this and `values` are what a replay compares
+    values: dict[str, Any]
     masked: set[str]  # the names of fields that redaction altered
 
 
@@ -90,13 +91,16 @@ def recorded(request: Request, trail: Trail, reply: Reply) -> Recorded | None:
         args=safe(request.args),
         context={source.removeprefix(CONTEXT): safe({name: bound[name]})[name] for name, source in sources.items()},
         attempts=[msgspec.convert(each | safe(said), Attempt) for each, said in _attempts(tool, trail)],
-        outcome=safe(_outcome(tool, trail, reply, bound)),
+        outcome=_outcome(tool, trail, reply),
+        values=safe(_values(tool, trail, reply, bound)),
         masked=masked,
     )
 
 
 def _can_be_replayed(trail: Trail, reply: Reply) -> bool:
     """Not if the ledger, a limit, a breaker or a verifying read had the last word: a replay has none of that state."""
+    if trail.tool and trail.tool.place and trail.tool.place.location[0] == "connections":
+        return False  # only its upstream can say what a mounted tool is
     last = next((hop for hop, _, _ in reversed(trail.hops) if hop in ("response", "fault")), None)
     if last is None:
         return bool(reply.error and reply.error.code in _REFUSALS)
@@ -122,16 +126,21 @@ def _attempts(tool: Tool, trail: Trail) -> list[tuple[dict[str, Any], dict[str, 
     return attempts
 
 
-def _outcome(tool: Tool, trail: Trail, reply: Reply, bound: Any) -> dict[str, Any]:
-    """What a replay compares. The data is uncut, since a cut can leave half a number that no pattern knows."""
-    data = reply.data if trail.result is None else trail.result
+def _outcome(tool: Tool, trail: Trail, reply: Reply) -> dict[str, Any]:
     return {
         "status": reply.status,
         "code": reply.error and reply.error.code.value,
         "degraded": reply.degraded,
         "approved": any(hop == "approval" for hop, _, _ in trail.hops),
-        "data": None if reply.status == "pending" else data,
         "sizes": {name: getattr(tool.spec.result, name) for name in Sizes.model_fields},
+    }
+
+
+def _values(tool: Tool, trail: Trail, reply: Reply, bound: Any) -> dict[str, Any]:
+    """The data is uncut: a cut leaves a random handle, and falls elsewhere in a redacted text."""
+    data = reply.data if trail.result is None else trail.result
+    return {
+        "data": None if reply.status == "pending" else data,
         "arguments": bound,
         "request": tool.spec.request if isinstance(tool.spec, DeclaredTool) else None,
     }

@@ -34,6 +34,9 @@ _PHONE = re.compile(
     | (?:\(\d{3}\)\ ?|\d{3}[ .-])\d{3}[ .-]\d{4} )(?!\w)""",
     re.VERBOSE | re.ASCII,
 )
+# What touches the mark of a reply that was cut for a model may be half a number or token, which no pattern knows.
+_CUT = "more characters: read_result"
+_AT_CUT = re.compile(rf"[!-~]{{0,40}}[\d ()-]{{0,20}}(… \[[\d,]+ {_CUT} [^]]*\])(?: …[\d ()-]{{0,20}}[!-~]{{0,40}})?")
 
 
 def without_secrets(text: str, secrets: Iterable[str]) -> str:
@@ -53,6 +56,7 @@ class Redactor:
     def text(self, text: str, limit: int = MAX_TEXT) -> str:
         # Redacting comes before the cut, which could leave half a token that no pattern knows.
         safe = without_secrets(text, self._secrets)[: limit + 4096]
+        safe = _AT_CUT.sub(r"\1", safe) if _CUT in safe else safe
         safe = _ASSIGNED.sub(rf"\1{HIDDEN}", _TOKENS.sub(HIDDEN, safe))
         safe = _IDENTITY.sub(lambda match: _masked(match[0], 0), safe)
         safe = _PHONE.sub(lambda match: _masked(match[0], 3), safe)

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 
-from prometheus_client import CollectorRegistry, Histogram, ProcessCollector
-from prometheus_client.core import CounterMetricFamily, Metric
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from reachbox.calls.audit import Audit
 from reachbox.calls.call import Request, Trail
 from reachbox.calls.envelope import Reply
 from reachbox.jobs.metrics import JobMetrics
@@ -17,29 +16,42 @@ _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 
 
 def registry_for(reach: Reach) -> CollectorRegistry:
     registry = CollectorRegistry()
-    registry.register(_Calls(reach.audit))
+    registry.register(_Calls(reach))
     ProcessCollector(registry=registry)
     registry.register(JobMetrics(reach.jobs))
     seconds = Histogram(
         "reachbox_call_duration_seconds", "How long calls took.", ["tool"], buckets=_SECONDS, registry=registry
     )
+    retries = Counter("reachbox_retries", "Attempts after a call's first.", ["tool"], registry=registry)
+    replays = Counter("reachbox_replays", "Repeated writes that the ledger answered.", ["tool"], registry=registry)
+    degraded = Counter("reachbox_degraded", "Calls that a fallback answered.", ["tool"], registry=registry)
+    alerts = Counter("reachbox_alerts", "Alerts raised.", ["kind"], registry=registry)
 
     def observe(_: Request, trail: Trail, reply: Reply) -> None:
         if trail.tool:
             seconds.labels(trail.tool.name).observe(reply.duration_ms / 1000)
+            for counter, count in (retries, trail.retries), (replays, reply.replayed), (degraded, reply.degraded):
+                if count:
+                    counter.labels(trail.tool.name).inc(count)
 
     reach.audit.observers.append(observe)
+    reach.alerts.listeners.append(lambda alert: alerts.labels(alert.kind).inc())
     return registry
 
 
 class _Calls(Collector):
-    def __init__(self, audit: Audit) -> None:
-        self._audit = audit
+    def __init__(self, reach: Reach) -> None:
+        self._reach = reach
 
     def collect(self) -> Iterator[Metric]:
         calls = CounterMetricFamily(
             "reachbox_calls", "Calls, kept in the audit or not.", labels=["tool", "status", "code"]
         )
-        for labels, count in self._audit.counts.items():
+        for labels, count in self._reach.audit.counts.items():
             calls.add_metric([str(label) for label in labels], count)
         yield calls
+        breakers = GaugeMetricFamily("reachbox_breaker_open", "1 while a connection is cut off.", labels=["connection"])
+        opened = self._reach.breakers.open_connections()
+        for name in self._reach.registry.catalogue.connections:
+            breakers.add_metric([name], name in opened)
+        yield breakers

@@ -1,0 +1,1 @@
+"""Eval cases, their history, and the replay of recorded calls. None of it touches the real ledger."""

@@ -1,0 +1,121 @@
+"""What a file of cases may say. docs/evals.md is the reference."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import Field, JsonValue, model_validator
+
+from reachbox.calls.envelope import Code, State
+from reachbox.calls.loading import yaml_files
+from reachbox.calls.spec import Model, Seconds, Text
+from reachbox.calls.tool import Place
+from reachbox.documents import Document
+from reachbox.errors import BadRequest
+
+Kind = Literal["normal", "boundary", "fault", "unauthorised"]
+
+
+def _one_of(model: Model, *names: str) -> None:
+    if sum(bool(getattr(model, name)) for name in names) != 1:
+        raise ValueError(f"give exactly one of {', '.join(names)}")
+
+
+class Action(Model):
+    """Something done to the target system directly, past the tools."""
+
+    get: str | None = None
+    post: str | None = None
+    body: JsonValue = None
+    run: tuple[str, ...] = ()
+
+    @model_validator(mode="after")
+    def _whole(self) -> Self:
+        _one_of(self, "get", "post", "run")
+        return self
+
+
+class Target(Model):
+    url: str = ""
+    reset: Action | None = None
+    state: Action
+    effects: dict[str, tuple[str, ...]] = Field(min_length=1)  # lists in the state -> the fields that make two alike
+
+
+class Expected(Model):
+    status: State | tuple[State, ...] | None = None
+    code: Code | None = None
+    replayed: bool | None = None
+    data: JsonValue = None
+
+
+class Step(Model):
+    call: str | None = None
+    person: Literal["approve", "reject", "settle_succeeded", "settle_failed"] | None = None
+    args: JsonValue = {}
+    subject: Text | None = None
+    scopes: frozenset[Text] | None = None
+    key: str | None = None
+    at_once: int = Field(default=1, ge=1, le=100)
+    expect: Expected = Expected(status="succeeded")
+
+    @model_validator(mode="after")
+    def _whole(self) -> Self:
+        _one_of(self, "call", "person")
+        return self
+
+
+class FirstCall(Model):
+    tool: Text
+    args: dict[str, JsonValue] = {}
+
+
+class CaseSpec(Model):
+    id: Text
+    kind: Kind
+    subject: Text | None = None
+    scopes: frozenset[Text] | None = None
+    setup: tuple[Action, ...] = ()
+    timeouts: dict[str, Seconds] = {}
+    steps: tuple[Step, ...] = ()
+    task: str | None = None
+    first_call: FirstCall | None = None
+    approve: bool = False  # whatever the model asks a person for
+    state: dict[str, JsonValue] = {}
+
+    @model_validator(mode="after")
+    def _whole(self) -> Self:
+        _one_of(self, "steps", "task")
+        if self.steps and (self.first_call or self.approve):
+            raise ValueError("first_call and approve belong to a task; a scripted case has `person: approve` steps")
+        return self
+
+
+class CaseFile(Model):
+    version: Literal[1] = 1
+    target: Target
+    subject: Text
+    scopes: frozenset[Text]
+    cases: tuple[CaseSpec, ...]
+
+
+@dataclass(frozen=True)
+class Case:
+    spec: CaseSpec
+    file: CaseFile
+    place: Place
+
+
+def load(paths: Iterable[Path]) -> list[Case]:
+    cases: dict[str, Case] = {}
+    for path in yaml_files(paths):
+        document = Document.read(path)
+        file = document.validate(CaseFile)
+        for index, spec in enumerate(file.cases):
+            case = Case(spec, file, Place(document) / "cases" / index)
+            if (twin := cases.setdefault(spec.id, case)) is not case:
+                raise (case.place / "id").error(f"duplicate id {spec.id!r}; see {twin.place}")
+    if not cases:
+        raise BadRequest("there are no cases; name their files or folders, or list them under `evals` in the settings")
+    return list(cases.values())

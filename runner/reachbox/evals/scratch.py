@@ -1,0 +1,29 @@
+"""Opens the project on empty databases, so that no trial meets the real ledger or another trial's."""
+
+import contextlib
+import shutil
+import tempfile
+from collections.abc import AsyncIterator, Callable
+from dataclasses import replace
+from pathlib import Path
+
+from reachbox.calls.caller import DECIDE, Caller
+from reachbox.settings import Settings
+from reachbox.store import Store
+
+PERSON = Caller("reachbox-eval", {DECIDE})
+
+
+@contextlib.asynccontextmanager
+async def scratch(settings: Settings) -> AsyncIterator[Callable[[], Settings]]:
+    """Each call of what this yields gives settings with an empty database, which replaces the one before."""
+    with tempfile.TemporaryDirectory(prefix="reachbox-eval-") as folder:
+        empty, used = Path(folder, "empty.db"), Path(folder, "used.db")
+        async with Store(f"sqlite:///{empty}"):
+            pass  # migrating takes longer than most cases, so it is done once
+
+        def fresh() -> Settings:
+            shutil.copyfile(empty, used)
+            return replace(settings, database_url=f"sqlite:///{used}", alert_webhook=None)
+
+        yield fresh

@@ -1,0 +1,1 @@
+from tests.calls.fixtures import *  # noqa: F403
