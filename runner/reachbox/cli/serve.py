@@ -22,6 +22,7 @@ from reachbox.telemetry import logs
 def command(port: int, host: str, allowed: tuple[str, ...], data: Path | None, no_sandbox: bool) -> None:
     """Serve REST, WebSocket and MCP over HTTP. Requests need a key: see `reachbox keys create`."""
     logs.configure()
+    tell = logs.announce if logs.as_json() else say
     reach = Reach(Settings.load(config_path()), toolsets.chosen(data=data, sandbox=not no_sandbox))
     with listener.bind(host, port, allowed) as listening:
-        listener.serve(reach, listening, allowed, lambda: say(f"serving on {listener.url_of(listening)}"))
+        listener.serve(reach, listening, allowed, lambda: tell(f"serving on {listener.url_of(listening)}"))

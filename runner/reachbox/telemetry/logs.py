@@ -39,8 +39,17 @@ def wanted() -> bool:
     return bool(os.environ.get(FORMAT) or os.environ.get(LEVEL))
 
 
+def as_json() -> bool:
+    return _chosen(FORMAT, "text", "json") == "json"
+
+
+def announce(message: str) -> None:
+    """A line that is written whatever the level."""
+    _handler.handle(logging.LogRecord("reachbox", logging.INFO, "", 0, message, None, None))
+
+
 def configure() -> None:
-    _handler.setFormatter(_Formatter(_chosen(FORMAT, "text", "json") == "json"))
+    _handler.setFormatter(_Formatter(as_json()))
     logging.getLogger().addHandler(_handler)
     # Other libraries stay at warnings: below that they log URLs and bodies.
     logging.getLogger("reachbox").setLevel(_chosen(LEVEL, "warning", "debug", "info", "error").upper())
