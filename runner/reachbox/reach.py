@@ -106,8 +106,8 @@ class Reach:
             if self.settings.alert_webhook:
                 self._post_alerts(Webhook(self.settings.alert_webhook), stack)
             stack.push_async_callback(self._attempt, self._flush)
-            for seconds, upkeep in (SWEEP_S, self.audit.tallies.flush), (PRUNE_S, self.retention.prune):
-                stack.push_async_callback(_stop, asyncio.create_task(self._every(seconds, upkeep)))
+            for period, upkeep in (SWEEP_S, self.audit.tallies.flush), (PRUNE_S, self.retention.prune):
+                stack.push_async_callback(_stop, asyncio.create_task(self._every(period, upkeep)))
             stack.push_async_callback(self._attempt, self.audit.tallies.flush)
             stack.push_async_callback(self.services.aclose)
             stack.push_async_callback(self._finder.aclose)
