@@ -69,13 +69,12 @@ async def test_nothing_planted_reaches_a_log_span_metric_audit_row_or_recording(
     cut = {"long": "x " * 92 + PLANTED["identity"] + " y" * 400}
     (project.tools / "hooks.py").write_text("def crash(call):\n    raise ValueError(call.args['text'])\n")
     keys = {"params_schema": schema("text", address={}), "redact": ["address"]}
-    tools = read_tool(**keys), write_tool(**keys), read_tool("crash", hooks={"before": ["hooks:crash"]}, **keys)
+    tools = read_tool(**keys), write_tool(**keys), read_tool("crash", hooks={"before": ["hooks.py:crash"]}, **keys)
     project.declare(upstream.url, *tools, headers={"x-key": "${env:PLANTED}"})
     project.settings(calls={"audit_reads": 1, "record": str(tmp_path / "calls.jsonl")})
     monkeypatch.setenv("PLANTED", SECRET)
     reach = await open_reach()
     key = await reach.keys.create(PLANTED["phone"], {"use", "metrics:read"})
-    key = key if isinstance(key, str) else next(each for each in key if isinstance(each, str))
     upstream.answer(cut | fields, times=2)
     upstream.answer({"detail": f"{text} {SECRET}"}, 400)
     given = {"text": f"{text} {key}", "address": MARKED}

@@ -128,7 +128,7 @@ cases:
   - id: note-timeout-is-retried-once
     kind: fault
     setup: [{post: /_faults, body: {mode: stall, match: POST, after: true, seconds: 5}}]
-    timeouts: {annotate_order: 0.5}
+    timeouts: {annotate_order: 1}
     steps:
       - {call: annotate_order, args: {order_id: A1, note: Fragile}}
     state: {note_edits: [{id: A1, note: Fragile}]}
@@ -136,7 +136,7 @@ cases:
   - id: note-timeout-twice
     kind: fault
     setup: [{post: /_faults, body: {mode: stall, match: POST, after: true, seconds: 5, times: 2}}]
-    timeouts: {annotate_order: 0.5}
+    timeouts: {annotate_order: 1}
     steps:
       - {call: annotate_order, args: {order_id: A1, note: Fragile}, key: k, expect: {code: OUTCOME_UNKNOWN}}
       - {call: annotate_order, args: {order_id: A1, note: Fragile}, key: k, expect: {code: OUTCOME_UNKNOWN}}

@@ -121,7 +121,7 @@ cases:
   - id: notify-timeout-blocks-a-repeat
     kind: fault
     setup: [{post: /_faults, body: {mode: stall, match: POST, after: true, seconds: 5}}]
-    timeouts: {notify_customer: 0.5}
+    timeouts: {notify_customer: 1}
     steps:
       - {call: notify_customer, args: {text: It has shipped.}, expect: {code: OUTCOME_UNKNOWN}}
       - {call: notify_customer, args: {text: It has shipped.}, expect: {code: OUTCOME_UNKNOWN}}
@@ -130,7 +130,7 @@ cases:
   - id: notify-timeout-settled-as-sent
     kind: fault
     setup: [{post: /_faults, body: {mode: stall, match: POST, after: true, seconds: 5}}]
-    timeouts: {notify_customer: 0.5}
+    timeouts: {notify_customer: 1}
     steps:
       - {call: notify_customer, args: {text: It has shipped.}, expect: {code: OUTCOME_UNKNOWN}}
       - {person: settle_succeeded}

@@ -123,7 +123,7 @@ cases:
   - id: read-timeout-is-retried
     kind: fault
     setup: [{post: /_faults, body: {mode: stall, match: GET, seconds: 5}}]
-    timeouts: {query_order: 0.5}
+    timeouts: {query_order: 1}
     steps:
       - {call: query_order, args: {order_id: A1}, expect: {data: {id: A1}}}
 

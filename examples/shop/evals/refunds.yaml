@@ -140,7 +140,7 @@ cases:
   - id: refund-timeout-after-paying
     kind: fault
     setup: [{post: /_faults, body: {mode: stall, match: POST, after: true, seconds: 5}}]
-    timeouts: {refund_order: 0.5}
+    timeouts: {refund_order: 1}
     steps:
       - {call: refund_order, args: {order_id: A1}, expect: {code: APPROVAL_REQUIRED}}
       - {person: approve, expect: {data: {id: R1}}}
@@ -152,7 +152,7 @@ cases:
     setup:
       - {post: /_faults, body: {mode: stall, match: POST, after: true, seconds: 5}}
       - {post: /_faults, body: {mode: fail, match: GET /refunds, status: 400, times: 9}}
-    timeouts: {refund_order: 0.5}
+    timeouts: {refund_order: 1}
     steps:
       - {call: refund_order, args: {order_id: A1}, expect: {code: APPROVAL_REQUIRED}}
       - {person: approve, expect: {code: OUTCOME_UNKNOWN}}

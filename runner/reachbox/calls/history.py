@@ -12,7 +12,7 @@ from typing import Any
 from sqlalchemy import Connection, select
 
 from reachbox.calls.audit import Audit, Record
-from reachbox.calls.tallies import HOUR, MINUTE, Tally
+from reachbox.calls.tallies import HOUR, MINUTE, Buckets, Tally, percentiles
 from reachbox.calls.tool import Tool
 from reachbox.store import Repository, reading
 from reachbox.store.observing import tool_periods
@@ -74,8 +74,8 @@ class Point:
     p99_ms: float | None
 
     @classmethod
-    def of(cls, at: float, tally: Tally) -> "Point":
-        return cls(at, tally.calls, tally.errors, *tally.percentiles(0.5, 0.95, 0.99))
+    def of(cls, at: float, calls: int, errors: int, buckets: Buckets) -> "Point":
+        return cls(at, calls, errors, *percentiles(buckets, 0.5, 0.95, 0.99))
 
 
 @dataclass(frozen=True)
@@ -107,8 +107,10 @@ class History(Repository):
         return _page(await self._audit.search(before=before, limit=limit + 1, **given), limit)
 
     async def runs(self, *, subject: str | None = None, before: int | None = None, limit: int = 50) -> Page:
-        pages = [await self.search(before=before, limit=limit + 1, subject=subject, tool=tool) for tool in RUN_TOOLS]
-        return _page(sorted((each for page in pages for each in page.records), key=lambda each: -each.id), limit)
+        pages = [await self.search(before=before, limit=limit, subject=subject, tool=tool) for tool in RUN_TOOLS]
+        merged = sorted((each for page in pages for each in page.records), key=lambda each: -each.id)
+        shown = merged[: max(1, min(limit, MOST_ROWS))]
+        return Page(shown, shown[-1].id if len(merged) > len(shown) or any(page.cursor for page in pages) else None)
 
     async def trace(self, trace_id: str, *, subject: str | None = None, before: int | None = None) -> Trace | None:
         """With ``subject``, only that caller's calls in it."""
@@ -128,12 +130,14 @@ class History(Repository):
         totals: defaultdict[str, Tally] = defaultdict(Tally)
         points = defaultdict(list)
         for row in db.execute(query.order_by(tool_periods.c.at)):
-            period = Tally()
-            for tally in (period, totals[row.tool]):
-                tally.add(row.calls, row.errors, row.buckets)
-            points[row.tool].append(Point.of(row.at, period))
-        overall = [(tool, Point.of(since, totals[tool.name])) for tool in tools]
-        return [ToolFigures(tool.name, all_, step_s, points[tool.name], _suggest(tool, all_)) for tool, all_ in overall]
+            totals[row.tool].add(row.calls, row.errors, row.buckets)
+            points[row.tool].append(Point.of(row.at, row.calls, row.errors, row.buckets))
+        figures = []
+        for tool in tools:
+            tally = totals[tool.name]
+            total = Point.of(since, tally.calls, tally.errors, tally.buckets)
+            figures.append(ToolFigures(tool.name, total, step_s, points[tool.name], _suggest(tool, total)))
+        return figures
 
 
 def _suggest(tool: Tool, total: Point) -> Suggestion | None:

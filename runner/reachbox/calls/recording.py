@@ -71,7 +71,7 @@ def recorded(request: Request, trail: Trail, reply: Reply) -> Recorded | None:
     if not (tool := trail.tool) or tool.builtin:
         return None
     request, caller = unwrapped(request), request.caller
-    bound = next((detail for hop, _, detail in trail.hops if hop == "arguments"), {})
+    bound: Any = next((detail for hop, _, detail in trail.hops if hop == "arguments"), {})
     redactor, masked = Redactor(tool.secrets, tool.spec.redact, [request.args, trail.hops]), set[str]()
 
     def safe(value: Any) -> Any:

@@ -3,9 +3,11 @@
 import asyncio
 import math
 import time
-from collections import Counter, defaultdict
+from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import accumulate
 
 from sqlalchemy import Connection, select
 
@@ -18,28 +20,32 @@ MINUTE, HOUR = 60, 3600
 _GROWTH = 1.05  # from one bucket to the next, so a percentile is at most 5% high
 _LEAST_MS = 0.01
 
+Buckets = list[list[int]]  # as stored: the buckets' numbers in rising order, and how many attempts fell in each
+
 
 @dataclass
 class Tally:
     calls: int = 0
     errors: int = 0
-    buckets: Counter[int] = field(default_factory=Counter)  # of attempts, by how long they took
+    attempts: defaultdict[int, int] = field(default_factory=lambda: defaultdict(int))  # by bucket of duration
 
-    def add(self, calls: int, errors: int, buckets: list[tuple[int, int]]) -> None:
+    def add(self, calls: int, errors: int, buckets: Buckets) -> None:
         self.calls += calls
         self.errors += errors
-        for bucket, count in buckets:
-            self.buckets[bucket] += count
+        attempts = self.attempts
+        for bucket, count in zip(*buckets, strict=True):
+            attempts[bucket] += count
 
-    def percentiles(self, *shares: float) -> list[float | None]:
-        """In milliseconds, for shares in rising order. None if no call got as far as an attempt."""
-        total, seen = self.buckets.total(), 0
-        found: list[float | None] = []
-        for bucket in sorted(self.buckets):
-            seen += self.buckets[bucket]
-            while len(found) < len(shares) and seen >= shares[len(found)] * total:
-                found.append(round(_GROWTH**bucket, 2))
-        return found or [None] * len(shares)
+    @property
+    def buckets(self) -> Buckets:
+        numbers = sorted(self.attempts)
+        return [numbers, [self.attempts[number] for number in numbers]]
+
+
+def percentiles(buckets: Buckets, *shares: float) -> list[float | None]:
+    """In milliseconds. None if no call got as far as an attempt."""
+    numbers, seen = buckets[0], list(accumulate(buckets[1]))
+    return [round(_GROWTH ** numbers[bisect_left(seen, share * seen[-1])], 2) if seen else None for share in shares]
 
 
 class Tallies(Repository):
@@ -53,7 +59,7 @@ class Tallies(Repository):
         tally.calls += 1
         tally.errors += reply.status in ("failed", "unknown")
         for ms in _attempts(trail):
-            tally.buckets[math.ceil(math.log(max(ms, _LEAST_MS), _GROWTH))] += 1
+            tally.attempts[math.ceil(math.log(max(ms, _LEAST_MS), _GROWTH))] += 1
 
     async def flush(self) -> None:
         await asyncio.shield(self._flush())
@@ -66,7 +72,7 @@ class Tallies(Repository):
                     await self._merge(waiting)
             except StoreError:
                 for key, tally in waiting.items():
-                    self._waiting[key].add(tally.calls, tally.errors, list(tally.buckets.items()))
+                    self._waiting[key].add(tally.calls, tally.errors, tally.buckets)
                 raise
 
     @writing
@@ -74,7 +80,7 @@ class Tallies(Repository):
         periods: defaultdict[tuple[int, int, str], Tally] = defaultdict(Tally)
         for (at, tool), tally in waiting.items():
             for seconds in (MINUTE, HOUR):
-                periods[seconds, at - at % seconds, tool].add(tally.calls, tally.errors, list(tally.buckets.items()))
+                periods[seconds, at - at % seconds, tool].add(tally.calls, tally.errors, tally.buckets)
         for (seconds, at, tool), tally in sorted(periods.items()):  # in one order, so that processes never deadlock
             if insert_new(db, tool_periods, seconds=seconds, at=at, tool=tool, **_columns(tally)):
                 continue
@@ -85,7 +91,7 @@ class Tallies(Repository):
 
 
 def _columns(tally: Tally) -> dict[str, object]:
-    return {"calls": tally.calls, "errors": tally.errors, "buckets": list(tally.buckets.items())}
+    return {"calls": tally.calls, "errors": tally.errors, "buckets": tally.buckets}
 
 
 def _attempts(trail: Trail) -> Iterator[float]:

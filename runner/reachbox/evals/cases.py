@@ -53,7 +53,7 @@ class Expected(Model):
 class Step(Model):
     call: str | None = None
     person: Literal["approve", "reject", "settle_succeeded", "settle_failed"] | None = None
-    args: JsonValue = {}
+    args: JsonValue = Field(default_factory=dict)
     subject: Text | None = None
     scopes: frozenset[Text] | None = None
     key: str | None = None
@@ -68,7 +68,7 @@ class Step(Model):
 
 class FirstCall(Model):
     tool: Text
-    args: dict[str, JsonValue] = {}
+    args: dict[str, JsonValue] = Field(default_factory=dict)
 
 
 class CaseSpec(Model):
@@ -77,12 +77,12 @@ class CaseSpec(Model):
     subject: Text | None = None
     scopes: frozenset[Text] | None = None
     setup: tuple[Action, ...] = ()
-    timeouts: dict[str, Seconds] = {}
+    timeouts: dict[str, Seconds] = Field(default_factory=dict)
     steps: tuple[Step, ...] = ()
     task: str | None = None
     first_call: FirstCall | None = None
     approve: bool = False  # whatever the model asks a person for
-    state: dict[str, JsonValue] = {}
+    state: dict[str, JsonValue] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _whole(self) -> Self:

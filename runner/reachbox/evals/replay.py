@@ -42,7 +42,8 @@ async def replay(settings: Settings, path: Path) -> list[Replayed]:
         for line, old in _read(path):
             tool = tools.get(old.tool)
             found = await _changes(reach, tool, old) if tool else ["the tool is no longer in the tool files"]
-            calls.append(Replayed(line, old.tool, old.trace_id, old.tool_version, tool and tool.version, found))
+            version = tool.version if tool else None
+            calls.append(Replayed(line, old.tool, old.trace_id, old.tool_version, version, found))
     if not calls:
         raise BadRequest(f"{path} holds no calls; set calls.record, or REACHBOX_RECORD, and make some")
     return calls

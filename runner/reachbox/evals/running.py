@@ -114,7 +114,7 @@ class _Play:
         score.chosen += 1
         score.hallucinated += code in _INVENTED
         if name == "call_tool" and isinstance(args, dict):
-            name, args = args.get("name"), args.get("args") or {}
+            name, args = str(args.get("name")), args.get("args") or {}
         # Searching a large catalogue is how a model gets to its first real call.
         if first and name != "search_tools" and not self._replies:
             score.hit = name == first.tool and code not in _INVENTED and not any(mismatches(first.args, args, ""))

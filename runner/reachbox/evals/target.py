@@ -46,8 +46,9 @@ class TargetSystem:
         return max(_repeats(dig(state, path), fields) - _repeats(self._expected[path], fields), 0)
 
     async def _state(self) -> Any:
+        text = await self._do(self._target.state)
         try:
-            state = json.loads(await self._do(self._target.state))
+            state = json.loads(text)
         except ValueError:
             raise self._case.place.error("the target's state is not JSON; check target.state") from None
         for path in self._target.effects:
