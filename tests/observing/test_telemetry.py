@@ -126,3 +126,8 @@ def test_whole_values_keep_their_length_and_types():
     value, changed = {"rows": [{"n": 1.0, "big": 10**6, "text": "a" * 5000}] * 50, "tel": 13912345678}, set()
     assert Redactor().whole(value, changed) == {**value, "tel": "139****5678"}
     assert changed == {"tel"}
+
+
+def test_half_a_number_on_either_side_of_a_cut_is_dropped():
+    mark = "… [900 more characters: read_result handle=r_1..c9] …"
+    assert Redactor().text(f"11010519491231{mark}9 1234 5678，end") == f"{mark}，end"

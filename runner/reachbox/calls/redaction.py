@@ -34,9 +34,8 @@ _PHONE = re.compile(
     | (?:\(\d{3}\)\ ?|\d{3}[ .-])\d{3}[ .-]\d{4} )(?!\w)""",
     re.VERBOSE | re.ASCII,
 )
-# What touches the mark of a reply that was cut for a model may be half a number or token, which no pattern knows.
-_CUT = "more characters: read_result"
-_AT_CUT = re.compile(rf"[!-~]{{0,40}}[\d ()-]{{0,20}}(… \[[\d,]+ {_CUT} [^]]*\])(?: …[\d ()-]{{0,20}}[!-~]{{0,40}})?")
+_CUT = re.compile(r"(… \[[\d,]{1,15} more characters: read_result [^]]{1,100}\](?: …)?)")
+_HALF = re.compile(r"[\d ()-]{0,20}[!-~]{0,40}")
 
 
 def without_secrets(text: str, secrets: Iterable[str]) -> str:
@@ -55,8 +54,7 @@ class Redactor:
 
     def text(self, text: str, limit: int = MAX_TEXT) -> str:
         # Redacting comes before the cut, which could leave half a token that no pattern knows.
-        safe = without_secrets(text, self._secrets)[: limit + 4096]
-        safe = _AT_CUT.sub(r"\1", safe) if _CUT in safe else safe
+        safe = _without_halves(without_secrets(text, self._secrets)[: limit + 4096])
         safe = _ASSIGNED.sub(rf"\1{HIDDEN}", _TOKENS.sub(HIDDEN, safe))
         safe = _IDENTITY.sub(lambda match: _masked(match[0], 0), safe)
         safe = _PHONE.sub(lambda match: _masked(match[0], 3), safe)
@@ -124,6 +122,16 @@ class Redactor:
 def pseudonym(label: str) -> str:
     """A subject or id as it may be written down. Masking one that is a phone number would merge it with others."""
     return label if Redactor().text(label) == label else f"hidden_{hashlib.sha256(label.encode()).hexdigest()[:24]}"
+
+
+def _without_halves(text: str) -> str:
+    """Where a reply was cut for a model, half a number or token may be left, which no pattern knows."""
+    parts = _CUT.split(text)
+    for mark in range(1, len(parts), 2):
+        parts[mark - 1] = _HALF.sub("", parts[mark - 1][::-1], count=1)[::-1]
+        if parts[mark].endswith("…"):
+            parts[mark + 1] = _HALF.sub("", parts[mark + 1], count=1)
+    return "".join(parts)
 
 
 def _masked(text: str, head: int) -> str:
