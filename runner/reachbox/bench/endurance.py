@@ -70,7 +70,7 @@ def _load(server: Server, website: str, calls: int, seed: int) -> None:
         orders.read: 86,
         orders.write: 4,
         _refused: 3,
-        _search: 2,
+        orders.search: 2,
         _run: 3,
         _failing_run: 0.5,
         _call_from_code: 0.7,
@@ -90,10 +90,6 @@ def _load(server: Server, website: str, calls: int, seed: int) -> None:
 
 def _refused(door: Door) -> None:
     expect(door.envelope("query_order", {"order": orders.new_id()})["error"]["code"], "INVALID_ARGS")
-
-
-def _search(door: Door) -> None:
-    expect(door.call("search_tools", query="keep from shipped")["tools"][0]["name"], "hold_order")
 
 
 def _run(door: Door) -> None:

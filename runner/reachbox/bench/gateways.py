@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import secrets
+import signal
 import socket
 import subprocess
 import tempfile
@@ -156,10 +157,10 @@ def _uvicorn(python: str, app: str, folder: str, env: dict[str, str]) -> Iterato
     with socket.create_server(("127.0.0.1", 0)) as listening:
         port = listening.getsockname()[1]
     words += ["--host=127.0.0.1", f"--port={port}"]
-    log = Path(folder, "log")
+    log, env = Path(folder, "log"), env | {"HOME": folder}
     with (
         log.open("w") as out,
-        subprocess.Popen(words, cwd=folder, env=env | {"HOME": folder}, stdout=out, stderr=out) as peer,
+        subprocess.Popen(words, cwd=folder, env=env, stdout=out, stderr=out, start_new_session=True) as peer,
     ):
         try:
             deadline = time.monotonic() + _SECONDS_TO_START
@@ -169,7 +170,8 @@ def _uvicorn(python: str, app: str, folder: str, env: dict[str, str]) -> Iterato
                     raise Unavailable(f"it did not start: {log.read_text()[-300:]}")
             yield port
         finally:
-            peer.kill()
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(peer.pid, signal.SIGKILL)  # ContextForge forks workers that would outlive it
 
 
 _OURS = _Gateway(

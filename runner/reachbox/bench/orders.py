@@ -28,6 +28,10 @@ def write(door: Door) -> None:
     read(door, "hold_order")
 
 
+def search(door: Door) -> None:
+    expect(door.call("search_tools", query="keep from shipped")["tools"][0]["name"], "hold_order")
+
+
 def rate(connect: Callable[[], D], call: Callable[[D], None], seconds: float) -> tuple[float, float]:
     """Calls a second from ``CALLERS`` connections, and the share of a core that the callers themselves took."""
     idle: SimpleQueue[D] = SimpleQueue()

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from statistics import median
+from typing import Any
 
 from reachbox.bench import servers
 from reachbox.bench.doors import REMOTE, Door, Rest, expect
@@ -20,10 +21,15 @@ from reachbox.bench.wide.local import Cli, Python
 from reachbox.errors import Unavailable
 
 # Docker has no pool here: whether a sample found a container waiting would outweigh its size.
-BACKENDS = {"native": {}, "docker": {"pool": 0}}
+BACKENDS: dict[str, dict[str, Any]] = {"native": {}, "docker": {"pool": 0}}
 SLACK = 1.25  # "about" ten times
-_ROOMY = {"workspace_quota": "256m", "limits": {"memory": "1g", "timeout": 120}}
+_ROOMY: dict[str, Any] = {"workspace_quota": "256m", "limits": {"memory": "1g", "timeout": 120}}
 _SECONDS_A_FIGURE, _MOST_SAMPLES = 0.1, 25
+_COMMANDS = (
+    ("reachbox --help", "--help", "Usage"),
+    ("first-time set-up: the native backend", "setup --no-proxy", "native backend is ready"),
+    ("first-time set-up: then the egress proxy", "setup", "proxy is ready"),
+)
 
 Times = dict[tuple[str, str, str], dict[int, float]]  # (feature, unit, door and backend) -> size -> ms
 logger = logging.getLogger("reachbox.bench")
@@ -62,8 +68,8 @@ def _in_the_sandbox(times: Times, shop: int, backend: str, quick: bool) -> None:
         for turn, case in enumerate(IN_THE_SANDBOX):
             for size in _sizes(case, backend, quick):
                 case.lay_out(rest, size)
-                for door in _chosen(doors, case, size, turn if quick else None):
-                    # A template, the proxy or a first import may be yet to load, which is all that a Docker run does.
+                for door in _chosen(doors, case, turn if quick else None):
+                    # A template or the proxy may be yet to load. A command or a Docker run always starts cold.
                     warm_up = backend == "native" and not isinstance(door, Cli) and size == case.sizes[0]
                     ms = _ms(partial(case.ready, Trial(door, size, rest, website)), warm_up, quick)
                     times[case.name, case.unit, f"{door.name}, {backend}"][size] = ms
@@ -73,7 +79,7 @@ def _in_the_catalogue(times: Times, shop: int, quick: bool) -> None:
     for size in CATALOGUES[: 2 if quick else None]:
         with servers.home(shop, size) as home, _doors(home, "--no-sandbox") as (rest, doors):
             for turn, case in enumerate(IN_THE_CATALOGUE):
-                for door in _chosen(doors, case, size, turn if quick else None):
+                for door in _chosen(doors, case, turn if quick else None):
                     ms = _ms(partial(case.ready, Trial(door, size, rest, "")), not isinstance(door, Cli), quick)
                     times[case.name, case.unit, door.name][size] = ms
 
@@ -81,20 +87,15 @@ def _in_the_catalogue(times: Times, shop: int, quick: bool) -> None:
 def _commands(shop: int, quick: bool) -> Iterator[Figure]:
     with servers.home(shop) as home, tempfile.TemporaryDirectory() as cache:
         new = replace(home, env=home.env | {"REACHBOX_CACHE": cache})
-        commands = {
-            "reachbox --help": (["--help"], "Usage"),
-            "first-time set-up, native": (["setup", "--no-proxy"], "native backend is ready"),
-            "first-time set-up, the egress proxy": (["setup"], "proxy is ready"),
-        }
-        for name, (words, says) in itertools.islice(commands.items(), 1 if quick else None):
-
-            def command(words: list[str] = words, says: str = says) -> None:
-                expect(says in new.command(*words), True)
-
+        for name, command, says in _COMMANDS[: 1 if quick else None]:
             try:
-                yield Figure(name, _ms(lambda: command, warm_up=False, once=words[0] == "setup"), "ms")
+                yield Figure(name, _ms(partial(_command, new, command, says), False, once="setup" in command), "ms")
             except Unavailable as error:
                 logger.warning("left out %s: %s", name, error)
+
+
+def _command(home: Home, command: str, says: str) -> Timed:
+    return lambda: expect(says in home.command(*command.split()), True)
 
 
 def _sizes(case: Case, backend: str, quick: bool) -> tuple[int, ...]:
@@ -104,9 +105,9 @@ def _sizes(case: Case, backend: str, quick: bool) -> tuple[int, ...]:
     return case.sizes[:2] if quick else case.sizes
 
 
-def _chosen(doors: list[Door], case: Case, size: int, turn: int | None) -> list[Door]:
+def _chosen(doors: list[Door], case: Case, turn: int | None) -> list[Door]:
     """The doors that offer the case or, with a ``turn``, only the one whose turn it is."""
-    offering = [door for door in doors if case.offered(door.name, size)]
+    offering = [door for door in doors if door.name in case.doors]
     return offering if turn is None else [offering[turn % len(offering)]]
 
 

@@ -9,7 +9,6 @@ from reachbox.bench.doors import Door, Rest, expect, printed
 from reachbox.bench.wide.local import Cli
 
 KB, MB = 10**3, 10**6
-_MOST_IN_JSON = 10 * MB  # in base64, within the 16 MiB that a server takes
 _ROW = "north,123\n"
 _TOTAL = "import os\nprint(sum(len(open(name, 'rb').read()) for name in os.listdir() if name.endswith('.csv')))"
 _EMPTY = "import os\nfor name in os.listdir(): os.remove(name)\n"
@@ -42,7 +41,7 @@ class Case:
     sizes: tuple[int, ...] = (0,)
     unit: str = "bytes"
     workspace: Callable[[int], str] | None = None  # gives the script that fills it
-    offered: Callable[[str, int], bool] = lambda door, size: True
+    doors: tuple[str, ...] = ("Python", "CLI", "REST", "WebSocket", "MCP")  # those that offer it
 
     def lay_out(self, rest: Rest, size: int) -> None:
         printed(rest.call("run_python", code=_EMPTY + (self.workspace(size) if self.workspace else "")))
@@ -153,16 +152,12 @@ def _list_tools(trial: Trial) -> Timed:
     return lambda: expect(sum(name.startswith(("query_", "hold_")) for name in trial.door.tools()), trial.size)
 
 
-def _search_tools(trial: Trial) -> Timed:
-    return lambda: expect(trial.door.call("search_tools", query="keep from shipped")["tools"][0]["name"], "hold_order")
-
-
 _TEXT, _MANY, _HUGE = (KB, MB, 10 * MB), (1, 100, 1000), (KB, 20 * MB, 200 * MB)
 
 IN_THE_SANDBOX = (
     *(Case(f"a script with {name}", partial(_script, *script)) for name, script in _SCRIPTS.items()),
     Case("bash", partial(_script, "echo $((6 * 7))", "42", lang="bash")),
-    Case("a session's cell", _cell, offered=lambda door, _: door != "CLI"),
+    Case("a session's cell", _cell, doors=("Python", "REST", "WebSocket", "MCP")),
     Case("read_file", _read, _TEXT, workspace=_table),
     Case("write_file", _write, _TEXT),
     Case("edit_file", _edit, _TEXT, workspace=_table),
@@ -170,17 +165,13 @@ IN_THE_SANDBOX = (
     Case("inspect_table", _inspect, _TEXT, workspace=_table),
     Case("list_files", _list, (10, 100, 1000), "files", _tables),
     Case("search_files", _search, (10, 100, 1000), "files", _tables),
-    Case(
-        "a run that is given",
-        _given_bytes,
-        (*_TEXT, 200 * MB),
-        offered=lambda door, size: size <= _MOST_IN_JSON or door in ("Python", "CLI"),
-    ),
+    Case("a run that is given", _given_bytes, _TEXT),
+    Case("a run that is given more than JSON can carry", _given_bytes, _HUGE, doors=("Python", "CLI")),
     Case("a run that is given", _given_files, _MANY, "files"),
     Case("run_python in a workspace of", _in_workspace, _HUGE, workspace=_table),
     Case("run_python in a workspace of", partial(_in_workspace, each=10), _MANY, "files", _tables),
     Case("run_python that saves", _saving, _MANY, "files"),
-    Case("upload and download", _transfer, _HUGE, offered=lambda door, _: door == "REST"),
+    Case("upload and download", _transfer, _HUGE, doors=("REST",)),
     Case("egress from a script", _download, (KB, 10 * MB, 100 * MB)),
     Case("fetch_url", _fetch),
 )
@@ -189,6 +180,6 @@ CATALOGUES = (10, 200, 2000)
 IN_THE_CATALOGUE = (
     Case("a governed read", lambda trial: partial(orders.read, trial.door), unit="tools"),
     Case("a governed write", lambda trial: partial(orders.write, trial.door), unit="tools"),
-    Case("search_tools", _search_tools, unit="tools"),
-    Case("listing every tool", _list_tools, unit="tools", offered=lambda door, _: door in ("Python", "CLI", "REST")),
+    Case("search_tools", lambda trial: partial(orders.search, trial.door), unit="tools"),
+    Case("listing every tool", _list_tools, unit="tools", doors=("Python", "CLI", "REST")),
 )
