@@ -78,7 +78,7 @@ class Client:
         """A call that fails is a reply too. One whose answer is lost on the way is ``unknown``, and is not resent."""
         trace_id = new_id() if trace_id is None else trace_id
         ids = {"idempotency_key": idempotency_key, "trace_id": trace_id, "conversation_id": conversation_id}
-        body = {"name": name, "args": args, "reason": reason, "context": dict(context or {}), **ids}
+        body: dict[str, Any] = {"name": name, "args": args, "reason": reason, "context": dict(context or {}), **ids}
         body |= {"async": as_job, "callback": callback, "stream": on_event is not None}
         reply = await self._send(body, caller, on_event)
         return replace(reply, trace_id=reply.trace_id or trace_id)

@@ -118,8 +118,8 @@ class Reach:
                 stack.push_async_callback(toolset.aclose)
                 await toolset.start()
             chores = (POLL_S, self.registry.poll), (FLUSH_S, self._flush), (SWEEP_S, self._sweep)
-            for seconds, chore in (*chores, (MOUNT_S, self.registry.mount), (VERIFY_S, self._verify_unknown)):
-                stack.push_async_callback(_stop, asyncio.create_task(self._every(seconds, chore)))
+            for every_s, chore in (*chores, (MOUNT_S, self.registry.mount), (VERIFY_S, self._verify_unknown)):
+                stack.push_async_callback(_stop, asyncio.create_task(self._every(every_s, chore)))
             stack.push_async_callback(self.jobs.aclose)
             self._open = stack.pop_all()
         return self

@@ -137,5 +137,5 @@ def s3(tmp_path):
 
 def allowlist_for(upstream):
     port = int(upstream.url.rpartition(":")[2])
-    rule = {"name": "own", "host": "127.0.0.1", "ports": [port], "scheme": "http", "methods": ["GET", "POST"]}
+    rule = {"name": "own", "host": "127.0.0.1", "ports": [port], "schemes": ["http"], "methods": ["GET", "POST"]}
     return yaml.safe_dump({"version": 1, "rules": [{**rule, "addresses": ["127.0.0.1/32"]}]})

@@ -1,4 +1,5 @@
 import asyncio
+import re
 import time
 
 import pytest
@@ -40,7 +41,8 @@ async def test_runs_workspaces_and_sessions_live_on_workers_and_s3(cluster, s3):
     big = (await one.post("/v1/runs", json={"code": "print('x' * 400_000)"})).json()
     assert big["data"]["stdout"] == "x" * 400_000 + "\n"
     cut = await python(one, "print('y' * 400_000)")
-    assert "yyyy" in str((await two.call("read_result", {"handle": cut["stdout"]["handle"]}))["data"])
+    handle = re.search(r"r_[0-9a-f]{16}[^\s\"\]]*", cut["stdout"])[0]
+    assert "yyyy" in str((await two.call("read_result", {"handle": handle}))["data"])
     assert len(objects()) == before + 2
 
     await python(one, "x = 41", session="s")

@@ -61,12 +61,15 @@ async def test_a_call_that_cannot_work_is_refused_at_once(project, upstream, ser
 
 async def test_cancelling_stops_all_but_a_write_that_was_sent(project, upstream, serve):
     project.declare(upstream.url, read_tool(), write_tool())
-    project.settings(jobs={"concurrency": 2, "queue": 1})
+    project.settings(jobs={"concurrency": 2, "queue": 2})
     ana = await (served := await serve()).user(scopes=SCOPES)
-    upstream.answer({}, delay=2.5, times=2)
-    read, sent, queued = [await later(ana, *call) for call in (["get_thing"], ["put_thing"], ["put_thing", {"n": 2}])]
+    upstream.answer({}, delay=4, times=2)
+    read, sent = await later(ana, "get_thing"), await later(ana, "put_thing")
     await until(lambda: len(upstream.seen) == 2)
-    await shows(ana, "reachbox_jobs_queued", 1)
+    await shows(ana, "reachbox_jobs_running", 2)
+    queued = await later(ana, "put_thing", {"n": 2})
+    await later(ana, "put_thing")
+    await shows(ana, "reachbox_jobs_queued", 2)
     assert (await metric(ana, "reachbox_jobs_oldest_queued_seconds"))[0] > 0
     assert code_of(await later(ana, "get_thing")) == "RATE_LIMITED"
     async with Client(served.url, ana.key) as client:

@@ -12,7 +12,7 @@ from collections import Counter
 import httpx
 import pytest
 
-from tests.calls.fixtures import read_tool, until, write_tool
+from tests.calls.fixtures import ANA, read_tool, until, write_tool
 from tests.conftest import require
 from tests.jobs.conftest import ended, later
 from tests.server.fixtures import code_of
@@ -62,9 +62,13 @@ async def test_mixed_jobs_all_end_and_none_acts_twice_while_everything_is_killed
     victims = [first, backbone.redis, servers[0], backbone.postgresql, second]
     struck = 0
 
+    def mark():
+        """How many jobs come before the next kill."""
+        return JOBS * (struck + 1) / (len(victims) + 1)
+
     async def submit():
         for n in numbers:
-            await until(lambda: n < JOBS * (struck + 1) / (len(victims) + 1) + JOBS / 20, 120)  # noqa: B023
+            await until(lambda n=n: n < mark() + JOBS / 10, 120)
             args = {"get_thing": {}, "run_python": {"code": f"{n} + 1"}}.get(names[n], {"n": n})
             while n not in accepted:
                 with contextlib.suppress(httpx.HTTPError):
@@ -79,7 +83,7 @@ async def test_mixed_jobs_all_end_and_none_acts_twice_while_everything_is_killed
     async def strike():
         nonlocal struck
         for victim in victims:
-            await until(lambda: len(accepted) >= JOBS * (struck + 1) / (len(victims) + 1) and upstream.running, 120)
+            await until(lambda: len(accepted) >= mark() and upstream.running, 120)
             victim.kill()
             struck += 1
             await asyncio.sleep(0.5)
@@ -99,8 +103,6 @@ async def test_mixed_jobs_all_end_and_none_acts_twice_while_everything_is_killed
 
 
 async def test_with_the_database_down_a_write_is_refused(cluster, backbone, project, upstream, open_reach, monkeypatch):
-    from tests.calls.fixtures import ANA
-
     for name, value in cluster.variables.items():
         monkeypatch.setenv(name, value)
     project.declare(upstream.url, write_tool())

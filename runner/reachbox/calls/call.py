@@ -74,6 +74,7 @@ class Trail:
     tool: Tool | None = None
     retries: int = 0
     result: Any = None  # the permitted fields before any cut
+    kept_elsewhere: bool = False  # a worker made the call, and has audited it
 
     @classmethod
     def of(cls, request: Request) -> "Trail":

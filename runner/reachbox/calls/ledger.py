@@ -14,7 +14,7 @@ from reachbox.calls.call import Call, Lease, new_id
 from reachbox.calls.caller import is_label
 from reachbox.calls.envelope import Code, Fault, Problem, Reply, State
 from reachbox.calls.inbox import add_item, close_slot, facts
-from reachbox.calls.redaction import Redactor
+from reachbox.redaction import Redactor
 from reachbox.calls.spec import Idempotency, Rate
 from reachbox.calls.values import digest
 from reachbox.store import NOW, Repository, insert_new, reading, writing
@@ -109,10 +109,9 @@ class Ledger(Repository):
             "lease_until": NOW + spec.timeout_s + LEASE_MARGIN_S,
             "expires_at": window_s and NOW + window_s,
         }
-        sent_key = key
+        # The key may have been used before. An upstream that remembers it must not take this call for that one.
+        sent_key = f"{key}-{attempt}"
         while not insert_new(db, ledger, key=key, sent_key=sent_key, **row):
-            # The key was used before. An upstream that remembers it must not take this call for that one.
-            sent_key = f"{key}-{attempt}"
             if _update(db, ledger.c.key == key, _FREE, sent_key=sent_key, **row):
                 break
             if holder := _entry(db, ledger.c.key == key, ~_FREE):

@@ -115,7 +115,12 @@ class Pipeline:
 
     async def _audited(self, request: Request, trail: Trail, reply: Reply) -> None:
         try:
-            await self.audit.record(request, trail, reply)
+            if trail.kept_elsewhere and trail.tool:  # workers have no /metrics, so it is counted here all the same
+                self.audit.counts[trail.tool.name, reply.status, ""] += 1
+                for observer in self.audit.observers:
+                    observer(request, trail, reply)
+            else:
+                await self.audit.record(request, trail, reply)
         except Exception as error:
             self.alerts.send("audit", f"a call was not audited: {type(error).__name__}", trace_id=trail.trace_id)
 

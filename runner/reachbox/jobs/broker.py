@@ -11,8 +11,8 @@ from functools import cached_property
 from typing import Any
 
 import redis.asyncio
-from celery import Celery
-from celery.worker import state as worker_state
+from celery import Celery  # type: ignore[import-untyped]
+from celery.worker import state as worker_state  # type: ignore[import-untyped]
 
 TASK = "reachbox.job"
 _WAITS: dict[str, Any] = {"socket_timeout": 5, "socket_connect_timeout": 2}
@@ -64,9 +64,13 @@ class Broker:
         """Runs Celery's worker on a thread. It fetches nothing while ``take`` blocks, so a full worker takes no job."""
         self._celery.task(name=TASK, shared=False, lazy=False)(take)
         alone = {"without_heartbeat": True, "without_mingle": True, "without_gossip": True}
-        self._celery.amqp.queues.select(queues)
         worker = self._celery.WorkController(hostname=node, pool_cls="solo", concurrency=1, queues=queues, **alone)
-        thread = threading.Thread(target=worker.start, name="reachbox-celery", daemon=True)
+
+        def work() -> None:
+            self._celery.set_current()  # for this thread, where Celery looks its tasks up
+            worker.start()
+
+        thread = threading.Thread(target=work, name="reachbox-celery", daemon=True)
         thread.start()
         return thread
 

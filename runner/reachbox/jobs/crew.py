@@ -25,7 +25,8 @@ _REVOKED = Reply("failed", error=Problem(Code.PERMISSION_DENIED, "the caller's k
 def packed(call: Call, context: dict[str, Any]) -> dict[str, Any]:
     """The request as JSON values, from which ``Crew`` makes it again."""
     carried = {"args": call.args, **{name: getattr(call.request, name) for name in _CARRIED}}
-    return {**carried, "caller": call.caller.to_dict(), "context": context, "parent_span_id": call.trail.span_id}
+    parent = call.trail.span_id if call.request.as_job else call.trail.parent_span_id
+    return {**carried, "caller": call.caller.to_dict(), "context": context, "parent_span_id": parent}
 
 
 @dataclass(frozen=True)

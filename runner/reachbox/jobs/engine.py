@@ -28,7 +28,7 @@ from reachbox.store import NOW, StoreError
 from reachbox.store.jobs import jobs
 from reachbox.store.shelf import Shelf
 
-BEAT_S, MIRROR_S, PRUNE_S = 0.5, 0.08, 60
+BEAT_S, MIRROR_S, PRUNE_S = 0.5, 0.125, 60
 UNTAKEN_S = 7 * 86400
 _STEADY_S = 3  # of contact with the database before others' leases are judged: after an outage, all have lapsed
 
@@ -86,12 +86,16 @@ class Jobs:
             await self._table.add(OFFER_S if cluster else 0, id=job_id, queue=queue, **names, **row)
             if cluster:
                 cluster.offer(job_id, queue)
-                return pending(job_id, "queued") if request.as_job else await cluster.wait(job_id, call.tool.budget_s)
+            if cluster and not request.as_job:
+                reply = await cluster.wait(job_id, call.tool.budget_s)
+                call.trail.kept_elsewhere = reply.status == "succeeded" and not reply.error
+                return reply
         except (asyncio.CancelledError, StoreError):  # the row may be there, and its caller will never know its id
             self._stopping.start(self._take_back(job_id))
             raise
-        await self.start()
-        self._arrived.set()
+        if not cluster:
+            await self.start()
+            self._arrived.set()
         return pending(job_id, "queued")
 
     async def get(self, job_id: str, caller: Caller) -> Reply:

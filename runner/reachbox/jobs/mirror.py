@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, bindparam, func, select
 
 from reachbox.calls.adapter import Services
 from reachbox.calls.call import new_id
@@ -20,6 +20,9 @@ from reachbox.store import Repository, insert_new, reading, writing
 from reachbox.store.jobs import shared
 
 Files = Mapping[str, str]  # by the number of their root, then their path below it
+
+_NEWER = select(shared.c.version, shared.c.files).order_by(shared.c.version.desc()).limit(1)
+_NEWER = _NEWER.where(shared.c.name == bindparam("name"), shared.c.version > bindparam("known"))
 
 
 class Mirror(Repository, ABC):
@@ -94,10 +97,7 @@ class Mirror(Repository, ABC):
             self._path(name).unlink(missing_ok=True)
 
     async def _newer(self) -> tuple[int, Files] | None:
-        newer = select(shared.c.version, shared.c.files).where(
-            shared.c.name == self.name, shared.c.version > self._version
-        )
-        rows = await self.store.execute(newer.order_by(shared.c.version.desc()).limit(1))
+        rows = await self.store.execute(_NEWER, name=self.name, known=self._version)
         return (rows[0].version, rows[0].files) if rows else None
 
     @reading

@@ -37,7 +37,10 @@ class Roster(Repository):
     @reading
     def everyone(self, db: Connection) -> list[Worker]:
         return [
-            Worker(*row) for row in db.execute(select(*workers.c["id", "slots", "running", "draining"], self._alive))
+            Worker(**row)
+            for row in db.execute(
+                select(*workers.c["id", "slots", "running", "draining"], self._alive.label("alive"))
+            ).mappings()
         ]
 
     @writing

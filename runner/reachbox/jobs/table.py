@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, bindparam, case, func, select, tuple_
+from sqlalchemy import ColumnElement, Connection, bindparam, case, func, select, tuple_
 
 from reachbox.calls.call import Lease
 from reachbox.calls.envelope import Reply
@@ -150,5 +150,5 @@ class JobTable(Repository):
         return [Job(*row) for row in rows]
 
 
-def _first(rows: Sequence[Row[Any]]) -> Job | None:
+def _first(rows: Sequence[Any]) -> Job | None:
     return Job(*rows[0]) if rows else None

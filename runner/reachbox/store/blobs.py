@@ -58,7 +58,7 @@ class RemoteBlobs:
 
     def __init__(self, url: str) -> None:
         try:
-            import fsspec
+            import fsspec  # type: ignore[import-untyped]
 
             self._files, self._root = fsspec.url_to_fs(url.rstrip("/"))
         except (ImportError, ValueError) as error:

@@ -2,6 +2,8 @@
 
 import asyncio
 import functools
+import math
+import time
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -9,7 +11,7 @@ from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from filelock import FileLock
-from sqlalchemy import URL, Connection, Engine, Executable, Row, create_engine, event, exc, make_url
+from sqlalchemy import URL, Connection, Engine, Executable, create_engine, event, exc, make_url
 
 from reachbox.errors import ConfigError, ReachboxError
 from reachbox.settings import state_dir
@@ -19,6 +21,7 @@ T = TypeVar("T")
 P = ParamSpec("P")
 
 THREADS = 8
+_TRUSTED_IDLE_S = 0.2  # less than any restart takes
 _MIGRATION_LOCK = 0x7265616368  # any number that all processes agree on
 
 
@@ -55,11 +58,11 @@ class Store:
         """
         return await self._submit(self._writers, self._transact, work, True)
 
-    async def execute(self, statement: Executable, /, **values: Any) -> Sequence[Row[Any]]:
+    async def execute(self, statement: Executable, /, **values: Any) -> Sequence[Any]:
         """One statement that is its own transaction, which spares the trips for BEGIN and COMMIT."""
         return await self._submit(self._writers, self._execute, statement, values)
 
-    def _execute(self, statement: Executable, values: dict[str, Any]) -> Sequence[Row[Any]]:
+    def _execute(self, statement: Executable, values: dict[str, Any]) -> Sequence[Any]:
         with self._translated(), self._autocommitting.connect() as db:
             result = db.execute(statement, values)
             return result.all() if result.returns_rows else ()
@@ -154,11 +157,25 @@ def _postgresql(url: URL, **options: Any) -> Engine:
     # A host that vanishes without a word must give an error, rather than hold a thread for many minutes.
     waits = {"connect_timeout": 5, "keepalives_idle": 5, "keepalives_interval": 2, "tcp_user_timeout": 15_000}
     try:
-        return create_engine(
-            url, connect_args=waits, pool_size=THREADS, pool_pre_ping=True, hide_parameters=True, **options
-        )
+        engine = create_engine(url, connect_args=waits, pool_size=THREADS, hide_parameters=True, **options)
     except ImportError:
         raise ConfigError("PostgreSQL needs its driver: pip install 'psycopg[binary]'") from None
+
+    @event.listens_for(engine, "checkin")
+    def note_use(_: Any, record: Any) -> None:
+        record.info["used_at"] = time.monotonic()
+
+    @event.listens_for(engine, "checkout")
+    def ping_if_idle(connection: Any, record: Any, _: Any) -> None:
+        """The server may have restarted meanwhile. To ask before every use would double a busy node's trips."""
+        if time.monotonic() - record.info.get("used_at", math.inf) > _TRUSTED_IDLE_S:
+            try:
+                engine.dialect.do_ping(connection)
+            except engine.dialect.loaded_dbapi.Error as error:
+                record.info.clear()
+                raise exc.InvalidatePoolError from error
+
+    return engine
 
 
 def _upgrade_alone(db: Connection) -> None:

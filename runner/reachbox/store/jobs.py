@@ -2,7 +2,7 @@
 
 from sqlalchemy import Boolean, Column, Double, Index, Integer, Table, Text
 
-from reachbox.store.sql import Json
+from reachbox.store.sql import BulkJson, Json
 from reachbox.store.tables import metadata
 
 jobs = Table(
@@ -14,7 +14,7 @@ jobs = Table(
     Column("subject", Text, nullable=False),
     Column("tool", Text, nullable=False),
     Column("trace_id", Text, nullable=False),
-    Column("request", Json),  # until it is done
+    Column("request", BulkJson),  # until it is done
     Column("repeatable", Boolean, nullable=False),  # whether it has no effect unless it sets `key`
     Column("waiter", Text),  # the node on which a caller waits for it
     Column("attempt", Integer, nullable=False),

@@ -28,7 +28,7 @@ def _copy(old: Connection, new: Connection) -> int:
         if new.execute(select(table).limit(1)).first():
             raise BadRequest(f"the new database already has rows in {table.name}; move into an empty one")
         for rows in old.execute(select(table)).mappings().partitions(200):
-            new.execute(table.insert(), rows)
+            new.execute(table.insert(), [dict(row) for row in rows])
             copied += len(rows)
         if new.dialect.name == "postgresql" and "id" in table.c and isinstance(table.c.id.type, Integer):
             new.execute(select(func.setval(func.pg_get_serial_sequence(table.name, "id"), func.max(table.c.id))))

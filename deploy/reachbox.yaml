@@ -1,0 +1,2 @@
+# The service image's first settings. See docs/settings.md.
+tools: [tools/]

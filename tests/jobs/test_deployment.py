@@ -1,0 +1,28 @@
+import json
+import os
+import subprocess
+from pathlib import Path
+
+from tests.servers import program
+
+ROOT = Path(__file__).parents[2]
+NEEDED = {"POSTGRES_PASSWORD": "one", "REDIS_PASSWORD": "two", "DOCKER_GID": "999"}
+
+
+def compose(variables):
+    command = [program("docker-compose"), "--env-file", os.devnull, "config", "--format", "json"]
+    return subprocess.run(command, cwd=ROOT, env=variables, capture_output=True, text=True)
+
+
+def test_compose_has_no_default_password():
+    for name in NEEDED:
+        done = compose({**NEEDED, name: ""})
+        assert done.returncode and name in done.stderr
+
+
+def test_only_the_worker_gets_the_docker_socket_and_only_the_server_a_port():
+    services = json.loads(compose(NEEDED).stdout)["services"]
+    assert services.keys() == {"server", "worker", "redis", "postgres"}
+    assert [name for name, service in services.items() if "docker.sock" in str(service.get("volumes"))] == ["worker"]
+    ports = [(name, port["host_ip"]) for name, service in services.items() for port in service.get("ports", ())]
+    assert ports == [("server", "127.0.0.1")]
