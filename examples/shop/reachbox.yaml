@@ -1,2 +1,3 @@
 # Paths are relative to this file. Edits to tool files load within a second.
 tools: [tools/]
+evals: [evals/]

@@ -6,7 +6,7 @@ from sqlalchemy import event
 
 from reachbox import Caller
 from reachbox.calls import spans
-from reachbox.calls.redaction import Redactor
+from reachbox.redaction import Redactor
 from tests.calls.fixtures import ANA, read_tool, schema, write_tool
 
 

@@ -111,14 +111,6 @@ async def test_every_query_follows_an_index_for_all_that_it_names():
                 assert all(re.search(rf"{column}[=<>]", plan) for column in named), (name, plan)
 
 
-async def test_runs_of_both_tools_come_newest_first():
-    async with Store() as store:
-        history = await bench.filled(store, 36)
-        first = await history.runs(limit=5)
-        rest = await history.runs(limit=5, before=first.cursor)
-    assert ([each.id for each in first.records + rest.records], rest.cursor) == ([26, 25, 14, 13, 2, 1], None)
-
-
 def test_the_benchmark_runs(monkeypatch):
     monkeypatch.setattr(bench, "SMALL", 200)
     monkeypatch.setattr(bench, "QUICK_LARGE", 400)

@@ -11,8 +11,8 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from reachbox import Caller
-from reachbox.calls.redaction import Redactor
 from reachbox.errors import ConfigError
+from reachbox.redaction import Redactor
 from tests.calls.fixtures import read_tool, schema, write_tool
 from tests.observing.receiver import attributes, receiving
 

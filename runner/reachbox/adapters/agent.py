@@ -13,9 +13,9 @@ from reachbox.calls.adapter import Outcome
 from reachbox.calls.call import Call
 from reachbox.calls.caller import ACT_AS
 from reachbox.calls.envelope import Code, Effect, Fault, Problem, Reply
-from reachbox.calls.redaction import without_secrets
 from reachbox.calls.spec import Model, Name
 from reachbox.calls.values import dig
+from reachbox.redaction import without_secrets
 
 
 class AgentConnection(HttpConnection):

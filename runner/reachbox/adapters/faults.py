@@ -5,7 +5,7 @@ import time
 
 from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Effect, Fault
-from reachbox.calls.redaction import Redactor
+from reachbox.redaction import Redactor
 
 CONNECT_S = 5  # unless the connection has a timeout_s
 LIKE_A_STACK = re.compile(r'Traceback|Exception|File "|\.\w{1,5}:\d+|\bline \d+|://')

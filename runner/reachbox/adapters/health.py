@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from reachbox.calls.adapter import Abilities
 from reachbox.calls.envelope import Fault
-from reachbox.calls.redaction import without_secrets
 from reachbox.calls.tool import Catalogue, Connection
+from reachbox.redaction import without_secrets
 
 
 @dataclass(frozen=True)

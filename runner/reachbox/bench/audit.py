@@ -16,13 +16,13 @@ from reachbox.bench.figures import Figure
 from reachbox.calls.audit import Audit
 from reachbox.calls.call import Trail
 from reachbox.calls.envelope import Reply
-from reachbox.calls.history import RUN_TOOLS, History
+from reachbox.calls.history import History
 from reachbox.store import Store
 from reachbox.store.tables import audit
 
 SMALL, LARGE, QUICK_LARGE = 10_000, 1_000_000, 20_000
 MOST_TIMES = 2
-_TOOLS = (*RUN_TOOLS, *(f"tool_{number}" for number in range(10)))
+_TOOLS = tuple(f"tool_{number}" for number in range(12))
 _HOPS = [{"hop": hop, "ms": 1, "detail": {"order_id": "A1"}} for hop in ("intent", "request", "response", "reply")]
 _CHUNK = 10_000
 
@@ -64,7 +64,6 @@ def queries(history: History, rows: int) -> dict[str, Query]:
         "by all three, no match": lambda: history.search(subject="user3", tool="tool_3", status="failed"),
         "one trace": lambda: history.trace(_trace_id(middle)),
         "one caller's trace": lambda: history.trace(_trace_id(middle), subject=f"user{middle % 20}"),
-        "recent runs": history.runs,
         "tools' figures": lambda: history.figures(()),
     }
 

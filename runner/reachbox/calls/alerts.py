@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from sqlalchemy import Connection, select
 
 from reachbox.calls.call import Call
-from reachbox.calls.redaction import Redactor, pseudonym
+from reachbox.redaction import Redactor, pseudonym
 from reachbox.store import Batch, Repository, Store, reading
 from reachbox.store.tables import alerts
 

@@ -14,8 +14,8 @@ from sqlalchemy import Connection, select
 from reachbox.calls.call import Request, Trail
 from reachbox.calls.caller import is_label
 from reachbox.calls.envelope import Reply
-from reachbox.calls.redaction import Redactor, pseudonym
 from reachbox.calls.tallies import Tallies
+from reachbox.redaction import Redactor, pseudonym
 from reachbox.store import Batch, Repository, Store, StoreError, reading
 from reachbox.store.tables import audit
 
@@ -68,7 +68,7 @@ class Audit(Repository):
         self.counts[tool.name if tool else "", reply.status, reply.error.code if reply.error else ""] += 1
         if tool:
             self.tallies.count(tool.name, trail, reply)
-        plain_read = tool and not tool.writes and not reply.error and not reply.degraded
+        plain_read = tool and not tool.writes and not reply.error and not reply.degraded and not trail.retries
         # By trace, so that a trace's reads are kept or dropped together.
         if not plain_read or zlib.crc32(trail.trace_id.encode()) < self._read_share * 2**32:
             self.batch.add(_row(request, trail, reply))

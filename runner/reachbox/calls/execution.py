@@ -13,10 +13,10 @@ from reachbox.calls.breakers import Breakers
 from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Effect, Fault
 from reachbox.calls.gates import MAX_WAIT_S, Gates
-from reachbox.calls.redaction import without_secrets
 from reachbox.calls.spec import Receipt, backoff
 from reachbox.calls.values import dig
 from reachbox.errors import BadRequest, Busy, Unavailable
+from reachbox.redaction import without_secrets
 
 Renew = Callable[[float], Awaitable[bool]]  # extends a claim's lease by some seconds, if it is still held
 

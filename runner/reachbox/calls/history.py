@@ -17,7 +17,6 @@ from reachbox.calls.tool import Tool
 from reachbox.store import Repository, reading
 from reachbox.store.observing import tool_periods
 
-RUN_TOOLS = ("run_python", "run_shell")
 MOST_ROWS = 1000
 HEADROOM = 1.5  # of a suggested timeout over P99
 
@@ -105,12 +104,6 @@ class History(Repository):
         given = {name: value for name, value in equal.items() if value}
         limit = max(1, min(limit, MOST_ROWS))
         return _page(await self._audit.search(before=before, limit=limit + 1, **given), limit)
-
-    async def runs(self, *, subject: str | None = None, before: int | None = None, limit: int = 50) -> Page:
-        pages = [await self.search(before=before, limit=limit, subject=subject, tool=tool) for tool in RUN_TOOLS]
-        merged = sorted((each for page in pages for each in page.records), key=lambda each: -each.id)
-        shown = merged[: max(1, min(limit, MOST_ROWS))]
-        return Page(shown, shown[-1].id if len(merged) > len(shown) or any(page.cursor for page in pages) else None)
 
     async def trace(self, trace_id: str, *, subject: str | None = None, before: int | None = None) -> Trace | None:
         """With ``subject``, only that caller's calls in it."""

@@ -14,9 +14,9 @@ from reachbox.calls.call import Call, Lease, new_id
 from reachbox.calls.caller import is_label
 from reachbox.calls.envelope import Code, Fault, Problem, Reply, State
 from reachbox.calls.inbox import add_item, close_slot, facts
-from reachbox.redaction import Redactor
 from reachbox.calls.spec import Idempotency, Rate
 from reachbox.calls.values import digest
+from reachbox.redaction import Redactor
 from reachbox.store import NOW, Repository, insert_new, reading, writing
 from reachbox.store.jobs import jobs
 from reachbox.store.tables import aliases, ledger, quotas

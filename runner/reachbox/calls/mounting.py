@@ -13,10 +13,10 @@ from reachbox.calls import rules
 from reachbox.calls.adapter import Offer
 from reachbox.calls.alerts import Alerts
 from reachbox.calls.envelope import Fault
-from reachbox.calls.redaction import without_secrets
 from reachbox.calls.spec import Model
 from reachbox.calls.tool import Catalogue, Connection, Place, Tool
 from reachbox.errors import ConfigError
+from reachbox.redaction import without_secrets
 
 LISTING_S = 5
 MAX_SUMMARY = 1000

@@ -8,9 +8,9 @@ from typing import Any
 
 import msgspec
 
-from reachbox.calls.redaction import without_secrets
 from reachbox.calls.spec import Money, ResultSpec
 from reachbox.calls.values import map_text
+from reachbox.redaction import without_secrets
 
 Tree = dict[str, "Tree | None"]  # None keeps all of a field
 

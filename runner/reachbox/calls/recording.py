@@ -13,10 +13,10 @@ from reachbox.calls.audit import Audit, written
 from reachbox.calls.call import Request, Trail
 from reachbox.calls.envelope import Code, Effect, Reply
 from reachbox.calls.finding import unwrapped
-from reachbox.calls.redaction import Redactor, pseudonym
 from reachbox.calls.spec import CONTEXT, DeclaredTool, Sizes
 from reachbox.calls.tool import Tool
 from reachbox.errors import ConfigError
+from reachbox.redaction import Redactor, pseudonym
 
 _REFUSALS = (Code.INVALID_ARGS, Code.PERMISSION_DENIED)  # which the catalogue decides, and no state
 

@@ -9,7 +9,7 @@ from opentelemetry.context import Context
 from reachbox.calls.audit import size_of
 from reachbox.calls.call import Trail
 from reachbox.calls.envelope import Reply
-from reachbox.calls.redaction import pseudonym
+from reachbox.redaction import pseudonym
 
 _tracer = trace.get_tracer("reachbox")
 _ids_are_ours = False

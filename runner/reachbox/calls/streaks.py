@@ -7,8 +7,8 @@ from sqlalchemy import Connection, bindparam, select
 from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Problem
 from reachbox.calls.inbox import add_item, facts
-from reachbox.calls.redaction import Redactor
 from reachbox.calls.values import digest
+from reachbox.redaction import Redactor
 from reachbox.store import Repository, Store, insert_new, writing
 from reachbox.store.tables import inbox, streaks
 

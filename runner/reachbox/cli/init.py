@@ -11,7 +11,11 @@ from reachbox.environments import shipped
 from reachbox.errors import BadRequest
 from reachbox.settings import config_dir
 
-EXAMPLE = ("reachbox.yaml", "shop.py", "tools/customers.yaml", "tools/orders.yaml", "tools/notifications.yaml")
+EXAMPLE = (
+    *("reachbox.yaml", "shop.py"),
+    *(f"tools/{name}.yaml" for name in ("customers", "orders", "notifications")),
+    *(f"evals/{name}.yaml" for name in ("notes", "notifications", "reads", "refunds")),
+)
 
 
 @click.command("init")
@@ -26,8 +30,8 @@ def command(folder: Path | None) -> None:
         for name in EXAMPLE:
             if (folder / name).exists():
                 raise BadRequest(f"{folder / name} already exists; name another folder")
-        (folder / "tools").mkdir(parents=True, exist_ok=True)
         for name in EXAMPLE:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
             with (folder / name).open("xb") as file:
                 file.write(shipped(f"examples/shop/{name}").read_bytes())
     except OSError as error:

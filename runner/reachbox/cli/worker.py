@@ -15,6 +15,7 @@ from reachbox.cli import config_option, config_path, say
 from reachbox.errors import Unavailable
 from reachbox.reach import Reach
 from reachbox.settings import Settings
+from reachbox.telemetry import logs
 
 
 @click.command("worker")
@@ -23,6 +24,7 @@ from reachbox.settings import Settings
 @config_option
 def command(concurrency: int | None, data: Path | None) -> None:
     """Run jobs for a cluster. On SIGTERM it takes no more, and finishes those that it has."""
+    logs.configure()
     settings = Settings.load(config_path())
     jobs = replace(settings.jobs, runs="here", concurrency=concurrency or settings.jobs.concurrency)
     with asyncio.Runner(loop_factory=auto_loop_factory()) as runner:

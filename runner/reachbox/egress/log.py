@@ -6,24 +6,41 @@ Each log is two files. When the newer is full it replaces the older, so a log's 
 import json
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import fields
+from dataclasses import fields, replace
 from itertools import islice
 from typing import Any
+from urllib.parse import unquote
 
 from reachbox.egress import state
 from reachbox.egress.records import EgressRecord
 from reachbox.errors import BadRequest, Unavailable
+from reachbox.redaction import Redactor, pseudonym
 from reachbox.units import MIB
 from reachbox_proxy.policy import Malformed, parse_host
 
 VERSION = 1
 FILE_BYTES = 16 * MIB
+HIDDEN_SEGMENT = "~redacted~"
 _DECISIONS, _EDITS = "decisions.jsonl", "edits.jsonl"
 _RECORD_FIELDS = {field.name for field in fields(EgressRecord)}
 
 
 def append_decisions(records: Iterable[EgressRecord]) -> None:
-    _append(_DECISIONS, (record.to_json() for record in records))
+    _append(_DECISIONS, (_redacted(record).to_json() for record in records))
+
+
+def _redacted(record: EgressRecord) -> EgressRecord:
+    """A path can hold a token or somebody's number. Such a segment is left out whole."""
+    url, reason, path = record.url, record.reason, record.url.partition("://")[2].partition("/")[2]
+    for segment in path.split("/") if _is_sensitive(path) else ():
+        if _is_sensitive(segment):
+            url, reason = url.replace(f"/{segment}", f"/{HIDDEN_SEGMENT}"), reason.replace(segment, HIDDEN_SEGMENT)
+    subject = pseudonym(record.subject)
+    return replace(record, url=url, reason=reason.replace(record.subject, subject), subject=subject)
+
+
+def _is_sensitive(text: str) -> bool:
+    return Redactor().text(plain := unquote(text), limit=len(text)) != plain
 
 
 def decisions(
@@ -36,7 +53,12 @@ def decisions(
 ) -> list[EgressRecord]:
     """The latest ``limit`` decisions that match every filter given, oldest first."""
     try:
-        wanted = {"run_id": run_id, "subject": subject, "host": host and parse_host(host), "allowed": allowed}
+        wanted = {
+            "run_id": run_id,
+            "subject": subject and pseudonym(subject),
+            "host": host and parse_host(host),
+            "allowed": allowed,
+        }
     except Malformed as error:
         raise BadRequest(str(error)) from None
     found = _latest(_DECISIONS, {key: value for key, value in wanted.items() if value is not None}, limit)

@@ -8,8 +8,10 @@ from typing import Any
 from pydantic import ValidationError
 
 from reachbox.egress.allowlist import Allowlist, bare_rule, free_name
+from reachbox.egress.log import HIDDEN_SEGMENT
 from reachbox.egress.records import EgressRecord
 from reachbox.egress.schema import RuleEntry
+from reachbox.redaction import PSEUDONYM
 from reachbox_proxy.policy import PORTS, Malformed, Policy, Request
 
 
@@ -38,8 +40,13 @@ def suggest(allowlist: Allowlist, records: Iterable[EgressRecord]) -> list[Sugge
         name = free_name(first.host, taken)
         taken.add(name)
         note = "refused before its method and path were seen, so this allows GET and HEAD on every path"
-        rule = {"name": name, **_narrowest(subject, list(requests))}
-        suggestions.append(Suggestion(rule, requests.total(), note if first.tunnel else ""))
+        rule, notes = {"name": name, **_narrowest(subject, list(requests))}, [note] * first.tunnel
+        if HIDDEN_SEGMENT in "".join(rule.get("paths", ())):
+            rule["paths"] = sorted({path.replace(HIDDEN_SEGMENT, "*") for path in rule["paths"]})
+            notes.append("the log left out a part of the path that looked private, so * allows anything there")
+        if subject.startswith(PSEUDONYM):
+            notes.append("the log hid the subject, which looked private; put the real one in its place")
+        suggestions.append(Suggestion(rule, requests.total(), "; ".join(notes)))
     return suggestions
 
 

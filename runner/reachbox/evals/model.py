@@ -10,8 +10,8 @@ from pydantic import BaseModel, Field, ValidationError
 
 from reachbox.calls.capabilities import prompt
 from reachbox.calls.envelope import Reply
-from reachbox.calls.redaction import Redactor
 from reachbox.errors import Unavailable
+from reachbox.redaction import Redactor
 
 MOST_TURNS = 12
 TIMEOUT_S = 300

@@ -11,7 +11,6 @@ from reachbox.calls.call import Request, Trail
 from reachbox.calls.caller import Caller
 from reachbox.calls.capabilities import export
 from reachbox.calls.envelope import Code, Reply
-from reachbox.calls.redaction import Redactor
 from reachbox.errors import BadRequest
 from reachbox.evals.cases import Case, Expected, Step
 from reachbox.evals.comparing import mismatches
@@ -20,6 +19,7 @@ from reachbox.evals.scores import Score
 from reachbox.evals.scratch import PERSON, scratch
 from reachbox.evals.target import TIMEOUT_S, TargetSystem
 from reachbox.reach import Reach
+from reachbox.redaction import Redactor
 from reachbox.settings import Settings
 
 _INVENTED = (Code.TOOL_NOT_FOUND, Code.INVALID_ARGS)

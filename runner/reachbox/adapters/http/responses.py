@@ -13,8 +13,8 @@ import msgspec
 from reachbox.adapters.faults import LIKE_A_STACK
 from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Effect, Fault
-from reachbox.calls.redaction import Redactor
 from reachbox.calls.values import dig
+from reachbox.redaction import Redactor
 
 _CODES = {
     400: Code.INVALID_ARGS,

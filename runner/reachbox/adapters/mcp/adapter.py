@@ -18,8 +18,8 @@ from reachbox.adapters.mcp.session import McpConnection, Session, open_session
 from reachbox.calls.adapter import Abilities, Adapter, Offer, Outcome, Services
 from reachbox.calls.call import Call
 from reachbox.calls.envelope import Attachment, Code, Effect, Fault
-from reachbox.calls.redaction import without_secrets
 from reachbox.calls.spec import Model, Text
+from reachbox.redaction import without_secrets
 
 MAX_TOOLS = 10_000
 

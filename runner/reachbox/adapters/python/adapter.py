@@ -19,10 +19,10 @@ from reachbox.calls.adapter import Abilities, Adapter, Outcome, Services
 from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Denied, Effect, Fault, Problem
 from reachbox.calls.loading import SHORTEST_SECRET
-from reachbox.calls.redaction import without_secrets
 from reachbox.calls.schemas import Schema
 from reachbox.calls.spec import ConnectionSpec, Model, ToolSpec
 from reachbox.calls.values import map_text
+from reachbox.redaction import without_secrets
 
 
 def _found(reference: object, info: ValidationInfo) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 from reachbox.adapters.sandbox import reports
 from reachbox.calls.envelope import Attachment
-from reachbox.calls.redaction import Redactor
+from reachbox.redaction import Redactor
 from reachbox.sandbox.advice import advice
 from reachbox.sandbox.limits import Limits
 from reachbox.sandbox.result import Result

@@ -5,8 +5,8 @@ from starlette.responses import Response
 from reachbox.adapters.health import check_health
 from reachbox.calls.caller import ADMIN, NotFound
 from reachbox.calls.history import ToolFigures
-from reachbox.calls.redaction import Redactor
 from reachbox.calls.tool import Tool
+from reachbox.redaction import Redactor
 from reachbox.server.console.charts import Chart
 from reachbox.server.console.view import Routes, View
 

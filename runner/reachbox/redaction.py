@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 HIDDEN = "[redacted]"
+PSEUDONYM = "hidden_"  # how one starts
 MAX_TEXT, MAX_ITEMS, MAX_KEYS, MAX_VALUES = 300, 3, 40, 200
 _UNCUT = sys.maxsize
 
@@ -121,7 +122,7 @@ class Redactor:
 @functools.lru_cache(maxsize=4096)
 def pseudonym(label: str) -> str:
     """A subject or id as it may be written down. Masking one that is a phone number would merge it with others."""
-    return label if Redactor().text(label) == label else f"hidden_{hashlib.sha256(label.encode()).hexdigest()[:24]}"
+    return label if Redactor().text(label) == label else PSEUDONYM + hashlib.sha256(label.encode()).hexdigest()[:24]
 
 
 def _without_halves(text: str) -> str:

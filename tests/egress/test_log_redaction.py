@@ -1,0 +1,19 @@
+from reachbox.egress import log
+from reachbox.egress.allowlist import Allowlist
+from reachbox.egress.records import EgressRecord
+from reachbox.egress.suggest import suggest
+from reachbox.settings import state_dir
+
+PLANTED = ("13812345678", "ghp_" + "a1" * 10, "11010519491231002X", "%2B1%20415%20555%200132")
+
+
+def test_private_paths_and_subjects_stay_out_of_the_log_and_can_still_be_found(tmp_path):
+    for secret in PLANTED:
+        url = f"https://api.test/users/{secret}/orders"
+        reason = f"no rule lets 13900001111 reach /users/{secret}/orders"
+        log.append_decisions([EgressRecord(False, "GET", url, "api.test", reason, subject="13900001111")])
+    stored = "".join(path.read_text() for path in state_dir().rglob("decisions.jsonl"))
+    assert stored and not [text for text in (*PLANTED, "13900001111") if text in stored]
+    (found,) = suggest(Allowlist.read(tmp_path / "none.yaml", optional=True), log.decisions(subject="13900001111"))
+    assert (found.rule["paths"], found.denials) == (["/users/*/orders"], 4)
+    assert "allows anything there" in found.note and "hid the subject" in found.note
