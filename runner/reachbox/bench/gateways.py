@@ -20,7 +20,7 @@ from statistics import median
 import httpx
 import psutil
 
-from reachbox.bench import orders, servers
+from reachbox.bench import egress_parts, orders, servers
 from reachbox.bench.doors import Mcp, expect
 from reachbox.bench.figures import Figure
 from reachbox.bench.servers import Server
@@ -132,6 +132,8 @@ def _contextforge(shop: int) -> Iterator[Server]:
     }
     with tempfile.TemporaryDirectory() as folder:
         env["DATABASE_URL"] = f"sqlite:///{folder}/gateway.db"
+        # It loads its trusted roots for each call, even over plain HTTP; the usual bundle would be most of its time.
+        env["SSL_CERT_FILE"] = str(egress_parts.write_certificates(Path(folder), ["localhost"])[0])
         words = [python, "-m", "mcpgateway.utils.create_jwt_token", "--username", _ADMIN, "--admin", "--exp", "60"]
         made = subprocess.run(words, cwd=folder, env=env, capture_output=True, text=True)
         if made.returncode:
