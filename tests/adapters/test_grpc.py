@@ -25,7 +25,10 @@ async def test_a_unary_call_by_reflection_or_descriptor_set(grpc_notes, project,
         wrong = await reach.call("add_note", {"big_number": "many"}, ANA)
     expected = {"text": "你好", "big_number": str(2**62 + 1), "done": False, "at": "2027-01-02T03:04:05Z", "saw": ""}
     assert reply.data == expected
-    assert (grpc_notes.metadata["x-key"], grpc_notes.metadata["x-trace-id"]) == (reply.key, reply.trace_id)
+    assert (grpc_notes.metadata["x-key"].rpartition("-")[0], grpc_notes.metadata["x-trace-id"]) == (
+        reply.key,
+        reply.trace_id,
+    )
     assert 0 < grpc_notes.seconds_left < 5.1
     assert (outcome(wrong), grpc_notes.notes) == (("failed", "INVALID_ARGS"), ["你好"])
 

@@ -15,11 +15,12 @@ async def test_a_consumer_gets_the_manuals_message_with_its_key_and_trace(redis_
     reach = await open_reach()
     waiting = await reach.call("start_export", {}, Caller("ana", {"exports:start"}))
     reply = await reach.desk.approve(waiting.data["approval_id"], BOSS)
-    assert reply.data == {"id": reply.key, "queue": "exports"}
+    sent_key = (await reach.ledger.get(reply.key)).sent_key
+    assert reply.data == {"id": sent_key, "queue": "exports"}
     with kombu.Connection(redis_url) as broker, broker.SimpleQueue("exports") as queue:
         message = queue.get_nowait()
         message.ack()
-        assert (message.payload, message.properties["message_id"]) == ({}, reply.key)
+        assert (message.payload, message.properties["message_id"]) == ({}, sent_key)
         assert message.headers["x-trace-id"] == reply.trace_id
 
 

@@ -212,4 +212,4 @@ async def test_an_upstream_that_deduplicates_is_retried_and_acts_once(project, s
     shop.fault("drop", after=True)
     reply = await (await open_reach()).call("annotate_order", {**A1, "note": "fragile"}, ANA)
     assert (reply.status, len(shop.state("requests"))) == ("succeeded", 2)
-    assert list(shop.state("note_edits")) == [reply.key]
+    assert [sent.rpartition("-")[0] for sent in shop.state("note_edits")] == [reply.key]
