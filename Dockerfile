@@ -7,7 +7,7 @@ USER root
 ARG EXTRAS=cluster,s3
 COPY . /tmp/source
 RUN python3 -m venv --without-pip /opt/reachbox \
- && python3 -m pip --python /opt/reachbox/bin/python install --no-cache-dir --quiet "/tmp/source[${EXTRAS}]" \
+ && python3 -m pip --python /opt/reachbox/bin/python install --no-cache-dir --quiet "/tmp/source[${EXTRAS}]" tzdata \
  && useradd --uid 10001 --user-group --no-create-home --home-dir /var/lib/reachbox reachbox \
  && install -d -o reachbox -g reachbox -m 700 /var/lib/reachbox /var/lib/reachbox/storage /var/cache/reachbox \
       /etc/reachbox /etc/reachbox/tools \

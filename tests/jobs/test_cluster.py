@@ -38,7 +38,7 @@ async def test_runs_workspaces_and_sessions_live_on_workers_and_s3(cluster, s3):
     await python(two, "open('out.txt', 'w').write(open('in.txt').read().upper())")
     assert (await one.get("/v1/workspace/out.txt")).content == b"HELLO"
     before = len(objects())
-    big = (await one.post("/v1/runs", json={"code": "print('x' * 400_000)"})).json()
+    big = (await one.post("/v1/runs", json={"code": "print(input())", "stdin": "x" * 400_000})).json()
     assert big["data"]["stdout"] == "x" * 400_000 + "\n"
     cut = await python(one, "print('y' * 400_000)")
     handle = re.search(r"r_[0-9a-f]{16}[^\s\"\]]*", cut["stdout"])[0]
@@ -87,10 +87,14 @@ async def test_nodes_share_limits_the_ledger_tools_rules_and_keys(cluster, proje
 
     added = project.declare(upstream.url, read_tool("get_more"), domain="more")
     added.rename(first.config / "tools/more.yaml")
+    began = time.monotonic()
     await until(lambda: lists(two, "get_more"))
+    print(f"a tool reached the other node in {time.monotonic() - began:.2f} s")
     assert await lists(one, "Allowed hosts: 127.0.0.1")
     edits.remove(second.config / "allowlist.yaml", "own", actor="test")
+    began = time.monotonic()
     await until(lambda: lists(one, "Allowed hosts: none"))
+    print(f"a removed rule reached the other node in {time.monotonic() - began:.2f} s")
 
     # A node that comes back with old files takes the cluster's, and one that cannot see its blobs is refused.
     astray = cluster.begin("serve", REACHBOX_STORAGE_URL=f"{cluster.folder}/elsewhere")
@@ -107,7 +111,10 @@ async def test_nodes_share_limits_the_ledger_tools_rules_and_keys(cluster, proje
 async def test_a_worker_takes_what_it_has_room_for_and_drains(cluster, project, upstream):
     cluster.configure(concurrency=2)
     project.declare(upstream.url, write_tool(timeout_s=20))
+    wrong = cluster.begin("worker", REACHBOX_BROKER_URL=cluster.variables["REACHBOX_BROKER_URL"].replace("@", "x@"))
     server, worker = await cluster.start("serve", "worker")
+    with pytest.raises(Unavailable, match="cannot use the broker"):
+        wrong.wait()
     ana = await cluster.user(server)
     upstream.answer({}, delay=3, times=2)  # longer than a lease
     accepted = [await later(ana, "put_thing", {"n": n}) for n in range(5)]
@@ -117,6 +124,7 @@ async def test_a_worker_takes_what_it_has_room_for_and_drains(cluster, project, 
     assert [(await ended(ana, job))["status"] for job in accepted[:2]] == ["succeeded"] * 2
     await shows(ana, "reachbox_worker_up")
     assert (len(upstream.seen), await metric(ana, "reachbox_jobs_queued")) == (2, [3])
+    assert "no worker is running" in (await ana.call("run_python", {"code": "1", "session": "s"}))["error"]["message"]
     await cluster.start("worker")
     assert [code_of(await ended(ana, job)) for job in accepted] == [None] * 5
     assert len(upstream.seen) == 5

@@ -14,7 +14,7 @@ import pytest
 
 from tests.calls.fixtures import ANA, read_tool, until, write_tool
 from tests.conftest import require
-from tests.jobs.conftest import ended, later
+from tests.jobs.conftest import ended, later, shows
 from tests.server.fixtures import code_of
 
 JOBS = int(os.environ.get("REACHBOX_CHAOS_JOBS", 2000))
@@ -142,3 +142,16 @@ async def test_with_the_disk_full_a_write_is_refused(project, upstream):
     done = await asyncio.to_thread(subprocess.run, command, capture_output=True, text=True)
     assert done.stdout.split() == ["UNAVAILABLE", "UNAVAILABLE", "succeeded"], done.stderr
     assert [json.loads(seen.body) for seen in upstream.seen] == [{"n": 2}]
+
+
+async def test_a_waiting_call_is_told_if_redis_loses_its_arguments(cluster, backbone, project, upstream):
+    cluster.configure(runs="workers", concurrency=1)
+    project.declare(upstream.url, read_tool())
+    ana = await cluster.user((await cluster.start("serve", "worker"))[0])
+    upstream.answer({}, delay=2)
+    await later(ana, "get_thing")
+    await until(lambda: upstream.seen)
+    waiting = asyncio.create_task(ana.call("run_python", {"code": "#" * 40_000}))
+    await shows(ana, "reachbox_jobs_queued", 1)
+    await restart(backbone.redis)
+    assert "arguments were lost" in (await waiting)["error"]["message"]

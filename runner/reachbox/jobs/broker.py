@@ -14,6 +14,8 @@ import redis.asyncio
 from celery import Celery  # type: ignore[import-untyped]
 from celery.worker import state as worker_state  # type: ignore[import-untyped]
 
+from reachbox.errors import Unavailable
+
 TASK = "reachbox.job"
 _WAITS: dict[str, Any] = {"socket_timeout": 5, "socket_connect_timeout": 2}
 
@@ -44,7 +46,21 @@ class Broker:
         self._sender.submit(self._send, job_id, queue)
 
     async def offered(self, queue: str) -> int:
-        return int(await self._cache.llen(queue))
+        try:
+            return int(await self._cache.llen(queue))
+        except (redis.RedisError, OSError) as error:
+            raise Unavailable(f"cannot use the broker: {error}; check REACHBOX_BROKER_URL") from None
+
+    async def park(self, job_id: str, data: bytes, seconds: float) -> bool:
+        try:
+            return bool(await self._cache.set(f"reachbox.args.{job_id}", data, ex=int(seconds) + 60))
+        except (redis.RedisError, OSError):
+            return False
+
+    async def unpark(self, job_id: str) -> Any:
+        with contextlib.suppress(redis.RedisError, OSError):
+            return json.loads(await self._cache.getdel(f"reachbox.args.{job_id}") or "null")
+        return None
 
     async def tell(self, node: str, job_id: str, reply: dict[str, Any]) -> None:
         with contextlib.suppress(redis.RedisError, OSError):  # the waiter also looks in the table

@@ -8,6 +8,8 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import msgspec
+
 from reachbox.adapters.extras import needing
 from reachbox.background import Background
 from reachbox.calls.adapter import Services
@@ -20,9 +22,11 @@ from reachbox.jobs.roster import Roster, Worker
 from reachbox.jobs.table import Backlog, Job, JobTable
 from reachbox.store import StoreError
 from reachbox.store.jobs import jobs
+from reachbox.units import KIB
 
 ANY_WORKER = "reachbox.jobs"  # a worker's own queue is this, a dot, and its id
 OFFER_S = 2  # an offer is not taken for lost sooner
+PARKED = 32 * KIB
 LOOK_S = 1  # between a waiting caller's looks in the table
 _NO_WORKER = unavailable("no worker is running, so nothing was run", "Ask the operator to start `reachbox worker`.")
 _GONE = unavailable(
@@ -54,14 +58,30 @@ class Cluster:
             raise Fault(Code.UNAVAILABLE, problem.message, problem.suggestion, transient=True)
         return f"{ANY_WORKER}.{worker}"
 
+    async def park(self, job_id: str, call: Call) -> bool:
+        """Large arguments go by Redis if their caller waits, and so can be told if they are lost.
+
+        Writing a run's files through PostgreSQL's log would be a quarter of what its job costs.
+        """
+        if call.request.as_job or len(data := msgspec.json.encode(call.args)) < PARKED:
+            return False
+        return await self._broker.park(job_id, data, call.tool.budget_s)
+
     def offer(self, job_id: str, queue: str) -> None:
         self._broker.offer(job_id, queue)
 
     def listen(self) -> None:
         self._listening = self._listening or asyncio.create_task(self._broker.listen(self.node, self._hear))
 
-    async def wait(self, job_id: str, budget_s: float) -> Reply:
+    async def wait(self, job_id: str, call: Call) -> Reply:
         """For a job that was offered without a turn of the loop since."""
+        reply = await self._reply(job_id, call.tool.budget_s)
+        if reply.error == _GONE.error and (session := session_of(call)):
+            with contextlib.suppress(StoreError):  # its caller has been told, so the next call begins anew
+                await self.roster.home(call.caller.subject, session, ending=False)
+        return reply
+
+    async def _reply(self, job_id: str, budget_s: float) -> Reply:
         self.listen()
         heard = self._waiting[job_id] = asyncio.get_running_loop().create_future()
         began = time.monotonic()
@@ -89,8 +109,9 @@ class Cluster:
                 for job in await self._table.take_unoffered(each.queue, lacking, OFFER_S):
                     self.offer(job.id, job.queue)
 
-    def consume(self, crew: Crew) -> Callable[[], bool]:
+    async def consume(self, crew: Crew) -> Callable[[], bool]:
         """Makes this node a worker. Returns a way to ask whether it still is one."""
+        await self._broker.offered(ANY_WORKER)  # Celery would try a wrong URL for ever
         loop = asyncio.get_running_loop()
 
         def take(job_id: str) -> None:
@@ -113,8 +134,17 @@ class Cluster:
         if crew.draining:
             return  # the sweeper offers it to another
         with contextlib.suppress(StoreError):
-            await crew.take(self._table.claim(job_id))
+            await crew.take(self._claim(job_id))
         await crew.wait_for_room()
+
+    async def _claim(self, job_id: str) -> Job | None:
+        job = await self._table.claim(job_id)
+        if job and job.request and job.request["args"] is None:
+            if (args := await self._broker.unpark(job_id)) is None:
+                await self._outcomes.finish(job, unavailable("the call's arguments were lost, so nothing was run"))
+                return None
+            job.request["args"] = args
+        return job
 
     async def _look(self, job_id: str, waited_s: float, budget_s: float) -> dict[str, Any] | None:
         job = await self._table.get(job_id)

@@ -75,8 +75,9 @@ class Jobs:
         self._check(call)
         queue = await cluster.queue_for(call) if cluster else self._queue
         call.trail.note("job", job_id)
+        carried = packed(call, arguments.checked_context(request.context))
         row = {
-            "request": packed(call, arguments.checked_context(request.context)),
+            "request": {**carried, "args": None} if cluster and await cluster.park(job_id, call) else carried,
             "repeatable": not (call.tool.builtin and call.tool.writes) or bool(request.idempotency_key),
             "waiter": cluster.node if cluster and not request.as_job else None,
             "callback": request.callback,
@@ -87,7 +88,7 @@ class Jobs:
             if cluster:
                 cluster.offer(job_id, queue)
             if cluster and not request.as_job:
-                reply = await cluster.wait(job_id, call.tool.budget_s)
+                reply = await cluster.wait(job_id, call)
                 call.trail.kept_elsewhere = reply.status == "succeeded" and not reply.error
                 return reply
         except (asyncio.CancelledError, StoreError):  # the row may be there, and its caller will never know its id
@@ -131,9 +132,10 @@ class Jobs:
                 "a worker needs REACHBOX_BROKER_URL and REACHBOX_DATABASE_URL; without them, serve runs jobs"
             )
         await self.start()
+        is_working = await self._cluster.consume(self._crew)
         self._is_worker = True
         await self._beat()
-        return self._cluster.consume(self._crew)
+        return is_working
 
     async def drain(self) -> None:
         if self._is_worker and self._cluster:

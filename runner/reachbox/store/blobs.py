@@ -5,12 +5,15 @@ import contextlib
 import os
 from collections import OrderedDict
 from collections.abc import Collection, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Protocol
 
 from reachbox.errors import ConfigError
 from reachbox.settings import Settings
 from reachbox.units import KIB, MIB
+
+_SYNCS_AT_ONCE = 16
 
 
 class Blobs(Protocol):
@@ -33,17 +36,15 @@ class FolderBlobs:
     def put(self, blobs: Mapping[str, bytes]) -> None:
         for folder in (self._folder.parent, self._folder):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for name, data in blobs.items():
-            with (self._folder / name).open("xb") as file:
+        paths = [self._folder / name for name in blobs]
+        for path, data in zip(paths, blobs.values(), strict=True):
+            with path.open("xb") as file:
                 file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
+        # Syncs that overlap share one commit of the filesystem's journal.
+        with ThreadPoolExecutor(_SYNCS_AT_ONCE) as threads:
+            list((threads.map if len(paths) > 2 else map)(_sync, paths))
         if os.name == "posix":
-            descriptor = os.open(self._folder, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+            _sync(self._folder, os.O_RDONLY)
 
     def get(self, name: str) -> bytes:
         return (self._folder / name).read_bytes()
@@ -51,6 +52,14 @@ class FolderBlobs:
     def delete(self, names: Collection[str]) -> None:
         for name in names:
             (self._folder / name).unlink(missing_ok=True)
+
+
+def _sync(path: Path, access: int = os.O_WRONLY) -> None:
+    descriptor = os.open(path, access)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 class RemoteBlobs:
