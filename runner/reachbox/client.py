@@ -1,7 +1,6 @@
 """``Client``: the two verbs of ``Reach``, over HTTP."""
 
 import json
-import os
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from typing import Any, Self
@@ -14,6 +13,7 @@ from reachbox.calls.caller import Caller, Forbidden, NotFound
 from reachbox.calls.capabilities import Capability
 from reachbox.calls.envelope import Code, Problem, Reply
 from reachbox.errors import BadRequest, Unavailable
+from reachbox.sandbox.remote import connect
 
 OnEvent = Callable[[Event], Awaitable[None]]
 _NEVER_LEFT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
@@ -26,18 +26,7 @@ class Client:
     """
 
     def __init__(self, url: str, key: str | None = None, *, timeout: float | None = 600) -> None:
-        key = (key or os.environ.get("REACHBOX_KEY", "")).strip()
-        if not (key and key.isascii() and key.isprintable()):
-            raise BadRequest("a Client needs a key, or REACHBOX_KEY; `reachbox keys create` makes one")
-        if not url.lower().startswith(("http://", "https://")):
-            raise BadRequest(f"{url!r:.80} is not the server's URL; write it like http://127.0.0.1:8000")
-        self._http = httpx.AsyncClient(
-            base_url=url,
-            headers={"authorization": f"Bearer {key}"},
-            timeout=httpx.Timeout(timeout, connect=10),
-            limits=httpx.Limits(max_connections=None, max_keepalive_connections=20),
-            trust_env=httpx.URL(url).host not in ("localhost", "127.0.0.1", "::1"),  # a proxy would see the key
-        )
+        self._http = connect(url, key, timeout)
 
     async def __aenter__(self) -> Self:
         return self

@@ -27,7 +27,7 @@ from reachbox.calls.gates import Gates
 from reachbox.calls.history import History
 from reachbox.calls.hooks import Hooks
 from reachbox.calls.inbox import Inbox
-from reachbox.calls.keys import Keys
+from reachbox.calls.keys import REFRESH_S, Keys
 from reachbox.calls.ledger import Entry, Ledger
 from reachbox.calls.loading import Loader
 from reachbox.calls.pipeline import Pipeline
@@ -117,8 +117,9 @@ class Reach:
             for toolset in self.toolsets:
                 stack.push_async_callback(toolset.aclose)
                 await toolset.start()
-            chores = (POLL_S, self.registry.poll), (FLUSH_S, self._flush), (SWEEP_S, self._sweep)
-            for every_s, chore in (*chores, (MOUNT_S, self.registry.mount), (VERIFY_S, self._verify_unknown)):
+            chores = (POLL_S, self.registry.poll), (FLUSH_S, self._flush), (REFRESH_S, self.keys.refresh)
+            slower = (SWEEP_S, self._sweep), (MOUNT_S, self.registry.mount), (VERIFY_S, self._verify_unknown)
+            for every_s, chore in (*chores, *slower):
                 stack.push_async_callback(_stop, asyncio.create_task(self._every(every_s, chore)))
             stack.push_async_callback(self.jobs.aclose)
             self._open = stack.pop_all()

@@ -59,7 +59,8 @@ async def test_when_a_write_is_retried(answers, mode, deduplicates, status, sent
         upstream.answer({}, answer)
     reply = await (await open_reach()).call("put_thing", {}, ANA)
     assert reply.status == status
-    assert [seen.headers.get("idempotency-key") for seen in upstream.seen] == [reply.key if header else None] * sent
+    sent_key = (await reach.ledger.get(reply.key)).sent_key if header else None
+    assert [seen.headers.get("idempotency-key") for seen in upstream.seen] == [sent_key] * sent
 
 
 async def test_a_write_that_never_left_is_retried_and_frees_its_key(project, open_reach):

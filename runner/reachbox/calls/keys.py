@@ -15,8 +15,10 @@ from reachbox.store.tables import api_keys
 
 PREFIX = "rbx_"
 # Every process trusts a look-up this long, and revoking waits as long. So a busy key costs the
-# database four reads a second, and still works nowhere once `revoke` has returned.
+# database five reads a second, and still works nowhere once `revoke` has returned.
 TRUSTED_S = 0.25
+REFRESH_S = 0.2
+_RECENT_S, _MOST_RECENT = 60, 500
 
 
 @dataclass(frozen=True)
@@ -31,8 +33,10 @@ class Key:
 class Keys(Repository):
     def __init__(self, store: Store) -> None:
         super().__init__(store)
-        self._lookups: dict[str, asyncio.Task[Caller | None]] = {}
+        self._lookups: dict[str, asyncio.Task[dict[str, Caller]]] = {}
         self._trusted_until = 0.0
+        self._used: dict[str, float] = {}  # live keys, by digest: when each was last shown
+        self._fresh: tuple[float, dict[str, Caller]] = 0, {}  # those keys' callers, and until when that is trusted
 
     @writing
     def create(self, db: Connection, subject: str, scopes: Collection[str]) -> str:
@@ -47,16 +51,29 @@ class Keys(Repository):
         """The key's caller, or None if it is unknown or revoked. For ``Reach-Subject``, see ``Caller.acting_as``."""
         if not (token.startswith(PREFIX) and is_label(token)):
             return None
-        if (now := time.monotonic()) >= self._trusted_until:
+        now, digest = time.monotonic(), sha(token)
+        caller = self._fresh[1].get(digest) if now < self._fresh[0] else None
+        if caller := caller or await self._look_up(digest, now):
+            self._used[digest] = now
+        return caller
+
+    async def refresh(self) -> None:
+        """Looks recent keys up ahead of their next use, so that an agent's next call does not wait for the database."""
+        now = time.monotonic()
+        self._used = dict([pair for pair in self._used.items() if now - pair[1] < _RECENT_S][:_MOST_RECENT])
+        if self._used:
+            self._fresh = now + TRUSTED_S, await self._live(api_keys.c.digest.in_([*self._used]))
+
+    async def _look_up(self, digest: str, now: float) -> Caller | None:
+        if now >= self._trusted_until:
             self._lookups, self._trusted_until = {}, now + TRUSTED_S
-        digest = sha(token)
         if digest not in self._lookups:
             self._lookups[digest] = asyncio.create_task(self._live(api_keys.c.digest == digest))
-        return await asyncio.shield(self._lookups[digest])
+        return (await asyncio.shield(self._lookups[digest])).get(digest)
 
     async def still_valid(self, caller: Caller) -> bool:
         """Whether the key behind a stored caller, if there was one, is still live."""
-        return caller.key_id is None or await self._live(api_keys.c.id == caller.key_id) is not None
+        return caller.key_id is None or bool(await self._live(api_keys.c.id == caller.key_id))
 
     async def revoke(self, key: str) -> None:
         """``key`` is a key's id, or the key itself."""
@@ -76,6 +93,6 @@ class Keys(Repository):
         return db.execute(api_keys.update().filter_by(id=key_id).values(revoked_at=revoked_at)).rowcount == 1
 
     @reading
-    def _live(self, db: Connection, condition: ColumnElement[bool]) -> Caller | None:
-        row = db.execute(select(api_keys).where(condition, api_keys.c.revoked_at.is_(None))).first()
-        return Caller(row.subject, row.scopes, key_id=row.id) if row else None
+    def _live(self, db: Connection, condition: ColumnElement[bool]) -> dict[str, Caller]:
+        rows = db.execute(select(api_keys).where(condition, api_keys.c.revoked_at.is_(None)))
+        return {row.digest: Caller(row.subject, row.scopes, key_id=row.id) for row in rows}
