@@ -57,7 +57,8 @@ async def test_when_a_write_is_retried(answers, mode, deduplicates, status, sent
     project.declare(upstream.url, write_tool(max_retry=1, idempotency={"mode": mode}), **header)
     for answer in answers:
         upstream.answer({}, answer)
-    reply = await (await open_reach()).call("put_thing", {}, ANA)
+    reach = await open_reach()
+    reply = await reach.call("put_thing", {}, ANA)
     assert reply.status == status
     sent_key = (await reach.ledger.get(reply.key)).sent_key if header else None
     assert [seen.headers.get("idempotency-key") for seen in upstream.seen] == [sent_key] * sent

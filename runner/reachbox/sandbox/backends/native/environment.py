@@ -22,7 +22,13 @@ _SYSTEM = (
 
 
 def interpreter() -> str:
-    """The Python that runs Reachbox, outside any virtual environment."""
+    """A Python of the version that runs Reachbox, outside any virtual environment.
+
+    The distribution's comes first. It is built with profile-guided optimisation, which pyenv's, for one, is not.
+    """
+    name = f"python{sys.version_info.major}.{sys.version_info.minor}"
+    if os.path.exists(f"/usr/bin/{name}") and any(Path("/usr").glob(f"lib*/{name}/sqlite3")):  # not a minimal one
+        return os.path.realpath(f"/usr/bin/{name}")
     return os.path.realpath(getattr(sys, "_base_executable", sys.executable))
 
 
@@ -43,7 +49,7 @@ def prepare(settings: Settings) -> tuple[Path, Path]:
         environments.install(folder, requirements, python)
         environments.call([folder / "bin/python", "-P", "-m", "reachbox_guest.prepare"], env={"PYTHONPATH": str(guest)})
 
-    identity = [python.encode(), sys.version.encode()]
+    identity = [python.encode(), str(sys.version_info[:2]).encode()]
     guest = environments.cached("guest", [*identity, *files.values()], build_guest)
     key = [*identity, requirements.read_bytes(), files["prepare.py"]]
     return environments.cached("sandbox", key, build_environment, notice="installing the sandbox's packages"), guest
