@@ -111,7 +111,9 @@ class Supervisor:
         _replace_file(layout.TRUST, b"")
         os.unlink(layout.TRUST)
         self._reap(self._python)
+        self._doorway.open_to_caller()
         self._doorway.watch({}, {})
+        self._doorway.hang_up()
         self._outputs.drain()
         json.loads(json.dumps([*map(self._meters.read, _COUNTERS), *map(_is_full, layout.WRITABLE)]).encode())
 

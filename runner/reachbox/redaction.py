@@ -12,6 +12,7 @@ HIDDEN = "[redacted]"
 PSEUDONYM = "hidden_"  # how one starts
 MAX_TEXT, MAX_ITEMS, MAX_KEYS, MAX_VALUES = 300, 3, 40, 200
 _UNCUT = sys.maxsize
+_SHORT = 1000
 
 _SECRET_NAME = (
     r"token|secret|passw(?:or)?d|pwd|authorization|cookie|credentials?|(?:api|access|private|secret)[-_ ]?key|密码"
@@ -55,10 +56,8 @@ class Redactor:
 
     def text(self, text: str, limit: int = MAX_TEXT) -> str:
         # Redacting comes before the cut, which could leave half a token that no pattern knows.
-        safe = _without_halves(without_secrets(text, self._secrets)[: limit + 4096])
-        safe = _ASSIGNED.sub(rf"\1{HIDDEN}", _TOKENS.sub(HIDDEN, safe))
-        safe = _IDENTITY.sub(lambda match: _masked(match[0], 0), safe)
-        safe = _PHONE.sub(lambda match: _masked(match[0], 3), safe)
+        safe = without_secrets(text, self._secrets)[: limit + 4096]
+        safe = (_remembering if len(safe) <= _SHORT else _by_patterns)(safe)
         return safe if len(safe) <= limit else f"{safe[:limit]}… ({len(text):,} characters)"
 
     def summary(self, value: Any) -> Any:
@@ -79,7 +78,7 @@ class Redactor:
         return safe
 
     def _is_hidden(self, name: str) -> bool:
-        return name.lower() in self._marked or bool(_IS_SECRET_NAME.search(name))
+        return name.lower() in self._marked or _is_secret_name(name[-_SHORT:])
 
     def _summary(self, value: Any, name: str, allowance: Iterator[int], depth: int) -> Any:
         if self._is_hidden(name):
@@ -117,6 +116,21 @@ class Redactor:
                 yield from self._marked_values(item, inside, depth + 1)
         elif inside and value is not None and not isinstance(value, bool):
             yield str(value)
+
+
+def _by_patterns(text: str) -> str:
+    safe = _ASSIGNED.sub(rf"\1{HIDDEN}", _TOKENS.sub(HIDDEN, _without_halves(text)))
+    safe = _IDENTITY.sub(lambda match: _masked(match[0], 0), safe)
+    return _PHONE.sub(lambda match: _masked(match[0], 3), safe)
+
+
+# The same field names come in every call, and the same arguments in several hops of one.
+_remembering = functools.lru_cache(maxsize=2048)(_by_patterns)
+
+
+@functools.lru_cache(maxsize=2048)
+def _is_secret_name(name: str) -> bool:
+    return bool(_IS_SECRET_NAME.search(name))
 
 
 @functools.lru_cache(maxsize=4096)
