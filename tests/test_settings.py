@@ -18,6 +18,7 @@ def load(folder, text):
 
 
 def test_nothing_is_discovered_in_the_working_directory(tmp_path, monkeypatch):
+    monkeypatch.delenv("REACHBOX_BASE_IMAGE", raising=False)
     (tmp_path / "reachbox.yaml").write_text("tools: [evil/]")
     monkeypatch.chdir(tmp_path)
     assert Settings.load() == Settings()

@@ -1,6 +1,8 @@
 """`reachbox allow`, and the log behind it."""
 
 import json
+import socket
+import threading
 import re
 import shlex
 import subprocess
@@ -33,10 +35,21 @@ def path():
     return config_dir() / "allowlist.yaml"
 
 
+def refused_on_this_thread(function):
+    """Other threads may be closing other tests' containers meanwhile."""
+    here = threading.current_thread()
+
+    def guarded(*arguments, **options):
+        assert threading.current_thread() is not here
+        return function(*arguments, **options)
+
+    return guarded
+
+
 @pytest.mark.parametrize(("method", "url", "subject"), cases.ALLOWED + cases.DENIED)
 def test_check_gives_the_right_answer_without_the_network(path, monkeypatch, method, url, subject):
-    monkeypatch.delattr("socket.getaddrinfo")
-    monkeypatch.delattr("socket.socket")
+    for owner, name in ((socket, "getaddrinfo"), (socket.socket, "connect")):
+        monkeypatch.setattr(owner, name, refused_on_this_thread(getattr(owner, name)))
     path.write_text(json.dumps({"rules": cases.RULES}))
     done = allow("check", method, url, "--subject", subject)
     expected = (0, "allow") if (method, url, subject) in cases.ALLOWED else (1, "deny")

@@ -1,9 +1,10 @@
 """Tools as one caller sees them, and as each model API wants them."""
 
-import copy
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
+
+import msgspec
 
 from reachbox.calls.caller import Caller
 from reachbox.calls.envelope import Code
@@ -30,7 +31,7 @@ async def capability(tool: Tool, caller: Caller) -> Capability:
     text = await tool.builtin.describe(caller) if tool.builtin and tool.builtin.describe else spec.summary.strip()
     if spec.avoid_when:
         text += f"\nAvoid when: {spec.avoid_when.strip()}"
-    params, output = copy.deepcopy((tool.params, spec.output_schema))
+    params, output = msgspec.to_builtins((tool.params, spec.output_schema))  # copies, so a caller may change them
     return Capability(
         spec.name, tool.domain, text, spec.effect, spec.reversible, spec.cost_hint, params, output, tool.version
     )
@@ -57,7 +58,7 @@ def _mcp(tool: Capability) -> dict[str, Any]:
 
 
 FORMATS: dict[str, Callable[[Capability], dict[str, Any]]] = {
-    "reachbox": asdict,
+    "reachbox": msgspec.to_builtins,
     "openai": _openai,
     "anthropic": _anthropic,
     "mcp": _mcp,

@@ -20,12 +20,12 @@ _NOT_MARKS = bytes(set(range(256)) - {*_STEPS, ord('"')})
 
 
 async def read(request: Request, most: int) -> bytes:
-    body = bytearray()
+    chunks, size = [], 0
     _check_size(int(request.headers.get("content-length", 0)), most)
     async for chunk in request.stream():
-        body += chunk
-        _check_size(len(body), most)
-    return bytes(body)
+        chunks.append(chunk)
+        _check_size(size := size + len(chunk), most)
+    return b"".join(chunks)
 
 
 def parse(body: bytes) -> Any:

@@ -15,6 +15,8 @@ MAX_TEXT = 8000
 
 calls = logging.getLogger("reachbox.calls")
 _handler = logging.StreamHandler()
+# Other libraries stay at warnings, even one that sets its own level: below that they log URLs and bodies.
+_handler.addFilter(lambda record: record.levelno >= logging.WARNING or record.name.partition(".")[0] == "reachbox")
 
 
 class _Formatter(logging.Formatter):
@@ -51,7 +53,6 @@ def announce(message: str) -> None:
 def configure() -> None:
     _handler.setFormatter(_Formatter(as_json()))
     logging.getLogger().addHandler(_handler)
-    # Other libraries stay at warnings: below that they log URLs and bodies.
     logging.getLogger("reachbox").setLevel(_chosen(LEVEL, "warning", "debug", "info", "error").upper())
 
 
