@@ -1,6 +1,7 @@
 """The proxy process. It listens nowhere: the runner hands it each connection, with the run that it belongs to."""
 
 import asyncio
+import gc
 import json
 import os
 import socket
@@ -119,4 +120,7 @@ def main() -> None:
     loop.set_default_executor(ThreadPoolExecutor(_LOOK_UPS_AT_ONCE))
     loop.set_exception_handler(lambda *_: None)  # the default one prints exceptions, which could hold a secret
     threading.Thread(target=_take_orders, args=(loop, Server()), daemon=True).start()
+    # Ended connections are cycles that hold TLS buffers. Beside a large old heap, the collector would put them off.
+    gc.freeze()
+    gc.collect()
     loop.run_forever()
