@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import itertools
 import json
 import os
 import socket
@@ -21,6 +22,7 @@ from reachbox_proxy.runs import Run
 
 REVIEW_SECONDS = 0.25
 _LOOK_UPS_AT_ONCE = 64
+_COLLECT_EVERY = 100
 
 
 @dataclass
@@ -35,6 +37,7 @@ class Server:
     def __init__(self) -> None:
         self._options = configure()
         self._policy = Policy()
+        self._ended = itertools.count(1)
         self._doors: dict[int, _Door] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -76,6 +79,9 @@ class Server:
                 door.connections.discard(connection)
         finally:
             _report("ended", number)
+            # An ended connection is a cycle that holds TLS buffers, and Python would let thousands pile up.
+            if next(self._ended) % _COLLECT_EVERY == 0:
+                gc.collect()
 
     def _review(self) -> None:
         # A process that the runner forked would keep the channel open after the runner's death.
@@ -120,7 +126,5 @@ def main() -> None:
     loop.set_default_executor(ThreadPoolExecutor(_LOOK_UPS_AT_ONCE))
     loop.set_exception_handler(lambda *_: None)  # the default one prints exceptions, which could hold a secret
     threading.Thread(target=_take_orders, args=(loop, Server()), daemon=True).start()
-    # Ended connections are cycles that hold TLS buffers. Beside a large old heap, the collector would put them off.
-    gc.freeze()
-    gc.collect()
+    gc.freeze()  # so that collecting ended connections is quick
     loop.run_forever()

@@ -167,6 +167,7 @@ def test_a_runner_that_is_never_closed_still_exits_and_cleans_up(backend):
 def test_an_idle_runner_keeps_few_containers_and_no_template_twice(native):
     with Runner(native) as runner:
         runner.warm()
+        runner.run("import matplotlib")
 
         def waiting():
             return {template.cmdline()[-1]: len(template.children()) for template in keeper_of(runner).children()}

@@ -18,8 +18,8 @@ Call = Callable[[], None]
 
 
 @contextlib.contextmanager
-def reachbox(backend: str, workload: Workload) -> Iterator[Call]:
-    with Runner(backend) as runner:
+def reachbox(backend: str, workload: Workload, pool: int | None = None) -> Iterator[Call]:
+    with Runner(backend, pool=pool) as runner:
         yield lambda: workload.check(runner.run(workload.code, files=workload.files).stdout)
 
 

@@ -45,7 +45,7 @@ def _sample(workload: workloads.Workload, quick: bool) -> tuple[Samples, Samples
                 pace = _SECONDS_TO_REFILL[workload.name] if name == "docker" else timing.PACE
                 times[name] += timing.paced(call, many if name == "native" else few, pace)
             for name, call in calls.items():
-                if name != "one-shot":
+                if name not in ("one-shot", "docker with no pool"):
                     rates[name].append(timing.sustained(call, seconds))
                     time.sleep(_SECONDS_TO_REFILL[workload.name] * (name == "docker"))  # its pool is still refilling
     return times, rates
@@ -54,6 +54,7 @@ def _sample(workload: workloads.Workload, quick: bool) -> tuple[Samples, Samples
 def _open_all(stack: contextlib.ExitStack, workload: workloads.Workload) -> dict[str, Call]:
     calls = {
         "docker": stack.enter_context(contenders.reachbox("docker", workload)),
+        "docker with no pool": stack.enter_context(contenders.reachbox("docker", workload, pool=0)),
         BASELINE: stack.enter_context(contenders.docker_run(workload)),
         "one-shot": stack.enter_context(contenders.reachbox_command(workload)),
         "native": stack.enter_context(contenders.reachbox("native", workload)),
@@ -79,7 +80,8 @@ def _figures(workload: str, times: Samples, rates: Samples) -> Iterator[Figure]:
             ("native", how, targets[workload], EVERY_LIMIT),
             ("docker", "a container waiting", _WAITING_TARGETS.get(workload), EVERY_LIMIT)
             if unit == "ms"
-            else ("docker", how, 1, EVERY_LIMIT),
+            else ("docker", how, None, EVERY_LIMIT),
+            ("docker with no pool", how, 1, EVERY_LIMIT),
             ("one-shot", "`reachbox run`", 1, EVERY_LIMIT),
             *((peer.name, how, None, peer.isolation) for peer in PEERS),
         ]

@@ -35,6 +35,7 @@ class Pool:
         self._waiting: OrderedDict[Spec, deque[Starting]] = OrderedDict()  # the spec last used comes last
         self._unrehearsed: set[Starting] = set()
         self._used: list[Container] = []
+        self._has_science = False
         self._background = Background()
         self._timers: list[asyncio.TimerHandle] = []
         self._loop = asyncio.get_running_loop()
@@ -84,6 +85,11 @@ class Pool:
     def _tidy(self, spec: Spec) -> None:
         while self._used:
             self._used.pop().close()
+        if spec.preload == "science" and not self._has_science:
+            # From now on that template serves plots too. The one before it goes when its last container does.
+            self._has_science = True
+            for plot in [other for other in self._waiting if other.preload == "plot"]:
+                self._empty(self._waiting.pop(plot))
         self._cancel_timers()
         if self.fill(spec):
             self._timers = [
