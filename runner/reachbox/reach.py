@@ -180,7 +180,7 @@ class Reach:
         return await self._verifier.refresh(entry)
 
     async def _flush(self) -> None:
-        await self.audit.batch.flush()
+        await self.audit.flush()
         await self.alerts.batch.flush()
         await self._streaks.flush()
 

@@ -1,12 +1,12 @@
 """`reachbox allow`, and the log behind it."""
 
 import json
-import socket
-import threading
 import re
 import shlex
+import socket
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest

@@ -1,9 +1,10 @@
 """One redacted row for each kept call, holding its hops; and counts of every call."""
 
+import asyncio
 import contextlib
 import time
 import zlib
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +21,8 @@ from reachbox.store import Batch, Repository, Store, StoreError, reading
 from reachbox.store.tables import audit
 
 Observer = Callable[[Request, Trail, Reply], None]
+
+_REPLY_S = 0.002
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,9 @@ class Audit(Repository):
         self.tallies = Tallies(store)
         self.counts: Counter[tuple[str, str, str]] = Counter()  # by tool, status and code; unknown tools are ""
         self.observers: list[Observer] = []  # see every call, unredacted
+        # Redacting can wait until the reply has left, but only where no caller holds its data and could change it.
+        self.after_replying = False
+        self._unwritten: deque[tuple[Request, Trail, Reply, float]] = deque()
 
     @contextlib.contextmanager
     def observed(self, observer: Observer) -> Iterator[None]:
@@ -71,16 +77,28 @@ class Audit(Repository):
         plain_read = tool and not tool.writes and not reply.error and not reply.degraded and not trail.retries
         # By trace, so that a trace's reads are kept or dropped together.
         if not plain_read or zlib.crc32(trail.trace_id.encode()) < self._read_share * 2**32:
-            self.batch.add(_row(request, trail, reply))
+            self._unwritten.append((request, trail, reply, time.time()))
+            if reply.key or not self.after_replying:
+                self._write()
+            elif len(self._unwritten) == 1:
+                asyncio.get_running_loop().call_later(_REPLY_S, self._write)
         for observer in self.observers:
             observer(request, trail, reply)
         if reply.key:
             with contextlib.suppress(StoreError):  # the row waits for the next flush
                 await self.batch.flush()
 
+    async def flush(self) -> None:
+        self._write()
+        await self.batch.flush()
+
+    def _write(self) -> None:
+        while self._unwritten:
+            self.batch.add(_row(*self._unwritten.popleft()))
+
     async def search(self, *, before: int | None = None, limit: int = 100, **equal: str) -> list[Record]:
         """Newest first. ``equal`` names columns, such as trace_id, conversation_id, subject, tool or status."""
-        await self.batch.flush()
+        await self.flush()
         if not all(map(is_label, equal.values())):
             return []
         stored = {name: value if name == "tool" else pseudonym(value) for name, value in equal.items()}
@@ -103,7 +121,7 @@ def size_of(reply: Reply) -> int:
     return len(msgspec.json.encode(reply.data))
 
 
-def _row(request: Request, trail: Trail, reply: Reply) -> dict[str, Any]:
+def _row(request: Request, trail: Trail, reply: Reply, ended: float) -> dict[str, Any]:
     tool = trail.tool
     hops = [
         ("intent", 0, {"tool": request.name, "args": request.args, "reason": request.reason}),
@@ -112,7 +130,7 @@ def _row(request: Request, trail: Trail, reply: Reply) -> dict[str, Any]:
     ]
     redactor = Redactor(tool.secrets, tool.spec.redact, hops) if tool else Redactor()
     return {
-        "at": time.time() - reply.duration_ms / 1000,
+        "at": ended - reply.duration_ms / 1000,
         "trace_id": pseudonym(trail.trace_id),
         "span_id": trail.span_id,
         "parent_span_id": trail.parent_span_id,

@@ -18,6 +18,7 @@ _BUFFERED_EVENTS = 16  # past these, the script waits for its reader
 class Relay:
     def __init__(self, reach: Reach) -> None:
         self.reach = reach
+        reach.audit.after_replying = True
         self._calls = Background()
 
     def start(self, request: Request) -> "Flight":
