@@ -22,7 +22,7 @@ from reachbox_proxy.runs import Run
 
 REVIEW_SECONDS = 0.25
 _LOOK_UPS_AT_ONCE = 64
-_COLLECT_EVERY = 100
+_COLLECT_EVERY = 20
 
 
 @dataclass
