@@ -167,8 +167,8 @@ def _run_python(job: dict[str, Any], link: _socket.socket) -> NoReturn:
 def _adopt(job: dict[str, Any], name: str) -> None:
     sys.argv = [name, *job["args"]]
     sys.orig_argv = [sys.executable, *sys.argv]
-    if job["env"]:
-        os.environ.update(job["env"])
+    for variable, value in job["env"].items():  # `update` would touch, and so copy, dozens of pages more
+        os.environ[variable] = value
 
 
 def _flush_and_die(*_: object) -> None:

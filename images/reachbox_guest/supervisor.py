@@ -274,7 +274,11 @@ def _is_full(folder: str) -> bool:
 
 
 def _replace_file(path: str, data: bytes) -> None:
-    if os.path.lexists(path):
+    if os.access(path, os.F_OK, follow_symlinks=False):
         os.unlink(path)
-    with open(path, "xb") as file:
-        file.write(data)
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644)
+    try:
+        while data:
+            data = data[os.write(descriptor, data) :]
+    finally:
+        os.close(descriptor)
