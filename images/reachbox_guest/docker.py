@@ -44,7 +44,7 @@ def _cgroup_checks(asked: dict[str, Any], version: int, folders: dict[str, str])
         try:
             with open(f"{folders[name.partition('.')[0]]}/{name}") as file:
                 value = int(file.read().split()[word])
-        except (OSError, ValueError):
+        except (OSError, ValueError, IndexError):
             return float("inf")  # absent, or "max"
         return value if value >= 0 else float("inf")
 
@@ -57,7 +57,7 @@ def _cgroup_checks(asked: dict[str, Any], version: int, folders: dict[str, str])
         quota, period = number("cpu.cfs_quota_us"), number("cpu.cfs_period_us")
     yield "the memory limit", memory <= asked["memory"]
     yield "the ban on swap", swap == 0 or not meters.host_has_swap()
-    yield "the CPU limit", quota / period <= asked["cpus"] * 1.001
+    yield "the CPU limit", 0 < quota / period <= asked["cpus"] * 1.001
     yield "the pids limit", number("pids.max") <= asked["pids"]
 
 

@@ -40,6 +40,25 @@ def test_an_engine_that_drops_a_limit_is_refused(engine, monkeypatch, dropped, n
         runner.run("print('ran')")
 
 
+@pytest.mark.parametrize(
+    ("version", "files", "holds"),
+    [
+        (1, {"cpu.cfs_quota_us": "100000", "cpu.cfs_period_us": "100000"}, True),
+        (1, {"cpu.cfs_quota_us": "100000"}, False),
+        (2, {"cpu.max": "100000 100000"}, True),
+        (2, {"cpu.max": "100000"}, False),
+    ],
+)
+def test_a_cpu_quota_whose_period_cannot_be_read_is_not_taken_on_trust(tmp_path, version, files, holds):
+    from reachbox_guest import docker, meters
+
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    folders = dict.fromkeys(meters.V1_CONTROLLERS, str(tmp_path))
+    checks = dict(docker._cgroup_checks({"memory": 2**29, "cpus": 1, "pids": 128}, version, folders))
+    assert checks["the CPU limit"] is holds
+
+
 def test_naming_a_runtime_means_docker_with_that_runtime(engine):
     name = max(engine.info()["Runtimes"], key=lambda known: (known == "second", known == "runc"))
     with Runner(runtime=name, pool=0) as runner, runner.session() as session:
