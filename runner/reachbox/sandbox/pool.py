@@ -24,10 +24,6 @@ _SECONDS_UNTIL_COLD = 600
 Starting = asyncio.Task[Container]
 
 
-class StartFailed(Unavailable):
-    """A container was made but never became ready."""
-
-
 class Pool:
     def __init__(self, backend: Backend, size: int, data: DataFolder | None, is_idle: Callable[[], bool]) -> None:
         self.backend = backend
@@ -139,7 +135,7 @@ class Pool:
             except (Broken, TimeoutError) as error:
                 autopsy = await container.autopsy()
                 cause = "its memory limit is too low" if autopsy.out_of_memory else autopsy.cause or str(error)
-                raise StartFailed(f"the container did not start: {cause or 'it gave no answer'}") from None
+                raise Unavailable(f"the container did not start: {cause or 'it gave no answer'}") from None
             if ready.version != wire.VERSION:
                 raise Unavailable("the image is from another version of Reachbox; rebuild it: reachbox image build")
             if self._data:
