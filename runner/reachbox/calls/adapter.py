@@ -29,6 +29,7 @@ class Outcome:
     unreadable: Problem | None = None  # it reported success, but its answer cannot be used
     shaped: bool = False  # the data is already fit for the model
     degraded: bool = False
+    notes: tuple[str, ...] = ()  # for the reply: whatever was left out, or only accepted
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,10 @@ class Adapter(ABC):
 
     def params_schema(self, request: Any) -> Schema | None:
         """The schema of a tool that states none."""
+        return None
+
+    def resource(self, request: Any) -> str | None:
+        """What a write changes, with arguments in braces, such as ``/orders/{order_id}``. None if that is not known."""
         return None
 
     def check(self, spec: ToolSpec, request: Any, params: Schema) -> None:  # noqa: B027

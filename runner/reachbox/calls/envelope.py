@@ -71,11 +71,14 @@ class Reply:
     trace_id: str = ""
     duration_ms: float = 0
     attachments: tuple[Attachment, ...] = ()
+    notes: tuple[str, ...] = ()  # whatever was replayed, left out or only accepted, in sentences for the model
 
     def to_dict(self, *, attachments: bool = True) -> dict[str, Any]:
-        """The envelope as JSON values. ``attachments`` appears only when there are some, in base64."""
+        """The envelope as JSON values. ``notes`` and ``attachments`` (in base64) appear only when there are some."""
         envelope = {**vars(self), "error": self.error and {**vars(self.error), "code": self.error.code.value}}
-        del envelope["attachments"]
+        del envelope["attachments"], envelope["notes"]
+        if self.notes:
+            envelope["notes"] = list(self.notes)
         if attachments and self.attachments:
             envelope["attachments"] = [{**vars(a), "data": b64encode(a.data).decode()} for a in self.attachments]
         return envelope
@@ -84,7 +87,7 @@ class Reply:
     def from_dict(cls, envelope: dict[str, Any]) -> "Reply":
         error = Problem(**envelope["error"]) if envelope.get("error") else None
         attached = tuple(Attachment(**{**a, "data": b64decode(a["data"])}) for a in envelope.get("attachments", ()))
-        return cls(**{**envelope, "error": error, "attachments": attached})
+        return cls(**{**envelope, "error": error, "attachments": attached, "notes": tuple(envelope.get("notes", ()))})
 
 
 class Effect(StrEnum):

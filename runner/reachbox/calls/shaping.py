@@ -1,5 +1,6 @@
 """Turns what an upstream answered into the reply that the caller gets."""
 
+from dataclasses import replace
 from typing import Any
 
 from reachbox.calls import projection
@@ -24,14 +25,16 @@ class Shaper:
         try:
             if not problem:
                 data = outcome.data if outcome.shaped else await self._shaped(call, outcome.data, converted)
-                return Reply("succeeded", data, degraded=outcome.degraded, attachments=outcome.attachments)
+                reply = Reply("succeeded", data, degraded=outcome.degraded, attachments=outcome.attachments)
+                return replace(reply, notes=outcome.notes) if outcome.notes else reply
         except Fault as fault:
             problem = fault.problem
         except Exception as error:
             self._alerts.about(call, "shaping", repr(error))
             problem = Problem(Code.RESULT_WITHHELD, "the answer could not be prepared, and the operator was alerted")
         if call.tool.writes:
-            return Reply("succeeded", error=Problem(Code.RESULT_WITHHELD, f"it was done, but {problem.message}"))
+            withheld = Problem(Code.RESULT_WITHHELD, f"it was done, but {problem.message}")
+            return Reply("succeeded", error=withheld, notes=outcome.notes)
         return Reply("failed", error=problem)
 
     async def _shaped(self, call: Call, answer: Any, converted: bool) -> Any:
