@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from reachbox.errors import BadRequest
+from reachbox.units import Duration, parse_duration
 
 T = TypeVar("T")
 Keys = tuple[str, ...]
@@ -43,13 +44,19 @@ def _converted(value: object, kind: Any, folder: Path, blame: Blame, at: Keys) -
         return folder / Path(text).expanduser()
 
     try:
+        if kind == Duration and isinstance(value, str):
+            return parse_duration(value)
         return msgspec.convert(value, kind, strict=False, dec_hook=path)
+    except BadRequest as error:
+        raise blame(at, str(error)) from None
     except (msgspec.ValidationError, RuntimeError):  # the latter for an unknown ~user
         found = "keys with values" if isinstance(value, dict) else f"{value!r:.60}"
         raise blame(at, f"expected {_described(kind)}, not {found}") from None
 
 
 def _described(kind: Any) -> str:
+    if kind == Duration:
+        return "seconds, or a time such as 30s or 10m"
     if get_origin(kind) is Literal:
         return " or ".join(get_args(kind))
     if get_origin(kind) is tuple:

@@ -12,7 +12,7 @@ from typing import Literal
 from reachbox.errors import ConfigError
 from reachbox.overlay import overlaid
 from reachbox.sandbox.limits import Limits
-from reachbox.units import parse_size
+from reachbox.units import Duration, parse_size
 
 MOST_PINNED = 7  # beside run_python, search_tools, call_tool, read_result and check_call
 
@@ -77,11 +77,12 @@ class SandboxSettings(Block):
     concurrency: int | None = None
     queue: int = 256
     pool: int = 2
-    session_idle: float = 600
+    session_idle: Duration = 600
     sessions: int = 4
     calls: int = 200
     workspace_quota: int | str = "64m"  # read back in bytes
     packages: tuple[str, ...] = ()
+    mounts: tuple[Path, ...] = ()
     requirements: Path | None = None
     image: str | None = None
     base_image: str | None = None
@@ -102,10 +103,10 @@ class SandboxSettings(Block):
 
 @dataclass(frozen=True)
 class CallSettings(Block):
-    budget_s: float = 60
-    approval_s: float = 86400
-    result_s: float = 86400
-    context_s: float = 86400
+    budget_s: Duration = 60
+    approval_s: Duration = 86400
+    result_s: Duration = 86400
+    context_s: Duration = 86400
     audit_reads: float = 0.1
     record: Path | None = None
 
@@ -134,8 +135,8 @@ class JobSettings(Block):
     concurrency: int | None = None
     queue: int = 100_000
     runs: Literal["here", "workers"] = "here"
-    lease_s: float = 10
-    drain_s: float = 60
+    lease_s: Duration = 10
+    drain_s: Duration = 60
     callback_secret: str | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:

@@ -38,7 +38,7 @@ from reachbox_guest import preload
         ({"env": {"A": 1}}, "strings, not int"),
         ({"timeout": 0}, "timeout must be from"),
         ({"timeout": float("nan")}, "timeout must be from"),
-        ({"timeout": "5"}, "timeout must be a number"),
+        ({"timeout": "soon"}, "timeout 'soon' is not a duration"),
         ({"limits": {"memory": "1g"}}, "reachbox.Limits"),
     ],
 )

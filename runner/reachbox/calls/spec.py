@@ -7,15 +7,9 @@ from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, PlainValidator
 
+from reachbox.units import SECONDS, parse_duration
+
 CONTEXT = "context."  # starts a source in `bind`
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "day": 86400, "w": 604800}
-
-
-def parse_duration(value: object) -> float:
-    match = re.fullmatch(r"\s*([0-9]{1,9}(?:\.[0-9]+)?)\s*([a-z]*)\s*", str(value).lower())
-    if not match or (match[2] or "s") not in _SECONDS:
-        raise ValueError(f"{value!r} is not a duration; write it like 30s, 10m, 2h or 1d")
-    return float(match[1]) * _SECONDS[match[2] or "s"]
 
 
 @dataclass(frozen=True)
@@ -26,9 +20,13 @@ class Rate:
     @classmethod
     def parse(cls, value: object) -> "Rate":
         match = re.fullmatch(r"\s*([1-9][0-9]{0,8})\s*/\s*([1-9][0-9]{0,8})?\s*([a-z]+)\s*", str(value).lower())
-        if not match or match[3] not in _SECONDS:
+        if not match or match[3] not in SECONDS:
             raise ValueError(f"{value!r} is not a rate; write it like 15/s, 100/10m or 500/d")
-        return cls(int(match[1]), int(match[2] or 1) * _SECONDS[match[3]])
+        return cls(int(match[1]), int(match[2] or 1) * SECONDS[match[3]])
+
+
+def _seconds(value: object) -> float:
+    return parse_duration(value)
 
 
 def _window(value: object) -> float | None:
@@ -67,7 +65,7 @@ def _field_alone(value: object) -> object:
 
 Name = Annotated[str, BeforeValidator(_name)]
 Text = Annotated[str, Field(min_length=1)]
-Seconds = Annotated[float, Field(gt=0, le=30 * 86400)]
+Seconds = Annotated[float, Field(gt=0, le=30 * 86400), BeforeValidator(_seconds)]
 RateField = Annotated[Rate, PlainValidator(Rate.parse)]
 Scalar = bool | int | float | str
 
@@ -78,7 +76,7 @@ class Model(BaseModel):
 
 class Breaker(Model):
     failures: int = Field(default=5, ge=1)
-    cooldown: Annotated[Seconds, BeforeValidator(parse_duration)] = 30
+    cooldown: Seconds = 30
 
 
 class Canned(Model):
@@ -100,6 +98,11 @@ class ConnectionSpec(Model):
     concurrency: int | None = Field(default=None, ge=1)
     timeout_s: Seconds | None = None
     breaker: Breaker = Breaker()
+
+    @property
+    def upstream(self) -> str:
+        """Which system this reaches, whatever the credential or the project's folder. Recorded writes belong to it."""
+        return ""
 
     @property
     def deduplicates(self) -> bool:
@@ -188,7 +191,7 @@ class ToolSpec(Model):
     idempotency: Idempotency | None = None
     receipt: ReceiptField | None = None
     verify: Verify | None = None
-    settle_after: Annotated[float, BeforeValidator(parse_duration)] | None = None
+    settle_after: Annotated[float, BeforeValidator(_seconds)] | None = None
     threshold: dict[str, float] = {}
     quota: RateField | None = None
     impact: str | None = None

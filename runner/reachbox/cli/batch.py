@@ -31,7 +31,7 @@ class Line(msgspec.Struct, forbid_unknown_fields=True):
     stdin: str = ""
     args: list[str] | None = None
     env: dict[str, str] = {}
-    timeout: float | None = None
+    timeout: float | str | None = None
 
 
 def run_batch(path: Path, call: Invocation, folder: OutFolder | None, server: str | None) -> int:

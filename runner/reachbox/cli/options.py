@@ -33,7 +33,7 @@ _RUN_OPTIONS = (
     click.option("--file", "files", type=_PATH, multiple=True, help="Copy a file or folder into /work."),
     click.option("--data", type=_PATH, metavar="DIR", help="Show a folder at /data, read-only, without a copy."),
     click.option("--env", multiple=True, metavar="K=V", help="Set a variable."),
-    click.option("--timeout", type=float, metavar="S", help="Default: 30."),
+    click.option("--timeout", metavar="TIME", help="Seconds, or such as 2m. Default: 30."),
     click.option("--memory", metavar="SIZE", help="Default: 512m."),
     click.option("--cpus", type=float, help="Default: 1."),
     click.option("--pids", type=int, help="Default: 128."),

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Any, ClassVar
 
 from reachbox.errors import BadRequest
-from reachbox.units import GIB, MIB, format_size, parse_size
+from reachbox.units import GIB, MIB, Duration, format_size, parse_duration, parse_size
 
 # Each limit's least and most. Below the least, the interpreter itself does not start.
 _RANGES = {
@@ -21,7 +21,7 @@ _SIZES = ("memory", "tmp", "work")
 
 @dataclass(frozen=True)
 class Limits:
-    """Sizes are given as ``"512m"`` or in bytes, and read back in bytes. ``timeout`` is in seconds."""
+    """Sizes are given as ``"512m"`` or in bytes, and read back in bytes. ``timeout`` is seconds, or ``"2m"``."""
 
     __pydantic_config__: ClassVar[Any] = {"extra": "forbid"}
 
@@ -30,13 +30,16 @@ class Limits:
     pids: int = 128
     tmp: int | str = "64m"
     work: int | str = "256m"
-    timeout: float = 30
+    timeout: Duration = 30
 
     def __post_init__(self) -> None:
         for name, (least, most) in _RANGES.items():
             given = value = getattr(self, name)
             if name in _SIZES:
                 value = parse_size(given, name)
+                object.__setattr__(self, name, value)
+            elif name == "timeout" and isinstance(value, str):
+                value = parse_duration(given, name)
                 object.__setattr__(self, name, value)
             elif isinstance(value, bool) or not isinstance(value, int if name == "pids" else int | float):
                 raise BadRequest(f"{name} must be a {'whole ' * (name == 'pids')}number, not {given!r}")

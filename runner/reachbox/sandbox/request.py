@@ -31,7 +31,7 @@ class CellOptions(TypedDict, total=False):
     stdin: bytes | str | BinaryIO
     args: Sequence[str]
     env: Mapping[str, str] | None
-    timeout: float | None
+    timeout: float | str | None
     on_call: OnCall | None
 
 
@@ -90,7 +90,7 @@ def checked(
     stdin: bytes | str | BinaryIO = b"",
     args: Sequence[str] = (),
     env: Mapping[str, str] | None = None,
-    timeout: float | None = None,
+    timeout: float | str | None = None,
     limits: Limits | None = None,
     subject: str = "local",
     packages: Sequence[str] = (),
@@ -122,7 +122,7 @@ def checked(
         cast(BinaryIO, stdin) if live else None,
         _words(args, "args"),
         _variables(_mapping(env, "env")),
-        limits if timeout is None or timeout == limits.timeout else replace(limits, timeout=timeout),
+        limits if timeout in (None, limits.timeout) else replace(limits, timeout=cast(float, timeout)),
         subject,
         _words(packages, "packages"),
         _words(allow, "allow"),

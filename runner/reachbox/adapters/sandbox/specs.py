@@ -34,7 +34,7 @@ _PATH = text("A path in the workspace, or one under /data.", maxLength=2000)
 _FOLDER = text("A folder or file. By default, the workspace and /data.", maxLength=2000)
 _GLOB = text("Only names that match, such as *.csv.", maxLength=200)
 _ENCODING = text("Such as cp1252. UTF-8, UTF-16 and GBK need not be named.", maxLength=40)
-_SIZE, _AMOUNT = {"type": ["string", "integer"]}, {"type": "number"}
+_SIZE, _TIME, _AMOUNT = {"type": ["string", "integer"]}, {"type": ["string", "number"]}, {"type": "number"}
 
 RUN_SCHEMA = arguments(
     "code",
@@ -45,7 +45,7 @@ RUN_SCHEMA = arguments(
     args=_TEXTS,
     env=_NAMED_TEXTS,
     packages=_TEXTS,
-    limits=arguments(memory=_SIZE, cpus=_AMOUNT, pids={"type": "integer"}, tmp=_SIZE, work=_SIZE, timeout=_AMOUNT),
+    limits=arguments(memory=_SIZE, cpus=_AMOUNT, pids={"type": "integer"}, tmp=_SIZE, work=_SIZE, timeout=_TIME),
 )
 
 _FILE_TOOLS = {
