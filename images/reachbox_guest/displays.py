@@ -6,7 +6,7 @@ import os
 import sys
 from typing import Any
 
-from reachbox_guest import layout, wire
+from reachbox_guest import layout, syscalls, wire
 
 
 def show_ending(value: object) -> None:
@@ -86,6 +86,6 @@ def send_file(link: _socket.socket, label: bytes, data: bytes, others: tuple[int
 
 
 def memory_file(data: bytes) -> int:
-    descriptor = os.memfd_create("message")
+    descriptor = syscalls.memfd_create("message")
     os.pwrite(descriptor, data, 0)
     return descriptor

@@ -2,7 +2,7 @@
 
 import os
 
-from reachbox_guest import wire
+from reachbox_guest import syscalls, wire
 from reachbox_guest.channel import Channel
 from reachbox_guest.doorway import Handlers
 
@@ -16,7 +16,7 @@ class Feed:
 
     def store(self, data: bytes) -> None:
         if self._file is None:
-            self._file = os.memfd_create("stdin")
+            self._file = syscalls.memfd_create("stdin")
         os.pwrite(self._file, data, os.fstat(self._file).st_size)
 
     def open(self, live: bool) -> int | None:

@@ -18,15 +18,17 @@ ATTR_RDONLY, ATTR_NOSUID, ATTR_NODEV, ATTR_IDMAP = 1, 2, 4, 0x100000
 MADV_DONTNEED, MADV_COLLAPSE = 4, 25
 _AT_FDCWD, _AT_EMPTY_PATH, _AT_RECURSIVE = -100, 0x1000, 0x8000
 _SIGCHLD = 17
+_MFD_CLOEXEC = 1
 _CLONE_VM, _CLONE_FS_FILES = 0x100, 0x600
 
 # Calls that the C library does not wrap. The host looks their numbers up by name, for this machine's architecture.
 UNWRAPPED = ("clone", "open_tree", "move_mount", "mount_setattr")
-numbers: dict[str, int] = {}
+numbers = {"pidfd_send_signal": 424, "pidfd_open": 434}  # these two are the same on every architecture
 
 _libc = ctypes.PyDLL(None, use_errno=True)
 _mount, _unshare, _capset, _ioctl = _libc.mount, _libc.unshare, _libc.capset, _libc.ioctl
 _syscall, _prctl, _fflush, _sethostname = _libc.syscall, _libc.prctl, _libc.fflush, _libc.sethostname
+_memfd_create = _libc.memfd_create
 _mount.argtypes = (ctypes.c_char_p, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_ulong, ctypes.c_char_p)
 _prctl.argtypes = (ctypes.c_int, *[ctypes.c_ulong] * 4)
 
@@ -46,6 +48,20 @@ def _raw(name: str, *arguments: int | bytes) -> int:
 def clone(namespaces: int) -> int:
     """Fork into new namespaces. No at-fork handler runs, so the caller must have only one thread."""
     return _raw("clone", namespaces | _SIGCHLD, 0, 0, 0, 0)
+
+
+# A Python that was built against an old C library, as conda-forge's is, has none of the next three in its own modules.
+def memfd_create(name: str) -> int:
+    """A descriptor, closed on exec, for a new file in memory."""
+    return _checked(_memfd_create(name.encode(), _MFD_CLOEXEC), "memfd_create")
+
+
+def pidfd_open(pid: int) -> int:
+    return _raw("pidfd_open", pid, 0)
+
+
+def pidfd_send_signal(pidfd: int, signal: int) -> None:
+    _raw("pidfd_send_signal", pidfd, signal, 0, 0)
 
 
 def unshare(namespaces: int) -> None:

@@ -44,7 +44,7 @@ def main() -> None:
             pid = syscalls.clone(confine.NAMESPACES)
             if not pid:
                 _become_container(message, descriptors, confinement, preload)
-            descriptors.append(os.pidfd_open(pid))
+            descriptors.append(syscalls.pidfd_open(pid))
             keeper.sendmsg([b"cloned"], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack("i", descriptors[-1]))])
         except OSError as error:
             keeper.send(str(error).encode())
