@@ -14,6 +14,7 @@ from pydantic import Field
 from reachbox.adapters import faults
 from reachbox.adapters.extras import needing
 from reachbox.adapters.threads import POOL_SIZE, Attempt, Threads
+from reachbox.adapters.upstream import address
 from reachbox.calls.adapter import Adapter, Outcome, Services
 from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Fault
@@ -25,6 +26,12 @@ ANSWER_S = 60  # after which a silent broker frees its thread, unless the connec
 
 class QueueConnection(ConnectionSpec):
     url: str = Field(repr=False)
+
+    @property
+    def upstream(self) -> str:
+        url = urlsplit(self.url)
+        first = url.scheme.startswith("redis") and url.path.strip("/") == "0"  # which is also the default database
+        return address(url._replace(path="").geturl() if first else self.url)
 
 
 class QueueRequest(Model):

@@ -11,6 +11,7 @@ from pydantic import AfterValidator, Field
 from reachbox.adapters.http.responses import Unreadable
 from reachbox.adapters.http.spec import HttpConnection
 from reachbox.adapters.origin import OriginAdapter
+from reachbox.adapters.upstream import address, selectors, spelled, without_hook_secret
 from reachbox.calls.adapter import Outcome
 from reachbox.calls.call import Call
 from reachbox.calls.envelope import Problem
@@ -44,6 +45,10 @@ class WebhookConnection(HttpConnection):
     public = frozenset({"ca_file"})  # a hook's URL is often a credential
 
     secret: Annotated[str, AfterValidator(long_enough), Field(repr=False)]
+
+    @property
+    def upstream(self) -> str:
+        return spelled(address(without_hook_secret(self.base_url)), selectors(self.headers, self.query))
 
 
 class WebhookRequest(Model):

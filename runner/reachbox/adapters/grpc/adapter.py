@@ -15,6 +15,7 @@ from reachbox.adapters import faults
 from reachbox.adapters.grpc import descriptors
 from reachbox.adapters.http.spec import HeaderName, Headers
 from reachbox.adapters.paths import Beside
+from reachbox.adapters.upstream import address, selectors, spelled
 from reachbox.calls.adapter import Abilities, Adapter, Outcome, Services
 from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Effect, Fault, Problem
@@ -56,6 +57,11 @@ class GrpcConnection(ConnectionSpec):
     descriptor_set: Beside | None = None
     idempotency_header: HeaderName | None = None
     max_response: Annotated[int, BeforeValidator(parse_size), Field(gt=0, lt=2**31)] = 8 * MIB
+
+    @property
+    def upstream(self) -> str:
+        target = self.target if self.target.startswith("unix:") else address(f"grpc://{self.target}")
+        return spelled(target, selectors(self.metadata))
 
     @property
     def deduplicates(self) -> bool:

@@ -15,7 +15,7 @@ from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Problem
 from reachbox.calls.schemas import Schema
 from reachbox.calls.spec import ToolSpec
-from reachbox.calls.values import dig
+from reachbox.calls.values import dig, placeholders
 
 
 class HttpAdapter(Adapter):
@@ -26,6 +26,9 @@ class HttpAdapter(Adapter):
     def __init__(self, connection: HttpConnection, services: Services) -> None:
         super().__init__(connection, services)
         self._pool = Pool(connection)
+
+    def resource(self, request: HttpRequest) -> str | None:
+        return request.path[: request.path.rindex("}") + 1] if placeholders(request.path) else None
 
     def check(self, spec: ToolSpec, request: HttpRequest, params: Schema) -> None:
         requests.check(spec, request, params)

@@ -8,6 +8,7 @@ import httpx
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, ValidationInfo, field_validator, model_validator
 
 from reachbox.adapters.http.styles import Style
+from reachbox.adapters.upstream import address, selectors, spelled
 from reachbox.calls.spec import ConnectionSpec, Model
 from reachbox.units import MIB, parse_size
 
@@ -57,6 +58,10 @@ class HttpConnection(ConnectionSpec):
     max_response: Annotated[int, BeforeValidator(parse_size), Field(gt=0)] = 8 * MIB
     ca_file: Path | None = None
     proxy: Address | None = None
+
+    @property
+    def upstream(self) -> str:
+        return spelled(address(self.base_url), selectors(self.headers, self.query))
 
     @property
     def deduplicates(self) -> bool:

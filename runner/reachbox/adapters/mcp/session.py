@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import ssl
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
@@ -19,15 +20,15 @@ from reachbox.adapters.faults import CONNECT_S
 from reachbox.adapters.http.pool import KEEP_ALIVE_S
 from reachbox.adapters.http.spec import Address, Headers
 from reachbox.adapters.paths import Beside
+from reachbox.adapters.upstream import LocalConnection, address, arguments, moving_with, selectors, settings, spelled
 from reachbox.calls.mounting import MountSpec
-from reachbox.calls.spec import ConnectionSpec
 
 HANDSHAKE_S = 60  # a first start may have to install the server
 
 Word = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) is int else value)]
 
 
-class McpConnection(ConnectionSpec):
+class McpConnection(LocalConnection):
     public = frozenset({"cwd", "ca_file", "mount"})
 
     command: tuple[Word, ...] = ()
@@ -37,6 +38,17 @@ class McpConnection(ConnectionSpec):
     headers: Headers = Field(default_factory=dict)
     ca_file: Beside | None = None
     mount: tuple[MountSpec, ...] = ()
+
+    @property
+    def upstream(self) -> str:
+        if self.url:
+            return spelled(address(self.url), selectors(self.headers))
+        cwd = moving_with(self._project, os.path.normpath(self.cwd))
+        return spelled(arguments(self.command, self._project), settings(self.env, self._project), cwd)
+
+    @property
+    def folder(self) -> Path | None:
+        return None if self.url else self._project
 
     @model_validator(mode="after")
     def _has_one_transport(self) -> Self:

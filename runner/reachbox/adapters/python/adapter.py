@@ -15,12 +15,13 @@ from reachbox.adapters import faults
 from reachbox.adapters.lasting import Lasting
 from reachbox.adapters.python.signatures import Signature
 from reachbox.adapters.threads import POOL_SIZE
+from reachbox.adapters.upstream import LocalConnection, settings, spelled
 from reachbox.calls.adapter import Abilities, Adapter, Outcome, Services
 from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Denied, Effect, Fault, Problem
 from reachbox.calls.loading import SHORTEST_SECRET
 from reachbox.calls.schemas import Schema
-from reachbox.calls.spec import ConnectionSpec, Model, ToolSpec
+from reachbox.calls.spec import Model, ToolSpec
 from reachbox.calls.values import map_text
 from reachbox.redaction import without_secrets
 
@@ -32,10 +33,14 @@ def _found(reference: object, info: ValidationInfo) -> Any:
 Function = Annotated[Callable[..., Any], PlainValidator(_found)]
 
 
-class PythonConnection(ConnectionSpec):
+class PythonConnection(LocalConnection):
     state: Function | None = None  # an async generator: it opens, yields the state, and closes
     options: dict[str, JsonValue] = {}  # noqa: RUF012 - its keyword arguments
     health: Function | None = None  # given the state
+
+    @property
+    def upstream(self) -> str:
+        return spelled("python", self.state and self.state.__name__, settings(self.options, self._project))
 
     @model_validator(mode="after")
     def _can_be_opened(self) -> Self:

@@ -6,6 +6,7 @@ import functools
 import time
 from collections.abc import Iterator
 from decimal import Decimal
+from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
@@ -17,11 +18,12 @@ from reachbox.adapters import faults
 from reachbox.adapters.sql.databases import KINDS, parse_url
 from reachbox.adapters.sql.statements import NEVER_PASTED, SqlRequest, statement
 from reachbox.adapters.threads import POOL_SIZE, Attempt, Threads
+from reachbox.adapters.upstream import LocalConnection, moving_with
 from reachbox.calls.adapter import Abilities, Adapter, Outcome, Services
 from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Effect, Fault
 from reachbox.calls.schemas import Schema
-from reachbox.calls.spec import ConnectionSpec, ToolSpec
+from reachbox.calls.spec import ToolSpec
 from reachbox.calls.values import dig, placeholders
 
 # The database's own words would show its tables and other people's rows.
@@ -35,8 +37,20 @@ _TROUBLES = {
 }
 
 
-class SqlConnection(ConnectionSpec):
+class SqlConnection(LocalConnection):
     url: Annotated[URL, PlainValidator(lambda text, info: parse_url(text, info.context["folder"])), Field(repr=False)]
+
+    @property
+    def upstream(self) -> str:
+        place = KINDS[self.url.get_backend_name()].place(self.url)
+        return moving_with(self._project.resolve(), place) if self.folder else place
+
+    @property
+    def folder(self) -> Path | None:
+        inside = self.url.get_backend_name() == "sqlite" and Path(str(self.url.database)).resolve().is_relative_to(
+            self._project.resolve()
+        )
+        return self._project if inside else None
 
 
 class SqlAdapter(Adapter):

@@ -1,6 +1,7 @@
 """What differs between databases: connecting, read-only transactions, statement timeouts and error codes."""
 
 import math
+import os
 import re
 import sqlite3
 import time
@@ -12,6 +13,7 @@ from typing import Any, ClassVar, Literal
 from sqlalchemy import URL, Connection, Engine, QueuePool, create_engine, exc, make_url
 
 from reachbox.adapters.extras import needing
+from reachbox.adapters.upstream import address, spelled
 
 Trouble = Literal["timeout", "busy", "read_only", "constraint", "value"]
 
@@ -23,6 +25,11 @@ class Database(ABC):
         self.url = url
         self.writable = writable
         self.engine = self._engine(connect_s, pool_size=size, pool_pre_ping=True, hide_parameters=True)
+
+    @classmethod
+    def place(cls, url: URL) -> str:
+        """Which database this is, whoever logs in."""
+        return address(url.render_as_string())
 
     @abstractmethod
     def _engine(self, connect_s: float, **pool: Any) -> Engine: ...
@@ -58,6 +65,10 @@ class Sqlite(Database):
         sqlite3.SQLITE_READONLY: "read_only",
     }
 
+    @classmethod
+    def place(cls, url: URL) -> str:
+        return os.path.realpath(str(url.database))
+
     def _engine(self, connect_s: float, **pool: Any) -> Engine:
         uri = f"{Path(str(self.url.database)).as_uri()}?mode={'rw' if self.writable else 'ro'}"
 
@@ -85,6 +96,16 @@ class Sqlite(Database):
 
 class Postgresql(Database):
     troubles: ClassVar = {"57014": "timeout", "40001": "busy", "40P01": "busy", "55P03": "busy", "25006": "read_only"}
+
+    @classmethod
+    def place(cls, url: URL) -> str:
+        """The driver takes what the URL leaves out from the environment, and a database's name from its user's."""
+        given = {"HOST": url.host, "PORT": url.port, "DATABASE": url.database, "OPTIONS": None, "SERVICE": None}
+        implied = {name: None if value else os.environ.get(f"PG{name}") for name, value in given.items()}
+        named = url.database or url.query.get("dbname") or implied["DATABASE"]
+        user = url.username or ""
+        project = user.partition(".")[2] if (url.host or "").endswith(".pooler.supabase.com") else ""
+        return spelled(super().place(url if named else url.set(database=user)), implied, project)
 
     def _engine(self, connect_s: float, **pool: Any) -> Engine:
         with needing("postgres"):
