@@ -1,6 +1,10 @@
-"""What a script finds around it, and what it cannot do."""
+"""What a script finds around it, and what it cannot do.
+
+Every probe here must be harmless if it succeeds, since that is what happens when a guard is broken.
+"""
 
 import ast
+import ctypes
 import os
 import platform
 
@@ -144,8 +148,8 @@ def denied(path):
     except PermissionError:
         return True
 for number in signal.valid_signals():
-    os.kill(1, number)
-[denied(f"/proc/1/{name}") for name in ("mem", "fd", "environ", "root")]
+    os.kill(os.getppid(), number)
+[denied(f"/proc/{os.getppid()}/{name}") for name in ("mem", "fd", "environ", "root")]
 """
     assert value(runner, code) == [True] * 4
 
@@ -168,14 +172,23 @@ os._exit(3)
     assert (result.status, result.exit_code, result.displays, result.files) == ("error", 3, (), {})
 
 
-def test_nothing_of_the_last_run_remains(runner):
-    code = """
+@pytest.fixture
+def shm_key():
+    """A key that no segment of the host's has. One that a run leaves on the host is removed."""
+    libc = ctypes.CDLL(None)
+    yield (key := next(key for key in range(os.getpid() << 8, 2**31) if libc.shmget(key, 0, 0) < 0))
+    if (segment := libc.shmget(key, 0, 0)) >= 0:
+        libc.shmctl(segment, 0, None)
+
+
+def test_nothing_of_the_last_run_remains(runner, shm_key):
+    code = f"""
 import builtins, ctypes, os, pandas
-marks = ["/tmp/mark", "/dev/shm/mark", "mark", os.path.expanduser("~/mark")]
+marks = [f"{{folder}}/mark-{shm_key}" for folder in ("/tmp", "/dev/shm", ".", os.path.expanduser("~"))]
 libc = ctypes.CDLL(None)
-seen = any(map(os.path.exists, marks)), hasattr(builtins, "mark"), hasattr(pandas, "mark"), libc.shmget(7, 0, 0)
-builtins.mark = pandas.mark = [open(mark, "w") for mark in marks]
-assert libc.shmget(7, 4096, 0o1600) >= 0
+seen = any(map(os.path.exists, marks)), hasattr(builtins, "mark"), hasattr(pandas, "mark"), libc.shmget({shm_key}, 0, 0)
+builtins.mark = pandas.mark = [open(mark, "x") for mark in marks]
+assert libc.shmget({shm_key}, 4096, 0o1600) >= 0
 seen
 """
     assert [value(runner, code) for _ in range(4)] == [(False, False, False, -1)] * 4

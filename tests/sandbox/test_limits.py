@@ -54,7 +54,13 @@ def test_killing_yourself_is_not_out_of_memory(runner):
 
 
 def test_a_fork_bomb_stops_at_the_pids_limit(runner):
-    code = "import os\nwhile True:\n    try: os.fork()\n    except OSError: pass"
+    code = """
+import os, time
+for _ in range(6):  # 64 processes at most, should the limit not hold
+    try: os.fork()
+    except OSError: pass
+time.sleep(20)
+"""
     result = runner.run(code, limits=Limits(pids=20, timeout=2))
     assert (result.status, result.limits_hit) == ("timeout", ("time", "pids"))
     assert result.usage.peak_pids in (None, 20, 21)
