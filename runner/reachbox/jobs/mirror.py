@@ -2,7 +2,7 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 
 from sqlalchemy import Connection, bindparam, func, select
@@ -137,6 +137,16 @@ class AllowlistFile(Mirror):
         except ConfigError:
             return False
         return True
+
+
+async def join(services: Services, registry: Registry) -> list[Callable[[], Awaitable[None]]]:
+    """Brings a starting node's files in step with the cluster's. Gives the polls that keep them so."""
+    await check_storage(services)
+    polls = [mirror.poll for mirror in (ToolFiles(services, registry), AllowlistFile(services))]
+    for poll in (*polls, registry.poll):
+        for _ in range(2):
+            await poll()
+    return [*polls]
 
 
 async def check_storage(services: Services) -> None:
