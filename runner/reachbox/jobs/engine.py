@@ -176,15 +176,10 @@ class Jobs:
             await asyncio.sleep(BEAT_S)
 
     async def _join(self) -> None:
-        from reachbox.jobs.mirror import AllowlistFile, ToolFiles, check_storage
+        from reachbox.jobs.mirror import join
 
-        await check_storage(self._services)
-        for mirror in (ToolFiles(self._services, self._registry), AllowlistFile(self._services)):
-            for _ in range(2):  # before the first call, so that it meets the cluster's rules
-                await mirror.poll()
-            self._repeat(MIRROR_S, mirror.poll)
-        for _ in range(2):
-            await self._registry.poll()
+        for poll in await join(self._services, self._registry):
+            self._repeat(MIRROR_S, poll)
 
     async def _take_next(self) -> None:
         await self._crew.wait_for_room()
