@@ -147,6 +147,7 @@ class Supervisor:
         spent = {meter: now - before[meter] for meter in _COUNTERS if (now := self._meters.read(meter)) is not None}
         return {
             "exit_code": process.outcome,
+            "signalled": process.signalled,
             "stopped_by": self._stopped_by,
             "state_kept": state_kept,
             "wall": wall,
@@ -226,6 +227,7 @@ class Supervisor:
                     if ours.pid == ended[0] and ours.status is None:
                         code = os.waitstatus_to_exitcode(ended[1])
                         ours.status = ours.outcome = code if code >= 0 else 128 - code
+                        ours.signalled = code < 0
         except ChildProcessError:
             pass
 
@@ -237,6 +239,7 @@ class _Process:
         self.pid, self.link = pid, link
         self.status: int | None = None  # from the kernel, once it has exited
         self.outcome: int | None = None  # the current job's exit code
+        self.signalled = False  # a signal ended it; a script may also exit with such a code
 
     def tell(self, job: dict[str, Any] | None, stdin: int | None = None) -> None:
         """The job travels in a memory file, so that a process that does not read cannot block the supervisor."""

@@ -38,6 +38,9 @@ class Done(msgspec.Struct, forbid_unknown_fields=True):
     dropped: bool = False
     skipped: Annotated[list[tuple[Text, Text]], msgspec.Meta(max_length=2000)] = []
     deleted: list[Text] = []
+    rewritten: list[Text] = []
+    lost_writes: list[Text] = []
+    signalled: bool = False
     complete: bool = False
     samples: Annotated[list[Row], msgspec.Meta(max_length=1000)] = []
 
