@@ -67,7 +67,7 @@ class Keeper:
     def serve(self, runner_pid: int) -> None:
         self._watch(self._runner.fileno(), self._take_request)
         # The socket alone would not do: children that the runner forked keep it open.
-        self._watch(os.pidfd_open(runner_pid), sys.exit)
+        self._watch(syscalls.pidfd_open(runner_pid), sys.exit)
         try:
             while True:
                 # One event at a time: handling it may close a descriptor, and open another with the same number.
@@ -229,7 +229,7 @@ class Keeper:
 def _kill(container: _Container) -> None:
     if container.process is not None:
         with contextlib.suppress(ProcessLookupError):
-            signal.pidfd_send_signal(container.process, signal.SIGKILL)
+            syscalls.pidfd_send_signal(container.process, signal.SIGKILL)
 
 
 def _has_hung_up(lifeline: int) -> bool:

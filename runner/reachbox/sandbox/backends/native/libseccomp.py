@@ -5,6 +5,7 @@ import os
 
 from reachbox.errors import Unavailable
 from reachbox.sandbox import seccomp
+from reachbox_guest import syscalls
 
 _ALLOW, _ERRNO = 0x7FFF0000, 0x00050000
 _MASKED_EQUAL = 7
@@ -44,7 +45,7 @@ class Libseccomp:
                     *(_Comparison(i, _MASKED_EQUAL, m, v) for i, m, v in conditions)
                 )
                 _check(library.seccomp_rule_add_array(context, action, number, len(conditions), array), name)
-        with open(os.memfd_create("filter"), "rb") as program:
+        with open(syscalls.memfd_create("filter"), "rb") as program:
             _check(library.seccomp_export_bpf(context, program.fileno()), "the filter")
             library.seccomp_release(context)
             program.seek(0)
