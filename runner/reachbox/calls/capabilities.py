@@ -48,7 +48,7 @@ def _anthropic(tool: Capability) -> dict[str, Any]:
 
 def _mcp(tool: Capability) -> dict[str, Any]:
     reads = tool.effect == "read"
-    hints = {"readOnlyHint": reads, "destructiveHint": not (reads or tool.reversible)}
+    hints = {"readOnlyHint": reads, "destructiveHint": not reads}  # false would promise that it only adds
     exported = {"name": tool.name, "description": tool.description, "inputSchema": tool.params_schema}
     if tool.output_schema:
         # Clients refuse a result that breaks this schema, yet data may be cut, absent or an approval's id.
