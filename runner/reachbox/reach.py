@@ -17,6 +17,7 @@ from reachbox.calls.breakers import Breakers
 from reachbox.calls.call import Event, Request
 from reachbox.calls.caller import Caller
 from reachbox.calls.capabilities import Capability, capability
+from reachbox.calls.claims import Claims
 from reachbox.calls.context import Context
 from reachbox.calls.desk import Desk
 from reachbox.calls.envelope import Reply
@@ -29,6 +30,7 @@ from reachbox.calls.hooks import Hooks
 from reachbox.calls.inbox import Inbox
 from reachbox.calls.keys import REFRESH_S, Keys
 from reachbox.calls.ledger import Entry, Ledger
+from reachbox.calls.links import LinkReader
 from reachbox.calls.loading import Loader
 from reachbox.calls.pipeline import Pipeline
 from reachbox.calls.recording import recording
@@ -50,6 +52,7 @@ from reachbox.store.shelf import Shelf
 
 POLL_S, FLUSH_S, SWEEP_S, MOUNT_S, VERIFY_S = 0.15, 0.5, 5, 5, 30
 PRUNE_S = 300
+VERIFY_PAGE = 200
 
 
 class Reach:
@@ -65,6 +68,7 @@ class Reach:
         self.retention.register(run_records.c.at)
         self.keys = Keys(store)
         self.ledger = Ledger(store)
+        claims = Claims(store, lambda: self.registry.catalogue.upstreams)
         self.services = services = Services(settings, store, alerts, self.submit)
         self._shelf = Shelf(store, services.blobs)
         self._results = Results(store, self._shelf, settings.calls.result_s)
@@ -72,7 +76,7 @@ class Reach:
         inbox, gates, hooks = Inbox(store), Gates(store), Hooks(alerts)
 
         self.toolsets = [make(services) for make in (DEFAULT if toolsets is None else toolsets)]
-        self.follow_ups = FollowUps(self._results, self.ledger, inbox, self._refresh)
+        self.follow_ups = FollowUps(self._results, self.ledger, claims, inbox, self._refresh)
         self.context = context = Context(services)
         self._finder = Finder(services, lambda: self.registry.catalogue)
         builtins = [
@@ -84,10 +88,11 @@ class Reach:
         self.breakers = Breakers(alerts)
         router = Router(Executor(gates, self.breakers, alerts), gates, hooks, alerts)
         shaper = Shaper(self._results, hooks, alerts)
+        self.follow_ups.read_link = LinkReader(store, shaper, lambda: registry.catalogue)
         self._verifier = Verifier(registry, self.ledger, shaper, self.submit)
-        writes = Writes(self.ledger, router, shaper, self._verifier, alerts)
-        approvals = Approvals(inbox, settings.calls.approval_s)
-        self.jobs = Jobs(services, registry, self.ledger, self.keys, self.follow_ups, self._shelf)
+        writes = Writes(self.ledger, claims, router, shaper, self._verifier, alerts)
+        approvals = Approvals(store, settings.calls.approval_s)
+        self.jobs = Jobs(services, registry, self.ledger, inbox, self.keys, self.follow_ups, self._shelf)
         stages = registry, hooks, writes, approvals, gates, router, context, shaper, self._streaks
         self._pipeline = Pipeline(*stages, self.audit, alerts, self.jobs)
         self.desk = Desk(registry, inbox, self.ledger, self._verifier, self.keys, self.audit, self.submit)
@@ -192,8 +197,11 @@ class Reach:
         await self.desk.inbox.sweep()
 
     async def _verify_unknown(self) -> None:
-        for entry in await self.ledger.list(state="unknown"):
-            await self._refresh(entry)
+        after = None
+        while entries := await self.ledger.list(VERIFY_PAGE, after, state="unknown"):
+            for entry in entries:
+                await self._refresh(entry)
+            after = entries[-1].key
 
     async def _every(self, seconds: float, chore: Callable[[], Awaitable[None]]) -> None:
         while True:

@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 import time
+import uuid
 
 import pytest
 
@@ -187,7 +188,11 @@ async def test_a_fresh_idempotency_key_is_no_way_round(database, project, shop, 
     project.add_shop(shop, refund_order=AT_ONCE)
     reach = await open_reach()
     replies = [await reach.call("refund_order", A1, ANA, idempotency_key=key) for key in ("one", "two", None)]
-    assert [reply.replayed for reply in replies] == [False, True, True]
+    assert [(reply.status, reply.replayed) for reply in replies] == [
+        ("succeeded", False),
+        ("pending", False),
+        ("succeeded", True),
+    ]
     for key in ("one", "two"):
         other = await reach.call("refund_order", {"order_id": "A2"}, ANA, idempotency_key=key)
         assert other.error.code == "KEY_REUSED"
@@ -212,4 +217,4 @@ async def test_an_upstream_that_deduplicates_is_retried_and_acts_once(project, s
     shop.fault("drop", after=True)
     reply = await (await open_reach()).call("annotate_order", {**A1, "note": "fragile"}, ANA)
     assert (reply.status, len(shop.state("requests"))) == ("succeeded", 2)
-    assert [sent.rpartition("-")[0] for sent in shop.state("note_edits")] == [reply.key]
+    assert [uuid.UUID(sent).hex for sent in shop.state("note_edits")] == [reply.key]

@@ -159,7 +159,7 @@ async def test_a_read_backs_off_on_transient_faults_only(project, upstream, open
 async def test_a_rate_limit_refuses_without_claiming(project, upstream, open_reach):
     project.declare(upstream.url, write_tool(), rate="2/m")
     reach = await open_reach()
-    replies = [await reach.call("put_thing", {"n": n}, ANA) for n in (1, 2, 3, 1)]
+    replies = [await reach.call("put_thing", {"n": n}, ANA) for n in (1, 2, 3, 2)]
     assert [reply.error and reply.error.code for reply in replies] == [None, None, "RATE_LIMITED", None]
     assert replies[2].error.retryable
     assert len(upstream.seen) == len(await reach.ledger.list()) == 2

@@ -30,6 +30,7 @@ class Outcome:
     shaped: bool = False  # the data is already fit for the model
     degraded: bool = False
     notes: tuple[str, ...] = ()  # for the reply: whatever was left out, or only accepted
+    problem: Problem | None = None  # it happened, but a part of it did not: the reply's error, beside its data
 
 
 @dataclass(frozen=True)

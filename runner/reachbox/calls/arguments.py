@@ -57,6 +57,11 @@ def valid(tool: Tool, given: Any) -> dict[str, Any]:
     """A private, valid copy of the arguments that a caller may give."""
     if not isinstance(given, dict):
         raise Fault(Code.INVALID_ARGS, "the arguments must be a JSON object", _usage(tool))
+    if tool.aliases:
+        for alias in given.keys() & tool.aliases.keys():
+            if tool.aliases[alias] in given:
+                raise Fault(Code.INVALID_ARGS, f"{alias} and {tool.aliases[alias]} are one argument; give it once")
+        given = {tool.aliases.get(name, name): value for name, value in given.items()}
     args: dict[str, Any] = _Copier().copy({name: value for name, value in given.items() if name not in tool.spec.bind})
     if problem := tool.params_checker.problem(args):
         raise Fault(Code.INVALID_ARGS, problem, _usage(tool))

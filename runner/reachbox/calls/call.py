@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from reachbox.calls.caller import Caller
+from reachbox.calls.envelope import Reply
 from reachbox.calls.tool import Tool
 
 Event = dict[str, Any]  # JSON values, with a "type" such as "stdout"
@@ -27,8 +28,8 @@ class Approved:
     """A person's consent to exactly one call."""
 
     id: str
-    slot: str
-    key: str
+    call_digest: str  # of all that it was given for
+    slot: str  # this approver's hold on the item
     by: str
 
 
@@ -60,6 +61,8 @@ class Request:
     as_job: bool = False  # reply at once with a job's id
     callback: str | None = None  # a URL to tell when that job ends
     lease: Lease | None = None  # set by whoever runs the job
+    upstream: str = ""  # that a job was accepted for
+    replies_if_cancelled: bool = False  # for whoever cancels the call's task, and still has a caller to tell
 
 
 @dataclass
@@ -75,6 +78,8 @@ class Trail:
     retries: int = 0
     result: Any = None  # the permitted fields before any cut
     kept_elsewhere: bool = False  # a worker made the call, and has audited it
+    may_have_acted: bool = False  # if it were stopped now; a tool that knows better may clear this
+    outcome: Reply | None = None  # once it is known, so that a cancellation cannot lose it
 
     @classmethod
     def of(cls, request: Request) -> "Trail":
@@ -101,7 +106,7 @@ class Call:
     tool: Tool
     trail: Trail
     args: dict[str, Any]  # checked, with defaults and bound values
-    key: str | None = None  # in the ledger
+    key: str | None = None  # in the ledger, once it is claimed
     sent_key: str | None = None  # for an upstream that deduplicates
     deadline: float = 0  # of this attempt, on time.monotonic()
     left: bool = False  # whether any attempt may have reached the upstream

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from reachbox.calls.audit import Audit
@@ -18,7 +18,13 @@ from reachbox.errors import BadRequest
 from reachbox.store import StoreError
 
 _HOW = {"approval": "approve or reject it", "unknown": "settle its key", "failures": "answer it"}
+_THERE = "Approve it with the settings and variables that it was raised under, or reject it."
 _LEASE_MARGIN_S = 30  # for hooks and the store, past the approved call's budget
+
+
+def page_size(state: str | None) -> int:
+    """How long a list is unless its reader says: whole if it waits for a person, short of an absurd size."""
+    return 10_000 if state in ("open", "unknown", "pending") else 200
 
 
 class AlreadyDecided(BadRequest):
@@ -37,10 +43,12 @@ class Desk:
     audit: Audit
     submit: Callable[[Request], Awaitable[Reply]]
 
-    async def items(self, decider: Caller, state: str | None = "open", limit: int = 200) -> list[Item]:
+    async def items(
+        self, decider: Caller, state: str | None = "open", limit: int | None = None, after: str | None = None
+    ) -> list[Item]:
         decider.require(DECIDE)
         await self.ledger.sweep()
-        return await self.inbox.list(state, limit)
+        return await self.inbox.list(state, limit, after)
 
     async def item(self, item_id: str, decider: Caller) -> Item:
         decider.require(DECIDE)
@@ -49,42 +57,51 @@ class Desk:
         raise NotFound(f"there is no item {item_id!r:.80}; see `reachbox approvals list`")
 
     async def approve(self, item_id: str, decider: Caller, note: str | None = None) -> Reply:
-        """Makes the call, once, as its own caller, and returns its reply."""
+        """Makes the call, once, as its own caller, and returns its reply. If it cannot be made here, the item stays."""
         item = await self._open(item_id, "approval", decider)
-        tool = self.registry.catalogue.tools.get(item.tool)
-        lease_s = (tool.budget_s if tool else 0) + _LEASE_MARGIN_S
-        await self._decided(self.inbox.approve(item.id, decider.subject, note, lease_s), item, decider, "approve", note)
-        caller = Caller(**item.caller)
+        tool, again = self.registry.catalogue.tools.get(item.tool), dict(item.request or {})
+        if not tool or not tool.upstream.is_at(again.pop("upstream", ""), again.pop("folder", None)):
+            lack = "reach another upstream than the one that it was raised for" if tool else f"have no tool {item.tool}"
+            problem = Problem(
+                Code.APPROVAL_REFUSED, f"nothing was sent, and it still waits: these settings {lack}", _THERE
+            )
+            return Reply("failed", error=problem, trace_id=item.trace_id)
+        slot = await self.inbox.approve(item.id, decider.subject, note, tool.budget_s + _LEASE_MARGIN_S)
+        await self._decided(bool(slot), item, decider, "approve", note)
+        caller, consent = Caller(**item.caller), Approved(item.id, item.call_digest or "", slot or "", decider.subject)
         if await self.keys.still_valid(caller):
-            consent = Approved(item.id, item.slot or "", item.key or "", decider.subject)
-            given = {"reason": item.reason, "trace_id": item.trace_id, **(item.request or {})}
+            given = {"reason": item.reason, "trace_id": item.trace_id, **again}
             reply = await self.submit(Request(item.tool, caller=caller, approved=consent, **given))
         else:
             problem = Problem(Code.PERMISSION_DENIED, "the caller's key was revoked while the call waited")
             reply = Reply("failed", error=problem, trace_id=item.trace_id)
         with contextlib.suppress(StoreError):  # the lease lapses, and check_call asks the ledger
-            await self.inbox.finish(item.id, reply)
+            await self.inbox.finish(consent, reply)
         return reply
 
     async def reject(self, item_id: str, decider: Caller, note: str | None = None) -> None:
         item = await self._open(item_id, "approval", decider)
-        await self._decided(self.inbox.close(item.id, "rejected", decider.subject, note), item, decider, "reject", note)
+        closed = await self.inbox.close(item.id, "rejected", decider.subject, note)
+        await self._decided(closed, item, decider, "reject", note)
 
     async def answer(self, item_id: str, decider: Caller, note: str) -> None:
         """Answers an item about repeated failures."""
         item = await self._open(item_id, "failures", decider)
-        await self._decided(self.inbox.close(item.id, "done", decider.subject, note), item, decider, "answer", note)
+        closed = await self.inbox.close(item.id, "done", decider.subject, note)
+        await self._decided(closed, item, decider, "answer", note)
 
     async def entry(self, key: str, decider: Caller) -> Entry:
-        """``key`` is a ledger key, or the id of the inbox item about it."""
+        """``key`` is a ledger key, the same as it went upstream, or the id of the inbox item about it."""
         decider.require(DECIDE)
         item = await self.inbox.get(key)
-        if entry := await self.ledger.get(item.key if item and item.key else key):
+        if entry := await self.ledger.get(item.key if item and item.key else key.replace("-", "")):
             return entry
         raise NotFound(f"the ledger has no key {key!r:.80}; see `reachbox ledger list`")
 
     async def verify(self, key: str, decider: Caller) -> Entry:
-        return await self.verifier.refresh(await self.entry(key, decider))
+        entry = await self.verifier.refresh(await self.entry(key, decider))
+        unasked = entry.state == "unknown" and not entry.finding
+        return replace(entry, finding="the upstream could not be asked: its tool has no verify") if unasked else entry
 
     async def settle(
         self, key: str, decider: Caller, *, succeeded: bool, data: Any = None, note: str | None = None
@@ -96,8 +113,8 @@ class Desk:
             raise AlreadyDecided(f"{entry.key} is {entry.state}; only an unknown outcome can be settled")
         message = f"a person found that it did not happen{f': {note}' if note else ''}"
         reply = Reply("succeeded", data) if succeeded else not_done(message)
-        settling = self.ledger.settle(entry, reply, decider.subject, note)
-        await self._decided(settling, entry, decider, f"settle_{reply.status}", note)
+        settled = await self.ledger.settle(entry, reply, decider.subject, note)
+        await self._decided(settled, entry, decider, f"settle_{reply.status}", note)
 
     async def _open(self, item_id: str, kind: Kind, decider: Caller) -> Item:
         item = await self.item(item_id, decider)
@@ -109,9 +126,9 @@ class Desk:
         return item
 
     async def _decided(
-        self, change: Awaitable[bool], about: Item | Entry, decider: Caller, action: str, note: str | None
+        self, changed: bool, about: Item | Entry, decider: Caller, action: str, note: str | None
     ) -> None:
-        if not await change:
+        if not changed:
             raise AlreadyDecided(f"this call of {about.tool} was decided meanwhile; look at it again")
         request = Request(f"desk.{action}", {"tool": about.tool, "subject": about.subject}, decider, note)
         await self.audit.record(request, Trail(about.trace_id), Reply("succeeded", key=about.key))

@@ -110,13 +110,14 @@ class Fault(Exception):
         message: str,
         suggestion: str = "",
         *,
-        effect: Effect = Effect.NEVER_LEFT,
+        effect: Effect | None = None,
         transient: bool = False,
         retry_after: float = 0,
     ) -> None:
         super().__init__(message)
         self.problem = Problem(code, message, suggestion, transient)
-        self.effect = effect
+        self.effect = effect or Effect.NEVER_LEFT
+        self.states_effect = effect is not None
         self.retry_after = retry_after
 
 

@@ -54,7 +54,7 @@ class Executor:
 
     async def _attempt(self, call: Call) -> Outcome:
         tool, timeout_s = call.tool, call.tool.spec.timeout_s
-        call.deadline = time.monotonic() + timeout_s
+        call.deadline, call.trail.may_have_acted = time.monotonic() + timeout_s, tool.writes
         try:
             async with asyncio.timeout(timeout_s):
                 outcome = await tool.send(call)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from reachbox.calls.adapter import Builtin, Outcome
 from reachbox.calls.approvals import waiting
 from reachbox.calls.call import Call
+from reachbox.calls.claims import Claims
 from reachbox.calls.envelope import Code, Fault, Problem, Reply
 from reachbox.calls.inbox import Inbox, Item
 from reachbox.calls.ledger import Entry, Ledger
@@ -30,7 +31,7 @@ READ_RESULT = _spec(
     "read_result",
     "Use when a reply was cut short. Returns the next items of a list, or the next part of a long text.",
     "handle",
-    "A cursor or handle from an earlier reply, exactly as given.",
+    "A cursor, handle or resource link from an earlier reply, exactly as given.",
 )
 CHECK_CALL = _spec(
     "check_call",
@@ -42,13 +43,20 @@ CHECK_CALL = _spec(
 
 class FollowUps:
     def __init__(
-        self, results: Results, ledger: Ledger, inbox: Inbox, refresh: Callable[[Entry], Awaitable[Entry]]
+        self,
+        results: Results,
+        ledger: Ledger,
+        claims: Claims,
+        inbox: Inbox,
+        refresh: Callable[[Entry], Awaitable[Entry]],
     ) -> None:
         self._results = results
         self._ledger = ledger
+        self._claims = claims
         self._inbox = inbox
         self._refresh = refresh
-        self.finders: list[Finder] = [self._find_item, self._find_key]
+        self.finders: list[Finder] = [self._find_item, self._find_alias, self._find_key]
+        self.read_link: Callable[[Call], Awaitable[Outcome | None]] | None = None
 
     def tools(self) -> Sequence[Builtin]:
         return Builtin(READ_RESULT, self._read_result), Builtin(CHECK_CALL, self._check_call)
@@ -60,6 +68,8 @@ class FollowUps:
         return None
 
     async def _read_result(self, call: Call) -> Outcome:
+        if self.read_link and (linked := await self.read_link(call)):
+            return linked
         return Outcome(await self._results.read(call.caller.subject, call.args["handle"]), shaped=True)
 
     async def _check_call(self, call: Call) -> Outcome:
@@ -67,8 +77,12 @@ class FollowUps:
             return Outcome(reply.to_dict(attachments=False), reply.attachments, shaped=True)
         raise Fault(Code.NOT_FOUND, "you have no call with this id", "Pass the id or key from its reply.")
 
+    async def _find_alias(self, subject: str, alias: str) -> Reply | None:
+        name = await self._claims.named_by(subject, alias)
+        return (await self._find_item(subject, name) or await self._find_key(subject, name)) if name else None
+
     async def _find_key(self, subject: str, key: str) -> Reply | None:
-        entry = await self._ledger.get(await self._ledger.key_for_alias(subject, key) or key)
+        entry = await self._ledger.get(key)
         if not entry or entry.subject != subject:
             return None
         return replace((await self._refresh(entry)).as_reply(), trace_id=entry.trace_id)
@@ -94,6 +108,8 @@ def _told(item: Item) -> Reply | None:
     if item.state == "rejected":
         why = f": {item.answer}" if item.answer else ""
         return Reply("failed", error=Problem(Code.APPROVAL_REFUSED, f"a person rejected it{why}"))
+    if item.state == "withdrawn":
+        return Reply("failed", error=Problem(Code.CANCELLED, "its job was cancelled, so the approval was withdrawn"))
     if item.state == "lapsed":
         return Reply("failed", error=Problem(Code.APPROVAL_REFUSED, "nobody approved it in time"))
     return Reply.from_dict(item.reply) if item.reply and item.reply["status"] in ("succeeded", "failed") else None

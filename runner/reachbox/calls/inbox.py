@@ -3,23 +3,25 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from sqlalchemy import Connection, exists, select
+from sqlalchemy import Connection, func, select
 
-from reachbox.calls.call import Call, new_id
+from reachbox.calls.call import Approved, Call, new_id
 from reachbox.calls.caller import is_label
 from reachbox.calls.envelope import Reply
 from reachbox.store import NOW, Repository, insert_new, writing
-from reachbox.store.tables import inbox, ledger
+from reachbox.store.listing import page
+from reachbox.store.tables import inbox
 
 Kind = Literal["approval", "unknown", "failures"]
-_ENDED = {"slot": None, "request": None}
+_ENDED = {"slot": None, "request": None, "call_digest": None, "resource": None}
+_REOPENED = {"state": "open", "decided_by": None}
 
 
 @dataclass(frozen=True)
 class Item:
     id: str
     kind: Kind
-    state: Literal["open", "approved", "done", "rejected", "lapsed"]  # an approved call is running
+    state: Literal["open", "approved", "done", "rejected", "lapsed", "withdrawn"]  # an approved call is running
     slot: str | None
     subject: str
     caller: dict[str, Any]
@@ -28,7 +30,7 @@ class Item:
     reason: str | None
     impact: str | None
     request: dict[str, Any] | None  # what it takes to make an approved call
-    key: str | None
+    key: str | None  # an approval has one once its call is claimed
     trace_id: str
     decided_by: str | None
     answer: str | None
@@ -36,6 +38,8 @@ class Item:
     created_at: float
     expires_at: float | None
     lease_until: float | None
+    call_digest: str | None
+    resource: str | None
 
 
 def facts(call: Call) -> dict[str, Any]:
@@ -57,55 +61,60 @@ def close_slot(db: Connection, slot: str, by: str, answer: str | None) -> None:
 
 class Inbox(Repository):
     @writing
-    def ask(self, db: Connection, call: Call, slot: str, impact: str, lapse_s: float) -> str:
-        _expire(db)
-        request = call.request
-        again = {name: getattr(request, name) for name in ("args", "idempotency_key", "conversation_id", "depth")}
-        again["context"] = call.context  # erased when the item ends, so that it does not outlive the request
-        values = {"args": call.args, "reason": request.reason, "impact": impact, "request": again, "key": call.key}
-        return add_item(db, "approval", slot, **facts(call), **values, expires_at=NOW + lapse_s)
-
-    @writing
     def get(self, db: Connection, item_id: str) -> Item | None:
-        _expire(db)
+        expire(db)
         row = db.execute(select(inbox).filter_by(id=item_id)).first() if is_label(item_id) else None
         return Item(**row._asdict()) if row else None
 
     @writing
-    def list(self, db: Connection, state: str | None = "open", limit: int = 200) -> list[Item]:
-        """Open items come oldest first, all others newest first."""
-        _expire(db)
-        query = select(inbox).order_by(inbox.c.created_at if state == "open" else inbox.c.created_at.desc())
-        rows = db.execute((query.filter_by(state=state) if state else query).limit(limit))
-        return [Item(**row._asdict()) for row in rows]
+    def list(
+        self, db: Connection, state: str | None = "open", limit: int | None = None, after: str | None = None
+    ) -> list[Item]:
+        """Open items come oldest first, all others newest first. ``after`` is the id of the last one seen."""
+        expire(db)
+        query = select(inbox).filter_by(state=state) if state else select(inbox)
+        return [
+            Item(**row._asdict()) for row in page(db, query, inbox.c.id, limit, after, newest_first=state != "open")
+        ]
 
     @writing
     def sweep(self, db: Connection) -> None:
-        _expire(db)
+        expire(db)
 
     @writing
-    def approve(self, db: Connection, item_id: str, by: str, answer: str | None, lease_s: float) -> bool:
-        """Only one decider gets True. The slot stays taken, so identical calls keep sharing the item while it runs."""
-        return _decide(db, item_id, state="approved", decided_by=by, answer=answer, lease_until=NOW + lease_s)
+    def approve(self, db: Connection, item_id: str, by: str, answer: str | None, lease_s: float) -> str | None:
+        """Only one decider gets a slot. The item stays live, so identical calls keep sharing it while it runs."""
+        held = {"state": "approved", "slot": new_id(), "lease_until": NOW + lease_s}
+        return str(held["slot"]) if _decide(db, item_id, decided_by=by, answer=answer, **held) else None
 
     @writing
     def close(self, db: Connection, item_id: str, state: str, by: str, answer: str | None) -> bool:
         return _decide(db, item_id, state=state, decided_by=by, answer=answer, **_ENDED)
 
     @writing
-    def finish(self, db: Connection, item_id: str, reply: Reply) -> None:
-        db.execute(inbox.update().filter_by(id=item_id).values(**_ENDED, state="done", reply=reply.to_dict()))
+    def withdraw(self, db: Connection, item_id: str, by: str) -> None:
+        """Takes an approval back, unless its call has been claimed."""
+        unused = inbox.update().filter_by(id=item_id, key=None).where(inbox.c.state.in_(("open", "approved")))
+        db.execute(unused.values(**_ENDED, state="withdrawn", decided_by=by))
+
+    @writing
+    def finish(self, db: Connection, approved: Approved, reply: Reply) -> None:
+        """An approved call that an identical one held up has not had its turn, so its item opens again."""
+        held = inbox.update().filter_by(id=approved.id, slot=approved.slot)
+        if reply.status in ("pending", "unknown") and db.execute(held.filter_by(key=None).values(_REOPENED)).rowcount:
+            return
+        key = func.coalesce(inbox.c.key, reply.key)
+        db.execute(held.values(**_ENDED, state="done", key=key, reply=reply.to_dict()))
 
 
 def _decide(db: Connection, item_id: str, **values: Any) -> bool:
-    _expire(db)
+    expire(db)
     return db.execute(inbox.update().filter_by(id=item_id, state="open").values(values)).rowcount == 1
 
 
-def _expire(db: Connection) -> None:
+def expire(db: Connection) -> None:
     # An approver that died leaves the outcome to the ledger if it had claimed; if not, nothing was sent.
     abandoned = inbox.update().where(inbox.c.state == "approved", inbox.c.lease_until < NOW)
-    claimed = exists().where(ledger.c.key == inbox.c.key, ledger.c.created_at >= inbox.c.created_at)
-    db.execute(abandoned.where(claimed).values(**_ENDED, state="done"))
-    db.execute(abandoned.values(state="open", decided_by=None))
+    db.execute(abandoned.where(inbox.c.key.is_not(None)).values(**_ENDED, state="done"))
+    db.execute(abandoned.where(inbox.c.key.is_(None)).values(_REOPENED))
     db.execute(inbox.update().where(inbox.c.state == "open", inbox.c.expires_at < NOW).values(**_ENDED, state="lapsed"))

@@ -15,7 +15,7 @@ from reachbox.calls import linking, mounting, rules, schemas
 from reachbox.calls.adapter import Adapter, Builtin, Services
 from reachbox.calls.functions import Functions, Stamp, stamp
 from reachbox.calls.spec import DeclaredTool, ToolFile
-from reachbox.calls.tool import Catalogue, Connection, Hook, Place, Tool
+from reachbox.calls.tool import Catalogue, Connection, Hook, Place, Tool, Upstream
 from reachbox.calls.values import digest, map_text
 from reachbox.documents import Document, first_problem, read_source
 from reachbox.secrets import expand
@@ -143,7 +143,10 @@ class Loader:
             adapter = kind(spec, self._services)
         secrets.update(adapter.secrets())
         long_first = sorted((each for each in secrets if len(each) >= SHORTEST_SECRET), key=len, reverse=True)
-        return Connection(name, spec, adapter, tuple(long_first))
+        # A cluster's nodes are one project, wherever each keeps its copy.
+        folder = None if self._services.settings.broker_url or not spec.folder else os.path.realpath(spec.folder)
+        upstream = Upstream(digest(spec.type, spec.upstream, spec.account), folder)
+        return Connection(name, spec, adapter, tuple(long_first), upstream)
 
     def _tool(
         self,

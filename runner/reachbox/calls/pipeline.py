@@ -1,5 +1,6 @@
 """The one line of stages that every call passes, through whichever door it came."""
 
+import asyncio
 import contextlib
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -10,16 +11,16 @@ from reachbox.calls.approvals import Approvals
 from reachbox.calls.audit import Audit
 from reachbox.calls.call import Call, Request, Trail
 from reachbox.calls.context import Context
-from reachbox.calls.envelope import Code, Fault, Problem, Reply
+from reachbox.calls.envelope import Code, Fault, Reply
 from reachbox.calls.finding import unwrapped
 from reachbox.calls.gates import Gates
 from reachbox.calls.hooks import Hooks
-from reachbox.calls.ledger import key_of, unknown
+from reachbox.calls.intents import Intent, is_recorded
 from reachbox.calls.registry import Registry
 from reachbox.calls.routing import Router
 from reachbox.calls.shaping import Shaper
 from reachbox.calls.streaks import Streaks
-from reachbox.calls.writes import Writes, failure
+from reachbox.calls.writes import CANCELLED, Writes
 from reachbox.store import StoreError
 
 
@@ -50,15 +51,13 @@ class Pipeline:
         """Always gives a reply, unless it is cancelled; either way the call is audited."""
         trail = Trail.of(request)
         span = spans.start(trail)
-        reply = _CANCELLED
-        try:
-            reply = await self._admit(request, trail)
-        finally:
-            if reply is _CANCELLED and trail.tool and trail.tool.writes:
-                reply = unknown("the caller cancelled the call")
-            reply = replace(reply, trace_id=trail.trace_id, duration_ms=trail.elapsed_ms)
-            spans.end(span, trail, reply)
-            await self._audited(request, trail, reply)
+        with contextlib.suppress(asyncio.CancelledError) if request.replies_if_cancelled else contextlib.nullcontext():
+            try:
+                trail.outcome = await self._admit(request, trail)
+            finally:
+                reply = replace(trail.outcome or CANCELLED, trace_id=trail.trace_id, duration_ms=trail.elapsed_ms)
+                spans.end(span, trail, reply)
+                await self._audited(request, trail, reply)
         return reply
 
     async def _admit(self, request: Request, trail: Trail) -> Reply:
@@ -67,32 +66,37 @@ class Pipeline:
             request = unwrapped(request)
             tool = trail.tool = arguments.find(self.registry.catalogue, request.name, request.caller)
             arguments.check_scopes(tool, request.caller)
+            if not tool.upstream.is_at(request.upstream, None):
+                raise Fault(
+                    Code.CONFLICT, "the tool now reaches another upstream than the one that this call was made for"
+                )
         except Fault as fault:
             return Reply("failed", error=fault.problem)
         call = Call(request, tool, trail, {})
         try:
             if self.jobs.takes(call):
                 return await self.jobs.accept(call)
-            reply = await self._stages(call)
-        except Fault as fault:
-            reply = failure(call, fault)
+            trail.outcome = await self._stages(call)
+        except asyncio.CancelledError as error:
+            trail.outcome = trail.outcome or self.writes.failure(call, error)
+            raise
         except Exception as error:
-            reply = self._broken(call, error)
-        return await self._conclude(call, reply)
+            trail.outcome = self.writes.failure(call, error)
+        return await self._conclude(call, trail.outcome)
 
     async def _stages(self, call: Call) -> Reply:
         call.context = await self.context.in_scope(call.request)
         await self.hooks.prepare(call, call.request.args)
         call.trail.note("arguments", call.args)
-        call.key = key_of(call)
-        if call.key and (earlier := await self.writes.earlier(call)):
-            return earlier
-        if waiting := await self.approvals.wait(call):
-            return waiting
-        if not call.key:
-            return await self.shaper.reply(*await self.router.send(call))
-        with await self.gates.enter(call):
-            return await self.writes.perform(call, call.key)  # claim, execute, record, shape
+        if not is_recorded(call):
+            return await self.approvals.wait(call) or await self.shaper.reply(*await self.router.send(call))
+        intent, reply = Intent.of(call), None
+        while not reply:  # again only if an identical call was claimed in between
+            repeat = await self.writes.earlier(call, intent)
+            if not (reply := (repeat and repeat.reply(call)) or await self.approvals.wait(call, repeat)):
+                with await self.gates.enter(call):
+                    reply = await self.writes.perform(call, intent)  # claim, execute, record, shape
+        return reply
 
     async def _conclude(self, call: Call, reply: Reply) -> Reply:
         if reply.status == "succeeded":
@@ -105,14 +109,6 @@ class Pipeline:
             await self.hooks.on_error(call, reply)
         return reply
 
-    def _broken(self, call: Call, error: Exception) -> Reply:
-        self.alerts.about(call, "pipeline", repr(error))
-        if call.tool.writes and call.deadline:
-            return replace(unknown("Reachbox failed after the call began"), key=call.key)
-        if isinstance(error, StoreError):
-            return Reply("failed", error=Problem(Code.UNAVAILABLE, "the call cannot be recorded now", retryable=True))
-        return Reply("failed", error=Problem(Code.INTERNAL_ERROR, "Reachbox failed, and the operator was alerted"))
-
     async def _audited(self, request: Request, trail: Trail, reply: Reply) -> None:
         try:
             if trail.kept_elsewhere and trail.tool:  # workers have no /metrics, so it is counted here all the same
@@ -123,6 +119,3 @@ class Pipeline:
                 await self.audit.record(request, trail, reply)
         except Exception as error:
             self.alerts.send("audit", f"a call was not audited: {type(error).__name__}", trace_id=trail.trace_id)
-
-
-_CANCELLED = Reply("failed", error=Problem(Code.CANCELLED, "the caller cancelled the call"))

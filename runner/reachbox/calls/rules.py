@@ -43,6 +43,8 @@ def _effects(spec: ToolSpec, connection: ConnectionSpec) -> Refusals:
         yield "effect", f"a tool with effect {spec.effect} needs idempotency, such as {{mode: key, window: 1d}}"
     if spec.idempotency and spec.idempotency.fields and spec.idempotency.mode != "key":
         yield "idempotency", "fields works only with mode: key"
+    if spec.resource and access == "read":
+        yield "resource", "a read changes nothing; remove it"
     if spec.quota and spec.effect != "external":
         yield "quota", "only an external tool may have a quota in place of approval; use rate to slow a tool"
     if spec.verify and access == "read":
@@ -83,6 +85,7 @@ def _argument_names(spec: ToolSpec) -> Refusals:
         "threshold": list(spec.threshold),
         "impact": placeholders(spec.impact),
         "idempotency": spec.idempotency.fields if spec.idempotency else (),
+        "resource": spec.resource or (),
         "verify": [name for name in placeholders(spec.verify and spec.verify.args) if name != SENT_KEY],
     }.items():
         for name in names:

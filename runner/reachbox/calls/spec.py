@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 from zoneinfo import ZoneInfo
 
@@ -10,6 +11,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from reachbox.units import SECONDS, parse_duration
 
 CONTEXT = "context."  # starts a source in `bind`
+_PLACE = re.compile(r"(^|_)(url|uri|dsn|host|port|address|endpoint|server|target|database|bucket|region|tenant)$")
+_URL_SECRETS = re.compile(r"(?<=//)[^/]*@|\?.*|(?i:password|pwd)=[^\s;]*")
 
 
 @dataclass(frozen=True)
@@ -98,11 +101,19 @@ class ConnectionSpec(Model):
     concurrency: int | None = Field(default=None, ge=1)
     timeout_s: Seconds | None = None
     breaker: Breaker = Breaker()
+    account: Text | None = None  # tells apart two accounts at one address
 
     @property
     def upstream(self) -> str:
         """Which system this reaches, whatever the credential or the project's folder. Recorded writes belong to it."""
-        return ""
+        own = {name: value for name, value in vars(self).items() if isinstance(value, str | int)}
+        places = (f"{name}={value}" for name, value in sorted(own.items()) if _PLACE.search(name))
+        return " ".join(_URL_SECRETS.sub("", place) for place in places)
+
+    @property
+    def folder(self) -> Path | None:
+        """The project's folder, if the upstream may be a file or program inside it."""
+        return None
 
     @property
     def deduplicates(self) -> bool:
@@ -189,6 +200,7 @@ class ToolSpec(Model):
     remember: dict[Name, str] = {}
     fallback: Fallback = ()
     idempotency: Idempotency | None = None
+    resource: tuple[str, ...] | None = None
     receipt: ReceiptField | None = None
     verify: Verify | None = None
     settle_after: Annotated[float, BeforeValidator(_seconds)] | None = None

@@ -1,11 +1,12 @@
 """A tool that is ready to call, and the catalogue of them all."""
 
+import os
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from reachbox.calls import schemas
+from reachbox.calls import portable, schemas
 from reachbox.calls.adapter import Adapter, Builtin, Outcome
 from reachbox.calls.caller import Caller
 from reachbox.calls.spec import ConnectionSpec, RouteSpec, ToolSpec
@@ -36,12 +37,29 @@ class Place:
         return f"{self.document.name}:{self.document.line(self.location)}"
 
 
+@dataclass(frozen=True)
+class Upstream:
+    """The system that a connection reaches. Ledger entries, approvals and jobs belong to one."""
+
+    id: str = ""  # empty for a built-in tool's
+    folder: str | None = None  # the project's, if the system may be inside it
+
+    def is_at(self, upstream_id: str, folder: str | None) -> bool:
+        """Whether something that was recorded with these is this one's. An empty id is anybody's.
+
+        A folder that is gone was moved here. One that is still there is another copy of the project.
+        """
+        elsewhere = folder and self.folder and folder != self.folder and os.path.isdir(folder)
+        return upstream_id in ("", self.id) and not elsewhere
+
+
 @dataclass(frozen=True, eq=False)
 class Connection:
     name: str  # domain.connection
     spec: ConnectionSpec = field(repr=False)
     adapter: Adapter
     secrets: tuple[str, ...] = field(repr=False)
+    upstream: Upstream
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -79,6 +97,26 @@ class Tool:
         """A read or a run. To stop any other write would only make its outcome unknown."""
         return not self.writes or (self.builtin is not None and "sandbox:run" in self.spec.scopes)
 
+    @property
+    def mounted(self) -> bool:
+        return self.place is not None and self.place.location[0] == "connections"
+
+    @property
+    def sets_state(self) -> bool:
+        """Whether it may well set what a later write can undo, rather than add something such as a payment."""
+        return self.spec.reversible or self.mounted
+
+    @property
+    def upstream(self) -> Upstream:
+        return self.connection.upstream if self.connection else Upstream()
+
+    @cached_property
+    def resource(self) -> str | None:
+        """What it changes, with the arguments that name it in braces."""
+        if self.spec.resource is not None:
+            return " ".join(f"{{{name}}}" for name in sorted(self.spec.resource)) or None
+        return self.connection.adapter.resource(self.request) if self.connection else None
+
     @cached_property
     def secrets(self) -> tuple[str, ...]:
         """Of every connection that may answer for it, the longest first."""
@@ -89,6 +127,11 @@ class Tool:
     def params(self) -> schemas.Schema:
         """The schema that a model sees."""
         return schemas.without(schemas.simplified(self.spec.params_schema), self.spec.bind)
+
+    @cached_property
+    def aliases(self) -> dict[str, str]:
+        """The names under which a model is shown arguments whose own its API refuses: alias -> name."""
+        return portable.aliases(self.params["properties"])
 
     @cached_property
     def defaults(self) -> dict[str, Any]:
@@ -135,6 +178,10 @@ class Catalogue:
         return [
             tool for tool in self.tools.values() if (not domain or tool.domain == domain) and tool.listed_for(caller)
         ]
+
+    @cached_property
+    def upstreams(self) -> frozenset[str]:
+        return frozenset({"", *(each.upstream.id for each in self.connections.values() if each.spec.access == "write")})
 
     @cached_property
     def trial_subjects(self) -> frozenset[str]:

@@ -3,9 +3,21 @@
 import click
 
 from reachbox.calls.caller import OPERATOR
+from reachbox.calls.desk import page_size
 from reachbox.calls.values import as_text
 from reachbox.cli import config_option, say
-from reachbox.cli.operating import json_option, note_option, print_json, print_reply, print_table, when, with_reach
+from reachbox.cli.operating import (
+    after_option,
+    first_page,
+    json_option,
+    limit_option,
+    note_option,
+    print_json,
+    print_reply,
+    print_table,
+    when,
+    with_reach,
+)
 from reachbox.reach import Reach
 
 item_argument = click.argument("item_id", metavar="ID")
@@ -19,13 +31,16 @@ def command() -> None:
 
 @command.command("list")
 @click.option("--all", "everything", is_flag=True, help="Decided items too.")
-@click.option("--limit", type=click.IntRange(1, 10**6), default=200, show_default=True)
+@limit_option
+@after_option
 @json_option
 @with_reach(tools=False)
-async def list_items(reach: Reach, everything: bool, limit: int, as_json: bool) -> None:
+async def list_items(reach: Reach, everything: bool, limit: int | None, after: str | None, as_json: bool) -> None:
     """List approvals, unknown outcomes and repeated failures."""
+    state = None if everything else "open"
+    size = limit or page_size(state)
     print_table(
-        await reach.desk.items(OPERATOR, None if everything else "open", limit),
+        first_page(await reach.desk.items(OPERATOR, state, size + 1, after), size, lambda item: item.id),
         as_json,
         id=lambda item: item.id,
         kind=lambda item: item.kind,

@@ -3,10 +3,14 @@
 import click
 
 from reachbox.calls.caller import OPERATOR
+from reachbox.calls.desk import page_size
 from reachbox.cli import config_option, say
 from reachbox.cli.operating import (
     EXIT_CODES,
+    after_option,
+    first_page,
     json_option,
+    limit_option,
     note_option,
     parse_json,
     print_json,
@@ -28,14 +32,19 @@ def command() -> None:
 @click.option("--state", type=click.Choice(list(EXIT_CODES), case_sensitive=False))
 @click.option("--tool")
 @click.option("--subject")
-@click.option("--limit", type=click.IntRange(1, 10**6), default=200, show_default=True)
+@limit_option
+@after_option
 @json_option
 @with_reach(tools=False)
-async def list_entries(reach: Reach, limit: int, as_json: bool, **filters: str | None) -> None:
+async def list_entries(
+    reach: Reach, limit: int | None, after: str | None, as_json: bool, **filters: str | None
+) -> None:
     """List writes, newest first."""
     await reach.ledger.sweep()
+    size = limit or page_size(filters["state"])
+    entries = await reach.ledger.list(size + 1, after, **{name: value for name, value in filters.items() if value})
     print_table(
-        await reach.ledger.list(limit, **{name: value for name, value in filters.items() if value}),
+        first_page(entries, size, lambda entry: entry.key),
         as_json,
         key=lambda entry: entry.key,
         state=lambda entry: entry.state,

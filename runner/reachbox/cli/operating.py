@@ -6,21 +6,25 @@ import json
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import asdict, replace
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
 from reachbox.calls.caller import Caller
 from reachbox.calls.envelope import Reply
-from reachbox.cli import config_option, config_path, print_rows
+from reachbox.cli import config_option, config_path, print_rows, say
 from reachbox.errors import BadRequest
 from reachbox.reach import Reach
 from reachbox.settings import Settings
 
 EXIT_CODES = {"succeeded": 0, "failed": 1, "pending": 3, "unknown": 4}
 
+T = TypeVar("T")
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 note_option = click.option("--note", help="Your reason, kept in the audit.")
+limit_option = click.option("--limit", type=click.IntRange(1, 10**6), help="Default: all that wait, or 200 others.")
+after_option = click.option("--after", metavar="ID", help="Go on from the last row of an earlier page.")
 subject_option = click.option("--subject", default="local", show_default=True, help="Who is calling.")
 scope_option = click.option("--scope", "scopes", multiple=True, help="A scope to hold; repeatable. Default: all.")
 
@@ -69,6 +73,13 @@ def print_table(records: Sequence[Any], as_json: bool, **columns: Callable[[Any]
         return
     rows = [[str(cell(record)) for cell in columns.values()] for record in records]
     print_rows([[name.upper() for name in columns], *rows])
+
+
+def first_page(records: Sequence[T], size: int, name: Callable[[T], str]) -> Sequence[T]:
+    """Given one record more than ``size`` if there is one, says how to get the next page."""
+    if len(records) > size:
+        say(f"these are the first {size:,}; for more, add --after {name(records[size - 1])}")
+    return records[:size]
 
 
 def when(seconds: float | None) -> str:

@@ -26,7 +26,8 @@ def packed(call: Call, context: dict[str, Any]) -> dict[str, Any]:
     """The request as JSON values, from which ``Crew`` makes it again."""
     carried = {"args": call.args, **{name: getattr(call.request, name) for name in _CARRIED}}
     parent = call.trail.span_id if call.request.as_job else call.trail.parent_span_id
-    return {**carried, "caller": call.caller.to_dict(), "context": context, "parent_span_id": parent}
+    carried |= {"caller": call.caller.to_dict(), "upstream": call.tool.upstream.id}
+    return {**carried, "context": context, "parent_span_id": parent}
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,8 @@ class Crew:
                 return _REVOKED
             except StoreError:
                 await asyncio.sleep(RETRY_S)
-        return await self._services.submit(Request(caller=caller, trace_id=job.trace_id, lease=job.lease, **given))
+        request = Request(caller=caller, trace_id=job.trace_id, lease=job.lease, replies_if_cancelled=True, **given)
+        return await self._services.submit(request)
 
     async def _see_through(self, running: _Running) -> None:
         job = running.job

@@ -14,6 +14,7 @@ from reachbox.calls.call import Call, new_id
 from reachbox.calls.caller import Caller, NotFound
 from reachbox.calls.envelope import Code, Fault, Reply
 from reachbox.calls.followups import FollowUps
+from reachbox.calls.inbox import Inbox
 from reachbox.calls.keys import Keys
 from reachbox.calls.ledger import Ledger
 from reachbox.calls.registry import Registry
@@ -35,7 +36,14 @@ _STEADY_S = 3  # of contact with the database before others' leases are judged: 
 
 class Jobs:
     def __init__(
-        self, services: Services, registry: Registry, ledger: Ledger, keys: Keys, follow_ups: FollowUps, shelf: Shelf
+        self,
+        services: Services,
+        registry: Registry,
+        ledger: Ledger,
+        inbox: Inbox,
+        keys: Keys,
+        follow_ups: FollowUps,
+        shelf: Shelf,
     ) -> None:
         settings = services.settings
         if settings.broker_url and not services.store.is_shared:
@@ -46,7 +54,7 @@ class Jobs:
         self._keep_s = settings.retention.days * 86400
         self._queue = f"file:{settings.source or ''}"  # projects share the default database, but not their tools
         self._table = table = JobTable(services.store, settings.jobs.lease_s)
-        self._outcomes = Outcomes(table, ledger, follow_ups, shelf, self._keep_s)
+        self._outcomes = Outcomes(table, ledger, inbox, follow_ups, shelf, self._keep_s)
         self._callbacks = Callbacks(services, table, self._outcomes)
         slots = settings.jobs.concurrency or settings.sandbox.concurrency or 2 * _cores()
         self._crew = Crew(services, registry, keys, table, self._outcomes, slots)
@@ -83,6 +91,7 @@ class Jobs:
             "callback": request.callback,
         }
         names = {"subject": call.caller.subject, "tool": call.tool.name, "trace_id": call.trace_id}
+        call.trail.may_have_acted = call.tool.writes
         try:
             await self._table.add(OFFER_S if cluster else 0, id=job_id, queue=queue, **names, **row)
             if cluster:
@@ -105,7 +114,7 @@ class Jobs:
         raise NotFound(f"you have no job {job_id!r:.80}; pass the job_id from its reply")
 
     async def cancel(self, job_id: str, caller: Caller) -> Reply:
-        """A queued job ends at once, and a running read or run within a second. A write that was sent goes on."""
+        """A job that waits ends at once, and a running read or run within a second. A write that was sent goes on."""
         await self.get(job_id, caller)
         await self._stop(job_id)
         return await self.get(job_id, caller)
@@ -165,6 +174,7 @@ class Jobs:
     async def _stop(self, job_id: str) -> None:
         await self._table.ask_to_stop(job_id)  # first, so that it cannot be queued again in between
         await self._table.withdraw(CANCELLED, jobs.c.id == job_id)
+        await self._outcomes.withdraw_approval(job_id)
 
     async def _take_back(self, job_id: str) -> None:
         for _ in range(int(self._table.lease_s / BEAT_S)):

@@ -5,10 +5,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from reachbox.calls.approvals import waiting
 from reachbox.calls.caller import is_label
 from reachbox.calls.envelope import Code, Problem, Reply
 from reachbox.calls.followups import FollowUps
+from reachbox.calls.inbox import Inbox
 from reachbox.calls.ledger import Ledger, unknown
+from reachbox.calls.repeats import BLOCKED_BY
 from reachbox.jobs.table import AWAITED_KEEP_S, Job, JobTable
 from reachbox.store.shelf import Shelf
 
@@ -26,9 +29,12 @@ def unavailable(message: str, suggestion: str = "") -> Reply:
 
 
 class Outcomes:
-    def __init__(self, table: JobTable, ledger: Ledger, follow_ups: FollowUps, shelf: Shelf, keep_s: float) -> None:
+    def __init__(
+        self, table: JobTable, ledger: Ledger, inbox: Inbox, follow_ups: FollowUps, shelf: Shelf, keep_s: float
+    ) -> None:
         self._table = table
         self._ledger = ledger
+        self._inbox = inbox
         self._follow_ups = follow_ups
         self._shelf = shelf
         self._keep_s = keep_s
@@ -47,12 +53,20 @@ class Outcomes:
             if job.key and job.key_attempt:
                 await self._ledger.abandon(job.key, job.key_attempt)
                 await self.finish(job, await self._from_ledger(job, job.key))
+            elif job.key:
+                await self.finish(job, waiting(job.key))
             elif not job.repeatable:
                 await self.finish(job, unknown("the process that was running the job stopped; it may have run in part"))
             elif job.attempt >= MOST_ATTEMPTS:
                 await self.finish(job, unavailable("each process that ran the job stopped before it ended"))
             elif not await self._table.requeue(job, 0):
                 await self.finish(job, CANCELLED)
+
+    async def withdraw_approval(self, job_id: str) -> None:
+        if job := await self._table.get(job_id):
+            asked = _approval(await self.opened(job.reply)) if job.reply else None if job.key_attempt else job.key
+            if asked:
+                await self._inbox.withdraw(asked, job.subject)
 
     async def find(self, subject: str, job_id: str) -> Reply | None:
         job = await self._table.get(job_id) if job_id.startswith("job_") and is_label(job_id) else None
@@ -61,7 +75,8 @@ class Outcomes:
     async def current(self, job: Job) -> Reply:
         """No job waits for a person, so one that ended as pending or unknown follows its approval or its key."""
         reply = await self.opened(job.reply) if job.reply else pending(job.id, job.state)
-        if job.reply and reply.status in ("pending", "unknown") and (name := reply.key or _approval(reply)):
+        undecided = reply.status in ("pending", "unknown") and BLOCKED_BY not in (reply.data or ())
+        if job.reply and undecided and (name := reply.key or _approval(reply)):
             reply = await self._follow_ups.find(job.subject, name) or reply
         return replace(reply, trace_id=job.trace_id)
 
@@ -76,4 +91,4 @@ class Outcomes:
 
 
 def _approval(reply: Reply) -> str | None:
-    return reply.data.get("approval_id") if isinstance(reply.data, dict) else None
+    return reply.data.get("approval_id") if reply.status == "pending" and isinstance(reply.data, dict) else None

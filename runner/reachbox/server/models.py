@@ -46,4 +46,5 @@ class Envelope(BaseModel):
     error: Problem | None
     trace_id: str
     duration_ms: float
+    notes: list[str] = Field([], description="Whatever was replayed, left out or only accepted.")
     attachments: list[dict[str, str | None]] = Field([], description="Each has mime, name, and data in base64.")

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from reachbox.background import Background
 from reachbox.calls.arguments import find
-from reachbox.calls.call import Event, Request, new_id
-from reachbox.calls.envelope import Code, Fault, Problem, Reply
+from reachbox.calls.call import Event, Request
+from reachbox.calls.envelope import Fault, Reply
 from reachbox.calls.finding import unwrapped
 from reachbox.reach import Reach
 
@@ -54,10 +54,7 @@ class Flight:
         self._events: asyncio.Queue[Event | None] = asyncio.Queue()
         self._room = asyncio.Semaphore(_BUFFERED_EVENTS)
         self._heard = True
-        trace_id = (
-            new_id() if request.trace_id is None else request.trace_id
-        )  # a cancelled call has no reply to give it
-        self._request = replace(request, on_event=self._emit, trace_id=trace_id)
+        self._request = replace(request, on_event=self._emit, replies_if_cancelled=True)
         self._task = relay.submit(self._request)
         self._task.add_done_callback(lambda _: self._events.put_nowait(None))
 
@@ -66,7 +63,7 @@ class Flight:
         while event := await self._events.get():
             self._room.release()
             yield event
-        yield {"type": "reply", **self._reply().to_dict()}
+        yield {"type": "reply", **self._task.result().to_dict()}
 
     def cancel(self) -> None:
         """Waits a turn, since a task that is cancelled before its first step would leave no audit."""
@@ -84,9 +81,3 @@ class Flight:
             self._events.put_nowait(event)
         else:
             self._room.release()
-
-    def _reply(self) -> Reply:
-        if not self._task.cancelled():
-            return self._task.result()
-        problem = Problem(Code.CANCELLED, "the caller cancelled the call")
-        return Reply("failed", error=problem, trace_id=self._request.trace_id or "")

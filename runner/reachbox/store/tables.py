@@ -46,7 +46,17 @@ ledger = Table(
     Column("created_at", Double, nullable=False, index=True),
     Column("lease_until", Double, nullable=False),
     Column("expires_at", Double),
+    Column("upstream", Text, nullable=False, server_default=""),  # a digest; empty if the entry holds for any
+    Column("folder", Text),  # the project's, if the upstream may be inside it
+    Column("intent", Text),  # equal for identical calls
+    Column("resource", Text),  # a digest of the values that name what it changes
+    Column("resource_kind", Text),
+    Column("evidence", Text, index=True),  # equal for writes that their verify read cannot tell apart
+    Column("ended_at", Double),  # once it has succeeded or failed
     Index(None, "state", "lease_until"),
+    Index(None, "intent", "created_at"),
+    Index(None, "resource", "ended_at"),
+    Index(None, "subject", "upstream", "ended_at"),
 )
 
 aliases = Table(
@@ -54,7 +64,8 @@ aliases = Table(
     metadata,
     Column("subject", Text, primary_key=True),
     Column("alias", Text, primary_key=True),
-    Column("key", Text, nullable=False),
+    Column("upstream", Text, primary_key=True),
+    Column("key", Text, index=True),  # in the ledger, or an approval's id
     Column("call_digest", Text, nullable=False),
     Column("expires_at", Double, index=True),
 )
@@ -73,7 +84,7 @@ inbox = Table(
     Column("id", Text, primary_key=True),
     Column("kind", Text, nullable=False),
     Column("state", Text, nullable=False),
-    Column("slot", Text, unique=True),  # set while the item is live, so that identical ones share it
+    Column("slot", Text, unique=True),  # set while the item is live; an approval gets a new one when approved
     Column("subject", Text, nullable=False),
     Column("caller", Json, nullable=False),
     Column("tool", Text, nullable=False),
@@ -89,7 +100,10 @@ inbox = Table(
     Column("created_at", Double, nullable=False),
     Column("expires_at", Double),
     Column("lease_until", Double),
+    Column("call_digest", Text, index=True),  # of a live approval: all that it is given for
+    Column("resource", Text),  # of a live approval: what its call changes
     Index(None, "state", "created_at"),
+    Index(None, "resource", "created_at"),
 )
 
 streaks = Table(

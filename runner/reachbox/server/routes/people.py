@@ -1,16 +1,19 @@
 """The inbox and the ledger, for people with the scope ``approvals:decide``."""
 
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Query, Request
 
 from reachbox.calls.caller import DECIDE
+from reachbox.calls.desk import page_size
 from reachbox.calls.envelope import State
-from reachbox.server.models import Body, Envelope, Limit, Text
+from reachbox.server.models import Body, Envelope, Text
 from reachbox.server.refusals import Json
 from reachbox.server.visit import Visiting
 
 router = APIRouter(prefix="/v1", tags=["people"])
+Limit = Annotated[int | None, Query(ge=1, le=10_000)]
 
 
 class Decision(Body):
@@ -29,11 +32,15 @@ class Settlement(Decision):
 @router.get("/approvals")
 async def list_items(
     visit: Visiting,
-    state: Literal["open", "approved", "done", "rejected", "lapsed", "all"] = "open",
-    limit: Limit = 200,
+    http: Request,
+    state: Literal["open", "approved", "done", "rejected", "lapsed", "withdrawn", "all"] = "open",
+    limit: Limit = None,
+    after: Text = "",
 ) -> Json:
-    """The inbox: approvals, unknown outcomes and repeated failures."""
-    return Json(await visit.reach.desk.items(visit.caller, None if state == "all" else state, limit))
+    """The inbox: approvals, unknown outcomes and repeated failures. A `Link` header leads to the next page."""
+    size = limit or page_size(state)
+    items = await visit.reach.desk.items(visit.caller, None if state == "all" else state, size + 1, after)
+    return _page(http, items[:size], items[size - 1].id if items[size:] else None)
 
 
 @router.get("/approvals/{item_id}")
@@ -60,13 +67,20 @@ async def answer(item_id: str, body: Answer, visit: Visiting) -> None:
 
 @router.get("/ledger")
 async def list_entries(
-    visit: Visiting, state: State | None = None, tool: Text = "", subject: Text = "", limit: Limit = 200
+    visit: Visiting,
+    http: Request,
+    state: State | None = None,
+    tool: Text = "",
+    subject: Text = "",
+    limit: Limit = None,
+    after: Text = "",
 ) -> Json:
-    """Recorded writes, newest first."""
+    """Recorded writes, newest first. A `Link` header leads to the next page."""
     visit.caller.require(DECIDE)
-    wanted = {"state": state, "tool": tool, "subject": subject}
+    wanted, size = {"state": state, "tool": tool, "subject": subject}, limit or page_size(state)
     await visit.reach.ledger.sweep()
-    return Json(await visit.reach.ledger.list(limit, **{name: value for name, value in wanted.items() if value}))
+    entries = await visit.reach.ledger.list(size + 1, after, **{name: value for name, value in wanted.items() if value})
+    return _page(http, entries[:size], entries[size - 1].key if entries[size:] else None)
 
 
 @router.get("/ledger/{key}")
@@ -85,3 +99,8 @@ async def settle(key: str, body: Settlement, visit: Visiting) -> None:
     """Say what became of an unknown write. `failed` lets it be sent again, so look upstream first."""
     succeeded = body.outcome == "succeeded"
     await visit.reach.desk.settle(key, visit.caller, succeeded=succeeded, data=body.data, note=body.note)
+
+
+def _page(http: Request, rows: Sequence[object], after: str | None) -> Json:
+    following = http.url.include_query_params(after=after)
+    return Json(rows, headers={"link": f'<{following.path}?{following.query}>; rel="next"'} if after else None)

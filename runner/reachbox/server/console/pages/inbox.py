@@ -11,6 +11,7 @@ from reachbox.server.console.rendering import ROOT, redirect
 from reachbox.server.console.view import Routes, View, problem_of, read_form
 
 OPEN, DECIDED = 50, 20
+_ENDED = ("done", "rejected", "lapsed", "withdrawn")
 
 
 async def list_items(view: View) -> Response:
@@ -22,18 +23,22 @@ async def decide(view: View) -> Response:
     item = await view.reach.desk.item(view.asked("item"), view.caller)
     form = await read_form(view.request)
     try:
-        await _act(view, item.id, form)
+        why = await _act(view, item.id, form)
     except BadRequest as error:
         status, problem = problem_of(error)
         return await _page(view, status, problem=problem, typed={item.id: form})
+    if why and (item := await view.reach.desk.item(item.id, view.caller)).state == "open":
+        return await _page(view, acted=item, why=why, typed={item.id: form})
     return redirect(f"{ROOT}/inbox?item={item.id}")
 
 
-async def _act(view: View, item_id: str, form: dict[str, str]) -> None:
+async def _act(view: View, item_id: str, form: dict[str, str]) -> str | None:
+    """Gives the reason, if there is one, why the item may still wait."""
     desk, decider, note = view.reach.desk, view.caller, form.get("note", "").strip() or None
     match form.get("action"):
         case "approve":
-            await desk.approve(item_id, decider, note)
+            reply = await desk.approve(item_id, decider, note)
+            return " ".join(reply.notes) or (reply.error.message if reply.error else None)
         case "reject":
             await desk.reject(item_id, decider, note)
         case "answer" if note:
@@ -41,13 +46,14 @@ async def _act(view: View, item_id: str, form: dict[str, str]) -> None:
         case "answer":
             raise BadRequest("the answer is empty; say what the caller should do")
         case "verify":
-            await desk.verify(item_id, decider)
+            return (await desk.verify(item_id, decider)).finding
         case "succeeded":
             await desk.settle(item_id, decider, succeeded=True, data=_result(form.get("data", "")), note=note)
         case "failed":
             await desk.settle(item_id, decider, succeeded=False, note=note)
         case other:
             raise BadRequest(f"{other!r:.40} is not something to do with an item")
+    return None
 
 
 def _result(typed: str) -> Any:
@@ -59,8 +65,8 @@ def _result(typed: str) -> Any:
 
 async def _page(view: View, status: int = 200, **values: Any) -> Response:
     desk, tools = view.reach.desk, view.reach.registry.catalogue.tools
-    items = await desk.items(view.caller, "open", OPEN + 1)
-    ended = [item for state in ("done", "rejected", "lapsed") for item in await desk.items(view.caller, state, DECIDED)]
+    items = await desk.items(view.caller, "open", OPEN + 1, view.asked("after"))
+    ended = [item for state in _ENDED for item in await desk.items(view.caller, state, DECIDED)]
     return await view.show(
         "inbox.html",
         status,
@@ -69,7 +75,7 @@ async def _page(view: View, status: int = 200, **values: Any) -> Response:
         own={item.id for item in items if view.caller.overlaps(Caller(**item.caller))},
         verifiable={name for name, tool in tools.items() if tool.spec.verify},
         decided=sorted(ended, key=lambda item: -item.created_at)[:DECIDED],
-        **{"acted": None, "typed": {}, **values},
+        **{"acted": None, "why": None, "typed": {}, **values},
     )
 
 
