@@ -10,7 +10,7 @@ import bm25s  # type: ignore[import-untyped]
 import numpy as np
 from bm25s.stopwords import STOPWORDS_EN_PLUS  # type: ignore[import-untyped]
 from numpy.typing import NDArray
-from Stemmer import Stemmer  # type: ignore[import-not-found]
+from snowballstemmer import stemmer  # type: ignore[import-untyped]
 
 from reachbox.calls.words import is_unspaced, words
 
@@ -28,7 +28,7 @@ def spaced(name: str) -> str:
 def stems(text: str) -> list[str]:
     found = [word for word in words(unicodedata.normalize("NFKC", text)) if word not in _COMMON]
     characters = [character for word in found if len(word) > 1 and is_unspaced(word) for character in word]
-    return [*Stemmer("english").stemWords(found), *characters]  # a stemmer cannot be shared between threads
+    return [*stemmer("english").stemWords(found), *characters]  # a stemmer cannot be shared between threads
 
 
 _known_stems = functools.lru_cache(maxsize=50_000)(stems)  # one tool is in many callers' indexes

@@ -1,0 +1,77 @@
+"""Which wheels the locked packages have. `python -m tests.wheels` asks the index, so that the tests fetch nothing."""
+
+import functools
+import tomllib
+from pathlib import Path
+from urllib.parse import unquote
+
+from packaging import tags
+from packaging.markers import Marker
+from packaging.utils import parse_wheel_filename
+
+from reachbox.environments import cached, uv
+
+ROOT = Path(__file__).parent.parent
+# Each lock, and the minor versions of Python 3 that it serves.
+LOCKS = {
+    "requirements-dev.lock": range(11, 16),
+    "images/requirements.lock": range(11, 16),
+    "proxy/requirements.lock": range(12, 16),
+    "tests/server/mcp1.lock": range(11, 16),
+}
+
+
+def _linux(machine):
+    names = [f"manylinux_2_{minor}" for minor in range(5, 29)] + ["manylinux1", "manylinux2010", "manylinux2014"]
+    return ("linux", "Linux", "posix", machine), [f"{name}_{machine}" for name in names]
+
+
+# What each host's markers say, and the platform tags that it takes.
+HOSTS = {
+    "linux-x86_64": _linux("x86_64"),
+    "linux-arm64": _linux("aarch64"),
+    "macos-x86_64": (("darwin", "Darwin", "posix", "x86_64"), [*tags.mac_platforms((14, 0), "x86_64")]),
+    "macos-arm64": (("darwin", "Darwin", "posix", "arm64"), [*tags.mac_platforms((14, 0), "arm64")]),
+    "windows-x86_64": (("win32", "Windows", "nt", "AMD64"), ["win_amd64"]),
+}
+
+
+@functools.cache
+def _packages(lock):
+    """As a `pylock.toml` lists them. That file names the index, so it stays in the cache."""
+    source, oldest = ROOT / lock, f"3.{LOCKS[lock][0]}"
+
+    def build(folder):
+        options = "--quiet", "--no-deps", "--universal", "--python-version", oldest
+        uv("pip", "compile", *options, source, "--output-file", folder / "pylock.toml")
+
+    return tomllib.loads((cached("wheels", [source.read_bytes()], build) / "pylock.toml").read_text())["packages"]
+
+
+def lacking(lock, host, minor):
+    """The packages that `host` would have to compile under Python 3.`minor`."""
+    facts, platforms = HOSTS[host]
+    markers = dict(zip(("sys_platform", "platform_system", "os_name", "platform_machine"), facts, strict=True))
+    markers |= {"python_version": f"3.{minor}", "python_full_version": f"3.{minor}.0"}
+    python, abi = (3, minor), f"cp3{minor}"
+    usable = {*tags.cpython_tags(python, [abi], platforms), *tags.compatible_tags(python, abi, platforms)}
+    return [
+        package["name"]
+        for package in _packages(lock)
+        if ("marker" not in package or Marker(package["marker"]).evaluate(markers))
+        and not any(usable & _tags(wheel) for wheel in package.get("wheels", ()))
+    ]
+
+
+@functools.cache
+def _tags_of(name):
+    return parse_wheel_filename(name)[3]
+
+
+def _tags(wheel):
+    return _tags_of(wheel.get("name") or unquote(wheel["url"].rpartition("/")[2]))
+
+
+if __name__ == "__main__":
+    for name in LOCKS:
+        print(f"{name}: {len(_packages(name))} packages")
