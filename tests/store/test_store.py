@@ -39,6 +39,13 @@ async def test_the_migrations_make_exactly_the_tables(database):
         assert await store.read(lambda db: compare_metadata(MigrationContext.configure(db), metadata)) == []
 
 
+async def test_sqlite_commits_reach_the_drive_on_macos_too():
+    """macOS cannot run here, so this reads the settings that SQLite acts on there."""
+    async with Store() as store:
+        for pragma, value in ("synchronous", 2), ("fullfsync", 1):
+            assert await store.write(lambda db, name=pragma: db.exec_driver_sql(f"PRAGMA {name}").scalar()) == value
+
+
 def test_the_migrations_are_one_line_in_the_order_of_their_names():
     line = list(ScriptDirectory(str(MIGRATIONS)).walk_revisions())[::-1]
     assert [each.revision for each in line] == revisions()

@@ -149,7 +149,9 @@ def _parse(text: str | None) -> URL:
 def _sqlite(url: URL) -> Engine:
     options = {"isolation_level": None, "timeout": 30}  # we begin transactions ourselves
     engine = create_engine(url, connect_args=options, pool_size=THREADS + 1, hide_parameters=True)
-    event.listen(engine, "connect", lambda connection, _: connection.execute("PRAGMA synchronous=FULL"))
+    # On macOS a plain fsync leaves a commit in the drive's own cache. Other systems ignore fullfsync.
+    durable = "PRAGMA synchronous=FULL; PRAGMA fullfsync=ON"
+    event.listen(engine, "connect", lambda connection, _: connection.executescript(durable))
     return engine
 
 
