@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -51,6 +52,20 @@ def test_a_two_second_spin_is_measured_within_a_tenth_and_throttling_shows():
             2000, rel=0.1
         )
         assert trial(runner, Script(spin.format(0.05).encode(), {}), Limits(cpus=0.05), runs=1).throttled_ms > 100
+
+
+@pytest.mark.parametrize(
+    ("peak", "cpus", "on_two_cores"),
+    [(0, 0.2, 2000), (0.5, 0.7, 4), (0.9, 1, 2), (1.01, 1, 2), (1.08, 1, 2), (1.3, 1.7, 1), (2.03, 2, 1), (3.5, 4, 1)],
+)
+def test_no_script_is_given_more_cpus_than_it_keeps_busy(peak, cpus, on_two_cores):
+    from reachbox import Limits
+    from reachbox.bench import sizing
+
+    used = {"memory_bytes": MIB, "pids": 2, "tmp_bytes": 0, "work_bytes": 0}
+    measured = SimpleNamespace(cpus=peak, longest_ms=2000, **used)
+    assert sizing._recommend(measured, measured, 0, Limits(cpus=4), sizing.preloads.BARE).cpus == cpus
+    assert sizing.runs_at_full_speed(2, peak) == on_two_cores
 
 
 def test_reading_a_large_file_is_not_mistaken_for_needing_its_size(bench, tmp_path):

@@ -20,6 +20,7 @@ from reachbox.units import GIB, MIB
 HEADROOM = 1.3
 SWEEPS = ("memory", "cpus", "concurrency")
 _PROOF_RUNS = 3
+_OWN_CPUS = 0.1  # at most what the supervisor, and its sampling, add to a script's own use
 _LOAD_TEMPLATE = "from reachbox_guest.preload import Preload\np = Preload({!r}); p.load(); p.rehearse()"
 
 Open = Callable[..., Runner]  # takes a runner's options
@@ -77,9 +78,20 @@ def size(open_runner: Open, script: Script, named: dict[str, object], runs: int,
         return replace(sizing, problem=_why_not(failed, f"on {failed.backend}, under its peaks plus 30%"))
 
     free = psutil.virtual_memory().available if sizing.measured.backend == "native" else None
-    capacity = Capacity(cores, memory, free, memory // int(limits.memory), max(int(cores / sizing.measured.cpus), 1))
+    capacity = Capacity(
+        cores, memory, free, memory // int(limits.memory), runs_at_full_speed(cores, sizing.measured.cpus)
+    )
     swept = tuple(_sweep(open_runner, script, limits, runs, setting, values or _steps(setting, limits, cores)))
     return replace(sizing, recommended=limits, capacity=capacity, sweep=swept)
+
+
+def runs_at_full_speed(cores: int, cpus: float) -> int:
+    return max(int(cores / max(min(cpus, _busy_cores(cpus)), 0.001)), 1)
+
+
+def _busy_cores(cpus: float) -> float:
+    """A thread keeps one core busy at most, so a share of a further core would not speed the script up."""
+    return float(max(math.ceil(cpus - _OWN_CPUS), 1))
 
 
 def _recommend(warm: Trial, cold: Trial, template_bytes: int, ceiling: Limits, template: str) -> Limits:
@@ -88,7 +100,7 @@ def _recommend(warm: Trial, cold: Trial, template_bytes: int, ceiling: Limits, t
 
     # Below a whole CPU, starting a container and importing would crawl, so only a script that mostly waits gets less.
     waits = template == preloads.BARE and warm.longest_ms > 1000
-    cpus = min(padded(warm.cpus * 10, 1, least=2 if waits else 10) / 10, ceiling.cpus)
+    cpus = min(padded(warm.cpus * 10, 1, least=2 if waits else 10) / 10, _busy_cores(warm.cpus), ceiling.cpus)
     return Limits(
         memory=padded(max(warm.memory_bytes + template_bytes, cold.memory_bytes), MIB, least=32 * MIB),
         cpus=cpus,
