@@ -1,18 +1,15 @@
-import shutil
-
 import pytest
+from click.testing import CliRunner
 
+from reachbox.cli import init
 from tests.calls.fixtures import *  # noqa: F403
-from tests.calls.fixtures import SHOP
 
 
 @pytest.fixture
 def cases(project, shop):
-    """The shop's tools and its shipped cases, aimed at the running shop."""
-    project.add_shop(shop)
-    project.settings(evals=["evals"])
-    folder = shutil.copytree(SHOP / "evals", project.folder / "evals")
-    for path in (*folder.iterdir(), project.folder / "tasks.yaml"):
-        source = path if path.exists() else SHOP / path.name
-        path.write_text(source.read_text("utf-8").replace("http://127.0.0.1:8700", shop.url), "utf-8")
-    return folder
+    """The folder of cases in what `reachbox init` writes, all aimed at the running shop."""
+    project.config.unlink()
+    assert CliRunner().invoke(init.command, [str(project.folder)]).exit_code == 0
+    for path in project.folder.rglob("*.yaml"):
+        path.write_text(path.read_text("utf-8").replace("http://127.0.0.1:8700", shop.url), "utf-8")
+    return project.folder / "evals"

@@ -66,7 +66,10 @@ async def run(
     old = await runs.get(against) if against else None
     version = reach.registry.version
     new = await runs.add(version, model, [each async for each in running.run(reach.settings, chosen, chat)])
-    return int(_report(old or await runs.baseline(new), new, as_json) or not new.sound)
+    regressed = _report(old or await runs.baseline(new), new, as_json)
+    if not (new.sound or reach.settings.tools):
+        say("no tool files were loaded; name your settings with --config or REACHBOX_CONFIG")
+    return int(regressed or not new.sound)
 
 
 @command.command("history")
