@@ -63,5 +63,5 @@ def variables(threads: int) -> dict[str, str]:
 
 def command(module: str, *arguments: str) -> list[str]:
     """The command that calls ``main`` of a guest module, with the working directory off the import path."""
-    code = f"import sys; sys.path[:] = filter(None, sys.path); from reachbox_guest.{module} import main; main()"
+    code = f"import sys; sys.path[:] = filter(None, sys.path); from reachbox_guest.start import main; main({module!r})"
     return [PYTHON, "-c", code, *arguments]
