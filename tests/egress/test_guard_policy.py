@@ -6,6 +6,8 @@ from ipaddress import ip_network
 
 import pytest
 
+from reachbox.egress.allowlist import Allowlist
+from reachbox.errors import ConfigError
 from reachbox_proxy.channel import Terms
 from reachbox_proxy.dialling import GuardedLoop, Route, granted
 from reachbox_proxy.masking import mask
@@ -67,6 +69,12 @@ def test_a_dot_segment_cannot_hide_behind_an_escaped_semicolon():
 def test_a_passthrough_rule_that_cannot_be_used_opens_no_tunnel():
     policy = Policy((Rule("r", "ok.test", passthrough=True, fault="its CA file is missing"),))
     assert not policy.check("CONNECT", "ok.test:443", "local").allowed
+
+
+def test_a_rule_cannot_pass_plain_http_through_unjudged(tmp_path):
+    (path := tmp_path / "allowlist.yaml").write_text("rules: [{host: ok.test, passthrough: true, schemes: [http]}]")
+    with pytest.raises(ConfigError, match="https only"):
+        Allowlist.read(path)
 
 
 def test_a_runs_own_rule_does_not_displace_the_allowlists():
