@@ -173,3 +173,20 @@ def test_wrong_folders_are_told_in_one_line(cli, tmp_path):
     ):
         done = cli("mcp", *words)
         assert done.returncode and not done.stdout and cause in done.stderr and done.stderr.count("\n") == 1
+
+
+def test_a_printed_config_names_secrets_and_holds_in_any_folder(cli, tmp_path):
+    secrets = {
+        "REACHBOX_DATABASE_URL": "postgresql://a:hunter22@127.0.0.1/db",
+        "REACHBOX_BROKER_URL": "redis://:hunter22@127.0.0.1",
+        "REACHBOX_STORAGE_URL": "s3://hunter22/x",
+        "REACHBOX_CALLBACK_SECRET": "hunter22-hunter22-hunter22",
+        "REACHBOX_ALERT_WEBHOOK": "https://127.0.0.1/hunter22",
+        "DOCKER_HOST": "tcp://a:hunter22@127.0.0.1:2375",
+    }
+    paths = {"REACHBOX_STATE": "state", "REACHBOX_ALLOWLIST": "rules.yaml"}
+    done = cli("mcp", "--print-config", env={**secrets, **paths, "REACHBOX_POOL": "1"}, cwd=tmp_path)
+    assert "hunter22" not in done.stdout + done.stderr
+    assert all(name in done.stderr for name in secrets)
+    env = json.loads(done.stdout)["mcpServers"]["reachbox"]["env"]
+    assert env.items() >= {"REACHBOX_POOL": "1", **{name: str(tmp_path / path) for name, path in paths.items()}}.items()

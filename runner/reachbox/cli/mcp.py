@@ -1,8 +1,10 @@
 """``reachbox mcp``"""
 
 import asyncio
+import dataclasses
 import json
 import os
+import re
 import signal
 import sys
 from pathlib import Path
@@ -13,12 +15,10 @@ import click
 from reachbox.cli import config_option, config_path, say
 from reachbox.sandbox.data import DataFolder
 from reachbox.sandbox.hostfiles import OutFolder
-from reachbox.settings import VARIABLES, Settings
+from reachbox.settings import VARIABLES, Settings, cache_dir, config_dir, state_dir
 
 _DIR = click.Path(path_type=Path)
-_SECRET = "REACHBOX_DATABASE_URL"
-# An MCP client starts its servers with hardly any environment.
-_PASSED_ON = {*VARIABLES, "REACHBOX_CACHE", "REACHBOX_STATE", "REACHBOX_CONFIG_DIR", "DOCKER_HOST"} - {_SECRET}
+_FOLDERS = {"REACHBOX_CACHE": cache_dir, "REACHBOX_STATE": state_dir, "REACHBOX_CONFIG_DIR": config_dir}
 
 
 @click.command("mcp")
@@ -44,7 +44,7 @@ def command(data: Path | None, out: Path | None, scopes: tuple[str, ...], no_san
         "--out": out and OutFolder(out, settings.protected).path,
     }
     words += [word for option, path in paths.items() if path for word in (option, str(path))]
-    click.echo(json.dumps({"mcpServers": {"reachbox": _entry(words)}}, indent=2))
+    click.echo(json.dumps({"mcpServers": {"reachbox": _entry(words, settings)}}, indent=2))
 
 
 def _serve(settings: Settings, data: Path | None, out: Path | None, scopes: list[str], sandbox: bool) -> None:
@@ -59,11 +59,26 @@ def _serve(settings: Settings, data: Path | None, out: Path | None, scopes: list
     asyncio.run(serve_stdio(reach, Caller("local", {RUN, FILES, *scopes})))
 
 
-def _entry(words: list[str]) -> dict[str, Any]:
+def _entry(words: list[str], settings: Settings) -> dict[str, Any]:
     # -P: a client starts this in a project's folder, whose files must not be imported.
     entry: dict[str, Any] = {"command": sys.executable, "args": ["-P", "-m", "reachbox", "mcp", *words]}
-    if env := {name: os.environ[name] for name in sorted(_PASSED_ON) if os.environ.get(name)}:
-        entry["env"] = env
-    if os.environ.get(_SECRET):
-        say(f'{_SECRET} may hold a password, so it is not printed; add it under "env" yourself')
+    # A client starts its servers in another folder, with hardly any environment.
+    for name in filter(os.environ.get, sorted({*VARIABLES, *_FOLDERS, "DOCKER_HOST"})):
+        if value := _printable(name, settings):
+            entry.setdefault("env", {})[name] = value
+        else:
+            say(f'{name} may hold a secret, so it is not printed; add it under "env" yourself')
     return entry
+
+
+def _printable(variable: str, settings: Settings) -> str | None:
+    """Its value, with a path in full. None for a URL with a password, or a setting that is kept out of its repr."""
+    if variable in _FOLDERS:
+        return str(_FOLDERS[variable]().absolute())
+    value: Any = settings
+    for key in VARIABLES.get(variable, ()):
+        if not next(field.repr for field in dataclasses.fields(value) if field.name == key):
+            return None
+        value = getattr(value, key)
+    text = str(value) if isinstance(value, Path) else os.environ[variable]
+    return None if re.search(r"://[^/]*:[^/]*@", text) else text
