@@ -40,3 +40,9 @@ async def test_a_brokers_certificate_is_verified(certificates, project, open_rea
 def test_a_wrong_broker_or_queue_is_refused(project, url, queue, said):
     declare(project, {"type": "queue", "url": url}, note_tool({"queue": queue}))
     assert said in refusal(project)
+
+
+def test_a_url_that_cannot_be_read_is_not_quoted(project):
+    declare(project, {"type": "queue", "url": "redis://:a[hunter22]b@h"})
+    assert "percent-encode" in refusal(project)
+    assert "hunter22" not in refusal(project)

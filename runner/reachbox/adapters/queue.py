@@ -1,13 +1,15 @@
 """Publishes a call's arguments to a broker's queue, through kombu."""
 
+import contextlib
 import functools
 import ssl
 import time
 from collections.abc import Callable
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 import msgspec
+from amqp.exceptions import ChannelError, MessageNacked, NotFound  # type: ignore[import-untyped]
 from kombu.connection import Connection as Broker
 from pydantic import Field
 
@@ -17,11 +19,19 @@ from reachbox.adapters.threads import POOL_SIZE, Attempt, Threads
 from reachbox.adapters.upstream import address
 from reachbox.calls.adapter import Adapter, Outcome, Services
 from reachbox.calls.call import Call
-from reachbox.calls.envelope import Code, Fault
+from reachbox.calls.envelope import Code, Effect, Fault
 from reachbox.calls.schemas import Schema
 from reachbox.calls.spec import ConnectionSpec, Model, ToolSpec
 
 ANSWER_S = 60  # after which a silent broker frees its thread, unless the connection has a timeout_s
+_UNREADABLE = "url cannot be read; percent-encode any / : @ # ? [ or ] in its password"
+_MADE = "The queue did not exist and was made, so nothing may be reading it yet."
+_TLS_FILES = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
+_REFUSALS = {
+    312: "the queue is gone, so the broker returned the message",
+    403: "the broker does not let this user publish",
+    406: "the broker refused the message, as when it is too large",
+}
 
 
 class QueueConnection(ConnectionSpec):
@@ -59,8 +69,8 @@ class QueueAdapter(Adapter):
         queue, message_id = call.tool.request.queue, call.sent_key or call.trail.span_id
         call.trail.note("request", {"queue": queue, "body": call.args})
 
-        def publish(attempt: Attempt, channel: Any) -> None:
-            channel.queue_declare(queue, durable=True, auto_delete=False)  # also finds a dead connection in time
+        def publish(attempt: Attempt, channel: Any) -> Outcome:
+            made = self._declare(channel, queue)  # also finds a dead connection in time
             attempt.leave()
             channel.Producer().publish(
                 msgspec.json.encode(call.args),
@@ -70,11 +80,12 @@ class QueueAdapter(Adapter):
                 headers=call.trace_headers,
                 message_id=message_id,
                 delivery_mode="persistent",
+                mandatory=True,  # else the broker confirms a message whose queue has just been deleted
                 retry=False,
             )
+            return Outcome({"id": message_id, "queue": queue}, notes=(_MADE,) * made)
 
-        await self._threads.run(functools.partial(self._on_a_channel, publish), call.deadline)
-        return Outcome({"id": message_id, "queue": queue})
+        return await self._threads.run(functools.partial(self._on_a_channel, publish), call.deadline)
 
     async def health(self) -> None:
         await self._threads.run(self._connect_anew, time.monotonic() + faults.CONNECT_S)
@@ -91,39 +102,63 @@ class QueueAdapter(Adapter):
         except Exception:
             raise faults.unreachable() from None
 
-    def _on_a_channel(self, work: Callable[[Attempt, Any], None], attempt: Attempt) -> None:
+    def _declare(self, channel: Any, queue: str) -> bool:
+        """Whether it had to be made. One that exists is only asked for: declaring it needs its own arguments."""
+        if is_amqp := self._broker.transport.driver_type == "amqp":
+            with contextlib.suppress(NotFound):
+                channel.queue_declare(queue, passive=True)
+                return False
+        channel.queue_declare(queue, durable=True, auto_delete=False)
+        return bool(is_amqp)
+
+    def _on_a_channel(self, work: Callable[[Attempt, Any], Outcome], attempt: Attempt) -> Outcome:
         try:
             link = self._idle.pop()
         except IndexError:
             link = self._broker.clone()
         try:
-            work(attempt, link.ensure_connection(max_retries=0).default_channel)
+            outcome = work(attempt, link.ensure_connection(max_retries=0).default_channel)
         except Exception as error:
             link.collect()
+            if isinstance(error, MessageNacked):  # a queue with replicas may have kept it all the same
+                message = "the broker did not take the message, as when its queue is full"
+                raise Fault(Code.UPSTREAM_ERROR, message, effect=Effect.UNKNOWN) from None
+            if attempt.left and isinstance(error, ChannelError) and error.reply_code in _REFUSALS:
+                raise Fault(Code.UPSTREAM_ERROR, _REFUSALS[error.reply_code], effect=Effect.REFUSED) from None
             if attempt.left:
                 raise faults.broken() from None
             if isinstance(error, link.channel_errors):
                 raise Fault(Code.UPSTREAM_ERROR, "the broker refused the queue") from None
             raise faults.unreachable() from None
         self._idle.append(link)
+        return outcome
 
 
 def _broker(connection: QueueConnection) -> Any:
-    url = urlsplit(connection.url)
+    try:
+        url = urlsplit(connection.url)
+    except ValueError:  # its words may quote a part of the password
+        raise ValueError(_UNREADABLE) from None
     if url.scheme not in ("redis", "rediss", "amqp", "amqps") or not url.hostname or ";" in url.netloc:
         raise ValueError("url must look like redis://:PASSWORD@HOST:6379/0, or start with rediss, amqp or amqps")
     connect_s, answer_s = connection.timeout_s or faults.CONNECT_S, connection.timeout_s or ANSWER_S
     options = {"socket_connect_timeout": connect_s, "socket_timeout": answer_s}
     options |= {"confirm_publish": True, "read_timeout": answer_s, "write_timeout": answer_s}
     try:
-        broker = Broker(connection.url, connect_timeout=connect_s, transport_options=options)  # type: ignore[no-untyped-call]
+        broker = Broker(
+            connection.url,
+            connect_timeout=connect_s,
+            transport_options=options,
+            ssl=url.scheme in ("rediss", "amqps") and {"ssl_cert_reqs": ssl.CERT_REQUIRED},
+        )  # type: ignore[no-untyped-call]
     except (ValueError, TypeError, KeyError):
-        raise ValueError("url cannot be read; percent-encode any / : @ # or ? in its password") from None
+        raise ValueError(_UNREADABLE) from None
     # Left alone, kombu checks no certificate.
     if url.scheme == "rediss":
         broker.ssl = {**(broker.ssl or {}), "ssl_cert_reqs": ssl.CERT_REQUIRED, "ssl_check_hostname": True}
     if url.scheme == "amqps":
         broker.ssl = {"cert_reqs": ssl.CERT_REQUIRED, "server_hostname": url.hostname}
+        broker.ssl |= {name[4:]: value for name, value in parse_qsl(url.query) if name in _TLS_FILES}
     with needing("queue"):
         broker.transport  # noqa: B018 - imports the driver
     return broker
