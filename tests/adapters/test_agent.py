@@ -73,3 +73,12 @@ def test_the_manuals_example_loads(project, monkeypatch):
     monkeypatch.setenv("FINANCE_KEY", "rbx_key")
     (project.tools / "finance.yaml").write_text(example("Agent", "yaml"))
     assert "ask_finance" in Reach.load(project.config).registry.catalogue.tools
+
+
+async def test_what_the_other_side_notes_is_passed_on(upstream, project, open_reach):
+    declare(project, {"type": "agent", "base_url": upstream.url, "key": "rbx_key"}, note_tool({"tool": "add_note"}))
+    reach = await open_reach()
+    upstream.answer({"status": "succeeded", "data": 1, "notes": ["Only accepted."]})
+    upstream.answer({"status": "succeeded", "data": 1, "replayed": True})
+    assert (await reach.call("add_note", {"text": "a"}, ANA)).notes == ("Only accepted.",)
+    assert "done this before" in (await reach.call("add_note", {"text": "b"}, ANA)).notes[0]

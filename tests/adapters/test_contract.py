@@ -80,7 +80,10 @@ async def test_a_write_acts_once_on_a_pooled_connection_and_a_refusal_is_mapped(
 
     code = {"sql": "CONFLICT", "queue": "UPSTREAM_ERROR", "python": "PERMISSION_DENIED", "agent": "PERMISSION_DENIED"}
     refused = await notes.add(REFUSE, "add_bad")
-    assert outcome(refused) == ("failed", code.get(rig.connection["type"], "INVALID_ARGS"))
+    if rig.connection["type"] == "mcp":  # its protocol has no answer that proves a refusal
+        assert outcome(refused) == ("unknown", "OUTCOME_UNKNOWN")
+    else:
+        assert outcome(refused) == ("failed", code.get(rig.connection["type"], "INVALID_ARGS"))
     assert (refused.error.retryable, notes.count(REFUSE)) == (False, 0)
 
 

@@ -25,7 +25,7 @@ async def test_a_unary_call_by_reflection_or_descriptor_set(grpc_notes, project,
         wrong = await reach.call("add_note", {"big_number": "many"}, ANA)
     expected = {"text": "你好", "big_number": str(2**62 + 1), "done": False, "at": "2027-01-02T03:04:05Z", "saw": ""}
     assert reply.data == expected
-    assert (grpc_notes.metadata["x-key"].rpartition("-")[0], grpc_notes.metadata["x-trace-id"]) == (
+    assert (grpc_notes.metadata["x-key"].replace("-", ""), grpc_notes.metadata["x-trace-id"]) == (
         reply.key,
         reply.trace_id,
     )
@@ -85,3 +85,13 @@ def test_the_manuals_example_loads(project, monkeypatch):
     monkeypatch.setenv("DEPOT_TOKEN", "a token")
     (project.tools / "stock.yaml").write_text(example("gRPC", "yaml"))
     assert "query_stock" in Reach.load(project.config).registry.catalogue.tools
+
+
+async def test_a_conflict_over_a_key_is_unknown_and_its_details_are_traced(grpc_notes, project, open_reach):
+    async with grpc_notes.running() as port:
+        declare(project, at(port, idempotency_header="x-key"), ADD)
+        reach = await open_reach()
+        for text in ("ALREADY_EXISTS", "ABORTED"):
+            reply = await reach.call("add_note", {"text": text}, ANA)
+            assert reply.status == "unknown"
+    assert "Traceback" in repr((await reach.audit.search(trace_id=reply.trace_id))[0].hops)

@@ -3,7 +3,7 @@ import pytest
 from reachbox import Reach
 from tests.adapters.manual import example
 from tests.adapters.rigs import declare, lines, outcome, refusal
-from tests.calls.fixtures import ANA, read_tool, until, write_tool
+from tests.calls.fixtures import ANA, read_tool, schema, until, write_tool
 
 CODE = """
 from __future__ import annotations
@@ -125,3 +125,29 @@ async def test_a_function_that_ran_is_never_said_to_have_done_nothing(project, o
 def test_a_function_that_cannot_be_a_tool_is_refused(project, function, connection, said):
     declare(project, {"type": "python", **connection}, tool(function))
     assert said in refusal(project)
+
+
+ODD = """
+from reachbox.calls.envelope import Code, Effect, Fault
+
+def unstated(): raise Fault(Code.UPSTREAM_ERROR, "no")
+def stated(): raise Fault(Code.UPSTREAM_ERROR, "no", effect=Effect.REFUSED)
+def declined(): return {"ok": False}
+def halfway():
+    yield 1
+    raise ValueError
+async def lazy():
+    yield float("inf")
+"""
+
+
+async def test_a_function_has_succeeded_or_failed_only_if_it_shows_it(project, open_reach):
+    (project.tools / "odd.py").write_text(ODD)
+    states = {"unstated": "unknown", "stated": "failed", "declined": "unknown", "halfway": "unknown"}
+    tools = [
+        write_tool(name, request={"function": f"odd.py:{name}"}, params_schema=schema()) for name in (*states, "lazy")
+    ]
+    declare(project, {"type": "python"}, *tools)
+    reach = await open_reach()
+    assert {name: (await reach.call(name, {}, ANA)).status for name in states} == states
+    assert (await reach.call("lazy", {}, ANA)).data["items"] == ["Infinity"]

@@ -170,3 +170,56 @@ def test_a_wrong_url_is_refused_without_being_shown(project, url):
     declare(project, {"type": "sql", "url": url})
     assert "must look like" in refusal(project)
     assert "hunter22" not in refusal(project)
+
+
+async def test_a_write_that_finds_no_row_has_not_succeeded(books, sql_database):
+    update, by_id = "UPDATE books SET title = 'A' WHERE id = :id", schema(id={})
+    rows = schema(rows={"type": "array", "items": {"type": "object", "properties": {"id": {}}}})
+    reach = await books(
+        write("set", update, by_id),
+        write("try", update, by_id, request={"allow_no_rows": True}),
+        write("all", update, rows, request={"each": "rows"}),
+        write("copy", "INSERT INTO books (id) SELECT id + 10 FROM books WHERE id = :id", by_id),
+        write("drop", "DELETE FROM books WHERE id IN (SELECT :id)", by_id),
+    )
+    for name in ("set", "copy"):
+        assert outcome(await reach.call(name, {"id": 9}, ANA)) == ("failed", "NOT_FOUND")
+    for name in ("try", "drop"):
+        assert (await reach.call(name, {"id": 9}, ANA)).notes == ("The statement changed no row.",)
+    assert "item 2 of rows" in (await reach.call("all", {"rows": [{"id": 2}, {"id": 9}]}, ANA)).error.message
+    assert sql_database.run("SELECT title FROM books WHERE id = 2") == [("B",)]
+    assert (await reach.call("all", {"rows": [{"id": 1}, {"id": 2}]}, ANA)).data == {"rows_affected": 2}
+    sql_database.run("INSERT INTO books (id) VALUES (9)")
+    assert (await reach.call("set", {"id": 9}, ANA)).data == {"rows_affected": 1}
+
+
+@pytest.mark.parametrize("sql_database", ["sqlite", "postgresql"], indirect=True)
+async def test_rows_count_however_a_statement_is_written(books):
+    update = "UPDATE books SET title = 'Z' WHERE id = :id"
+    statements = {"with": f"WITH one AS (SELECT 1) {update}", "back": f"{update} RETURNING id"}
+    keep = write("keep", "INSERT INTO books (id) SELECT 1 WHERE true ON CONFLICT DO NOTHING")
+    reach = await books(keep, *(write(name, sql, schema(id={})) for name, sql in statements.items()))
+    for name in statements:
+        assert [(await reach.call(name, {"id": id}, ANA)).status for id in (1, 9)] == ["succeeded", "failed"]
+    assert (await reach.call("keep", {}, ANA)).status == "succeeded"
+
+
+@pytest.mark.parametrize("sql_database", ["sqlite", "postgresql"], indirect=True)
+async def test_a_commit_that_is_refused_leaves_nothing_for_the_next_call(books, sql_database):
+    sql_database.run("CREATE TABLE loans (book INT REFERENCES books (id) DEFERRABLE INITIALLY DEFERRED)")
+    reach = await books(write("lend", "INSERT INTO loans VALUES (:id)", schema(id={})))
+    assert outcome(await reach.call("lend", {"id": 9}, ANA)) == ("failed", "CONFLICT")
+    assert outcome(await reach.call("lend", {"id": 1}, ANA)) == ("succeeded", None)
+    assert sql_database.run("SELECT book FROM loans") == [(1,)]
+
+
+@pytest.mark.parametrize("sql_database", ["postgresql"], indirect=True)
+async def test_a_float_that_json_lacks_is_not_null(books):
+    reach = await books(read("odd", "SELECT 'NaN'::float AS a, ARRAY['-Infinity'::float] AS b", request={"one": True}))
+    assert (await reach.call("odd", {}, ANA)).data == {"a": "NaN", "b": ["-Infinity"]}
+
+
+@pytest.mark.parametrize("sql_database", ["mariadb"], indirect=True)
+async def test_a_value_that_the_database_changed_is_said(books):
+    reach = await books(write("add", "INSERT IGNORE INTO books (id, title) VALUES (9, :t)", schema("t")))
+    assert "cut" in (await reach.call("add", {"t": "x" * 200}, ANA)).notes[0]

@@ -23,7 +23,7 @@ async def test_a_standard_library_verifies_the_manuals_event(upstream, project, 
     event = standard.Webhook(WHSEC).verify(seen.body, seen.headers)
     assert event == {"type": "order.refunded", "data": {"order_id": "单1"}}
     sent_key = seen.headers["webhook-id"]
-    assert (seen.target, sent_key.rpartition("-")[0]) == ("/hooks/crm/", reply.key)
+    assert (seen.target, sent_key.replace("-", "")) == ("/hooks/crm/", reply.key)
     assert reply.data == {"id": sent_key, "answer": {"ok": True}}
     with pytest.raises(standard.WebhookVerificationError):
         standard.Webhook(WHSEC).verify(seen.body.replace(b"1", b"2"), seen.headers)

@@ -34,7 +34,7 @@ class AgentAdapter(OriginAdapter):
     connection: AgentConnection
 
     def secrets(self) -> list[str]:
-        return [self.connection.key]
+        return [*super().secrets(), self.connection.key]
 
     def admit(self, call: Call) -> None:
         if call.request.depth >= (most := self.connection.max_depth):
@@ -70,10 +70,11 @@ class AgentAdapter(OriginAdapter):
 
 
 def _reply(call: Call, response: Response) -> Reply:
+    fault = response.fault(call)
     if response.head.status_code in (401, 403):
         message = "the other Reachbox refused this connection's key, which must be live and have the scope act-as"
         raise Fault(Code.UPSTREAM_ERROR, message, effect=Effect.REFUSED)
-    if fault := response.fault(call):
+    if fault:
         raise fault
     try:
         envelope: Any = response.data()
@@ -88,7 +89,10 @@ def _outcome(call: Call, reply: Reply) -> Outcome:
     error = reply.error or Problem(Code.UPSTREAM_ERROR, "it gave no reason")
     if reply.status == "succeeded":
         unreadable = reply.error and Problem(error.code, "the other Reachbox withheld the result")
-        return Outcome(reply.data, reply.attachments, unreadable, degraded=reply.degraded)
+        notes = reply.notes or ("The other Reachbox had done this before, and did not do it again.",) * reply.replayed
+        if reply.error and reply.data is not None:  # it was done, with a flaw
+            unreadable, notes = None, (*notes, faults.quoting(call, f"It also answered {error.code}", error.message))
+        return Outcome(reply.data, reply.attachments, unreadable, degraded=reply.degraded, notes=notes)
     message = faults.quoting(call, f"the other Reachbox answered {error.code}", error.message)
     if reply.status != "failed":  # a call that waits for approval there may yet happen
         if approval := dig(reply.data, "approval_id"):

@@ -2,6 +2,7 @@
 
 import re
 import time
+from typing import Any
 
 from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Effect, Fault
@@ -22,6 +23,12 @@ def broken() -> Fault:
 def early(deadline: float) -> float:
     """Seconds for a step that must give up before the attempt does, while its effect is still known."""
     return max((deadline - time.monotonic()) * 0.8, 0.001)
+
+
+def trace_answer(call: Call, status: int | str | None, body: Any) -> None:
+    """Keeps an error's answer for the operator. It takes no time of its own, since an attempt is timed to its fault."""
+    hops = call.trail.hops
+    hops.append(("error_body", hops[-1][1] if hops else 0, {"status": status, "body": body}))
 
 
 def quoting(call: Call, ours: str, theirs: str | None) -> str:

@@ -86,4 +86,8 @@ async def _read(response: "httpx.Response") -> Outcome:
         if len(body) > MAX_BYTES:
             raise Fault(Code.RESULT_TOO_LARGE, f"the answer is over {format_size(MAX_BYTES)}", _USE_CODE)
     content = body.decode(response.encoding or "utf-8", "replace").removeprefix("\ufeff")
-    return Outcome({"url": str(response.url), "status": response.status_code, "content_type": kind, "text": content})
+    data = {"url": str(response.url), "status": response.status_code, "content_type": kind, "text": content}
+    garbled = (
+        f"Some of it is not {response.encoding} text, and shows as \ufffd. To decode it otherwise, use run_python."
+    )
+    return Outcome(data, notes=(garbled,) * ("\ufffd" in content))

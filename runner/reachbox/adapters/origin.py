@@ -21,6 +21,9 @@ class OriginAdapter(Adapter):
         super().__init__(connection, services)
         self._pool = Pool(connection)
 
+    def secrets(self) -> list[str]:
+        return self.connection.credentials
+
     async def aclose(self) -> None:
         await self._pool.aclose()
 

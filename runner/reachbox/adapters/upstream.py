@@ -1,12 +1,12 @@
-"""Spells out which system a connection reaches, leaving out its credentials and how it gets there.
+"""Tells apart, in a connection's values, which system it reaches and the credentials that it shows there.
 
-Recorded writes belong to that spelling, so a change here frees them: it needs an upgrade step.
+Recorded writes belong to the spelling of that system, so a change in it frees them: it needs an upgrade step.
 """
 
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -19,11 +19,12 @@ _PORTS |= {"rediss": 6379, "amqps": 5671, "postgres": 5432, "mysql": 3306, "grpc
 _SAME_SCHEME = {"https": "http", "rediss": "redis", "amqps": "amqp", "postgres": "postgresql", "mysql": "mariadb"}
 _LOOPBACK = ("127.0.0.1", "::1")
 
-# These three are matched against a name's words, in lower case and joined by spaces.
+# These four are matched against a name's words, in lower case and joined by spaces.
 _CREDENTIAL = re.compile(
     r"(token|secret|passw(or)?d|passphrase|credentials?|authorization|cookie|apikey|signature|\bclient id|\bkey id"
     r"|\b(keys?|pass|pwd?|pat|auth|bearer|jwt|sig|creds|user|username|login|session))( file| path| \d+)?$"
 )
+_NOT_SECRET = re.compile(r"\b(user|username|login|id|file|path|session|(project|space|sort|partition) keys?)$")
 _TUNING = re.compile(
     r"timeout|retries|\b(ca|cafile|certs?|ssl\w*|tls)\b|\b(proxy|proxy url|debug|verbose|log ?level|user agent)$"
     r"|^(path|pythonpath|pythonunbuffered|lang|tz|tmpdir)$"
@@ -75,6 +76,22 @@ def without_hook_secret(url: str) -> str:
     """A random last segment is the secret if an id before it names the hook. Alone, it is the hook's only name."""
     head, _, last = url.rstrip("/").rpartition("/")
     return head if _RANDOM.fullmatch(last) and re.search(r"\d\d|/[A-Z\d]{9}", urlsplit(head).path) else url
+
+
+def random_segments(url: str) -> list[str]:
+    return [*filter(_RANDOM.fullmatch, urlsplit(url).path.split("/"))]
+
+
+def credentials(*groups: Mapping[str, Any], urls: Iterable[str | None] = ()) -> list[str]:
+    """The values under a credential's name, without a scheme such as Bearer, and the passwords of URLs."""
+    named = ((_words(name), str(value)) for group in groups for name, value in group.items())
+    secret = [value for words, value in named if _CREDENTIAL.search(words) and not _NOT_SECRET.search(words)]
+    passwords = [found[1] for url in urls if (found := re.match(r"[\w+]+://[^/:]*:([^/]*)@", url or ""))]
+    return [
+        *(re.sub(r"(?i)^(bearer|basic|token) +", "", each) for each in secret),
+        *passwords,
+        *map(unquote, passwords),
+    ]
 
 
 def selectors(*groups: Mapping[str, Any]) -> dict[str, str]:

@@ -11,10 +11,9 @@ from pydantic import AfterValidator, Field
 from reachbox.adapters.http.responses import Unreadable
 from reachbox.adapters.http.spec import HttpConnection
 from reachbox.adapters.origin import OriginAdapter
-from reachbox.adapters.upstream import address, selectors, spelled, without_hook_secret
+from reachbox.adapters.upstream import address, random_segments, selectors, spelled, without_hook_secret
 from reachbox.calls.adapter import Outcome
 from reachbox.calls.call import Call
-from reachbox.calls.envelope import Problem
 from reachbox.calls.schemas import Schema
 from reachbox.calls.spec import Model, Text, ToolSpec
 
@@ -61,7 +60,7 @@ class WebhookAdapter(OriginAdapter):
     connection: WebhookConnection
 
     def secrets(self) -> list[str]:
-        return [self.connection.secret]
+        return [*super().secrets(), self.connection.secret, *random_segments(self.connection.base_url)]
 
     def check(self, spec: ToolSpec, request: WebhookRequest, params: Schema) -> None:
         if spec.effect == "read":
@@ -76,6 +75,6 @@ class WebhookAdapter(OriginAdapter):
         if fault := response.fault(call):
             raise fault
         try:
-            return Outcome({"id": event_id, "answer": response.data()})
+            return response.outcome(call, {"id": event_id, "answer": response.data()}, "answer")
         except Unreadable as cause:
-            return Outcome(unreadable=Problem(cause.code, str(cause)))
+            return response.unreadable(cause)

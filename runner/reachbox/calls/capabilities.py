@@ -8,6 +8,7 @@ import msgspec
 
 from reachbox.calls.caller import Caller
 from reachbox.calls.envelope import Code
+from reachbox.calls.portable import portable
 from reachbox.calls.schemas import Schema
 from reachbox.calls.tool import Tool
 from reachbox.errors import BadRequest
@@ -31,7 +32,9 @@ async def capability(tool: Tool, caller: Caller) -> Capability:
     text = await tool.builtin.describe(caller) if tool.builtin and tool.builtin.describe else spec.summary.strip()
     if spec.avoid_when:
         text += f"\nAvoid when: {spec.avoid_when.strip()}"
-    params, output = msgspec.to_builtins((tool.params, spec.output_schema))  # copies, so a caller may change them
+    params, output = msgspec.to_builtins(
+        (portable(tool.params), spec.output_schema)
+    )  # copies, so a caller may change them
     return Capability(
         spec.name, tool.domain, text, spec.effect, spec.reversible, spec.cost_hint, params, output, tool.version
     )

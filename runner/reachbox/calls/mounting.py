@@ -13,6 +13,8 @@ from reachbox.calls import rules
 from reachbox.calls.adapter import Offer
 from reachbox.calls.alerts import Alerts
 from reachbox.calls.envelope import Fault
+from reachbox.calls.portable import portable
+from reachbox.calls.schemas import Checker
 from reachbox.calls.spec import Model
 from reachbox.calls.tool import Catalogue, Connection, Place, Tool
 from reachbox.errors import ConfigError
@@ -64,15 +66,18 @@ class Mount:
             self._built, self._tools = offers, []
             for offer in offers:
                 try:
-                    self._tools.append(self._tool(offer))
-                except ConfigError as error:
+                    tool = self._tool(offer)
+                    Checker(portable(tool.params))  # such as a $ref to a part that is not exported
+                    self._tools.append(tool)
+                except (ConfigError, ValueError) as error:
                     _alert(alerts, self.connection, f"{offer.name[:80]!r} is left out: {error}")
         return self._tools
 
     def _tool(self, offer: Offer) -> Tool:
+        summary = without_secrets(offer.summary, self.connection.secrets)
         described = {
             "name": self._spec.prefix + re.sub(r"[^A-Za-z0-9_-]", "_", offer.name),
-            "summary": without_secrets(offer.summary, self.connection.secrets)[:MAX_SUMMARY],
+            "summary": summary if len(summary) <= MAX_SUMMARY else f"{summary[: MAX_SUMMARY - 1]}…",
             "params_schema": offer.params_schema,
             "request": {"tool": offer.name},
         }
@@ -92,7 +97,7 @@ class Mounts:
 
     def joined(self, catalogue: Catalogue, mounts: Sequence[Mount]) -> Catalogue:
         """``catalogue`` with the mounted tools as they are now; the same object if nothing changed."""
-        tools = {name: tool for name, tool in catalogue.tools.items() if not _is_mounted(tool)}
+        tools = {name: tool for name, tool in catalogue.tools.items() if not tool.mounted}
         left = dict(self._offers)  # a tool goes to the first mount that takes it
         for mount in mounts:
             offers = left.get(mount.connection, ())
@@ -113,10 +118,6 @@ class Mounts:
             why = error if isinstance(error, Fault) else type(error).__name__
             _alert(self._alerts, connection, f"its tools are hidden until it answers: {why}")
             return ()
-
-
-def _is_mounted(tool: Tool) -> bool:
-    return tool.place is not None and tool.place.location[0] == "connections"
 
 
 def _alert(alerts: Alerts, connection: Connection, message: str) -> None:

@@ -1,6 +1,8 @@
 """Keeps only the listed fields of a reply, and gives declared times and money their meaning."""
 
 import functools
+import json
+import math
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta, tzinfo
 from decimal import Context, Decimal, Inexact, InvalidOperation
@@ -19,8 +21,9 @@ _MICROSECONDS = {"s": 1_000_000, "ms": 1000, "us": 1}
 _EXACT = Context(prec=80, Emax=80, Emin=-80, traps=[Inexact, InvalidOperation])
 
 
-def pick(data: Any, fields: tuple[str, ...] | None) -> Any:
-    return data if fields is None else _pick(data, _tree(fields))
+def pick(data: Any, fields: tuple[str, ...] | None, flat: set[str] | None = None) -> Any:
+    """``flat`` gets the names of fields that were listed with fields of their own, but hold a plain value."""
+    return data if fields is None else _pick(data, _tree(fields), "", set() if flat is None else flat)
 
 
 def plain(data: Any, secrets: Sequence[str]) -> Any:
@@ -30,6 +33,15 @@ def plain(data: Any, secrets: Sequence[str]) -> Any:
     if any(msgspec.json.encode(secret)[1:-1] in encoded for secret in secrets):
         return map_text(data, lambda text: without_secrets(text, secrets), keys=True)
     return data
+
+
+def finite(value: Any) -> Any:
+    """With NaN and infinities as text. JSON has neither, and a null would say that there is no value."""
+    if isinstance(value, float):
+        return value if math.isfinite(value) else json.dumps(value)
+    if isinstance(value, dict):
+        return {name: finite(item) for name, item in value.items()}
+    return [*map(finite, value)] if isinstance(value, list | tuple) else value
 
 
 def convert(data: Any, spec: ResultSpec) -> list[str]:
@@ -49,13 +61,15 @@ def _tree(fields: tuple[str, ...]) -> Tree:
     return {head: _tree(tuple(rests)) if all(rests) else None for head, rests in below.items()}
 
 
-def _pick(value: Any, tree: Tree | None) -> Any:
+def _pick(value: Any, tree: Tree | None, field: str, flat: set[str]) -> Any:
     if tree is None:
         return value
     if isinstance(value, dict):
-        return {name: _pick(value[name], below) for name, below in tree.items() if name in value}
+        return {name: _pick(value[name], below, name, flat) for name, below in tree.items() if name in value}
     if isinstance(value, list):
-        return [_pick(item, tree) for item in value]
+        return [_pick(item, tree, field, flat) for item in value]
+    if value is not None:
+        flat.add(field)
     return None  # it has no fields, so none of it is listed
 
 

@@ -1,10 +1,14 @@
 """MCP, on standard input and output or over HTTP. It lists what ``list_capabilities`` gives, and calls any name."""
 
+import contextlib
 import os
+import re
 from base64 import b64encode
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
+from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
+from urllib.parse import quote
 
 import anyio
 import mcp_types as types
@@ -13,12 +17,20 @@ from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from mcp.server.transport_security import RequestBodyLimitMiddleware
+from mcp.shared.exceptions import MCPError
+from starlette.types import Message, Receive, Scope, Send
 
 from reachbox.adapters.sandbox import Sandbox
-from reachbox.calls.call import Request
+from reachbox.calls.call import Event, Request
 from reachbox.calls.caller import Caller
 from reachbox.calls.capabilities import export, prompt
-from reachbox.calls.envelope import Reply
+from reachbox.calls.envelope import Attachment, Code, Reply
+from reachbox.calls.finding import CALL_TOOL
+from reachbox.calls.followups import READ_RESULT
+from reachbox.calls.links import LINK
+from reachbox.calls.shaping import AS_TEXT
+from reachbox.calls.values import dig
 from reachbox.reach import Reach
 from reachbox.server.ids import ids
 from reachbox.server.relay import Relay
@@ -61,19 +73,55 @@ async def serve_stdio(reach: Reach, caller: Caller) -> None:
 
 def over_http(relay: Relay, max_bytes: int) -> StreamableHTTPSessionManager:
     """For use behind the guard. It keeps no sessions, so every message shows its own key."""
+    return _Manager(relay, max_bytes)
 
-    def identify(context: Context) -> tuple[Caller, Mapping[str, str]]:
-        assert context.request
-        visit = context.request.scope["reachbox.visit"]
-        return visit.caller, visit.headers
 
-    return StreamableHTTPSessionManager(
-        _server(relay, identify),
-        stateless=True,
-        json_response=True,
-        json_cancel_on_disconnect=True,
-        max_request_body_size=max_bytes,
-    )
+class _Manager(StreamableHTTPSessionManager):
+    """Answers in plain JSON, which is quicker, except to a call whose progress is asked for and can come."""
+
+    def __init__(self, relay: Relay, max_bytes: int) -> None:
+        server = _server(relay, _visitor)
+        limits: dict[str, Any] = {"stateless": True, "max_request_body_size": max_bytes}
+        super().__init__(server, json_response=True, json_cancel_on_disconnect=True, **limits)
+        self._reach = relay.reach
+        self._in_json = self.asgi_app
+        self._in_events = StreamableHTTPSessionManager(server, **limits)
+        self.asgi_app = RequestBodyLimitMiddleware(self._choose, max_bytes)
+
+    @contextlib.asynccontextmanager
+    async def run(self) -> AsyncIterator[None]:
+        async with super().run(), self._in_events.run():
+            yield
+
+    async def _choose(self, scope: Scope, receive: Receive, send: Send) -> None:
+        unread = [await receive()]  # the middleware has joined the body
+
+        async def again() -> Message:
+            return unread.pop() if unread else await receive()
+
+        streams = b"text/event-stream" in dict(scope["headers"]).get(b"accept", b"")
+        app = self._in_events.asgi_app if streams and self._has_progress(unread[0].get("body", b"")) else self._in_json
+        await app(scope, again, send)
+
+    def _has_progress(self, body: bytes) -> bool:
+        try:
+            params = b'"progressToken"' in body and dig(msgspec.json.decode(body), "params")
+        except (msgspec.MsgspecError, RecursionError):
+            return False
+        return _streams(self._reach, dig(params, "name"), dig(params, "arguments"))
+
+
+def _visitor(context: Context) -> tuple[Caller, Mapping[str, str]]:
+    assert context.request
+    visit = context.request.scope["reachbox.visit"]
+    return visit.caller, visit.headers
+
+
+def _streams(reach: Reach, name: Any, args: Any) -> bool:
+    """Not a run's tool: its events are output, which its reply holds."""
+    tool = reach.registry.catalogue.tools.get(str(dig(args, "name") if name == CALL_TOOL.name else name))
+    chain = (tool, *tool.members, *tool.stand_ins) if tool else ()
+    return any(each.connection and each.connection.adapter.abilities.stream for each in chain)
 
 
 def _server(relay: Relay, identify: Identify) -> Server[Any]:
@@ -85,7 +133,29 @@ def _server(relay: Relay, identify: Identify) -> Server[Any]:
         caller, headers = identify(context)
         meta: dict[str, Any] = dict(params.meta or {})
         request = Request(params.name, params.arguments or {}, caller, meta.get("reason"), **ids(headers, meta))
+
+        async def report(event: Event) -> None:
+            if event.get("type") == "progress":
+                with contextlib.suppress(Exception):  # a client that has gone must not fail a write
+                    await context.session.report_progress(event["progress"], event.get("total"), event.get("message"))
+
+        if meta.get("progress_token") is not None and _streams(relay.reach, params.name, params.arguments):
+            request = replace(request, on_event=report)
         return _result(await relay.call(request))
+
+    async def list_resources(context: Context, _: types.PaginatedRequestParams | None) -> types.ListResourcesResult:
+        return types.ListResourcesResult(resources=[])  # there are only those that a tool's result links to
+
+    async def read_resource(context: Context, params: types.ReadResourceRequestParams) -> types.ReadResourceResult:
+        caller, headers = identify(context)
+        labels = ids(headers, dict(params.meta or {}))
+        reply = await relay.call(Request(READ_RESULT.name, {"handle": params.uri}, caller, full=True, **labels))
+        if error := reply.error:
+            wrong = error.code in (Code.NOT_FOUND, Code.INVALID_ARGS)
+            raise MCPError(types.INVALID_PARAMS if wrong else types.INTERNAL_ERROR, error.message)
+        if not reply.attachments:
+            raise MCPError(types.INVALID_PARAMS, " ".join(reply.notes) or "there is no such resource")
+        return types.ReadResourceResult(contents=[*map(_resource, reply.attachments)])
 
     server: Server[Any] = Server(
         "reachbox",
@@ -93,6 +163,8 @@ def _server(relay: Relay, identify: Identify) -> Server[Any]:
         instructions=prompt(),
         on_list_tools=list_tools,
         on_call_tool=call_tool,
+        on_list_resources=list_resources,
+        on_read_resource=read_resource,
         get_tool_input_schema=lambda _: None,  # or the SDK lists every tool for every call
     )
     server.middleware.clear()  # the SDK's spans are not redacted, and the pipeline makes its own
@@ -101,13 +173,31 @@ def _server(relay: Relay, identify: Identify) -> Server[Any]:
 
 def _result(reply: Reply) -> types.CallToolResult:
     envelope = reply.to_dict(attachments=False)
-    images = [
-        types.ImageContent(data=b64encode(attachment.data).decode(), mime_type=attachment.mime)
-        for attachment in reply.attachments
-        if attachment.mime.startswith("image/")
-    ]
     return types.CallToolResult(
-        content=[types.TextContent(text=msgspec.json.encode(envelope).decode()), *images],
+        content=[types.TextContent(text=msgspec.json.encode(envelope).decode()), *map(_block, reply.attachments)],
         structured_content=envelope,
         is_error=reply.status in ("failed", "unknown"),
     )
+
+
+def _block(attachment: Attachment) -> types.ContentBlock:
+    mime = attachment.mime
+    if mime == LINK + AS_TEXT:
+        return types.ResourceLink.model_validate_json(attachment.data)
+    if mime.endswith(AS_TEXT):
+        if not attachment.name:
+            return types.TextContent(text=attachment.data.decode(errors="replace"))
+    elif mime.startswith("image/"):
+        return types.ImageContent(data=b64encode(attachment.data).decode(), mime_type=mime)
+    elif mime.startswith("audio/"):
+        return types.AudioContent(data=b64encode(attachment.data).decode(), mime_type=mime)
+    return types.EmbeddedResource(resource=_resource(attachment))
+
+
+def _resource(attachment: Attachment) -> types.TextResourceContents | types.BlobResourceContents:
+    name, mime = attachment.name or "attachment", attachment.mime
+    uri = name if re.match(r"[A-Za-z][\w+.-]*:", name) else f"reachbox://attachments/{quote(name)}"
+    if mime.endswith(AS_TEXT):
+        text = attachment.data.decode(errors="replace")
+        return types.TextResourceContents(uri=uri, mime_type=mime.removesuffix(AS_TEXT), text=text)
+    return types.BlobResourceContents(uri=uri, mime_type=mime, blob=b64encode(attachment.data).decode())

@@ -11,11 +11,11 @@ from google.protobuf.message import DecodeError, Message
 from google.protobuf.message_factory import GetMessageClass
 from pydantic import BeforeValidator, Field
 
-from reachbox.adapters import faults
+from reachbox.adapters import faults, verdicts
 from reachbox.adapters.grpc import descriptors
 from reachbox.adapters.http.spec import HeaderName, Headers
 from reachbox.adapters.paths import Beside
-from reachbox.adapters.upstream import address, selectors, spelled
+from reachbox.adapters.upstream import address, credentials, selectors, spelled
 from reachbox.calls.adapter import Abilities, Adapter, Outcome, Services
 from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Effect, Fault, Problem
@@ -86,6 +86,9 @@ class GrpcAdapter(Adapter):
         self._reflected: dict[str, tuple[MethodDescriptor, float]] = {}
         self._channel: grpc.aio.Channel | None = None
 
+    def secrets(self) -> list[str]:
+        return credentials(self.connection.metadata)
+
     def check(self, spec: ToolSpec, request: GrpcRequest, params: Schema) -> None:
         if self._described:
             message = descriptors.find_method(self._described, request.method).input_type
@@ -117,7 +120,7 @@ class GrpcAdapter(Adapter):
             )
         except grpc.aio.AioRpcError as error:
             raise _fault(call, error) from None
-        return _outcome(raw, method)
+        return verdicts.judged(call, _outcome(raw, method))
 
     async def health(self) -> None:
         check: Any = (await self._ready()).unary_unary("/grpc.health.v1.Health/Check")
@@ -171,23 +174,34 @@ def _message(call: Call, method: MethodDescriptor) -> Message:
 
 def _outcome(raw: bytes, method: MethodDescriptor) -> Outcome:
     try:
+        message = GetMessageClass(method.output_type).FromString(raw)
         data: Any = json_format.MessageToDict(
-            GetMessageClass(method.output_type).FromString(raw),
+            message,
             always_print_fields_with_no_presence=True,  # else false and 0 would be missing
             preserving_proto_field_name=True,
             descriptor_pool=method.output_type.file.pool,
         )
     except (DecodeError, json_format.Error, TypeError, ValueError):
         return Outcome(unreadable=Problem(Code.UPSTREAM_ERROR, "the upstream's answer does not fit its description"))
-    return Outcome(data)
+    notes, size = [], message.ByteSize()
+    message.DiscardUnknownFields()
+    if message.ByteSize() < size:
+        notes.append("The answer has fields that this tool's description of it lacks. They are left out.")
+    if method.output_type.full_name == "google.longrunning.Operation" and not data["done"]:
+        notes.append("The upstream only started the operation. It is not done yet, and may still fail.")
+    return Outcome(data, notes=tuple(notes))
 
 
 def _fault(call: Call, error: grpc.aio.AioRpcError) -> Fault:
     status, details = error.code().name, error.details() or ""
     said = f"the upstream answered {status}"
+    faults.trace_answer(call, status, details)
     if code := _REFUSALS.get(status):
         message = said if code == Code.UPSTREAM_ERROR else faults.quoting(call, said, details)
-        return Fault(code, message, effect=Effect.REFUSED)
+        # To a key, these also mean that a call with that key is running, or has been done.
+        keyed = call.tool.writes and call.tool.connection and call.tool.connection.spec.deduplicates
+        doubtful = keyed and status in ("ALREADY_EXISTS", "ABORTED")
+        return Fault(code, message, effect=Effect.UNKNOWN if doubtful else Effect.REFUSED)
     if status == "RESOURCE_EXHAUSTED" and "larger than max" in details:
         return Fault(Code.RESULT_TOO_LARGE, "a message is over its size limit", effect=Effect.UNKNOWN)
     transient = status in (*_OTHERS, "UNAVAILABLE")

@@ -1,21 +1,29 @@
 """Sends a tool's request, and gathers the pages of a paged answer."""
 
+import re
+from dataclasses import replace
 from typing import Any
 from urllib.parse import unquote
 
 import httpx
 
-from reachbox.adapters import origin
+from reachbox.adapters import faults, origin, verdicts
 from reachbox.adapters.http import bodies, requests
 from reachbox.adapters.http.pool import Pool
 from reachbox.adapters.http.responses import Response, Unreadable
 from reachbox.adapters.http.spec import HttpConnection, HttpRequest, Paging
 from reachbox.calls.adapter import Adapter, Outcome, Services
 from reachbox.calls.call import Call
-from reachbox.calls.envelope import Code, Problem
+from reachbox.calls.envelope import Code, Fault, Problem
 from reachbox.calls.schemas import Schema
 from reachbox.calls.spec import ToolSpec
 from reachbox.calls.values import dig, placeholders
+
+_MORE = "The upstream has further pages, which this tool does not fetch, so this is not the whole list."
+_NO_LIST = "has no list where this tool expects one"
+_NEXT = re.compile(
+    r"has_?(more|next(_?page)?)|(@odata\.)?next_?(page|page_?token|token|cursor|link|url)?", re.IGNORECASE
+)
 
 
 class HttpAdapter(Adapter):
@@ -26,6 +34,9 @@ class HttpAdapter(Adapter):
     def __init__(self, connection: HttpConnection, services: Services) -> None:
         super().__init__(connection, services)
         self._pool = Pool(connection)
+
+    def secrets(self) -> list[str]:
+        return self.connection.credentials
 
     def resource(self, request: HttpRequest) -> str | None:
         return request.path[: request.path.rindex("}") + 1] if placeholders(request.path) else None
@@ -40,13 +51,20 @@ class HttpAdapter(Adapter):
 
     async def send(self, call: Call) -> Outcome:
         parts, paging = requests.place(call), call.tool.request.paging
+        if paging:
+            try:
+                return await self._gather(call, parts, paging)
+            except Unreadable as cause:
+                return Outcome(unreadable=Problem(cause.code, str(cause)))
+        url = requests.url_of(self.connection, parts, {})
+        response = await self._fetch(call, parts, url, self.connection.max_response)
+        if fault := response.fault(call):
+            raise fault
         try:
-            if paging:
-                return Outcome(await self._gather(call, parts, paging))
-            url = requests.url_of(self.connection, parts, {})
-            return Outcome(_data(call, await self._fetch(call, parts, url, self.connection.max_response)))
+            outcome = response.outcome(call, _data(call, response))
         except Unreadable as cause:
-            return Outcome(unreadable=Problem(cause.code, str(cause)))
+            return response.unreadable(cause)
+        return replace(outcome, notes=(*outcome.notes, _MORE)) if _hides_more(call, response, outcome.data) else outcome
 
     async def health(self) -> None:
         await origin.probe(self._pool, self.connection)
@@ -57,22 +75,26 @@ class HttpAdapter(Adapter):
     async def _fetch(self, call: Call, parts: requests.Parts, url: httpx.URL, max_bytes: int) -> Response:
         call.trail.note("request", {**vars(parts), "path": unquote(parts.path)})
         request = requests.build(self.connection, call, parts, url)
-        response = await self._pool.exchange(request, call.deadline, max_bytes)
-        if fault := response.fault(call):
-            raise fault
-        return response
+        return await self._pool.exchange(request, call.deadline, max_bytes)
 
-    async def _gather(self, call: Call, parts: requests.Parts, paging: Paging) -> list[Any]:
+    async def _gather(self, call: Call, parts: requests.Parts, paging: Paging) -> Outcome:
         """Every item, or an error: part of a list would pass for all of it."""
         items: list[Any] = []
+        notes: dict[str, None] = {}
         room = self.connection.max_response
         url = requests.url_of(self.connection, parts, _counted(paging, 0, 0))
         for pages in range(1, paging.max_pages + 1):
             response = await self._fetch(call, parts, url, room)
+            if pages > 1 and response.head.status_code in paging.end_status:
+                return Outcome(items, notes=tuple(notes))
+            if fault := response.fault(call):
+                raise _on_a_later_page(fault, pages, paging) if pages > 1 else fault
             data = _data(call, response)
-            found = [] if data is None else dig(data, paging.items)
-            if not isinstance(found, list):
-                raise Unreadable("the upstream's page has no list where this tool expects one")
+            found, failure = [] if data is None else dig(data, paging.items), verdicts.reported_failure(data)
+            if not isinstance(found, list) or (failure and not found):
+                faults.trace_answer(call, response.head.status_code, data)
+                raise Unreadable(f"the upstream's page {'reports a failure' if failure else _NO_LIST}")
+            notes |= dict.fromkeys([verdicts.incomplete(failure)] if failure else ())
             items += found
             room -= response.size
             if counted := _counted(paging, pages, len(items)):
@@ -80,7 +102,7 @@ class HttpAdapter(Adapter):
             else:
                 after = self._linked(parts, paging, url, response, data)
             if after is None:
-                return items
+                return Outcome(items, notes=tuple(notes))
             url = after
         raise Unreadable(f"the upstream's answer has over {paging.max_pages} pages", Code.RESULT_TOO_LARGE)
 
@@ -103,6 +125,25 @@ class HttpAdapter(Adapter):
 
 def _data(call: Call, response: Response) -> Any:
     return response.data(exact=bool(call.tool.spec.result.money))
+
+
+def _hides_more(call: Call, response: Response, data: Any) -> bool:
+    """Whether the answer points to a next page where the model will not see it."""
+    result = call.tool.spec.result
+    if call.tool.writes or not (isinstance(data, list) or (isinstance(data, dict) and (result.at or result.fields))):
+        return False
+    if "link" in response.head.headers and "next" in response.head.links:
+        return True
+    hidden = (name for name in data if result.at or name not in (result.fields or ())) if isinstance(data, dict) else ()
+    return any(_NEXT.fullmatch(name) and data[name] for name in hidden)
+
+
+def _on_a_later_page(fault: Fault, page: int, paging: Paging) -> Fault:
+    """Its code would blame the arguments, or say that there is no such list."""
+    if fault.problem.code not in (Code.NOT_FOUND, Code.INVALID_ARGS):
+        return fault
+    cure = "; if that is how it ends a list, the tool's paging needs end_status" * bool(_counted(paging, 0, 0))
+    return Fault(Code.UPSTREAM_ERROR, f"for page {page}, {fault.problem.message}{cure}", effect=fault.effect)
 
 
 def _counted(paging: Paging, pages: int, items: int) -> dict[str, int]:

@@ -39,6 +39,9 @@ def check(spec: ToolSpec, request: HttpRequest, params: Schema) -> None:
     for name in placeholders(request.path):
         if name not in (*params.get("required", ()), *spec.bind) and dig(declared[name], "default") is None:
             raise ValueError(f"{name!r} is in the path, so params_schema must list it under required")
+    for name, style in request.styles.items():
+        if style == "path" and name not in placeholders(request.path):
+            raise ValueError(f"{name!r} has the style path, but is not in the path")
     if "host" in request.headers:
         raise ValueError("only the connection may set the Host header")
     if request.paging and spec.effect != "read":
@@ -102,9 +105,17 @@ def _path(template: str, args: dict[str, Any]) -> str:
     for name in placeholders(template):
         value = args.get(name)
         # Escaping is not enough: many servers and proxies decode %2F, some twice, before they route.
-        text = unquote(as_text(value))
-        if isinstance(value, dict | list | None) or not text.isprintable() or "/" in text or "\\" in text or not text:
-            raise Fault(Code.INVALID_ARGS, f"{name} must be one value on one line, not empty and with no slash")
+        several = isinstance(value, styles.Segments)
+        for text in map(unquote, as_text(value).split("/") if several else [as_text(value)]):
+            if (
+                isinstance(value, dict | list | None)
+                or not text.isprintable()
+                or "/" in text
+                or "\\" in text
+                or not text
+            ):
+                rule = "a path such as a/b, with no empty part" if several else "one value, not empty and with no slash"
+                raise Fault(Code.INVALID_ARGS, f"{name} must be {rule}, on one line")
     path = fill_text(template, args, styles.escaped)
     if any(unquote(unquote(segment)).partition(";")[0] in (".", "..") for segment in path.split("/")):
         raise Fault(Code.INVALID_ARGS, f"{' or '.join(placeholders(template))} cannot be . or ..")

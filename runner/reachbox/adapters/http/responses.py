@@ -10,10 +10,10 @@ from typing import Any
 import httpx
 import msgspec
 
-from reachbox.adapters.faults import LIKE_A_STACK
+from reachbox.adapters import faults, verdicts
+from reachbox.calls.adapter import Outcome
 from reachbox.calls.call import Call
-from reachbox.calls.envelope import Code, Effect, Fault
-from reachbox.calls.values import dig
+from reachbox.calls.envelope import Code, Effect, Fault, Problem
 from reachbox.redaction import Redactor
 
 _CODES = {
@@ -24,7 +24,14 @@ _CODES = {
     412: Code.CONFLICT,
     422: Code.INVALID_ARGS,
 }
-_MESSAGE_FIELDS = ("error.message", "message", "detail", "error", "msg", "title")
+# Those that say that nothing was done. Frameworks send 406 after acting, when they cannot write their answer; 424 is a
+# failure further on; and proxies use numbers of their own for a connection that was lost.
+_REFUSALS = {*range(400, 406), 407, *range(409, 418), 421, 422, 423, 425, 426, 428, 431, 451}
+_NOTES = {
+    202: ("The upstream only accepted the request (202). It may not be done yet, and may still fail.",),
+    206: ("The upstream sent only a part of its answer (206).",),
+}
+_PAGE = re.compile(rb"[^<\w]*<(!doctype html|html)", re.IGNORECASE)
 
 
 class Unreadable(Exception):
@@ -55,40 +62,73 @@ class Response:
         if not text.strip():
             return None
         try:
-            return (_EXACT if exact else _PLAIN).decode(text)
+            data = (_EXACT if exact else _PLAIN).decode(text)
         except (ValueError, RecursionError):
-            if "json" in self.head.headers.get("content-type", "").lower():
+            if self._is_json:
                 raise Unreadable("the upstream's answer is not valid JSON") from None
             return text
+        # Text such as the version 1.10, or the hash 12e3, only looks like a number.
+        return text if isinstance(data, float) and not self._is_json and repr(data) != text.strip() else data
+
+    @property
+    def _is_json(self) -> bool:
+        return "json" in self.head.headers.get("content-type", "").lower()
+
+    def outcome(self, call: Call, data: Any, at: str = "") -> Outcome:
+        """For a 2xx, whose body is at ``at`` in ``data``. Raises Fault if it is not the success that it seems."""
+        return verdicts.judged(call, Outcome(data, notes=self.notes), at)
+
+    def unreadable(self, cause: Unreadable) -> Outcome:
+        return Outcome(unreadable=Problem(cause.code, str(cause)), notes=self.notes)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return _NOTES.get(self.head.status_code, ())
 
     def fault(self, call: Call) -> Fault | None:
         status = self.head.status_code
-        said = f"the upstream answered {status} {httpx.codes.get_reason_phrase(status)}".rstrip()
-        if self.head.is_success:
+        doubt = call.tool.writes and not call.tool.spec.receipt and self._doubt(call)
+        if self.head.is_success and not doubt:
             return None
+        try:
+            body = self.data()
+        except Unreadable as cause:
+            body = self.body.decode(errors="replace") if isinstance(self.body, bytes) else str(cause)
+        faults.trace_answer(call, status, body)
+        said = f"the upstream answered {status} {httpx.codes.get_reason_phrase(status)}".rstrip()
         if status == 429:
             wait = self._retry_after()
             message = f"{said}; wait {wait:.0f} s" if wait else said
             return Fault(Code.RATE_LIMITED, message, effect=Effect.REFUSED, transient=True, retry_after=wait)
-        if status >= 500 or status == 408:
-            code = Code.UPSTREAM_TIMEOUT if status in (408, 504) else Code.UPSTREAM_ERROR
+        if status >= 500 or status in (408, 499):
+            code = Code.UPSTREAM_TIMEOUT if status in (408, 499, 504) else Code.UPSTREAM_ERROR
             return Fault(code, said, effect=Effect.UNKNOWN, transient=True, retry_after=self._retry_after())
         if status < 400:  # a write that worked is often answered with a redirect
-            return Fault(Code.UPSTREAM_ERROR, f"{said}, and redirects are not followed", effect=Effect.UNKNOWN)
-        if status in _CODES and (detail := self._detail()):
+            return Fault(
+                Code.UPSTREAM_ERROR, f"{said}, {doubt or 'and redirects are not followed'}", effect=Effect.UNKNOWN
+            )
+        if status in _CODES and (detail := verdicts.message_in(body)):
             said += f": {Redactor(call.tool.secrets).text(detail, 200)}"
-        return Fault(_CODES.get(status, Code.UPSTREAM_ERROR), said, effect=Effect.REFUSED)
-
-    def _detail(self) -> str | None:
-        """The upstream's own short sentence, which helps a model to correct itself."""
-        try:
-            data = self.data()
-        except Unreadable:
-            return None
-        texts = (text for field in _MESSAGE_FIELDS if isinstance(text := dig(data, field), str))
-        return next(
-            (text for text in texts if len(text) <= 1000 and "\n" not in text and not LIKE_A_STACK.search(text)), None
+        # To a key, 409 also means that a request with that key is running, or has been done.
+        keyed = status == 409 and call.tool.connection and call.tool.connection.spec.deduplicates
+        doubtful = call.tool.writes and (keyed or status not in _REFUSALS)
+        return Fault(
+            _CODES.get(status, Code.UPSTREAM_ERROR), said, effect=Effect.UNKNOWN if doubtful else Effect.REFUSED
         )
+
+    def _doubt(self, call: Call) -> str | None:
+        """Why a 2xx does not show that a write was done."""
+        if self.head.status_code == 207:
+            return "so each part has an outcome of its own"
+        if (
+            self.head.is_success
+            and isinstance(self.body, bytes)
+            and _PAGE.match(self.body)
+            and "html" in self.head.headers.get("content-type", "").lower()
+            and getattr(call.tool.request, "encoding", None) in ("json", "none")
+        ):
+            return "but with a web page, as a sign-in form or a wrong address would"
+        return None
 
     def _retry_after(self) -> float:
         text = self.head.headers.get("retry-after", "")

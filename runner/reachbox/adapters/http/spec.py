@@ -8,7 +8,7 @@ import httpx
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, ValidationInfo, field_validator, model_validator
 
 from reachbox.adapters.http.styles import Style
-from reachbox.adapters.upstream import address, selectors, spelled
+from reachbox.adapters.upstream import address, credentials, selectors, spelled
 from reachbox.calls.spec import ConnectionSpec, Model
 from reachbox.units import MIB, parse_size
 
@@ -64,6 +64,10 @@ class HttpConnection(ConnectionSpec):
         return spelled(address(self.base_url), selectors(self.headers, self.query))
 
     @property
+    def credentials(self) -> list[str]:
+        return credentials(self.headers, self.query, urls=[self.proxy])
+
+    @property
     def deduplicates(self) -> bool:
         return self.idempotency_header is not None
 
@@ -89,6 +93,15 @@ class Paging(Model):
     by: Literal["page", "offset"] = "page"
     start: int | None = None
     max_pages: int = Field(default=50, ge=1)
+    end_status: tuple[Annotated[int, Field(ge=400, le=499)], ...] = ()  # how a page past the last is answered
+
+    @model_validator(mode="after")
+    def _ends_only_a_count(self) -> Self:
+        if self.end_status and (self.next or not self.param):
+            raise ValueError("end_status is for counted pages; a page that was linked to must exist")
+        if refusals := {401, 403, 408, 429}.intersection(self.end_status):
+            raise ValueError(f"{min(refusals)} does not mean that a list has ended, so part of it would pass for all")
+        return self
 
 
 class HttpRequest(Model):

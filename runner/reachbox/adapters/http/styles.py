@@ -7,7 +7,7 @@ from urllib.parse import quote
 from reachbox.calls.envelope import Code, Fault
 from reachbox.calls.values import as_text
 
-Style = Literal["comma", "space", "pipe", "pairs", "deep", "flat", "json"]
+Style = Literal["comma", "space", "pipe", "pairs", "deep", "flat", "json", "path"]
 _SEPARATORS = {"comma": ",", "space": " ", "pipe": "|", "pairs": ","}
 
 
@@ -19,6 +19,10 @@ class _Joined(str):
 
 class _Pairs(_Joined):
     marks = ",="
+
+
+class Segments(_Joined):
+    marks = "/"
 
 
 class _Deep(dict[str, Any]):
@@ -75,6 +79,8 @@ def encoded(values: dict[str, Any], separator: str = "&") -> str:
 def _spelled(name: str, value: Any, style: Style) -> Any:
     if style == "json":
         return as_text([value])[1:-1]  # text gets its quotes too
+    if style == "path":
+        return Segments(value) if isinstance(value, str) else value
     if not isinstance(value, dict | list):
         return value
     if style == "deep":

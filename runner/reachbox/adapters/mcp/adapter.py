@@ -2,24 +2,29 @@
 
 import contextlib
 import functools
-from base64 import b64decode
 from collections.abc import AsyncIterator
 from typing import Any
 
+import httpx
 import httpx2
 import mcp_types as types
-import msgspec
 from mcp import Client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
-from reachbox.adapters import faults
+from reachbox.adapters import faults, verdicts
+from reachbox.adapters.http.responses import Response
 from reachbox.adapters.lasting import Lasting
+from reachbox.adapters.mcp import content
 from reachbox.adapters.mcp.session import McpConnection, Session, open_session
+from reachbox.adapters.upstream import credentials
 from reachbox.calls.adapter import Abilities, Adapter, Offer, Outcome, Services
 from reachbox.calls.call import Call
-from reachbox.calls.envelope import Attachment, Code, Effect, Fault
+from reachbox.calls.envelope import Code, Effect, Fault
+from reachbox.calls.links import Links
+from reachbox.calls.shaping import is_narrowed
 from reachbox.calls.spec import Model, Text
 from reachbox.redaction import without_secrets
+from reachbox.store import StoreError
 
 MAX_TOOLS = 10_000
 
@@ -36,6 +41,13 @@ class McpAdapter(Adapter):
     def __init__(self, connection: McpConnection, services: Services) -> None:
         super().__init__(connection, services)
         self._session = Lasting(functools.partial(open_session, connection), self._not_opened)
+        self._read_only: set[str] = set()
+
+    def secrets(self) -> list[str]:
+        connection = self.connection
+        return credentials(
+            connection.headers, connection.env, urls=[connection.url, *connection.command, *connection.env.values()]
+        )
 
     async def send(self, call: Call) -> Outcome:
         async def report(progress: float, total: float | None, message: str | None) -> None:
@@ -44,15 +56,26 @@ class McpAdapter(Adapter):
 
         name, meta = call.tool.request.tool, _meta(call)
         call.trail.note("request", {"tool": name, "arguments": call.args})
-        try:
-            async with self._client(faults.early(call.deadline)) as client:
-                # The session's own method, since the client's sends a call again after some answers.
-                result = await client.session.call_tool(
-                    name, call.args, None, report if call.request.on_event else None, meta=meta
-                )
-        except MCPError as error:
-            raise _fault(call, error) from None
-        return _outcome(call, result)
+        async with self._calling(call) as client:
+            # The session's own method, since the client's sends a call again after some answers.
+            result = await client.session.call_tool(
+                name, call.args, None, report if call.request.on_event else None, meta=meta
+            )
+        if result.is_error:  # the protocol does not say how far the tool had got
+            text = content.text_of(result.content, {})
+            faults.trace_answer(call, "isError", result.structured_content or text)
+            raise Fault(
+                Code.UPSTREAM_ERROR, faults.quoting(call, "the upstream's tool failed", text), effect=Effect.UNKNOWN
+            )
+        outcome = content.outcome(call, result.content, result.structured_content, await self._links(call, result))
+        # What a reading tool says of a failure is its data, even if it is mounted as a write.
+        return outcome if call.tool.writes and name in self._read_only else verdicts.judged(call, outcome)
+
+    async def read_resource(self, call: Call, uri: str) -> Outcome:
+        call.trail.note("request", {"resource": uri})
+        async with self._calling(call) as client:
+            result = await client.session.read_resource(uri, meta=_meta(call))
+        return content.outcome(call, [types.EmbeddedResource(resource=held) for held in result.contents], None, {})
 
     async def health(self) -> None:
         await self.offers()
@@ -61,12 +84,14 @@ class McpAdapter(Adapter):
         tools: list[types.Tool] = []
         cursor = None
         try:
-            async with self._client(faults.CONNECT_S) as client:
+            async with self._opened(faults.CONNECT_S) as session:
                 while len(tools) <= MAX_TOOLS:
-                    page = await client.list_tools(cursor=cursor)
+                    page = await session.client.list_tools(cursor=cursor)
                     tools += page.tools
                     if not (cursor := page.next_cursor):
-                        return [*map(_offer, tools)]
+                        offers = [*map(_offer, tools)]
+                        self._read_only = {offer.name for offer in offers if offer.read_only}
+                        return offers
         except MCPError as error:
             raise Fault(Code.UPSTREAM_ERROR, f"the upstream answered with error {error.code}") from None
         raise Fault(Code.RESULT_TOO_LARGE, f"the upstream has over {MAX_TOOLS:,} tools")
@@ -74,21 +99,47 @@ class McpAdapter(Adapter):
     async def aclose(self) -> None:
         await self._session.aclose()
 
+    async def _links(self, call: Call, result: types.CallToolResult) -> dict[str, str]:
+        uris = [block.uri for block in result.content if isinstance(block, types.ResourceLink)]
+        if uris and not is_narrowed(call.tool):
+            try:
+                return await Links(self.services.store).keep(call, uris, self.services.settings.calls.result_s)
+            except StoreError as error:  # the tool has answered all the same
+                self.services.alerts.about(call, "mcp", f"its links cannot be followed: {error}")
+        return {}
+
     @contextlib.asynccontextmanager
-    async def _client(self, connect_s: float) -> AsyncIterator[Client]:
+    async def _calling(self, call: Call) -> AsyncIterator[Client]:
+        answers: list[httpx2.Response] = []
+        try:
+            async with self._opened(faults.early(call.deadline)) as session:
+                session.error_answers[trace := call.trace_headers["traceparent"]] = answers
+                try:
+                    yield session.client
+                finally:
+                    del session.error_answers[trace]
+        except MCPError as error:
+            raise _fault(call, error, answers[-1] if answers else None) from None
+
+    @contextlib.asynccontextmanager
+    async def _opened(self, connect_s: float) -> AsyncIterator[Session]:
         session: Session = await self._session.get(connect_s)
         if session.exited.is_set():
             self._session.discard(session)
             session = await self._session.get(connect_s)
         try:
-            yield session.client
+            yield session
         except SessionNotFoundError:
             self._session.discard(session)
             raise Fault(
                 Code.UPSTREAM_ERROR, "the upstream has restarted", effect=Effect.REFUSED, transient=True
             ) from None
         except ConnectionClosedError as error:
-            never_left = isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout)
+            # A GET that cannot connect is the attempt to resume an answer that had begun.
+            cause = error.__cause__
+            never_left = (
+                isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout) and cause.request.method == "POST"
+            )
             raise (faults.unreachable() if never_left else faults.broken()) from None
 
     def _not_opened(self, error: BaseException) -> None:
@@ -107,40 +158,15 @@ def _offer(tool: types.Tool) -> Offer:
     return Offer(tool.name, (tool.description or "").strip() or tool.name, tool.input_schema, read_only)
 
 
-def _fault(call: Call, error: MCPError) -> Fault:
-    if error.code == types.INVALID_PARAMS:
-        message = faults.quoting(call, "the upstream refused the call", error.message)
-        return Fault(Code.INVALID_ARGS, message, effect=Effect.REFUSED)
-    effect = Effect.REFUSED if error.code == types.METHOD_NOT_FOUND else Effect.UNKNOWN
+def _fault(call: Call, error: MCPError, answer: httpx2.Response | None) -> Fault:
+    """No error of the protocol's shows that a tool did not act: a server may send any of them afterwards."""
+    if answer is not None and (answer.status_code in (401, 403, 413, 429) or answer.is_server_error):
+        head = httpx.Response(answer.status_code, headers=answer.headers.raw)
+        return Response(head, answer.content).fault(call) or faults.broken()
+    faults.trace_answer(call, error.code, error.error.model_dump(exclude={"code"}, exclude_none=True))
+    refusal = error.code in (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
+    effect = Effect.REFUSED if refusal and not call.tool.writes else Effect.UNKNOWN
     message = f"the upstream answered with error {error.code}"
+    if error.code == types.INVALID_PARAMS:
+        return Fault(Code.INVALID_ARGS, faults.quoting(call, message, error.message), effect=effect)
     return Fault(Code.UPSTREAM_ERROR, message, effect=effect, transient=error.code == types.INTERNAL_ERROR)
-
-
-def _outcome(call: Call, result: types.CallToolResult) -> Outcome:
-    texts, attachments = [], []
-    for block in result.content:
-        if isinstance(block, types.ImageContent | types.AudioContent):
-            attachments.append(Attachment(block.mime_type, b64decode(block.data)))
-        elif isinstance(block, types.ResourceLink):
-            texts.append(str(block.uri))
-        elif isinstance(block, types.TextContent):
-            texts.append(block.text)
-        elif isinstance(held := block.resource, types.TextResourceContents):
-            texts.append(held.text)
-        else:
-            attachments.append(Attachment(held.mime_type or "application/octet-stream", b64decode(held.blob)))
-    text = "\n".join(texts)
-    if result.is_error:  # the protocol does not say how far the tool had got
-        raise Fault(
-            Code.UPSTREAM_ERROR, faults.quoting(call, "the upstream's tool failed", text), effect=Effect.UNKNOWN
-        )
-    data = _parsed(text) if result.structured_content is None else result.structured_content
-    return Outcome(data, tuple(attachments))
-
-
-def _parsed(text: str) -> Any:
-    """Many servers give their JSON only as text."""
-    try:
-        return msgspec.json.decode(text, type=dict | list)
-    except (msgspec.MsgspecError, RecursionError):
-        return text or None

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import os
 import ssl
 from collections.abc import AsyncIterator
@@ -22,8 +23,11 @@ from reachbox.adapters.http.spec import Address, Headers
 from reachbox.adapters.paths import Beside
 from reachbox.adapters.upstream import LocalConnection, address, arguments, moving_with, selectors, settings, spelled
 from reachbox.calls.mounting import MountSpec
+from reachbox.calls.values import dig
+from reachbox.units import MIB
 
 HANDSHAKE_S = 60  # a first start may have to install the server
+MAX_MESSAGE = 64 * MIB  # the SDK's own limit, 1 MiB, is less than many a PDF
 
 Word = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) is int else value)]
 
@@ -63,22 +67,32 @@ class McpConnection(LocalConnection):
 class Session:
     client: Client
     exited: asyncio.Event  # the process has gone, so a request can be known not to reach it
+    # The SDK hides HTTP's errors, so they are collected for each call under way, by its traceparent.
+    error_answers: dict[str, list[httpx2.Response]]
 
 
 @contextlib.asynccontextmanager
 async def open_session(connection: McpConnection) -> AsyncIterator[Session]:
     exited = asyncio.Event()
-    transport = _http(connection) if connection.url else _stdio(connection, exited)
+    error_answers: dict[str, list[httpx2.Response]] = {}
+    transport = _http(connection, error_answers) if connection.url else _stdio(connection, exited)
     async with (
         asyncio.timeout(HANDSHAKE_S) as handshake,
         Client(transport, cache=None, validate_tool_results=False) as client,
     ):
         handshake.reschedule(None)
-        yield Session(client, exited)
+        yield Session(client, exited, error_answers)
 
 
 @contextlib.asynccontextmanager
-async def _http(connection: McpConnection) -> AsyncIterator[Any]:
+async def _http(connection: McpConnection, error_answers: dict[str, list[httpx2.Response]]) -> AsyncIterator[Any]:
+    async def collect(response: httpx2.Response) -> None:
+        if response.is_error and response.request.method == "POST":
+            trace = dig(json.loads(response.request.content), "params._meta.traceparent")
+            if (answers := error_answers.get(trace)) is not None:
+                await response.aread()
+                answers.append(response)
+
     async with (
         httpx2.AsyncClient(
             headers=connection.headers,
@@ -86,8 +100,11 @@ async def _http(connection: McpConnection) -> AsyncIterator[Any]:
             timeout=httpx2.Timeout(None, connect=connection.timeout_s or CONNECT_S),
             limits=httpx2.Limits(keepalive_expiry=KEEP_ALIVE_S),
             trust_env=False,
+            event_hooks={"response": [collect]},
         ) as http,
-        streamable_http_client(str(connection.url), http_client=http, keep_open_on_network_error=True) as streams,
+        streamable_http_client(
+            str(connection.url), http_client=http, keep_open_on_network_error=True, max_sse_event_size=MAX_MESSAGE
+        ) as streams,
     ):
         yield streams
 

@@ -4,14 +4,14 @@ import asyncio
 import contextlib
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Any, Self
 
 from pydantic import JsonValue, PlainValidator, ValidationInfo, model_validator
 from pydantic_core import to_jsonable_python
 
-from reachbox.adapters import faults
+from reachbox.adapters import faults, verdicts
 from reachbox.adapters.lasting import Lasting
 from reachbox.adapters.python.signatures import Signature
 from reachbox.adapters.threads import POOL_SIZE
@@ -20,6 +20,7 @@ from reachbox.calls.adapter import Abilities, Adapter, Outcome, Services
 from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Denied, Effect, Fault, Problem
 from reachbox.calls.loading import SHORTEST_SECRET
+from reachbox.calls.projection import finite
 from reachbox.calls.schemas import Schema
 from reachbox.calls.spec import Model, ToolSpec
 from reachbox.calls.values import map_text
@@ -98,12 +99,15 @@ class PythonAdapter(Adapter):
         except Denied as denial:
             message = without_secrets(str(denial), call.tool.secrets) or "the tool refused this call"
             raise Fault(Code.PERMISSION_DENIED, message, effect=Effect.REFUSED) from None
-        except (Fault, TimeoutError):
+        except Fault as fault:
+            fault.effect = fault.effect if fault.states_effect else Effect.UNKNOWN  # the function has run
+            raise
+        except TimeoutError:
             raise
         except (Exception, SystemExit) as error:
             # Wrapped, since some of Reachbox's own errors promise that nothing ran, and the function has.
             raise RuntimeError(repr(error)) from error
-        return result if isinstance(result, Outcome) else _outcome(result)
+        return result if isinstance(result, Outcome) else verdicts.judged(call, _outcome(result))
 
     async def health(self) -> None:
         state = await self._state.get(faults.CONNECT_S)
@@ -117,7 +121,9 @@ class PythonAdapter(Adapter):
     async def _run(self, function: Callable[[], Any]) -> Any:
         if inspect.iscoroutinefunction(function):
             return await function()
-        result = await asyncio.get_running_loop().run_in_executor(self._threads, function)
+        if inspect.isasyncgenfunction(function):  # a generator has done nothing until it is read
+            return [item async for item in function()]
+        result = await asyncio.get_running_loop().run_in_executor(self._threads, lambda: _read_out(function()))
         return await result if inspect.isawaitable(result) else result
 
     def _not_opened(self, error: BaseException) -> None:
@@ -126,8 +132,12 @@ class PythonAdapter(Adapter):
         self.services.alerts.send("state", without_secrets(f"a connection's state failed: {error!r}", options))
 
 
+def _read_out(result: Any) -> Any:
+    return list(result) if isinstance(result, Iterator) else result
+
+
 def _outcome(result: Any) -> Outcome:
     try:
-        return Outcome(to_jsonable_python(result, bytes_mode="base64", inf_nan_mode="null"))
+        return Outcome(finite(to_jsonable_python(result, bytes_mode="base64", inf_nan_mode="constants")))
     except ValueError:
         return Outcome(unreadable=Problem(Code.UPSTREAM_ERROR, "the function's result is not JSON"))

@@ -18,10 +18,11 @@ from reachbox.adapters import faults
 from reachbox.adapters.sql.databases import KINDS, parse_url
 from reachbox.adapters.sql.statements import NEVER_PASTED, SqlRequest, statement
 from reachbox.adapters.threads import POOL_SIZE, Attempt, Threads
-from reachbox.adapters.upstream import LocalConnection, moving_with
+from reachbox.adapters.upstream import LocalConnection, credentials, moving_with
 from reachbox.calls.adapter import Abilities, Adapter, Outcome, Services
 from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Effect, Fault
+from reachbox.calls.projection import finite
 from reachbox.calls.schemas import Schema
 from reachbox.calls.spec import ToolSpec
 from reachbox.calls.values import dig, placeholders
@@ -35,6 +36,7 @@ _TROUBLES = {
     "value": (Code.INVALID_ARGS, "a value does not fit the type or size that the database expects"),
     None: (Code.UPSTREAM_ERROR, "the database refused the statement, and the operator was alerted"),
 }
+_REFUSED_COMMITS = ("constraint", "busy")
 
 
 class SqlConnection(LocalConnection):
@@ -66,7 +68,7 @@ class SqlAdapter(Adapter):
         self._threads = Threads(size)
 
     def secrets(self) -> list[str]:
-        return [self._database.url.password or ""]
+        return [self._database.url.password or "", *credentials(self._database.url.query)]
 
     def check(self, spec: ToolSpec, request: SqlRequest, params: Schema) -> None:
         known = set(params["properties"])
@@ -83,7 +85,7 @@ class SqlAdapter(Adapter):
     async def send(self, call: Call) -> Outcome:
         call.trail.note("request", {"sql": call.tool.request.sql, "values": call.args})
         try:
-            return Outcome(await self._threads.run(functools.partial(self._transact, call), call.deadline))
+            return await self._threads.run(functools.partial(self._transact, call), call.deadline)
         except Fault as fault:
             if isinstance(fault.__cause__, exc.DBAPIError):
                 self.services.alerts.about(call, "sql", str(fault.__cause__.orig))
@@ -113,17 +115,22 @@ class SqlAdapter(Adapter):
                 raise Fault(*_TROUBLES["busy"], transient=True) from None
             raise faults.unreachable() from error
 
-    def _transact(self, call: Call, attempt: Attempt) -> Any:
+    def _transact(self, call: Call, attempt: Attempt) -> Outcome:
         with self._begun(attempt) as db:
             attempt.leave()
+            committing = False
             try:
-                data = self._execute(db, call)
+                outcome = self._execute(db, call)
                 if time.monotonic() > attempt.deadline:  # nobody waits for it, and a person may settle it as failed
                     raise Fault(*_TROUBLES["timeout"])
+                committing = True
                 db.commit()
-                return data
+                return outcome
             except exc.DBAPIError as error:
-                if error.connection_invalidated:
+                # A commit that fails on a full disk, or in a cluster, may have got far enough to count.
+                if error.connection_invalidated or (
+                    committing and self._database.trouble(error) not in _REFUSED_COMMITS
+                ):
                     raise
                 fault = self._fault(error)
             except OverflowError:
@@ -140,20 +147,35 @@ class SqlAdapter(Adapter):
         fault.__cause__ = error if trouble in ("read_only", None) else None  # the tool file is wrong
         return fault
 
-    def _execute(self, db: Link, call: Call) -> Any:
+    def _execute(self, db: Link, call: Call) -> Outcome:
         request: SqlRequest = call.tool.request
         items = (call.args.get(request.each) or []) if request.each else [{}]
         # The call's own arguments win, so that no item can replace one that is bound to the caller.
         values = [request.bound(item | call.args, self._database.number) for item in items]
         if not values:
-            return {"rows_affected": 0}
+            return Outcome({"rows_affected": 0})
         streamed = {"stream_results": not self._database.writable}  # else the driver fetches past the cap
         clause = statement(self._database.fitted(request.sql, values[0], request.max_rows))
-        result = db.execute(clause, values if request.each else values[0], execution_options=streamed)
-        if not result.returns_rows:
-            return {"rows_affected": result.rowcount if result.rowcount >= 0 else None}
-        with result:
-            return _rows(result, request)
+        data: Any = None
+        total = warnings = 0
+        # One at a time where each must change a row, since a sum would not show it.
+        batches: list[Any] = values if request.must_change or not request.each else [values]
+        for number, bound in enumerate(batches, 1):
+            before = self._database.changes(db)
+            with db.execute(clause, bound, execution_options=streamed) as result:
+                warnings += self._database.warnings(result) if call.tool.writes else 0
+                data = _rows(result, request) if result.returns_rows else None
+                count = (result.rowcount if data is None else len(data)) if call.tool.writes else 1
+            count = count if count > 0 else self._database.changes(db) - before
+            if request.must_change and not count:
+                which = f" for item {number} of {request.each}" * bool(request.each)
+                raise Fault(Code.NOT_FOUND, f"no row matches{which}, so nothing was changed")
+            total += count
+        notes = [] if total or data is not None else ["The statement changed no row."]
+        notes += [f"The database gave {warnings} warning(s): it may have rounded, cut or skipped a value."] * bool(
+            warnings
+        )
+        return Outcome({"rows_affected": total} if data is None else data, notes=tuple(notes))
 
 
 def _rows(result: CursorResult[Any], request: SqlRequest) -> Any:
@@ -170,4 +192,4 @@ def _rows(result: CursorResult[Any], request: SqlRequest) -> Any:
 
 
 def _json(value: Any) -> Any:
-    return f"{value:f}" if isinstance(value, Decimal) else msgspec.to_builtins(value, enc_hook=str)
+    return f"{value:f}" if isinstance(value, Decimal) else finite(msgspec.to_builtins(value, enc_hook=str))

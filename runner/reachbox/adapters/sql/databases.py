@@ -10,7 +10,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
-from sqlalchemy import URL, Connection, Engine, QueuePool, create_engine, exc, make_url
+from sqlalchemy import URL, Connection, CursorResult, Engine, QueuePool, create_engine, exc, make_url
 
 from reachbox.adapters.extras import needing
 from reachbox.adapters.upstream import address, spelled
@@ -47,6 +47,13 @@ class Database(ABC):
 
     def fitted(self, sql: str, values: dict[str, Any], max_rows: int) -> str:
         return sql
+
+    def changes(self, db: Connection) -> int:
+        """A count that grows with every changed row, for a database whose statements do not report them all."""
+        return 0
+
+    def warnings(self, result: CursorResult[Any]) -> int:
+        return 0
 
     def undo(self, db: Connection) -> bool:
         """Rolls back, and says whether nothing is left of the statement."""
@@ -92,6 +99,11 @@ class Sqlite(Database):
 
     def number(self, value: float) -> float:
         return value
+
+    def changes(self, db: Connection) -> int:
+        """Python counts none for a statement that starts with WITH, nor SQLite for a view's trigger."""
+        raw: Any = db.connection.dbapi_connection
+        return int(raw.total_changes)
 
 
 class Postgresql(Database):
@@ -154,6 +166,10 @@ class Mariadb(Database):
     def fitted(self, sql: str, values: dict[str, Any], max_rows: int) -> str:
         """The driver cannot drop a result without reading all of it."""
         return sql if self.writable else f"SET STATEMENT sql_select_limit = {max_rows + 1} FOR {sql}"
+
+    def warnings(self, result: CursorResult[Any]) -> int:
+        """Such as for a value that it rounded or, outside strict mode, cut short."""
+        return int(result.context.cursor.warning_count)
 
     def undo(self, db: Connection) -> bool:
         """MyISAM and Aria tables keep what a failed statement did."""

@@ -31,6 +31,7 @@ class SqlRequest(Model):
     sql: str
     one: bool = False  # the result is the only row, not a list
     each: str | None = None  # an argument that lists objects, for each of which the statement runs
+    allow_no_rows: bool = False  # a write that changes no row has still succeeded
     max_rows: int = Field(default=50_000, ge=1)
 
     @model_validator(mode="after")
@@ -60,6 +61,18 @@ class SqlRequest(Model):
     @cached_property
     def lists(self) -> set[str]:
         return _lists(self.sql)
+
+    @cached_property
+    def must_change(self) -> bool:
+        """Whether it has failed if it changes no row. A DELETE has not, nor an insert that ignores conflicts."""
+        outer, found = _QUOTED.sub(" ", self.sql).upper(), 1
+        while found:
+            outer, found = re.subn(r"\([^()]*\)", " ", outer)
+        verb = re.search(rf"\b({'|'.join(set(_VERBS) - {'WITH'})})\b", outer)
+        if self.allow_no_rows or not verb or re.search(r"\bDO\s+NOTHING\b|\bINSERT\s+(OR\s+)?IGNORE\b", outer):
+            return False
+        conditional = verb[1] in ("INSERT", "REPLACE") and re.search(r"\b(SELECT|WHERE)\b", outer)
+        return verb[1] in ("UPDATE", "MERGE") or bool(conditional)
 
     def bound(self, args: Mapping[str, Any], number: Callable[[float], Any]) -> dict[str, Any]:
         """An absent argument is NULL, and a list or object is its JSON, except after IN."""
