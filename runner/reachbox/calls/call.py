@@ -61,6 +61,7 @@ class Request:
     as_job: bool = False  # reply at once with a job's id
     callback: str | None = None  # a URL to tell when that job ends
     lease: Lease | None = None  # set by whoever runs the job
+    outer: "Trail | None" = None  # of the run whose code made this call
     upstream: str = ""  # that a job was accepted for
     replies_if_cancelled: bool = False  # for whoever cancels the call's task, and still has a caller to tell
 
@@ -78,6 +79,8 @@ class Trail:
     retries: int = 0
     result: Any = None  # the permitted fields before any cut
     kept_elsewhere: bool = False  # a worker made the call, and has audited it
+    private_names: frozenset[str] = frozenset()  # the `redact` fields of the tools that its code called
+    private_values: frozenset[str] = frozenset()  # and what they held
     may_have_acted: bool = False  # if it were stopped now; a tool that knows better may clear this
     outcome: Reply | None = None  # once it is known, so that a cancellation cannot lose it
 
