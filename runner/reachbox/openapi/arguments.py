@@ -7,15 +7,15 @@ from typing import Any
 from urllib.parse import parse_qsl, quote
 
 from reachbox.adapters.http.styles import Style
-from reachbox.calls.schemas import Schema
+from reachbox.calls.schemas import Schema, without
 from reachbox.calls.values import as_text
 from reachbox.openapi.keywords import kinds
 from reachbox.openapi.schemas import Schemas, writable
 from reachbox.openapi.source import Node, Operation, Skip, Source, flag, listed, mapping
-from reachbox.openapi.wording import argument_name, plain, unused
+from reachbox.openapi.wording import argument_name, plain, snake, unused
 
 _SECTIONS = {"query": "query", "header": "headers", "cookie": "cookies"}
-_NEVER_ARGUMENTS = {"accept", "content-type", "authorization", "host", "content-length", "transfer-encoding"}
+_NEVER_ARGUMENTS = {"accept", "content-type", "host", "content-length", "transfer-encoding"}
 # In the order of preference. The last takes whatever is left.
 _ENCODINGS = {
     r"application/json": "json",
@@ -25,6 +25,15 @@ _ENCODINGS = {
     r"text/.*|.*[/+](xml|yaml|x-yaml|x-ndjson|graphql|sql)": "text",
     r"(?!multipart/).*": "binary",
 }
+_CREDENTIAL = re.compile(
+    r"(x_)?(authorization|token|(\w+_)?(api_?(key|token|secret)|subscription_key)"
+    r"|(\w+_)?(access|auth|bearer|private|security|session)_?token|(app|auth|access|secret)_?key|(app|client)_?secret)"
+)
+_SAID_TO_AUTHENTICATE = re.compile(r"\b(authenticat|authoriz|api (key|token)|access token)", re.IGNORECASE)
+_OTHER_TOKEN = re.compile(
+    r"\b(pag(e|ing|inat)|cursor|continu|next|sync|verif|confirm|reset|invit|device|push|card|symbol|contract|revoke)",
+    re.IGNORECASE,
+)
 _PLAIN_OBJECT = {"type", "properties", "required", "additionalProperties", "description", "default"}
 _BASE64 = {"type": "string", "contentEncoding": "base64"}
 _FILE = {
@@ -48,12 +57,29 @@ def parameters(source: Source, operation: Operation) -> dict[tuple[str, str], No
     return found
 
 
+def is_credential(name: str, description: object) -> bool:
+    """By its name. A bare ``token`` may also page or name a thing, and a bare ``key`` mostly does."""
+    word, said = snake(name), plain(description)
+    if word in ("token", "key"):
+        return bool(_SAID_TO_AUTHENTICATE.search(said[:40])) or (word == "token" and not _OTHER_TOKEN.search(said))
+    return bool(_CREDENTIAL.fullmatch(word))
+
+
 def parameter_key(place: str, name: str) -> tuple[str, str]:
     return place, name.lower() if place == "header" else name
 
 
 class Arguments:
-    def __init__(self, source: Source, schemas: Schemas, operation: Operation, given: dict[tuple[str, str], Node]):
+    def __init__(
+        self,
+        source: Source,
+        schemas: Schemas,
+        operation: Operation,
+        given: dict[tuple[str, str], Node],
+        signed_in: bool,
+    ):
+        self.warnings: list[str] = []
+        self._signed_in = signed_in  # whether the connection has a credential
         self._schemas = schemas
         self._properties: dict[str, Schema] = {}
         self._required: list[str] = []
@@ -86,11 +112,15 @@ class Arguments:
         names: dict[str, str] = {}
 
         def fill(match: re.Match[str]) -> str:
-            if not (name := match[1]):
+            if not (name := match[1] and (match[1].strip("+*") or match[1])):  # {path+} and {+path} take slashes
                 return quote(match[0], safe="/%:@!$&'()*+,;=")
-            node = given.get(("path", name), {"in": "path", "schema": {"type": "string"}})
+            node = given.get(("path", name)) or given.get(
+                ("path", match[1]), {"in": "path", "schema": {"type": "string"}}
+            )
             if name not in names:
                 names[name] = self._add_parameter(name, {**node, "required": True})
+                if name != match[1] or flag(node, "x-multi-segment"):
+                    self._request["styles"][names[name]] = "path"
             lead = {"label": ".", "matrix": f";{quote(name, safe='')}="}.get(str(node.get("style")), "")
             return f"{lead}{{{names[name]}}}"
 
@@ -102,6 +132,9 @@ class Arguments:
         wanted = argument_name(name)
         argument = unused(self._properties, wanted, f"{wanted}_{node['in']}")
         self._add(argument, schema, flag(node, "required"), node.get("description"))
+        if snake(argument) != snake(name) or re.search("[<>!~=]", name) or not name.isascii():
+            part = self._properties[argument]
+            part["description"] = f"{part.get('description', '')} (sent as {plain(name)} in the {node['in']})".strip()
         if style := "json" if "json" in media else self._style(name, node["in"], node, schema):
             self._request["styles"][argument] = style
         return argument
@@ -136,6 +169,8 @@ class Arguments:
         if method in ("GET", "HEAD"):
             if content and required:
                 raise Skip(f"it needs a body, which a {method} request cannot have")
+            if content:
+                self.warnings.append(f"an optional body is left out, since a {method} request cannot have one")
             return
         if not content:
             if method in ("POST", "PUT", "PATCH"):
@@ -143,7 +178,7 @@ class Arguments:
             return
         media, encoding = _preferred(content)
         holder = mapping(content[media] or {}, media)
-        schema = self._body_schema(media, encoding, holder)
+        schema = self._without_token(self._body_schema(media, encoding, holder))
         name = None if self._flatten(schema, required) else unused(self._properties, "body", "request_body")
         if name:
             self._add(name, schema, required, schema.get("description") or body.get("description"))
@@ -155,6 +190,18 @@ class Arguments:
         for field, part in schema.get("properties", {}).items() if encoding == "form" else ():
             if style := self._style(field, "query", _field_encoding(holder, field), part):
                 self._request["styles"][f"{name}.{field}" if name else field] = style
+
+    def _without_token(self, schema: Schema) -> Schema:
+        """Some APIs repeat in each body the token that the connection already sends."""
+        for name, part in schema.get("properties", {}).items():
+            said = str(part.get("description"))
+            if is_credential(name, said) and _SAID_TO_AUTHENTICATE.match(said):
+                if self._signed_in:
+                    return without(schema, [name])
+                self.warnings.append(f"the body's field {name} looks like a credential, and the model is asked for it")
+            elif snake(name) == "idempotency_key":
+                self.warnings.append(f"the body's field {name} is an argument, so the model makes up each key")
+        return schema
 
     def _body_schema(self, media: str, encoding: str, holder: Node) -> Schema:
         if encoding in ("text", "binary"):

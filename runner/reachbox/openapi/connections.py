@@ -2,12 +2,16 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from reachbox.openapi.arguments import parameter_key
-from reachbox.openapi.source import Node, Operation, Skip, Source, listed, mapping
+from reachbox.openapi.arguments import is_credential, parameter_key
+from reachbox.openapi.source import Node, Operation, Skip, Source, flag, listed, mapping
 from reachbox.openapi.wording import ascii_snake, unused
+
+_IDEMPOTENCY = re.compile(r"([\w-]+-)?idempoten(cy|ce|t)[-_]?(key|token|id)|paypal-request-id")
+_KEY_NAME = re.compile(r"[\w.$\[\]-]+", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -42,7 +46,7 @@ class Security:
     """The spec's security schemes, each filled from a variable of its own."""
 
     def __init__(self, source: Source, api: str) -> None:
-        self._source = source
+        self._source, self._api = source, api
         self._credentials: dict[str, Credential] = {}
         self._refusals: dict[str, str] = {}
         variables: set[str] = set()
@@ -67,18 +71,48 @@ class Security:
         reason = self._refusals.get(name, "is not defined")
         raise Skip(f"security scheme {name} {reason}; pass --no-auth, then add credentials to the connection")
 
-    def take_from(self, parameters: dict[tuple[str, str], Node]) -> list[Credential]:
-        """Removes the parameters that are API keys, since a model is never asked for a secret."""
-        return [
+    def take_from(
+        self, parameters: dict[tuple[str, str], Node], has_one: bool, warnings: list[str]
+    ) -> list[Credential]:
+        """Removes the parameters that are credentials, since a model is never asked for a secret."""
+        if has_one:
+            parameters.pop(("header", "authorization"), None)
+        taken = [
             each for each in self._credentials.values() if parameters.pop(parameter_key(each.place, each.name), None)
         ]
+        has_one = has_one or bool(taken)
+        for key, node in list(parameters.items()):
+            place, name = node["in"], node["name"]
+            if place != "path" and _KEY_NAME.fullmatch(name) and is_credential(name, node.get("description")):
+                del parameters[key]
+                warnings.append(f"the parameter {name} is taken for a credential, so it is not an argument")
+                if flag(node, "required") or not has_one:
+                    variable = f"{self._api}_{ascii_snake(name).removeprefix('x_')}".upper()
+                    meaning = f"the whole value of the {place} parameter {name}"
+                    taken.append(Credential(place, name, variable, meaning))
+        return taken
+
+    def warnings(self, url: str, credentials: list[Credential]) -> Iterator[str]:
+        if not credentials and not self._credentials:
+            yield "the spec has no security scheme, so no credential is sent; if one is needed, add it under headers"
+        if credentials and re.match(r"(?i)http://(?!(localhost|127\.[\d.]+|\[::1\])([:/]|$))", url):
+            yield f"credentials go to {url} unencrypted; pass --base-url if it also has https"
+
+
+def take_idempotency_header(parameters: dict[tuple[str, str], Node], access: str) -> str | None:
+    """Removes it: a model would make up a new key for a repeat, or reuse one for another write."""
+    for key, node in parameters.items():
+        if key[0] == "header" and _IDEMPOTENCY.fullmatch(key[1]) and (access == "write" or not flag(node, "required")):
+            del parameters[key]
+            return node["name"] if access == "write" else None
+    return None
 
 
 def _credential(scheme: Node, variable: str) -> Credential:
     kind, word = str(scheme.get("type")).lower(), str(scheme.get("scheme")).lower()
     if kind == "apikey":
         place, name = str(scheme.get("in")).lower(), str(scheme.get("name") or "")
-        if place not in ("header", "query", "cookie") or not re.fullmatch(r"[\w.$\[\]-]+", name, re.ASCII):
+        if place not in ("header", "query", "cookie") or not _KEY_NAME.fullmatch(name):
             raise Skip("has no usable name and place")
         return Credential(place, name, variable, f"the API key {name}")
     if kind in ("oauth2", "openidconnect") or (kind, word) == ("http", "bearer"):
@@ -88,8 +122,10 @@ def _credential(scheme: Node, variable: str) -> Credential:
     raise Skip(f"is {word if kind == 'http' else kind}, which cannot be sent")
 
 
-def connection(url: str, access: str, credentials: list[Credential]) -> dict[str, Any]:
+def connection(url: str, access: str, credentials: list[Credential], key_header: str | None) -> dict[str, Any]:
     keys: dict[str, Any] = defaultdict(dict, type="http", base_url=url, access=access)
+    if key_header:
+        keys["idempotency_header"] = key_header
     cookies = {}
     for each in credentials:
         value = f"{each.lead}${{env:{each.variable}}}"

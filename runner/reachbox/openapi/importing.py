@@ -41,6 +41,12 @@ class Report:
             yield f"wrote {path}: {len(each)} tool(s)"
         for operation, reason in self.skipped:
             yield f"skipped {operation}: {reason}"
+        concerned = defaultdict(list)
+        for draft in drafts:
+            for warning in draft.warnings:
+                concerned[warning].append(draft.tool["name"])
+        for warning, (first, *others) in concerned.items():
+            yield f"warning: {first}{f' and {len(others)} more' * bool(others)}: {warning}"
         waiting = sum(draft.tool["effect"] != "read" for draft in drafts)
         yield f"{len(drafts)} imported, of which {waiting} wait for approval when called; {len(self.skipped)} skipped"
         for url in sorted({draft.connection["base_url"] for draft in drafts}):

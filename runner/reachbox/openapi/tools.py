@@ -13,20 +13,13 @@ from reachbox.calls import rules
 from reachbox.calls.lint import MOST_SENTENCES
 from reachbox.calls.spec import DeclaredTool
 from reachbox.documents import first_problem
-from reachbox.openapi import connections
+from reachbox.openapi import connections, effects
 from reachbox.openapi.arguments import Arguments, parameters
 from reachbox.openapi.schemas import Schemas
 from reachbox.openapi.source import METHODS, Operation, Skip, Source, flag, listed, mapping
 from reachbox.openapi.wording import ascii_snake, plain, sentences, snake, unused
 
 TIMEOUT_S = 15
-_LOOKS = re.compile(r"get|list|find|search|query|read|fetch|retrieve|show|describe|count|check|is|has")
-_SENDS = re.compile(r"send|resend|notify|publish|invite|broadcast|pay")
-_ACTS = re.compile(
-    rf"{_SENDS.pattern}|(log|sign)(in|out|on|off|up)|(un)?(subscribe|lock|follow|register|install)|(de)?activate|add"
-    r"|create|update|edit|set|delete|remove|destroy|purge|clear|flush|reset|cancel|approve|reject|confirm|revoke"
-    r"|enable|disable|start|stop|restart|reboot|shutdown|kill|trigger|execute|submit|upload|rename|move|toggle"
-)
 _NOT_TEXT = re.compile(r"(image/(?!svg)|audio/|video/|application/(pdf|zip|gzip))", re.IGNORECASE)
 
 
@@ -36,6 +29,7 @@ class Draft:
     tool: dict[str, Any]  # its connection is named once its file is known
     connection: dict[str, Any]
     credentials: list[connections.Credential]
+    warnings: list[str]
 
 
 class Drafter:
@@ -52,15 +46,18 @@ class Drafter:
         node, by_path = operation.node, _name_by_path(operation)
         name = ascii_snake(node.get("operationId") or "")
         name = name if re.search("[a-z]", name) else by_path
-        effect = _effect(operation, name)
+        effect = effects.effect(operation, name)
         if effect == "read":
             self._check_answer(operation)
         access = "read" if effect == "read" else "write"
         declared = parameters(self._source, operation)
-        keys = self._security.take_from(declared)
-        credentials = [*self._security.chosen(operation), *keys] if self._auth else []
+        chosen = self._security.chosen(operation) if self._auth else []
+        warnings: list[str] = []
+        keys = self._security.take_from(declared, bool(chosen), warnings)
+        credentials = [*chosen, *keys] if self._auth else []
+        key_header = connections.take_idempotency_header(declared, access)
         url = self._base_url or connections.base_url(self._source, operation)
-        arguments = Arguments(self._source, self._schemas, operation, declared)
+        arguments = Arguments(self._source, self._schemas, operation, declared, bool(credentials))
         said = sentences(node.get("summary"), node.get("description")) or sentences(
             operation.item.get("summary"), f"{operation.method} {operation.path}"
         )
@@ -79,7 +76,10 @@ class Drafter:
         }
         tool = {key: value for key, value in tool.items() if value is not None}
         group = snake(next(iter(listed(node, "tags")), ""))
-        return _checked(Draft(group, tool, connections.connection(url, access, credentials), credentials))
+        warnings += [*arguments.warnings, *(self._security.warnings(url, credentials) if self._auth else ())]
+        return _checked(
+            Draft(group, tool, connections.connection(url, access, credentials, key_header), credentials, warnings)
+        )
 
     def _check_answer(self, operation: Operation) -> None:
         answers = mapping(operation.node.get("responses") or {}, "responses")
@@ -92,16 +92,6 @@ class Drafter:
 
 def _name_by_path(operation: Operation) -> str:
     return ascii_snake(f"{operation.method.lower()} {operation.path.replace('{', ' by ')}")
-
-
-def _effect(operation: Operation, name: str) -> str:
-    """A safe method is believed unless the name, or the path's end, says that it acts."""
-    words = re.sub(r"(?<![a-z])(log|sign)_(?=(in|out|on|off|up)(_|$))", r"\1", name).split("_")
-    if operation.method not in ("GET", "HEAD", "OPTIONS"):
-        return "external" if _SENDS.fullmatch(words[0]) else "write"
-    last = re.sub(r"\{[^{}]*\}", "", operation.path).rstrip("/").rpartition("/")[2]
-    verb = next((word for word in words if _LOOKS.fullmatch(word) or _ACTS.fullmatch(word)), "")
-    return "write" if _ACTS.fullmatch(verb) or _ACTS.fullmatch(snake(last).replace("_", "")) else "read"
 
 
 def _cautions(what: str, request: dict[str, Any]) -> dict[str, Any]:

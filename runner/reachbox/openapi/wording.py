@@ -9,6 +9,7 @@ from reachbox.calls.values import digest
 
 MAX_NAME = 64
 MAX_TEXT = 400
+_SIGNS = {"<": "less than", ">": "greater than", "<=": "at most", ">=": "at least", "!": "not", "!=": "not"}
 _SENTENCE_BREAK = re.compile(r"(?<=[.!?])(?<!\be\.g\.)(?<!\bi\.e\.) |(?<=[。！？])")
 
 
@@ -23,7 +24,9 @@ def ascii_snake(text: object) -> str:
 
 
 def argument_name(name: str) -> str:
-    return name if re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name) else ascii_snake(name) or "value"
+    if re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
+        return name
+    return ascii_snake(re.sub(r"[<>!]=?", lambda sign: f" {_SIGNS[sign[0]]} ", name)) or "value"
 
 
 def unused(taken: Container[str], *choices: str) -> str:
