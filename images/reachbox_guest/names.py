@@ -3,6 +3,7 @@
 MAX_FILES = 10_000
 MAX_DEPTH = 32
 MAX_NAME_BYTES = 1024
+JOURNAL_ENDINGS = ("-journal", "-wal", "-shm", ".wal")  # of the files that SQLite and DuckDB keep beside a database
 _CONTROLS = frozenset(map(chr, (*range(32), *range(127, 160))))
 
 
@@ -25,3 +26,8 @@ def problem(name: str) -> str | None:
     if sum(map(len, parts)) > MAX_NAME_BYTES or max(map(len, parts)) > 255:
         return "its name is too long"
     return None
+
+
+def database_of(name: str) -> str | None:
+    """The database that a file belongs with, if it is named like a journal."""
+    return next((name.removesuffix(end) for end in JOURNAL_ENDINGS if name.endswith(end)), None)

@@ -1,18 +1,22 @@
 """Your tools, from code: ``from reach import tools``, then ``tools.query_orders(state="paid")``.
 
 A call returns the tool's data, uncut, or raises ToolError. It is made outside the container, as whoever ran the script.
+What else there is to know, such as that it was a replay, goes to standard error, and is in ``last_reply()``.
 """
 
 import json
 import socket
+import sys
+import threading
 from collections.abc import Callable
 from typing import Any
 
 from reachbox_guest import layout
 
-__all__ = ["ApprovalRequired", "OutcomeUnknown", "ToolError", "tools"]
+__all__ = ["ApprovalRequired", "OutcomeUnknown", "ToolError", "last_reply", "tools"]
 
 MAX_CALL_BYTES = 2**20
+_thread = threading.local()
 
 
 class ToolError(Exception):
@@ -49,8 +53,13 @@ class Tools:
 
     def __call__(self, name: str, args: dict[str, Any] | None = None, *, reason: str | None = None) -> Any:
         """For a name that Python cannot spell, or to give an approver a reason."""
-        reply = _exchange({"name": name, "args": args or {}, "reason": reason})
-        if not (error := reply["error"]):
+        _thread.reply = None
+        reply = _thread.reply = _exchange({"name": name, "args": args or {}, "reason": reason})
+        error = reply["error"]
+        if reply["status"] == "succeeded":  # even with its result withheld: to raise would invite a second try
+            replayed = ["It repeats an earlier call, so nothing was sent."] * reply["replayed"]
+            for note in [*(reply.get("notes") or replayed), *([error["message"]] if error else [])]:
+                sys.stderr.write(f"{name}: {note}\n")
             return reply["data"]
         message = f"{name}: {error['code']}: {error['message']}. {error['suggestion']}"
         if error["code"] == "APPROVAL_REQUIRED":
@@ -58,6 +67,11 @@ class Tools:
         if reply["status"] in ("unknown", "pending"):
             raise OutcomeUnknown(f"{message} Its key is {reply['key']}.", reply)
         raise ToolError(message, reply)
+
+
+def last_reply() -> dict[str, Any] | None:
+    """The whole reply to this thread's latest call, with ``replayed``, ``degraded`` and any ``notes``."""
+    return getattr(_thread, "reply", None)
 
 
 def _exchange(call: dict[str, Any]) -> dict[str, Any]:

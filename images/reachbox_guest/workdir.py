@@ -4,26 +4,56 @@ A script controls this tree, and in a session it may change it at any moment. So
 descriptor to one name, and follows no link.
 """
 
+import contextlib
 import os
 import stat
-import zlib
+import time
 from collections.abc import Iterator
 
 from reachbox_guest import layout, names, wire
 from reachbox_guest.channel import Channel
+from reachbox_guest.openfiles import OpenFiles
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_NEW = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+_EXISTING = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 _MAX_ENTRIES = 5 * names.MAX_FILES
 _MAX_SKIPPED = 1000
 _KINDS = {stat.S_IFLNK: "a symbolic link", stat.S_IFIFO: "a named pipe", stat.S_IFSOCK: "a socket"}
+_AGE_NS = 50_000_000  # more than a tick of the clock that stamps files
+_LOST = (
+    "Error: this session had {} open when it was replaced, restored or removed, so what this cell wrote to it is lost. "
+    "Close it, in a cell that does nothing else; then open it again and repeat the work.\n"
+)
+_STALE = "Warning: this session has an old version of {} open. Close it, and open it again, before you use it.\n"
+
+
+class _Known:
+    """A file as the host has it."""
+
+    def __init__(self) -> None:
+        self.size = self.checksum = 0  # times alone would miss a write through mmap
+        self.info: os.stat_result | None = None
+
+    def add(self, chunk: bytes) -> None:
+        """Not a CRC, which is the same for all files of one size that end in their own."""
+        self.size, self.checksum = self.size + len(chunk), hash((self.checksum, chunk))
+
+    def was_written(self, now: os.stat_result) -> bool:
+        if not (then := self.info) or (then.st_ino, then.st_mtime_ns) != (now.st_ino, now.st_mtime_ns):
+            return True
+        # A copy may bring its source's time along.
+        return then.st_ctime_ns != now.st_ctime_ns and (then.st_mode, then.st_nlink) == (now.st_mode, now.st_nlink)
 
 
 class Workdir:
     def __init__(self, capacity: int) -> None:
         self._root = os.open(layout.WORK, _FOLDER)
         self._capacity = capacity
-        # What the host already has: name -> size and checksum. Times would miss a write through mmap.
-        self._known: dict[str, tuple[int, int]] = {}
+        self._known: dict[str, _Known] = {}
+        self._open_files = OpenFiles()
+        self._locked: dict[str, int] = {}  # folders that a script shut itself out of, outermost first -> their modes
+        self._unlocked = False
         self._name = ""
         self._incoming: int | None = None
         self._failure: str | None = None
@@ -38,6 +68,7 @@ class Workdir:
             else:
                 self._close_incoming()
                 self._name = payload.decode()
+                self._unlock()
                 (self._create if kind == wire.FILE else self._remove)(self._name)
         except OSError as error:
             self._failure = f"{self._name} cannot be put in place: {error.strerror}"
@@ -47,34 +78,48 @@ class Workdir:
     def finish(self) -> str | None:
         """The job's files have all arrived. Says what went wrong, if anything did."""
         self._close_incoming()
+        self._open_files.after_changes()
+        self._lock()
         failure, self._failure = self._failure, None
         return failure
 
     def _create(self, name: str) -> None:
         """Start a file, in place of whatever has its name."""
+        if names.database_of(name):
+            self._open_files.before_change(name)
         folder, leaf = self._parent(name, create=True)
         try:
-            _unlink(folder, leaf)
-            self._incoming = os.open(leaf, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644, dir_fd=folder)
+            self._incoming = os.open(leaf, _NEW, 0o644, dir_fd=folder)
+        except FileExistsError:
+            self._open_files.before_change(name)
+            if self._open_files.is_log(name):
+                self._incoming = os.open(leaf, os.O_WRONLY | os.O_TRUNC | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+            else:
+                _unlink(folder, leaf)
+                self._incoming = os.open(leaf, _NEW, 0o644, dir_fd=folder)
         finally:
             os.close(folder)
-        self._known[name] = 0, 0
+        self._known[name] = _Known()
 
     def _append(self, data: bytes) -> None:
         assert self._incoming is not None
         written = 0
         while written < len(data):
             written += os.write(self._incoming, data[written:])
-        size, checksum = self._known[self._name]
-        self._known[self._name] = size + len(data), zlib.crc32(data, checksum)
+        self._known[self._name].add(data)
 
     def _close_incoming(self) -> None:
         if self._incoming is not None:
+            if known := self._known.get(self._name):
+                then = time.time_ns() - _AGE_NS  # so that the time shows a write, however soon that comes
+                os.utime(self._incoming, ns=(then, then))
+                known.info = os.fstat(self._incoming)
             os.close(self._incoming)
             self._incoming = None
 
     def _remove(self, name: str) -> None:
         self._known.pop(name, None)
+        self._open_files.before_change(name)
         try:
             folder, leaf = self._parent(name)
         except (FileNotFoundError, NotADirectoryError):
@@ -85,54 +130,97 @@ class Workdir:
             os.close(folder)
 
     def send_changes(self, channel: Channel) -> dict[str, object]:
-        """Send each regular file that is new or changed, and say what was left out or deleted."""
-        sizes, skipped, complete = self._survey()
-        room, count = self._capacity, 0
+        """Send each regular file that is new or changed, and say what was left out, deleted or written as it was."""
+        found, skipped, complete = self._survey()
+        room, sent, rewritten = self._capacity, set[str](), []
         # Smallest first, so that a sparse or much-linked file cannot crowd the others out.
-        for name in sorted(sizes, key=sizes.__getitem__):
+        for name, info in sorted(found.items(), key=lambda item: item[1].st_size):
             try:
-                if self._unchanged(name, sizes[name]):
-                    continue
-                if sizes[name] > room:
-                    skipped[name] = f"its {sizes[name]:,} bytes are more than /work can hold"
-                elif count == names.MAX_FILES:
+                known = self._known.get(name)
+                if known and known.size == info.st_size and (now := self._read(name, info)).checksum == known.checksum:
+                    rewritten += [name] * known.was_written(info)
+                    self._known[name] = now
+                elif info.st_size > room:
+                    skipped[name] = f"its {info.st_size:,} bytes are more than /work can hold"
+                elif len(sent) == names.MAX_FILES:
                     skipped[name] = f"a run returns at most {names.MAX_FILES:,} files"
                 else:
-                    self._send(name, sizes[name], channel)
-                    room, count = room - sizes[name], count + 1
+                    self._known[name] = self._read(name, info, channel)
+                    room -= info.st_size
+                    sent.add(name)
             except OSError as error:
                 skipped[name] = f"it cannot be read: {error.strerror}"
-        deleted = [name for name in self._known if name not in sizes] if complete else []
+        self._lock()
+        deleted = [name for name in self._known if name not in found] if complete else []
         for name in deleted:
             del self._known[name]
+        lost, stale = self._open_files.after_cell(sent, deleted)
+        for message, files in ((_LOST, lost), (_STALE, stale)):
+            if files:
+                channel.send(wire.STDERR, message.format(", ".join(map(repr, files[:10]))).encode())
         listed = [(_shown(name), reason) for name, reason in skipped.items()][:_MAX_SKIPPED]
-        return {"skipped": listed, "deleted": deleted, "complete": complete and len(listed) == len(skipped)}
+        return {
+            "skipped": listed,
+            "deleted": deleted,
+            "rewritten": rewritten,
+            "lost_writes": [*map(_shown, lost)],
+            "complete": complete and len(listed) == len(skipped),
+        }
 
-    def _survey(self) -> tuple[dict[str, int], dict[str, str], bool]:
-        sizes: dict[str, int] = {}
+    def _survey(self) -> tuple[dict[str, os.stat_result], dict[str, str], bool]:
+        """Leaves every folder unlocked."""
+        found: dict[str, os.stat_result] = {}
         skipped: dict[str, str] = {}
-        folders, seen, complete = [""], 0, True
-        os.fchmod(self._root, 0o755)
+        folders, seen, complete = [("", os.fstat(self._root).st_mode)], 0, True
+        self._locked, self._unlocked = {}, True
         while folders:
-            prefix = folders.pop()
+            prefix, mode = folders.pop()
             try:
+                if mode & stat.S_IRWXU != stat.S_IRWXU:
+                    self._locked[prefix] = stat.S_IMODE(mode)
+                    self._set_mode(prefix, self._locked[prefix] | stat.S_IRWXU)
                 for leaf, info in self._entries(prefix):
                     name, seen = prefix + leaf, seen + 1
                     if seen > _MAX_ENTRIES:
-                        return sizes, {"*": f"/work holds over {_MAX_ENTRIES:,} entries", **skipped}, False
+                        return found, {"*": f"/work holds over {_MAX_ENTRIES:,} entries", **skipped}, False
                     if leaf == "__pycache__" and stat.S_ISDIR(info.st_mode) and not self._knows_under(name):
                         continue
                     if reason := names.problem(name):
                         skipped[name] = reason
                     elif stat.S_ISDIR(info.st_mode):
-                        folders.append(name + "/")
+                        folders.append((name + "/", info.st_mode))
                     elif stat.S_ISREG(info.st_mode):
-                        sizes[name] = info.st_size
+                        found[name] = info
                     else:
                         skipped[name] = f"it is {_KINDS.get(stat.S_IFMT(info.st_mode), 'not a regular file')}"
             except OSError as error:
                 skipped[prefix or "*"], complete = f"it cannot be listed: {error.strerror}", False
-        return sizes, skipped, complete
+        return found, skipped, complete
+
+    def _unlock(self) -> None:
+        if not self._unlocked:
+            self._unlocked = True
+            for prefix, mode in self._locked.items():
+                with contextlib.suppress(OSError):
+                    self._set_mode(prefix, mode | stat.S_IRWXU)
+
+    def _lock(self) -> None:
+        """Give each folder the mode that the script left it with."""
+        if self._unlocked:
+            self._unlocked = False
+            for prefix, mode in reversed(self._locked.items()):
+                with contextlib.suppress(OSError):  # the host has put a file in its place
+                    self._set_mode(prefix, mode)
+
+    def _set_mode(self, prefix: str, mode: int) -> None:
+        if not prefix:
+            return os.fchmod(self._root, mode)
+        folder, leaf = self._parent(prefix.removesuffix("/"))
+        try:
+            if stat.S_ISDIR(os.lstat(leaf, dir_fd=folder).st_mode):
+                os.chmod(leaf, mode, dir_fd=folder)
+        finally:
+            os.close(folder)
 
     def _knows_under(self, folder: str) -> bool:
         return any(name.startswith(f"{folder}/") for name in self._known)
@@ -146,39 +234,36 @@ class Workdir:
         finally:
             os.close(folder)
 
-    def _unchanged(self, name: str, size: int) -> bool:
-        known = self._known.get(name)
-        if known is None or known[0] != size:
-            return False
-        checksum = 0
-        for chunk in self._chunks(name, size):
-            checksum = zlib.crc32(chunk, checksum)
-        return checksum == known[1]
-
-    def _send(self, name: str, size: int, channel: Channel) -> None:
-        chunks = self._chunks(name, size)
-        chunk = next(chunks, b"")  # a file that cannot be opened fails here, before its name is sent
-        channel.send(wire.FILE, name.encode())
-        sent = checksum = 0
-        while chunk:
-            channel.send(wire.DATA, chunk)
-            channel.flush(down_to=wire.CHUNK)
-            sent, checksum = sent + len(chunk), zlib.crc32(chunk, checksum)
-            chunk = next(chunks, b"")
-        self._known[name] = sent, checksum
-
-    def _chunks(self, name: str, size: int) -> Iterator[bytes]:
-        folder, leaf = self._parent(name)
+    def _read(self, name: str, info: os.stat_result, channel: Channel | None = None) -> _Known:
+        """Go through a file, and send it if there is a channel. One that cannot be opened has nothing sent."""
+        known = _Known()
+        descriptor, known.info = self._open(name, info)
         try:
-            descriptor = _open_as_owner(folder, leaf, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
-        finally:
-            os.close(folder)
-        try:
-            while size > 0 and (chunk := os.read(descriptor, min(size, wire.CHUNK))):
-                size -= len(chunk)
-                yield chunk
+            if channel:
+                channel.send(wire.FILE, name.encode())
+            while chunk := os.read(descriptor, min(info.st_size - known.size, wire.CHUNK)):
+                known.add(chunk)
+                if channel:
+                    channel.send(wire.DATA, chunk)
+                    channel.flush(down_to=wire.CHUNK)
+                if known.size == info.st_size:
+                    break
         finally:
             os.close(descriptor)
+        return known
+
+    def _open(self, name: str, info: os.stat_result) -> tuple[int, os.stat_result]:
+        """Even if the script took its own permission to read away. The file keeps its mode."""
+        folder, leaf = self._parent(name)
+        try:
+            if info.st_mode & stat.S_IRUSR:
+                return os.open(leaf, _EXISTING, dir_fd=folder), info
+            os.chmod(leaf, stat.S_IRUSR, dir_fd=folder)
+            descriptor = os.open(leaf, _EXISTING, dir_fd=folder)
+            os.fchmod(descriptor, stat.S_IMODE(info.st_mode))
+            return descriptor, os.fstat(descriptor)
+        finally:
+            os.close(folder)
 
     def _parent(self, name: str, create: bool = False) -> tuple[int, str]:
         """A new descriptor for the folder that holds ``name``, and the name's last part."""
@@ -187,31 +272,20 @@ class Workdir:
         for part in parts:
             try:
                 if create:
-                    _make_folder(folder, part)
-                inner = _open_as_owner(folder, part, _FOLDER, 0o700)
+                    self._make_folder(folder, part, name)
+                inner = os.open(part, _FOLDER, dir_fd=folder)
             finally:
                 os.close(folder)
             folder = inner
         return folder, leaf
 
-
-def _open_as_owner(folder: int, name: str, flags: int, mode: int) -> int:
-    """Open what a script made, even if it then took its own permission to read away."""
-    try:
-        return os.open(name, flags, dir_fd=folder)
-    except PermissionError:
-        os.chmod(name, mode, dir_fd=folder)
-        return os.open(name, flags, dir_fd=folder)
-
-
-def _make_folder(folder: int, name: str) -> None:
-    try:
-        if stat.S_ISDIR(os.lstat(name, dir_fd=folder).st_mode):
-            return
-        os.unlink(name, dir_fd=folder)
-    except FileNotFoundError:
-        pass
-    os.mkdir(name, 0o755, dir_fd=folder)
+    def _make_folder(self, folder: int, leaf: str, name: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            if stat.S_ISDIR(os.lstat(leaf, dir_fd=folder).st_mode):
+                return
+            self._open_files.before_change(name)
+            os.unlink(leaf, dir_fd=folder)
+        os.mkdir(leaf, 0o755, dir_fd=folder)
 
 
 def _unlink(folder: int, name: str) -> None:

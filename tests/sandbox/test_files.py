@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import time
+import zlib
 
 import pytest
 
@@ -166,3 +167,24 @@ def test_an_engine_that_shows_another_folder_is_refused(data):
     for listed in ([], ["'other'"]):
         with pytest.raises(Unavailable, match="--file"):
             DataFolder(data, []).confirm(listed)
+
+
+def test_a_file_that_is_written_again_as_it_was_is_named(runner):
+    files = dict.fromkeys(("written", "renamed", "read", "chmod"), b"same") | {"large": bytes(2**20 + 1)}
+    code = "echo -n same > written; cp renamed t; mv t renamed; cat read large > /dev/null; chmod +x chmod"
+    result = runner.run(code, lang="bash", files=files)
+    assert (result.files, result.rewritten) == ({}, ("renamed", "written"))
+
+
+def test_a_change_is_seen_in_a_file_that_ends_in_its_own_crc(runner):
+    old, new = (text + zlib.crc32(text).to_bytes(4, "little") for text in (b"old", b"new"))
+    assert runner.run(f"open('a', 'wb').write({new})", files={"a": old}).files == {"a": new}
+
+
+def test_reading_a_sessions_files_back_leaves_their_modes(runner):
+    shut = "mkdir -p d/e; echo x | tee a d/e/b; chmod 200 a; chmod 0 d/e/b; chmod 400 d/e; chmod 500 d; chmod 700 ."
+    with runner.session() as session:
+        assert session.run(shut, lang="bash").files == {"a": b"x\n", "d/e/b": b"x\n"}
+        look = "stat -c %a . a d d/e; chmod 700 d/e; stat -c %a d/e/b; cat d/e/c"
+        seen = session.run(look, lang="bash", files={"d/e/c": "placed"})
+    assert (seen.stdout.split(), seen.files, seen.rewritten) == (["700", "200", "500", "400", "0", "placed"], {}, ())

@@ -10,6 +10,10 @@ from reachbox_guest import names, wire
 
 MAX_DISPLAYS = 100
 MAX_DISPLAY_BYTES = 64 * MIB
+# How a shell reports a command that crashed or was killed: INT, QUIT, ILL, ABRT, BUS, FPE, KILL, SEGV, TERM, XCPU, XFSZ
+# and SYS. PIPE only says that a reader had seen enough, and programs exit with the other codes by themselves.
+_KILLED_IN_SHELL = frozenset(128 + number for number in (2, 3, 4, 6, 7, 8, 9, 11, 15, 24, 25, 31))
+_SIGPIPE = 141
 _SIGNATURES = {b"image/png": b"\x89PNG\r\n\x1a\n", b"text/html": b""}
 
 
@@ -51,8 +55,12 @@ class Harvest:
     def result(self, done: Done, *, run_id: str, backend: str, script: str | None, session: bool) -> Result:
         if done.complete or done.skipped:  # otherwise the last file may be cut short
             self._finish_file()
-        if not all(names.problem(name) is None for name in done.deleted):
+        if not all(names.problem(name) is None for name in (*done.deleted, *done.rewritten)):
             raise Broken("it named a file outside /work")
+        skipped = dict(done.skipped)
+        if script and self._files.pop(script, None) is not None:
+            skipped[script] = "it is the running script's own copy; write under another name"
+        shell = bool(script and script.endswith(".sh"))
         stdout, stderr = self._streams.values()
         truncated = stdout.truncated or stderr.truncated
         hit = {
@@ -66,14 +74,14 @@ class Harvest:
             run_id=run_id,
             backend=backend,
             status=_status(done),
-            exit_code=done.exit_code,
+            exit_code=done.exit_code or int(bool(done.lost_writes)),
             stdout=stdout.text(),
             stderr=stderr.text(),
             truncated=truncated,
             value=self._value,
             displays=tuple(self._displays),
             files=dict(sorted(self._files.items())),
-            skipped=dict(done.skipped),
+            skipped=skipped,
             deleted=tuple(name for name in done.deleted if name != script),
             files_complete=done.complete,
             limits_hit=tuple(name for name, was_hit in hit.items() if was_hit),
@@ -85,6 +93,9 @@ class Harvest:
                 tuple(Sample(row[0] * 1e3, row[1] / 1e6, row[2] / 1e6, *row[3:]) for row in done.samples),
             ),
             state_kept=done.state_kept if session else None,
+            rewritten=tuple(sorted(set(done.rewritten) - {script})),
+            lost_writes=tuple(done.lost_writes),
+            killed=_was_killed(done, shell),
         )
 
     def _output(self, kind: int, payload: bytes) -> Output | None:
@@ -121,5 +132,11 @@ def _status(done: Done) -> Status:
     if done.stopped_by:
         return Status.TIMEOUT if done.stopped_by == "time" else Status.CANCELLED
     if not done.exit_code:
-        return Status.OK
+        return Status.ERROR if done.lost_writes else Status.OK
     return Status.OUT_OF_MEMORY if done.oom_kills else Status.ERROR
+
+
+def _was_killed(done: Done, shell: bool) -> bool:
+    if shell:  # which may have become its last command, and so have died of that one's signal
+        return done.exit_code in _KILLED_IN_SHELL or (done.signalled and done.exit_code != _SIGPIPE)
+    return done.signalled

@@ -15,7 +15,7 @@ from reachbox_guest import names
 MAX_CODE = 4 * MIB
 MAX_ARGUMENT = 120 * KIB  # the kernel's own limit is 128 KiB
 MAX_ARGUMENTS = MIB
-_INTERPRETER = 16 * MIB  # room that inputs must leave, since a tmpfs counts as memory
+INTERPRETER = 16 * MIB  # room that inputs must leave, since a tmpfs counts as memory
 _PAGE = 4 * KIB
 _SUFFIXES = {"python": ".py", "bash": ".sh"}
 
@@ -46,7 +46,7 @@ class ContainerOptions(TypedDict, total=False):
 
 
 class RunOptions(CellOptions, ContainerOptions, total=False):
-    pass
+    stem: str  # of the script's own name in /work
 
 
 @dataclass(frozen=True)
@@ -65,19 +65,24 @@ class Request:
     remove: tuple[str, ...]
     sample_every: float | None
     on_call: OnCall | None
+    stem: str = "main"
 
     @property
     def size(self) -> int:
         """Bytes that the code and files take on a tmpfs."""
-        return sum(-(-len(data) // _PAGE) * _PAGE for data in (self.code, *self.files.values()))
+        return room_for(map(len, (self.code, *self.files.values())))
 
     @property
     def script_name(self) -> str:
-        """``main.py``, unless one of the caller's files has that name."""
-        name, taken = f"main{_SUFFIXES[self.lang]}", {name.partition("/")[0] for name in self.files}
-        while name in taken:
-            name = f"_{name}"
-        return name
+        return script_name(self.stem, self.lang, self.files)
+
+
+def script_name(stem: str, lang: str, files: Iterable[str]) -> str:
+    """``main.py``, unless one of the caller's files has that name."""
+    name, taken = f"{stem}{_SUFFIXES[lang]}", {name.partition("/")[0] for name in files}
+    while name in taken:
+        name = f"_{name}"
+    return name
 
 
 def checked(
@@ -98,6 +103,7 @@ def checked(
     remove: Sequence[str] = (),
     sample_every: float | None = None,
     on_call: OnCall | None = None,
+    stem: str = "main",
 ) -> Request:
     if lang not in _SUFFIXES:
         raise BadRequest(f"lang must be python or bash, not {lang!r}")
@@ -129,9 +135,15 @@ def checked(
         tuple(map(_name, _words(remove, "remove"))),
         sample_every,
         on_call,
+        _name(stem),
     )
     _check_sizes(request)
     return request
+
+
+def room_for(sizes: Iterable[int]) -> int:
+    """Bytes that files of these sizes take on a tmpfs."""
+    return sum(-(-size // _PAGE) * _PAGE for size in sizes)
 
 
 def check_room(size: int, limits: Limits) -> None:
@@ -147,7 +159,7 @@ def _check_sizes(request: Request) -> None:
         raise BadRequest(f"the code is over {format_size(MAX_CODE)}; pass its data as files")
     size, limits = request.size, request.limits
     check_room(size, limits)
-    if size + len(request.stdin) > int(limits.memory) - _INTERPRETER:
+    if size + len(request.stdin) > int(limits.memory) - INTERPRETER:
         raise BadRequest(
             f"files and stdin take {format_size(size + len(request.stdin))} of the {limits.describe('memory')} of "
             "memory; pass large input as data (--data), or raise the memory limit"

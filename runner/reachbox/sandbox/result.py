@@ -87,6 +87,20 @@ class Result:
     usage: Usage
     egress: "tuple[EgressRecord, ...]" = ()
     state_kept: bool | None = None  # in a session: whether its variables survived this cell
+    rewritten: tuple[str, ...] = ()  # files that the run was given and wrote again, with the same contents
+    lost_writes: tuple[str, ...] = ()  # in a session: files replaced while it held them open, and then written to
+    killed: bool = False  # a signal ended it, or the last command of a shell script
+
+    @property
+    def why_partial(self) -> str | None:
+        """Why its files cannot be trusted to be whole, if they cannot."""
+        if self.status not in (Status.OK, Status.ERROR) or self.killed or "memory" in self.limits_hit:
+            return "it was killed, perhaps in the middle of a file"
+        if "disk" in self.limits_hit:
+            return "a folder was full, so a file may be cut short"
+        if self.lost_writes:
+            return f"it wrote to an old version of {self.lost_writes[0]!r}, which the session had kept open"
+        return None
 
     def to_json(self) -> dict[str, Any]:
         """Plain JSON values, with the bytes of files and displays in base64."""
@@ -108,8 +122,7 @@ class Result:
             "status": Status(plain["status"]),
             "displays": tuple(Display(shown["mime"], base64.b64decode(shown["data"])) for shown in plain["displays"]),
             "files": {name: base64.b64decode(data) for name, data in plain["files"].items()},
-            "deleted": tuple(plain["deleted"]),
-            "limits_hit": tuple(plain["limits_hit"]),
+            **{name: tuple(plain.get(name, ())) for name in ("deleted", "limits_hit", "rewritten", "lost_writes")},
             "usage": Usage(**{**plain["usage"], "samples": samples}),
             "egress": tuple(EgressRecord(**record) for record in plain["egress"]),
         }
