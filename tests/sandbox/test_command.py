@@ -72,7 +72,7 @@ def test_ctrl_c_cancels_and_still_brings_files_back(backend, tmp_path):
         assert process.stdout.readline() == b"up\n"
         os.killpg(process.pid, signal.SIGINT)
         assert process.wait() == 130
-    assert (tmp_path / "so-far").read_text() == "x"
+    assert [path.read_text() for path in tmp_path.glob("partial-*/so-far")] == ["x"]
 
 
 def test_a_reader_that_leaves_ends_the_run_quietly(native):
@@ -93,9 +93,14 @@ def test_a_reader_that_leaves_ends_the_run_quietly(native):
         (["ok.py", "--file", "absent.csv"], "cannot read absent.csv"),
         (["ok.py", "--file", "huge"], "more than /work holds"),
         (["ok.py", "--file", "bad\nname"], "control character"),
+        (["ok.py", "--file", "x" * 300], "File name too long"),
+        (["ok.py", "--file", "loop"], "levels of symbolic links"),
+        (["ok.py", "--out", "x" * 300], "File name too long"),
+        (["ok.py", "--out", "loop"], "levels of symbolic links"),
+        (["ok.py", "--data", ".", "--out", "."], "would write over the data"),
         (["ok.py", "--memory", "lots"], "memory 'lots' is not a size"),
         (["ok.py", "--cpus", "many"], "'many' is not a valid"),
-        (["ok.py", "--timeout", "-1"], "timeout must be from"),
+        (["ok.py", "--timeout", "0"], "timeout must be from"),
         (["ok.py", "--env", "K"], "K=VALUE"),
         (["ok.py", "--data", "absent"], "not a folder"),
         (["ok.py", "--out", "ok.py"], "not a writable folder"),
@@ -108,6 +113,7 @@ def test_a_reader_that_leaves_ends_the_run_quietly(native):
 def test_bad_input_gets_one_line_and_nothing_runs(cli, tmp_path, words, cause):
     (tmp_path / "ok.py").write_text("print('ran')")
     (tmp_path / "bad\nname").touch()
+    (tmp_path / "loop").symlink_to("loop")
     with (tmp_path / "huge").open("wb") as file:
         file.truncate(2**40)
     done = cli("run", *words, cwd=tmp_path, env={"DOCKER_HOST": f"unix://{tmp_path}/none"})

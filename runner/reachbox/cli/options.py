@@ -1,7 +1,7 @@
 """The options that describe a run, and the runner and request that they make."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, TypeVar, Unpack
@@ -69,7 +69,7 @@ class Invocation:
         code, script, args = _source(given["code"], given["words"])
         options = RunOptions(
             lang=given["lang"] or (language(script) if script else "python"),
-            files=hostfiles.read_inputs(given["files"], script, limits),
+            files=hostfiles.read_inputs(given["files"], script, limits, _say_left_out),
             args=args,
             env=dict(map(_variable, given["env"])),
             limits=limits,
@@ -83,6 +83,9 @@ class Invocation:
     @property
     def protected(self) -> tuple[Path, ...]:
         return (*self.settings.protected, *filter(None, [self.allowlist]))
+
+    def out_folder(self, path: Path | None) -> OutFolder | None:
+        return OutFolder(path, self.protected, self.data) if path else None
 
     def runner(self, backend: str = "auto", **options: Unpack[RunnerOptions]) -> Runner:
         allowlist = self.allowlist or Egress(self.settings.allowlist_path, optional=True)
@@ -100,15 +103,24 @@ def load_settings(backend: str | None = None) -> Settings:
     return settings
 
 
-def save(result: Result, folder: OutFolder | None, *, quiet: bool) -> bool:
-    files = products(result)
+def save(
+    result: Result, folder: OutFolder | None, *, quiet: bool, given: Mapping[str, bytes | str] | None = None
+) -> bool:
+    """False if ``folder`` did not get every file under its own name."""
+    files = products(result, given) if folder or not result.why_partial else dict(result.files)
     refused = folder.write(files) if folder else {}
     for name, reason in refused.items():
         say(f"did not write {name}: {reason}")
-    if (names := [name for name in files if name not in refused]) and not quiet:
+    if apart := bool(folder and files and result.why_partial):
+        say(f"no file was replaced, since {result.why_partial}")
+    if (names := [name for name in files if name not in refused]) and (apart or not quiet):
         listed = ", ".join(names[:20]) + (f" and {len(names) - 20:,} more" if len(names) > 20 else "")
         say(f"wrote {listed} in {folder.path}" if folder else f"left behind {listed}; keep files with --out DIR")
-    return not refused
+    return not (refused or apart or (folder and not result.files_complete))
+
+
+def _say_left_out(path: Path) -> None:
+    say(f"left out {path}: only regular files are copied from a folder")
 
 
 def _source(code: str | None, words: tuple[str, ...]) -> tuple[bytes, Path | None, tuple[str, ...]]:

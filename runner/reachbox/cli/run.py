@@ -6,9 +6,9 @@ import os
 import re
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import click
 
@@ -16,7 +16,6 @@ from reachbox.cli import FAILED, say
 from reachbox.cli.options import Invocation, out_option, run_options, save
 from reachbox.sandbox.advice import advice
 from reachbox.sandbox.blocking import Stream
-from reachbox.sandbox.hostfiles import OutFolder
 from reachbox.sandbox.limits import Limits
 from reachbox.sandbox.result import Output, Result, Status
 
@@ -40,28 +39,49 @@ def command(out: Path | None, as_json: bool, batch: Path | None, server: str | N
     if (batch and given["code"] is not None) or (server and not batch):
         raise click.UsageError("--batch takes its code from its file, and --server needs --batch")
     call = Invocation.of(given | {"code": ""} if batch else given)
-    folder = OutFolder(out, call.protected) if out else None
+    folder = call.out_folder(out)
     if batch:
         from reachbox.cli.batch import run_batch
 
         return run_batch(batch, call, folder, server)
     if not call.code_from_stdin and sys.stdin and not sys.stdin.isatty():
         call.options["stdin"] = open(sys.stdin.fileno(), "rb", buffering=0, closefd=False)  # noqa: SIM115
+    unheard = 0  # the exit code, once output has nowhere to go
     with call.runner(pool=0) as runner, runner.stream(call.code, **call.options) as events, _cancellable(events):
-        try:
-            for event in events:
-                if isinstance(event, Output) and not as_json:
-                    _show(event)
-        except BrokenPipeError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-            return _READER_LEFT
+        for event in events:
+            if isinstance(event, Output) and not (as_json or unheard) and (unheard := _tell(_show, event)):
+                events.cancel()
     assert isinstance(event, Result)
     if as_json:
-        click.echo(json.dumps(event.to_json()))
-    else:
-        _summarise(event, call.options["limits"] or runner.limits)
-    saved = save(event, folder, quiet=as_json)
-    return _EXIT_CODES.get(event.status, event.exit_code) or (0 if saved else FAILED)
+        unheard = _tell(click.echo, json.dumps(event.to_json()))
+    elif not unheard:
+        unheard = _tell(_summarise, event, call.options["limits"] or runner.limits)
+    saved = save(event, folder, quiet=as_json or bool(unheard), given=call.options["files"])
+    return unheard or _EXIT_CODES.get(event.status, event.exit_code) or (0 if saved else FAILED)
+
+
+def _tell(show: Callable[..., None], *args: object) -> int:
+    """0, or the exit code if the output could not be written. The run's files must be saved all the same."""
+    try:
+        show(*args)
+    except OSError as error:
+        left = isinstance(error, BrokenPipeError)
+        with contextlib.suppress(OSError):
+            if not left:
+                say(f"cannot write the output: {error.strerror}")
+        for stream in (sys.stdout, sys.stderr):
+            if stream is sys.stdout or not _flushes(stream):
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        return _READER_LEFT if left else FAILED
+    return 0
+
+
+def _flushes(stream: TextIO) -> bool:
+    try:
+        stream.flush()
+    except OSError:
+        return False
+    return True
 
 
 @contextlib.contextmanager
@@ -96,3 +116,5 @@ def _summarise(result: Result, limits: Limits) -> None:
         say(str(record))
     for name, reason in result.skipped.items():
         say(f"left out {name}: {reason}")
+    if not result.files_complete:
+        say("not all of its files could be read back")
