@@ -58,8 +58,10 @@ async def test_files_go_in_and_out_of_a_workspace(project, serve):
     assert (await ana.get(path)).status_code == (await ana.delete(path)).status_code == 404
     for size in (1000, 2000):
         assert (await ana.put(path, content=bytes(size))).status_code == 413
-    for wrong in ("%2E%2E/x", "a%00b", "", "%2Fetc/x"):
+    for wrong in ("%2E%2E/x", "a%00b", "", "%2Fetc/x", "caf%E9.csv", "caf%E8.csv"):
         assert (await ana.put(f"/v1/workspace/{wrong}", content=b"x")).status_code == 400, wrong
+    for method in (ana.get, ana.delete):
+        assert "not valid UTF-8" in (await method("/v1/workspace/caf%E9.csv")).json()["error"]["message"]
     listed = {"files": [{"path": "page.html", "size": 256}], "used": 256, "quota": 1024}
     assert (await ana.get("/v1/workspace")).json() == (await ana.get("/v1/workspace/")).json() == listed
 

@@ -1,6 +1,7 @@
 """Bare runs, and the files of the caller's workspace."""
 
 from typing import Annotated, Any
+from urllib.parse import unquote_to_bytes
 
 from fastapi import APIRouter, Depends, Request, Response
 from pydantic import ConfigDict
@@ -8,6 +9,7 @@ from pydantic import ConfigDict
 from reachbox.adapters.sandbox import RUN_CODE, RUN_SCHEMA, Sandbox
 from reachbox.adapters.sandbox.specs import FILES
 from reachbox.calls.caller import NotFound
+from reachbox.errors import BadRequest
 from reachbox.server import bodies
 from reachbox.server.models import CallOptions, Envelope
 from reachbox.server.refusals import Json, status_of
@@ -49,7 +51,19 @@ async def _sandbox(visit: Visiting) -> Sandbox:
     raise NotFound("this server was started without the sandbox, so it has no workspaces")
 
 
+async def _name(path: str, request: Request) -> str:
+    """In ``path`` bad bytes have been replaced, which would make many names one."""
+    try:
+        unquote_to_bytes(request.scope.get("raw_path") or b"").decode()
+    except UnicodeDecodeError:
+        raise BadRequest(
+            f"cannot use {path[:200]!r}: its name is not valid UTF-8; percent-encode it as UTF-8"
+        ) from None
+    return path
+
+
 Workspaces = Annotated[Sandbox, Depends(_sandbox)]
+Name = Annotated[str, Depends(_name)]
 
 
 @router.get("/workspace")
@@ -61,18 +75,18 @@ async def list_files(visit: Visiting, sandbox: Workspaces) -> Json:
 
 
 @router.put("/workspace/{path:path}", openapi_extra={"requestBody": _BYTES})
-async def upload(path: str, request: Request, visit: Visiting, sandbox: Workspaces) -> Json:
+async def upload(request: Request, visit: Visiting, sandbox: Workspaces, name: Name) -> Json:
     """The body is the file's bytes, as they are."""
     data = await bodies.read(request, sandbox.quota)
-    await sandbox.upload(visit.caller, path, data)
-    return Json({"path": path, "size": len(data)})
+    await sandbox.upload(visit.caller, name, data)
+    return Json({"path": name, "size": len(data)})
 
 
 @router.get("/workspace/{path:path}", response_class=Response, responses={200: _BYTES})
-async def download(path: str, visit: Visiting, sandbox: Workspaces) -> Response:
-    return Response(await sandbox.download(visit.caller, path), headers=_INERT, media_type="application/octet-stream")
+async def download(visit: Visiting, sandbox: Workspaces, name: Name) -> Response:
+    return Response(await sandbox.download(visit.caller, name), headers=_INERT, media_type="application/octet-stream")
 
 
 @router.delete("/workspace/{path:path}", status_code=204)
-async def delete(path: str, visit: Visiting, sandbox: Workspaces) -> None:
-    await sandbox.delete(visit.caller, path)
+async def delete(visit: Visiting, sandbox: Workspaces, name: Name) -> None:
+    await sandbox.delete(visit.caller, name)
