@@ -32,6 +32,10 @@ class Agent:
     def data(self):
         return self.sandbox.runs.data
 
+    @property
+    def out(self):
+        return self.sandbox.runs._out_path
+
     def other(self, *scopes):
         return Agent(self.reach, Caller(uuid.uuid4().hex, scopes or SANDBOX))
 
@@ -84,8 +88,8 @@ async def agent(request, _reaches):
 def configured(project, open_reach):
     """`await configured(sandbox={...})` gives an agent on a Reach of the test's own."""
 
-    async def make(*scopes, backend="native", sandbox=None, subject="ana", **settings):
+    async def make(*scopes, backend="native", sandbox=None, subject="ana", out=None, **settings):
         project.settings(sandbox={"backend": require(backend), "pool": 0, **(sandbox or {})}, **settings)
-        return Agent(await open_reach(), Caller(subject, {*SANDBOX, *scopes}))
+        return Agent(await open_reach(toolsets=toolsets.chosen(out=out)), Caller(subject, {*SANDBOX, *scopes}))
 
     return make

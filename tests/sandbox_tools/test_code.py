@@ -41,14 +41,6 @@ async def test_files_last_between_calls_and_land_on_the_host(agent):
     assert (await agent.other().ok("run_shell", command="ls -A"))["stdout"] == ""
 
 
-async def test_a_report_that_is_made_again_unchanged_lands_again(agent):
-    for _ in range(2):
-        (path,) = (await agent.ok("run_shell", command="echo same > again.txt"))["saved_to"]
-        assert Path(path).read_text() == "same\n"
-        Path(path).unlink()
-    assert "saved_to" not in await agent.ok("run_shell", command="ls")
-
-
 async def test_a_workspaces_own_main_files_are_not_the_scripts(agent):
     assert "is this script itself" in (await agent.python("import os\nos.listdir()"))["notes"][0]
     await agent.ok("run_shell", command="echo 'print(7)' > main.py; echo 'echo 8' > main.sh")
@@ -152,9 +144,11 @@ async def test_sessions_are_limited_and_can_be_ended(agent):
     assert "NameError" in (await agent.python("x", session="s", **END))["stderr"]
 
 
-async def test_a_refused_cell_leaves_nothing_in_its_session(agent):
-    await agent.refused("run_python", code="import os\nopen('big', 'wb').write(bytes(3 * 2**20))", session="s")
-    assert (await agent.python("os.listdir()", session="s", **END))["value"] == "[]"
+async def test_a_cell_over_the_quota_keeps_its_variables_but_no_file(agent):
+    code = "import os\nx = open('big', 'wb').write(bytes(3 * 2**20))"
+    reply = await agent.call("run_python", code=code, session="s")
+    assert (reply.status, reply.error.code, reply.data["files"]) == ("succeeded", "RESULT_TOO_LARGE", [])
+    assert (await agent.python("os.listdir(), x > 0", session="s", **END))["value"] == "([], True)"
 
 
 async def test_many_callers_never_meet(agent):

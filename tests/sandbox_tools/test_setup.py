@@ -52,7 +52,7 @@ async def test_products_never_replace_the_users_data(open_reach, tmp_path):
     with pytest.raises(BadRequest, match="would write over the data"):
         await open_reach(toolsets=toolsets.chosen(data=data, out=data))
     reach = await open_reach(toolsets=toolsets.chosen(data=data, out=data.parent))
-    assert "data/a" in (await Sandbox.among(reach.toolsets).runs.land({"data/a": b""}))["not_saved_to_host"]
+    assert "data/a" in (await Sandbox.among(reach.toolsets).runs.deliver({"data/a": b""})).refused
 
 
 async def test_calls_say_preparing_until_the_sandbox_is_up(configured):

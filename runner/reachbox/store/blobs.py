@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import errno
 import os
+import shutil
 from collections import OrderedDict
 from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -14,13 +16,14 @@ from reachbox.settings import Settings
 from reachbox.units import KIB, MIB
 
 _SYNCS_AT_ONCE = 16
+_RESERVE = 8 * MIB  # the database is often on the same disk, and needs room even to record a deletion
 
 
 class Blobs(Protocol):
     """Its methods block, and are called on threads."""
 
     def put(self, blobs: Mapping[str, bytes]) -> None:
-        """They are durable when this returns."""
+        """They are durable when this returns. After an OSError, delete them: a part may be there."""
 
     def get(self, name: str) -> bytes:
         """Raises FileNotFoundError."""
@@ -36,6 +39,9 @@ class FolderBlobs:
     def put(self, blobs: Mapping[str, bytes]) -> None:
         for folder in (self._folder.parent, self._folder):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        disk, size = shutil.disk_usage(self._folder), sum(map(len, blobs.values()))
+        if disk.total and size > disk.free - min(_RESERVE, disk.total // 10):  # some network disks give no figures
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         paths = [self._folder / name for name in blobs]
         for path, data in zip(paths, blobs.values(), strict=True):
             with path.open("xb") as file:

@@ -1,6 +1,7 @@
 """Large values, kept as blobs until a given time, so that the database holds only their names."""
 
 import asyncio
+import contextlib
 import json
 import os
 from collections.abc import Callable, Collection
@@ -33,6 +34,8 @@ class Shelf:
         try:
             await asyncio.to_thread(self._blobs.put, {name: data})
         except OSError:
+            with contextlib.suppress(OSError):
+                await asyncio.to_thread(self._blobs.delete, [name])
             return None  # the row holds it after all, which is better than losing it
         return name
 

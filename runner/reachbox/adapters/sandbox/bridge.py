@@ -6,6 +6,7 @@ A connection carries one call and its reply, each as one line of JSON. Whatever 
 import asyncio
 import contextlib
 import socket
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
@@ -40,8 +41,15 @@ class Bridge:
         self._closed = False
         self._under_way = 0
         self._remarks: dict[str, None] = {}
+        self._replays: Counter[str] = Counter()
+        self._wrote = False
         self.made = 0
         self.degraded = False
+
+    @property
+    def may_have_acted(self) -> bool:
+        """Whether any of its calls changed something, or still may."""
+        return self._wrote or bool(self._under_way)
 
     def accept(self, connection: socket.socket) -> None:
         if self._closed or len(self._connections) >= MAX_CONNECTIONS:
@@ -61,7 +69,11 @@ class Bridge:
     def notes(self) -> list[str]:
         """What the model must learn even if the script kept it quiet."""
         unfinished = f"{self._under_way} of its tool calls were still running when it ended, and may take effect."
-        return [*self._remarks, *[unfinished] * bool(self._under_way)]
+        replays = [
+            f"{count} of its calls to {name} repeated an earlier one, and sent nothing."
+            for name, count in self._replays.items()
+        ]
+        return [*replays, *self._remarks, *[unfinished] * bool(self._under_way)]
 
     async def _serve(self, connection: socket.socket) -> None:
         loop, line = asyncio.get_running_loop(), bytearray()
@@ -109,10 +121,19 @@ class Bridge:
             )
         )
         self._under_way -= 1
+        if reply.attachments:
+            reply = replace(reply, notes=(*reply.notes, "Its attachments do not reach code; call the tool directly."))
         self._remark(asked.name, reply)
         return reply
 
     def _remark(self, name: str, reply: Reply) -> None:
+        self._wrote |= reply.status in ("pending", "unknown") or (reply.status == "succeeded" and bool(reply.key))
+        if reply.replayed:
+            self._replays[name] += 1
+        if not reply.replayed or self._replays[name] == 1:
+            self._remarks |= dict.fromkeys(f"{name}: {note}" for note in reply.notes)
+        if reply.status == "succeeded" and reply.error:
+            self._remarks[f"{name} succeeded ({reply.error.code}): {reply.error.message}."] = None
         if reply.degraded:
             self.degraded = True
             self._remarks[f"{name} gave a degraded answer, from a fallback."] = None

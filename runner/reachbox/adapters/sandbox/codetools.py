@@ -1,9 +1,9 @@
 """``run_python``, ``run_shell``, and the bare run behind ``/v1/runs``."""
 
+import asyncio
 import contextlib
-import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Awaitable, Collection, Sequence
 from dataclasses import replace
 from typing import Any, Unpack
 
@@ -11,18 +11,22 @@ import msgspec
 
 from reachbox.adapters.sandbox import reports
 from reachbox.adapters.sandbox.bridge import Bridge
-from reachbox.adapters.sandbox.runs import Runs, among, relay, why_unsaved
+from reachbox.adapters.sandbox.runs import Runs, Saved, among, relay, why_unsaved
 from reachbox.adapters.sandbox.sessions import Session, Sessions
 from reachbox.adapters.sandbox.workspaces import Conflict, Manifest, OverQuota
 from reachbox.background import Background
 from reachbox.calls.adapter import Outcome, Services
 from reachbox.calls.call import Call
-from reachbox.errors import BadRequest, Unavailable
-from reachbox.sandbox.request import RunOptions
+from reachbox.calls.envelope import Code, Effect, Fault, Problem
+from reachbox.errors import BadRequest, ContainerLost, Unavailable
+from reachbox.sandbox.hostfiles import set_apart
+from reachbox.sandbox.limits import Limits
+from reachbox.sandbox.request import RunOptions, script_name
 from reachbox.sandbox.result import Result
-from reachbox.units import KIB
 
 _UNSEEN = 'rm -- "$0"; '  # so that ls and grep do not find the command; on its first line, to keep the line numbers
+_COMMAND = ".command"  # a stem that leaves main.sh to the workspace
+_DO_NOT_REPEAT = "The rest of what it did stands, so do not run it again as it is."
 
 
 class CodeTools:
@@ -38,14 +42,16 @@ class CodeTools:
             if "session" in call.args:
                 outcome = await self._cell(call, packages, bridge)
             else:
-                outcome = await self._script(call, call.args["code"], packages=packages, on_call=bridge.accept)
+                outcome = await self._script(call, call.args["code"], bridge, packages=packages, on_call=bridge.accept)
         if bridge.made:
             outcome.data["tool_calls"] = bridge.made
         outcome.data["notes"] += bridge.notes()
         return replace(outcome, degraded=True) if bridge.degraded else outcome
 
     async def run_shell(self, call: Call) -> Outcome:
-        return await self._script(call, _UNSEEN + call.args["command"].removeprefix("\ufeff"), lang="bash")
+        return await self._script(
+            call, _UNSEEN + call.args["command"].removeprefix("\ufeff"), None, lang="bash", stem=_COMMAND
+        )
 
     async def run_code(self, call: Call) -> Outcome:
         given = call.args
@@ -55,24 +61,27 @@ class CodeTools:
         options: Any = {name: given[name] for name in ("lang", "stdin", "args", "env") if name in given}
         files = {name: _from_base64(name, text) for name, text in given.get("files", {}).items()}
         packages = self._listed(given.get("packages", ()))
-        result = await self._play(call, given["code"], files=files, limits=limits, packages=packages, **options)
+        result = await self._play(call, given["code"], None, files=files, limits=limits, packages=packages, **options)
         return Outcome(result.to_json(), shaped=True)
 
-    async def _script(self, call: Call, code: str, **options: Unpack[RunOptions]) -> Outcome:
+    async def _script(self, call: Call, code: str, bridge: Bridge | None, **options: Unpack[RunOptions]) -> Outcome:
         manifest, options["files"] = await self._runs.workspaces.load(call.caller.subject)
-        result = await self._play(call, code, **options)
-        script = None if "lang" in options else "_main.py" if "main.py" in manifest else "main.py"
-        return await self._conclude(call, result, manifest, script=script)
+        limits = options["limits"] = self._runs.limits_for(file.size for file in manifest.values())
+        result = await self._play(call, code, bridge, **options)
+        script = None if "lang" in options else script_name("main", "python", manifest)
+        return await self._conclude(call, result, manifest, limits, bridge, script=script)
 
     async def _cell(self, call: Call, packages: Sequence[str], bridge: Bridge) -> Outcome:
-        subject, name = call.caller.subject, call.args["session"]
-        async with self._sessions.turn(await self._runs.ready(), subject, name, packages) as session:
+        subject, name, runs = call.caller.subject, call.args["session"], self._runs
+        limits = runs.limits_for(file.size for file in (await runs.workspaces.manifest(subject)).values())
+        async with self._sessions.turn(await runs.ready(), subject, name, packages, limits) as session:
             new = not session.cells
             try:
-                manifest, files = await self._runs.workspaces.load(subject, session.lacks)
+                manifest, files = await runs.workspaces.load(subject, session.lacks)
                 cell = session.play(call.args["code"], manifest, files, bridge.accept, call.emit)
-                result = await self._runs.records.keep(call, self._settings.limits, cell)
-                outcome = await self._conclude(call, result, manifest, session=session)
+                call.trail.may_have_acted = True  # on the session's variables
+                result = await self._watch(call, session.limits, cell, bridge)
+                outcome = await self._conclude(call, result, manifest, session.limits, bridge, session=session)
             finally:
                 if call.args.get("end_session"):
                     await session.container.close()
@@ -81,50 +90,69 @@ class CodeTools:
             outcome.data["notes"].append(f"This call began session {name!r}, so it had no earlier variables.")
         return outcome
 
-    async def _play(self, call: Call, code: str, **options: Unpack[RunOptions]) -> Result:
+    async def _play(self, call: Call, code: str, bridge: Bridge | None, **options: Unpack[RunOptions]) -> Result:
         runner, options["subject"] = await self._runs.ready(), call.caller.subject
         live = call.request.on_event
         running = relay(runner.stream(code, **options), call.emit) if live else runner.run(code, **options)
-        return await self._runs.records.keep(call, options.get("limits") or self._settings.limits, running)
+        return await self._watch(call, options.get("limits") or runner.limits, running, bridge)
+
+    async def _watch(self, call: Call, limits: Limits, running: Awaitable[Result], bridge: Bridge | None) -> Result:
+        """A run that is cancelled or lost has failed only if it cannot have acted outside its container."""
+        try:
+            return await self._runs.records.keep(call, limits, running)
+        except asyncio.CancelledError:
+            call.trail.may_have_acted |= self._could_reach_out(call, bridge)
+            raise
+        except ContainerLost as error:
+            if not self._could_reach_out(call, bridge):
+                raise
+            said = " ".join([f"{error}.", *(bridge.notes() if bridge else ())])
+            message = f"{said} No file was changed, but the script could use the network or other tools"
+            raise Fault(Code.UNAVAILABLE, message, effect=Effect.UNKNOWN) from None
+
+    def _could_reach_out(self, call: Call, bridge: Bridge | None) -> bool:
+        return bool((bridge and bridge.may_have_acted) or self._services.egress.hosts(call.caller.subject))
 
     async def _conclude(
-        self, call: Call, result: Result, base: Manifest, *, script: str | None = None, session: Session | None = None
+        self,
+        call: Call,
+        result: Result,
+        base: Manifest,
+        limits: Limits,
+        bridge: Bridge | None,
+        *,
+        script: str | None = None,
+        session: Session | None = None,
     ) -> Outcome:
-        data, notes = reports.report(result), reports.notes(result, self._settings.limits, script)
+        data, notes = reports.report(result), reports.notes(result, limits, script)
+        saved, problem = Saved(), None
         if unsaved := why_unsaved(result):
-            if result.files or result.deleted or not result.files_complete:
+            if result.files or result.deleted or result.lost_writes or not result.files_complete:
                 notes.append(f"None of its file changes were saved: {unsaved}.")
-            result = replace(result, files={}, deleted=())
-        # What became a link or the like cannot be kept, so the file that it replaced stays.
-        deleted = [path for path in result.deleted if not among(path, result.skipped)]
-        try:
-            written = await self._runs.workspaces.commit(call.caller.subject, base, result.files, deleted)
-        except (Conflict, OverQuota, Unavailable) as error:
-            printed = f"; its output ended {result.stdout[-500:]!r}" if result.stdout else ""
-            raise type(error)(f"the script ran, but none of its file changes were saved: {error}{printed}") from None
-        if session and not unsaved:
-            session.agree(base | written, deleted, result.skipped)
-        data["files"] = [{"path": path, "size": file.size} for path, file in written.items()]
-        if deleted:
-            data["deleted"] = deleted
-        products = {**await self._made_again(call, result, base), **result.files}
-        figures = reports.figures(result, products)
+            if partial := await self._runs.deliver(set_apart(result, result.files)):
+                data["partial_files"] = partial.saved
+                notes += ["What it had written is in partial_files, for the user to see."] * bool(partial.saved)
+        else:
+            # What became a link or the like cannot be kept, so the file that it replaced stays.
+            deleted = [path for path in result.deleted if not among(path, result.skipped)]
+            try:
+                saved = await self._runs.save(call.caller.subject, base, result, deleted)
+            except (Conflict, OverQuota, Unavailable) as error:
+                problem = _not_saved(error, result, acted=bool(session or (bridge and bridge.may_have_acted)))
+                data["not_saved"] = {"code": problem.code.value, "message": str(error)}
+                notes.append(f"None of its file changes were saved: {error}. {_DO_NOT_REPEAT}")
+            else:
+                if session:
+                    session.agree(base | saved.files, deleted, result.skipped)
+                data |= {"deleted": deleted} if deleted else {}
+        data["files"] = [{"path": path, "size": file.size} for path, file in saved.files.items()]
+        figures = reports.figures(result, saved.contents)
         attached = reports.attachable(figures)
         if len(attached) < len(figures):
             notes.append(f"Only {len(attached)} of {len(figures)} images are attached; draw fewer, or smaller ones.")
-        data |= await self._runs.land({**products, **{str(figure.name): figure.data for figure in figures}})
-        return Outcome({**data, "notes": notes}, attached)
-
-    async def _made_again(self, call: Call, result: Result, base: Manifest) -> dict[str, bytes]:
-        """Unchanged files that the script names and the out folder lacks: one that it wrote anew is no change."""
-        if not (out := self._runs.out) or result.status != "ok":
-            return {}
-        code = (call.args.get("code") or call.args.get("command", ""))[: 64 * KIB]
-        unchanged = base.keys() - {*result.files, *result.deleted}
-        lacking = {path for path in unchanged if _is_named(path, code) and not os.path.lexists(out.path / path)}
-        if not lacking:
-            return {}
-        return (await self._runs.workspaces.load(call.caller.subject, lambda path, _: path in lacking))[1]
+        shown = {str(figure.name): figure.data for figure in figures if figure.name not in saved.contents}
+        fields, remarks = reports.delivered(saved.delivered, await self._runs.deliver(shown))
+        return Outcome({**data, **fields, "notes": notes + remarks}, attached, problem=problem)
 
     def _listed(self, asked: Sequence[str]) -> list[str]:
         """The operator's own requirement for each package, which may be asked for by its name alone."""
@@ -137,9 +165,14 @@ class CodeTools:
         return sorted({known[_folded(package)] for package in asked})
 
 
-def _is_named(path: str, code: str) -> bool:
-    name = path.rpartition("/")[2]
-    return "." in name and name in code and bool(re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w.-])", code))
+def _not_saved(error: Exception, result: Result, *, acted: bool) -> Problem:
+    """The error to give beside the run's output. Raises if the run changed nothing else either, and so has failed."""
+    message = f"the script ran, but none of its file changes were saved: {error}"
+    problem = reports.not_saved(error)
+    if acted or any(record.allowed for record in result.egress):
+        return Problem(problem.code, message, _DO_NOT_REPEAT)
+    printed = f"; its output ended {result.stdout[-500:]!r}" if result.stdout else ""
+    raise Fault(problem.code, message + printed, problem.suggestion, effect=Effect.REFUSED) from None
 
 
 def _folded(requirement: str) -> str:

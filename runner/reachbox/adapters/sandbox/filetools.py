@@ -7,12 +7,14 @@ from functools import cache
 from importlib.resources import files as resources
 from typing import Any
 
+from reachbox.adapters.sandbox import reports
 from reachbox.adapters.sandbox.runs import Runs, among, why_unsaved
 from reachbox.adapters.sandbox.workspaces import own_path
 from reachbox.calls.adapter import Outcome
 from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Effect, Fault
 from reachbox.sandbox.advice import advice
+from reachbox.sandbox.limits import Limits
 from reachbox.sandbox.result import Result
 from reachbox_guest import layout
 
@@ -23,6 +25,7 @@ _APART = f"""import os, sys
 os.remove(__file__)
 sys.path[:] = [folder for folder in sys.path if folder not in ("", "{layout.WORK}")]
 """
+_STEM = ".reachbox-tool"
 _SURVEYS = ("list_files", "search_files")
 _SUGGESTIONS = {Code.NOT_FOUND: "Use list_files to see what exists."}
 
@@ -34,7 +37,7 @@ class FileTools:
     async def send(self, call: Call) -> Outcome:
         name, subject, args = call.tool.name, call.caller.subject, dict(call.args)
         path = args["path"] = self._located(call)
-        copied = name not in ("list_files", "write_file")
+        copied = name not in ("list_files", "write_file", "delete_file")
 
         def wanted(own: str, _: object) -> bool:
             return copied and (own == path or (name == "search_files" and (not path or among(own, [path]))))
@@ -45,15 +48,19 @@ class FileTools:
             args["workspace"] = below
         elif below and path not in below:
             raise Fault(Code.INVALID_ARGS, f"{path!r} is a folder; name a file, or use list_files")
-        runner = await self._runs.ready()
+        if name == "delete_file" and path in manifest:
+            files[path] = b""  # one that is too large to copy, or whose contents are lost, must be able to go
+        runner, limits = await self._runs.ready(), self._runs.limits_for(map(len, files.values()))
         program = _source("tables" if name == "inspect_table" else "texts")
-        result = await runner.run(program, files=files, stdin=json.dumps([name, args]), subject=subject)
-        data = self._answer(result)
+        asked = json.dumps([name, args])
+        result = await runner.run(program, files=files, stdin=asked, subject=subject, limits=limits, stem=_STEM)
+        data = self._answer(result, limits)
         if name == "write_file" and path not in result.files:
             raise Fault(Code.INVALID_ARGS, f"{path!r} cannot be kept in a workspace; choose another path")
         if call.tool.writes:
-            await self._runs.workspaces.commit(subject, manifest, result.files, result.deleted)
-            data |= await self._runs.land(result.files)
+            saved = await self._runs.save(subject, manifest, result, result.deleted)
+            fields, notes = reports.delivered(saved.delivered)
+            data |= fields | ({"notes": notes} if notes else {})
         return Outcome(data)
 
     def _located(self, call: Call) -> str:
@@ -68,9 +75,9 @@ class FileTools:
             raise Fault(Code.PERMISSION_DENIED, "/data is read-only", "Write a copy in the workspace instead.")
         return path
 
-    def _answer(self, result: Result) -> dict[str, Any]:
+    def _answer(self, result: Result, limits: Limits) -> dict[str, Any]:
         if result.status != "ok" or result.truncated or why_unsaved(result):
-            causes = [*advice(result, self._runs.settings.sandbox.limits).values(), *result.stderr.splitlines()[-1:]]
+            causes = [*advice(result, limits).values(), *result.stderr.splitlines()[-1:]]
             message = f"the tool could not finish: {causes[0][:300] if causes else result.status}"
             raise Fault(Code.UPSTREAM_ERROR, message, "Narrow the request, or use run_python.", effect=Effect.REFUSED)
         data: dict[str, Any] = json.loads(result.stdout)

@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 from itertools import islice
 from typing import Any
 
-from reachbox.calls.envelope import Attachment
+from reachbox.adapters.sandbox.delivery import Delivered
+from reachbox.adapters.sandbox.workspaces import Conflict, OverQuota
+from reachbox.calls.envelope import Attachment, Code, Problem
 from reachbox.sandbox.advice import advice
 from reachbox.sandbox.limits import Limits
 from reachbox.sandbox.result import Result
@@ -13,6 +15,7 @@ from reachbox.units import MIB, format_size
 
 PACKAGES = "pandas, numpy, matplotlib, seaborn, scipy, scikit-learn, pyarrow, openpyxl, xlrd, pillow, requests, httpx"
 MAX_FIGURES, MAX_FIGURE_BYTES = 10, 3 * MIB  # model APIs refuse much more
+_FREE_SPACE = "Delete files that you no longer need, or keep scratch files in /tmp."
 _IMAGES = {b"\x89PNG\r\n\x1a\n": "image/png", b"\xff\xd8\xff": "image/jpeg"}
 
 
@@ -48,9 +51,31 @@ def notes(result: Result, limits: Limits, script: str | None) -> list[str]:
         said.append("The allowlist refused a request. Do not try another way round; tell the user which host you need.")
     if script and script in f"{result.stdout}{result.value}" and script not in result.files:
         said.append(f"/work/{script} is this script itself, not a workspace file.")
+    if script in result.skipped:
+        said.append(f"/work/{script} is this script itself, so it was not saved. To make a {script}, use write_file.")
     if result.state_kept is False:
         said.append("The session's variables were lost.")
     return said
+
+
+def not_saved(error: Exception) -> Problem:
+    if isinstance(error, OverQuota):
+        return Problem(Code.RESULT_TOO_LARGE, str(error), _FREE_SPACE)
+    return Problem(Code.CONFLICT if isinstance(error, Conflict) else Code.UNAVAILABLE, str(error))
+
+
+def delivered(*parts: Delivered | None) -> tuple[dict[str, Any], list[str]]:
+    """What a reply says of the out folder: its fields, and its notes."""
+    made = [part for part in parts if part]
+    kept = {path: other for part in made for path, other in part.kept.items()}
+    refused = {name: why for part in made for name, why in part.refused.items()}
+    fields = {"saved_to": [path for part in made for path in part.saved], "kept_as": kept, "not_saved_to_host": refused}
+    said = [
+        f"{path} held the user's own changes, which this version lacks. Theirs is kept as {other}; tell them."
+        for path, other in islice(kept.items(), 5)
+    ]
+    said += ["The files in not_saved_to_host did not reach the user, who may see older ones."] * bool(refused)
+    return {name: value for name, value in fields.items() if value}, said
 
 
 def figures(result: Result, saved: Mapping[str, bytes]) -> list[Attachment]:

@@ -1,33 +1,51 @@
 """What the code tools and the file tools share: the runner, the workspaces, and the folder that products land in."""
 
 import asyncio
+import contextlib
 import logging
-from collections.abc import Awaitable, Callable, Collection, Mapping
+import os
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+from reachbox.adapters.sandbox.delivery import Delivered, Delivery
 from reachbox.adapters.sandbox.records import RunRecords
-from reachbox.adapters.sandbox.workspaces import Workspaces
+from reachbox.adapters.sandbox.room import limits_for, usual_limits
+from reachbox.adapters.sandbox.workspaces import Conflict, Manifest, Workspaces
 from reachbox.background import Background
 from reachbox.calls.adapter import Services
 from reachbox.calls.call import Event
 from reachbox.calls.envelope import Code, Fault
-from reachbox.errors import BadRequest, ReachboxError
+from reachbox.errors import ReachboxError
 from reachbox.sandbox.hostfiles import OutFolder
+from reachbox.sandbox.limits import Limits
+from reachbox.sandbox.request import room_for
 from reachbox.sandbox.result import Result
 from reachbox.sandbox.runner import AsyncRunner
 from reachbox.sandbox.stream import AsyncStream
+from reachbox.settings import state_dir
 from reachbox_guest import layout
 
+T = TypeVar("T")
 logger = logging.getLogger("reachbox.sandbox")
+
+
+@dataclass
+class Saved:
+    files: Manifest = field(default_factory=dict)  # all that the run wrote, whether or not that changed them
+    contents: dict[str, bytes] = field(default_factory=dict)
+    delivered: Delivered | None = None
 
 
 class Runs:
     def __init__(self, services: Services, data: Path | str | None, out: Path | str | None) -> None:
         self.settings = services.settings
-        self.data, self._out_path = (Path(folder).expanduser() if folder else None for folder in (data, out))
-        self.out: OutFolder | None = None
+        self.data, self._out_path = (Path(os.path.expanduser(folder)) if folder else None for folder in (data, out))
+        self.out: Delivery | None = None
+        self.limits = usual_limits(self.settings.sandbox)
+        self._delivering = asyncio.Lock()
         self._services = services
         self.workspaces = Workspaces(services.store, services.blobs, int(self.settings.sandbox.workspace_quota))
         self.records = RunRecords(services.store, services.alerts)
@@ -37,17 +55,17 @@ class Runs:
 
     @cached_property
     def runner(self) -> AsyncRunner:
-        return AsyncRunner(allowlist=self._services.egress, data=self.data, config=self.settings)
+        return AsyncRunner(allowlist=self._services.egress, data=self.data, config=self.settings, limits=self.limits)
 
     def check_folders(self) -> None:
         if self.data:
             _ = self.runner
         if self._out_path:
-            data, out = self.data and self.data.resolve(), self._out_path.resolve()
-            if data == out:
-                raise BadRequest(f"products would write over the data in {out}; give --out a folder such as {out}/out")
-            inputs = [data] if data and data.is_relative_to(out) else []
-            self.out = OutFolder(out, (*self.settings.protected, *inputs))
+            folder = OutFolder(self._out_path, self.settings.protected, self.data)
+            self.out = Delivery(folder, state_dir() / "delivered")
+
+    def limits_for(self, sizes: Iterable[int]) -> Limits:
+        return limits_for(self.limits, room_for(sizes))
 
     def prepare(self, patience: float | None) -> None:
         self._patience = patience
@@ -65,13 +83,32 @@ class Runs:
                 raise Fault(Code.UNAVAILABLE, str(error))
         return self.runner
 
-    async def land(self, files: Mapping[str, bytes]) -> dict[str, Any]:
-        """Copies products to the out folder, if there is one. Returns what a reply says of that."""
+    async def save(self, subject: str, base: Manifest, result: Result, deleted: Collection[str]) -> Saved:
+        """Commits a run's changes, then delivers all that it wrote. Raises as a commit does."""
+        if not (result.files or result.rewritten or deleted):
+            return Saved()
+        return await _to_the_end(self._save(subject, base, result, deleted))
+
+    async def deliver(self, files: Mapping[str, bytes]) -> Delivered | None:
+        """For what is no part of the workspace. None if there is no out folder."""
         if not self.out or not files:
-            return {}
-        refused = await asyncio.to_thread(self.out.write, files)
-        saved = [str(self.out.path / name) for name in files if name not in refused]
-        return {"saved_to": saved} | ({"not_saved_to_host": refused} if refused else {})
+            return None
+        return await _to_the_end(asyncio.to_thread(self.out.deliver, files))
+
+    async def _save(self, subject: str, base: Manifest, result: Result, deleted: Collection[str]) -> Saved:
+        # In turns, or the folder could end with the earlier of two versions.
+        async with self._delivering if self.out else contextlib.nullcontext():
+            saved, again = Saved(), base.keys() & result.rewritten
+            if again:
+                current, saved.contents = await self.workspaces.load(subject, lambda path, _: path in again)
+                if changed := [path for path in again if current.get(path) != base[path]]:
+                    raise Conflict(f"another call changed {min(changed)!r} meanwhile")
+            written = await self.workspaces.commit(subject, base, result.files, deleted)
+            saved.files = dict(sorted(({path: base[path] for path in again} | written).items()))
+            saved.contents = dict(sorted((saved.contents | {**result.files}).items()))
+            if self.out:
+                saved.delivered = await asyncio.to_thread(self.out.deliver, saved.contents, deleted)
+            return saved
 
     async def aclose(self) -> None:
         self._background.cancel()
@@ -95,6 +132,18 @@ class Runs:
             logger.warning("the sandbox was not warmed: %s", error)
 
 
+async def _to_the_end(work: Coroutine[Any, Any, T]) -> T:
+    """It is too late to cancel: the caller would be told that nothing was saved."""
+    task, caller = asyncio.create_task(work), asyncio.current_task()
+    assert caller
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError:
+            caller.uncancel()
+    return task.result()
+
+
 async def relay(stream: AsyncStream, emit: Callable[[Event], Awaitable[None]]) -> Result:
     """Passes a run's events on, and returns its result."""
     async with stream:
@@ -104,14 +153,10 @@ async def relay(stream: AsyncStream, emit: Callable[[Event], Awaitable[None]]) -
 
 
 def why_unsaved(result: Result) -> str | None:
-    """Why a run's file changes cannot be trusted to be whole, if they cannot."""
-    if result.status not in ("ok", "error") or 128 < result.exit_code <= 192 or "memory" in result.limits_hit:
-        return "it was killed, perhaps in the middle of a file"
-    if "disk" in result.limits_hit:
-        return "a folder was full, so a file may be cut short"
-    if not result.files_complete:
-        return f"not all of {layout.WORK} could be read back; keep links and scratch files in /tmp"
-    return None
+    """Why none of a run's file changes may be saved, if they may not."""
+    if result.why_partial or result.files_complete:
+        return result.why_partial
+    return f"not all of {layout.WORK} could be read back; keep links and scratch files in /tmp"
 
 
 def among(path: str, skipped: Collection[str]) -> bool:

@@ -8,16 +8,19 @@ from reachbox.adapters.sandbox.runs import among, relay
 from reachbox.adapters.sandbox.workspaces import File, Manifest
 from reachbox.calls.call import Event
 from reachbox.errors import BadRequest, Busy
-from reachbox.sandbox.request import OnCall
+from reachbox.sandbox.limits import Limits
+from reachbox.sandbox.request import INTERPRETER, OnCall, room_for
 from reachbox.sandbox.result import Result
 from reachbox.sandbox.runner import AsyncRunner
 from reachbox.sandbox.stream import AsyncStream
+from reachbox.units import format_size
 
 
 class Session:
-    def __init__(self, runner: AsyncRunner, subject: str, packages: Sequence[str]) -> None:
-        self.packages = packages
-        self.container = runner.session(subject=subject, packages=packages)
+    def __init__(self, runner: AsyncRunner, subject: str, packages: Sequence[str], limits: Limits) -> None:
+        self.packages, self.limits = packages, limits
+        self.container = runner.session(subject=subject, packages=packages, limits=limits)
+        self._room = min(int(limits.work), int(limits.memory) - INTERPRETER)
         self.turn = asyncio.Lock()
         self.cells = 0
         self._held: dict[str, File | None] = {}  # None where the container's file may be no version of the workspace's
@@ -35,6 +38,11 @@ class Session:
         emit: Callable[[Event], Awaitable[None]],
     ) -> Result:
         """A cancelled cell is still read to its end, so that the next can undo what it did to the files."""
+        if files and (size := room_for(file.size for file in manifest.values())) > self._room:
+            raise BadRequest(
+                f"the workspace has grown to {format_size(size)}, too much for this session's container; "
+                "close the session with end_session and begin it again, or delete files"
+            )
         remove = [path for path in self._held if path not in manifest]
         stream = self.container.stream(code, files=files, remove=remove, on_call=on_call)
         self._held |= dict.fromkeys(files)
@@ -90,11 +98,11 @@ class Sessions:
 
     @contextlib.asynccontextmanager
     async def turn(
-        self, runner: AsyncRunner, subject: str, name: str, packages: Sequence[str]
+        self, runner: AsyncRunner, subject: str, name: str, packages: Sequence[str], limits: Limits
     ) -> AsyncIterator[Session]:
-        """The session, for one cell. One that has ended is replaced by a new one."""
+        """The session, for one cell. One that has ended is replaced by a new one, which gets ``limits``."""
         while True:
-            session = self._find(runner, subject, name, packages)
+            session = self._find(runner, subject, name, packages, limits)
             async with session.turn:
                 await session.settled()
                 if session.container.ended:
@@ -106,14 +114,14 @@ class Sessions:
                         await session.container.close()
                 return
 
-    def _find(self, runner: AsyncRunner, subject: str, name: str, packages: Sequence[str]) -> Session:
+    def _find(self, runner: AsyncRunner, subject: str, name: str, packages: Sequence[str], limits: Limits) -> Session:
         self._open = {key: session for key, session in self._open.items() if not session.container.ended}
         if not (session := self._open.get((subject, name))):
             if len(own := [other for owner, other in self._open if owner == subject]) >= self._most:
                 raise BadRequest(
                     f"you may have {self._most} open sessions, and have {own}; use one, or close one with end_session"
                 )
-            session = self._open[subject, name] = Session(runner, subject, packages)
+            session = self._open[subject, name] = Session(runner, subject, packages, limits)
         if missing := set(packages) - set(session.packages):
             raise BadRequest(f"session {name!r} began without {min(missing)}; name packages in a session's first call")
         return session

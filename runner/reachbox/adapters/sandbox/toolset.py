@@ -21,7 +21,6 @@ from reachbox.errors import ContainerLost, SessionEnded
 from reachbox.store import StoreError
 
 COLLECT_S = 600
-_FREE_SPACE = "Delete files that you no longer need, or keep scratch files in /tmp."
 
 
 class Sandbox(Toolset):
@@ -112,14 +111,13 @@ class Sandbox(Toolset):
 
 
 async def _translating(send: Callable[[Call], Awaitable[Outcome]], call: Call) -> Outcome:
+    call.trail.may_have_acted = False  # a save is never cancelled, so only a run that reaches out says otherwise
     try:
-        return await send(call)
-    except Conflict as error:
-        raise Fault(Code.CONFLICT, str(error), effect=Effect.REFUSED) from None
-    except OverQuota as error:
-        raise Fault(Code.RESULT_TOO_LARGE, str(error), _FREE_SPACE, effect=Effect.REFUSED) from None
-    except (ContainerLost, SessionEnded) as error:
-        # The script may have used the network or other tools, so a caller's key must not run it again.
-        effect = Effect.UNKNOWN if call.key and specs.RUN in call.tool.spec.scopes else Effect.REFUSED
-        suggestion = "It may have run in part, but no file was changed. Call again if it is safe to repeat."
-        raise Fault(Code.UNAVAILABLE, str(error), suggestion, effect=effect) from None
+        outcome = await send(call)
+    except (Conflict, OverQuota) as error:
+        problem = reports.not_saved(error)
+        raise Fault(problem.code, problem.message, problem.suggestion, effect=Effect.REFUSED) from None
+    except (ContainerLost, SessionEnded) as error:  # one that may have acted outside its container is a Fault by now
+        raise Fault(Code.UNAVAILABLE, str(error), "Nothing was changed. Call again.", effect=Effect.REFUSED) from None
+    call.trail.may_have_acted = call.tool.writes
+    return outcome

@@ -6,6 +6,7 @@ transaction that replaces it. So a crash at any point leaks nothing, and only wh
 
 import asyncio
 import contextlib
+import logging
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 
@@ -13,12 +14,14 @@ from sqlalchemy import Connection, bindparam, select
 
 from reachbox.calls.call import new_id
 from reachbox.errors import BadRequest, Unavailable
-from reachbox.store import NOW, Repository, Store, insert_new, writing
+from reachbox.store import NOW, Repository, Store, StoreError, insert_new, writing
 from reachbox.store.blobs import Blobs, Recent
 from reachbox.store.shelf import Shelf
 from reachbox.store.workspaces import Glance, loose_blobs, workspace_files, workspaces
 from reachbox.units import format_size
 from reachbox_guest import layout, names
+
+logger = logging.getLogger("reachbox.sandbox")
 
 KNOWN_MANIFESTS = 128
 STAGED_S = 3600  # a commit has half of this to follow its blobs, and the collector waits for all of it
@@ -72,7 +75,10 @@ class Workspaces(Repository):
         """It may be shared: never change it."""
         commits, known = self._glance.commits(subject), self._known.get(subject)
         if commits is None or not known or known[0] != commits:
-            known = self._known[subject] = commits, await self.store.read(lambda db: _manifest(db, subject))
+            try:
+                known = self._known[subject] = commits, await self.store.read(lambda db: _manifest(db, subject))
+            except StoreError as error:
+                raise _unusable(error) from None
             if len(self._known) > KNOWN_MANIFESTS:
                 del self._known[next(iter(self._known))]
         return known[1]
@@ -84,25 +90,41 @@ class Workspaces(Repository):
         earlier = None
         while (manifest := await self.manifest(subject)) != earlier:
             chosen = {path: file.blob for path, file in manifest.items() if wanted(path, file)}
-            with contextlib.suppress(FileNotFoundError):  # replaced and collected since the manifest was read
+            try:
                 contents = await self._recent.get(chosen.values())
                 return manifest, {path: contents[blob] for path, blob in chosen.items()}
+            except FileNotFoundError:
+                pass  # replaced and collected since the manifest was read
+            except OSError as error:
+                raise Unavailable(f"the workspace cannot be read: {error.strerror}") from None
             earlier = manifest
         raise Unavailable("a workspace file's contents are missing; the operator must restore the blobs folder")
 
     async def commit(
         self, subject: str, base: Manifest | None, written: Mapping[str, bytes], deleted: Collection[str] = ()
     ) -> Manifest:
-        """Makes every change or none, and returns the written files. With no ``base``, the last writer wins."""
+        """Makes every change or none, and returns the written files. With no ``base``, the last writer wins.
+
+        After Conflict, OverQuota or Unavailable nothing has changed. After a StoreError that is not known.
+        """
         if not written and not deleted:
             return {}
         new = {path: File(new_id(), len(data)) for path, data in written.items()}
         contents = {file.blob: written[path] for path, file in new.items()}
+        staged = False
         try:
             if new:
                 await self._stage(subject, base, new, deleted)
+                staged = True
                 await self._put(contents)
             await self._switch(subject, base, new, deleted)
+        except StoreError as error:
+            if (new and not staged) or not await self._was_made(subject, new, deleted):
+                await self._discard(contents if staged else ())
+                raise _unusable(error) from None
+        except (Conflict, OverQuota, Unavailable):
+            await self._discard(contents if staged else ())
+            raise
         finally:
             self.littered.set()
         self._recent.keep(contents)
@@ -117,6 +139,19 @@ class Workspaces(Repository):
         except OSError as error:
             raise Unavailable(f"the workspace cannot be saved: {error.strerror}") from None
 
+    async def _discard(self, blobs: Collection[str]) -> None:
+        """At once, and with no need of the database: they may be what fills its disk. It lists them, in any case."""
+        with contextlib.suppress(OSError):
+            await asyncio.to_thread(self._blobs.delete, blobs)
+
+    @writing
+    def _was_made(self, db: Connection, subject: str, new: Manifest, deleted: Collection[str]) -> bool:
+        """Whether a commit that got no answer went through."""
+        if self.store.is_shared:
+            _take_turn(db, subject)  # it may still be under way
+        current = _manifest(db, subject)
+        return bool(new.items() & current.items()) if new else current.keys().isdisjoint(deleted)
+
     @writing
     def _stage(
         self, db: Connection, subject: str, base: Manifest | None, new: Manifest, deleted: Collection[str]
@@ -128,9 +163,7 @@ class Workspaces(Repository):
     def _switch(
         self, db: Connection, subject: str, base: Manifest | None, new: Manifest, deleted: Collection[str]
     ) -> None:
-        insert_new(db, workspaces, subject=subject, commits=0)
-        # The row's lock makes one subject's commits take turns.
-        db.execute(workspaces.update().filter_by(subject=subject).values(commits=workspaces.c.commits + 1))
+        _take_turn(db, subject)
         current = _manifest(db, subject)
         self._check(current, base, new, deleted)
         if old := [{"path": path, "blob": current[path].blob} for path in {*new, *deleted} if path in current]:
@@ -157,6 +190,18 @@ class Workspaces(Repository):
             raise OverQuota(f"the workspace would hold {len(after):,} files, over its limit of {names.MAX_FILES:,}")
         if (size := _size(after)) > max(self.quota, _size(current)):  # one that is over a lowered quota may shrink
             raise OverQuota(f"the workspace would hold {size:,} bytes, over its quota of {format_size(self.quota)}")
+
+
+def _take_turn(db: Connection, subject: str) -> None:
+    """The row's lock makes one subject's commits take turns."""
+    insert_new(db, workspaces, subject=subject, commits=0)
+    db.execute(workspaces.update().filter_by(subject=subject).values(commits=workspaces.c.commits + 1))
+
+
+def _unusable(error: StoreError) -> Unavailable:
+    """Its own message names the database, so that goes to the log."""
+    logger.warning("%s", error)
+    return Unavailable("the database that lists the workspace cannot be used now; its disk may be full")
 
 
 def _manifest(db: Connection, subject: str) -> Manifest:
