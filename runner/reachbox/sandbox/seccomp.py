@@ -1,7 +1,7 @@
-"""The system calls that a container may make. Everything else fails with EPERM. One list serves both backends.
+"""The system calls that a container may make. One list serves both backends.
 
-Left out on purpose: unshare, setns, every mount call, keyrings, io_uring, userfaultfd, perf, bpf, ptrace and the other
-ways into a process's memory, file handles, modules, and whatever sets the clock or steers the machine.
+A call that is forbidden on purpose fails with EPERM. Any other that is not listed fails with ENOSYS, as on a kernel
+without it, which is the one error on which libraries fall back to an older call.
 """
 
 EPERM, ENOSYS = 1, 38
@@ -42,35 +42,63 @@ recvmsg semctl semget semop semtimedop sendmmsg sendmsg sendto setsockopt shmat 
 """
 ALLOWED = tuple(f"{_FILES}{_MEMORY}{_PROCESSES}{_SIGNALS_AND_TIME}{_WAITING}{_SOCKETS_AND_IPC}".split())
 
-_NAMESPACE_FLAGS = 0x7E020000
+# Namespaces, mounts, keyrings, the kernel's most fragile parts, ways into a process's memory, file handles, modules,
+# and whatever sets the clock or steers the machine. clone3 is not here: it keeps its flags in memory, where a filter
+# cannot look, and ENOSYS makes the C library use clone instead.
+FORBIDDEN = tuple(
+    """
+    unshare setns chroot pivot_root mount umount2 open_tree move_mount mount_setattr fsopen fsconfig fsmount fspick
+    add_key keyctl request_key bpf perf_event_open userfaultfd io_uring_setup io_uring_enter io_uring_register
+    ptrace process_vm_readv process_vm_writev process_madvise pidfd_getfd kcmp personality open_by_handle_at
+    init_module finit_module delete_module kexec_load kexec_file_load reboot swapon swapoff acct quotactl syslog
+    settimeofday clock_settime sethostname setdomainname iopl ioperm vhangup fanotify_init
+    """.split()  # noqa: SIM905
+)
+
+_NAMESPACE_FLAGS = (0x20000, 0x2000000, 0x4000000, 0x8000000, 0x10000000, 0x20000000, 0x40000000)
 _UNIX, _INET, _INET6, _NETLINK, _NETLINK_ROUTE = 1, 2, 10, 16, 0
 _INT = 0xFFFFFFFF
 
-# Allowed only when every (argument, mask, value) matches.
-CONDITIONAL: tuple[tuple[str, tuple[tuple[int, int, int], ...]], ...] = (
-    ("clone", ((0, _NAMESPACE_FLAGS, 0),)),
+Rule = tuple[str, tuple[tuple[int, int, int], ...]]  # a call, when every (argument, mask, value) matches
+
+CONDITIONAL: tuple[Rule, ...] = (
+    ("clone", ((0, sum(_NAMESPACE_FLAGS), 0),)),
     # No other family: vsock, for one, crosses network namespaces.
     *(("socket", ((0, _INT, family),)) for family in (_UNIX, _INET, _INET6)),
     ("socket", ((0, _INT, _NETLINK), (2, _INT, _NETLINK_ROUTE))),
     ("socketpair", ((0, _INT, _UNIX),)),
 )
+# The other uses of those calls. These only choose the error: without them, such a use would fail with ENOSYS.
+REFUSED: tuple[Rule, ...] = (
+    *(("clone", ((0, flag, flag),)) for flag in _NAMESPACE_FLAGS),
+    *(("socket", ((0, _INT, family),)) for family in range(16) if family not in (_UNIX, _INET, _INET6)),
+    *(("socket", ((0, _NETLINK | 1 << bit, _NETLINK | 1 << bit),)) for bit in range(4)),  # the families 17 to 31
+    ("socket", ((0, 32, 32),)),
+    *(("socket", ((0, _INT, _NETLINK), (2, 1 << bit, 1 << bit))) for bit in range(5)),
+    *(("socketpair", ((0, 1 << bit, 1 << bit),)) for bit in range(1, 6)),
+)
 
-# clone3 keeps its flags in memory, where a filter cannot look. ENOSYS makes the C library use clone instead.
-MISSING = ("clone3",)
 
+def docker_profile(*, chooses_default_error: bool) -> dict[str, object]:
+    """An engine that cannot choose the default error is told to ask a tracer. With none, the kernel gives ENOSYS.
 
-def docker_profile() -> dict[str, object]:
-    allow = {"action": "SCMP_ACT_ALLOW"}
+    A run can get no tracer and no listener to answer in its place, since it may call neither ptrace nor seccomp.
+    """
+    allow, forbid = {"action": "SCMP_ACT_ALLOW"}, {"action": "SCMP_ACT_ERRNO", "errnoRet": EPERM}
     conditional = [
         {
             "names": [name],
-            **allow,
+            **action,
             "args": [
                 {"index": index, "value": mask, "valueTwo": value, "op": "SCMP_CMP_MASKED_EQ"}
                 for index, mask, value in conditions
             ],
         }
-        for name, conditions in CONDITIONAL
+        for action, rules in ((allow, CONDITIONAL), (forbid, REFUSED))
+        for name, conditions in rules
     ]
-    missing = {"names": MISSING, "action": "SCMP_ACT_ERRNO", "errnoRet": ENOSYS}
-    return {"defaultAction": "SCMP_ACT_ERRNO", "syscalls": [{"names": ALLOWED, **allow}, *conditional, missing]}
+    rules = [{"names": ALLOWED, **allow}, {"names": FORBIDDEN, **forbid}, *conditional]
+    if chooses_default_error:
+        return {"defaultAction": "SCMP_ACT_ERRNO", "defaultErrnoRet": ENOSYS, "syscalls": rules}
+    rules.append({"names": ["seccomp", "clone3"], "action": "SCMP_ACT_ERRNO", "errnoRet": ENOSYS})
+    return {"defaultAction": "SCMP_ACT_TRACE", "syscalls": rules}

@@ -32,12 +32,13 @@ class Libseccomp:
     def compile(self) -> bytes:
         """A BPF program. A call made through another architecture's interface kills its thread."""
         library = self._library
-        context = ctypes.c_void_p(library.seccomp_init(_ERRNO | seccomp.EPERM))
+        context = ctypes.c_void_p(library.seccomp_init(_ERRNO | seccomp.ENOSYS))
         library.seccomp_attr_set(context, _OPTIMIZE, _BINARY_TREE)
         rules = (
             *((_ALLOW, name, ()) for name in seccomp.ALLOWED),
             *((_ALLOW, name, conditions) for name, conditions in seccomp.CONDITIONAL),
-            *((_ERRNO | seccomp.ENOSYS, name, ()) for name in seccomp.MISSING),
+            *((_ERRNO | seccomp.EPERM, name, ()) for name in seccomp.FORBIDDEN),
+            *((_ERRNO | seccomp.EPERM, name, conditions) for name, conditions in seccomp.REFUSED),
         )
         for action, name, conditions in rules:
             if (number := self._resolve(name)) >= 0:  # an architecture lacks many; those stay denied
