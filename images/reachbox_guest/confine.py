@@ -27,11 +27,20 @@ class Confinement:
         present = filter(os.path.exists, layout.MASKED)
         self._masks = [(EMPTY if os.path.isdir(path) else "/dev/null", path) for path in present]
         self._read_only = [path for path in layout.READ_ONLY if os.path.exists(path)]
+        # Paths of sandbox.mounts, such as one in /tmp, that a container's own folders would cover.
+        private = tuple(f"{folder}/" for folder in layout.WRITABLE)
+        self._carried = [path for path, _ in layout.mount_table() if path.startswith(private)]
+        self._has_layer = os.path.isdir(layout.LAYER)
 
     def apply(self, cgroups: list[int], tmp: int, work: int) -> None:
         _join_cgroups(cgroups)
         map_user(layout.UID, layout.UID)
+        carried = [(syscalls.copy_tree(path), path) for path in self._carried]
         _mount_private_folders(tmp, work)
+        for tree, path in carried:
+            attach(tree, path)
+        if self._has_layer:  # only here, since a package runs code of its own in each interpreter that starts with it
+            syscalls.mount(layout.LAYER, layout.ENVIRONMENT, "", MS_BIND)
         self._mount_proc()
         _raise_loopback()
         # The namespaces came with every capability. Without them, no mount can be undone.
@@ -48,6 +57,26 @@ class Confinement:
         for path in self._read_only:
             syscalls.mount(path, path, "", MS_BIND)
             syscalls.mount("", path, "", MS_BIND | MS_REMOUNT | MS_RDONLY | _INERT)
+
+
+def rehearse() -> None:
+    """The steps that need a new namespace's capabilities, on any root. It raises if the host withholds them."""
+    map_user(layout.UID, layout.UID)
+    syscalls.mount("tmpfs", "/tmp", "tmpfs", _INERT)
+    syscalls.mount("proc", "/proc", "proc", _INERT)
+    _raise_loopback()
+    syscalls.drop_capabilities()
+
+
+def attach(tree: int, path: str) -> None:
+    """Mount ``tree`` at ``path``, which is made if need be, and close it."""
+    if os.path.isdir(tree):
+        os.makedirs(path, exist_ok=True)
+    elif not os.path.exists(path):
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        os.mknod(path)
+    syscalls.attach_tree(tree, path)
+    os.close(tree)
 
 
 def _join_cgroups(cgroups: list[int]) -> None:

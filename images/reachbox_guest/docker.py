@@ -27,6 +27,8 @@ def main() -> None:
                 raise supervisor.Refusal(
                     f"the engine did not enforce {limit}, or its runtime hides that; see `docker info`"
                 )
+        for path, names in asked["mounts"].items():
+            _confirm_mount(path, names)
         gauges = meters.Meters.open(version, folders, asked["sampled"])
         return supervisor.Supervisor(channel, TunnelDoorway(channel), gauges, Preload(asked["preload"]), asked["work"])
 
@@ -80,7 +82,14 @@ def _mount_checks(asked: dict[str, Any]) -> Iterator[tuple[str, bool]]:
         info = os.statvfs(path)
         size = asked["work" if path == layout.WORK else "tmp"]
         yield f"the size of {path}", 0 < info.f_blocks * info.f_frsize < size + info.f_frsize
-    with open("/proc/self/mounts") as file:
-        for _, path, _, options, *_ in map(str.split, file):
-            if f"{path}/".startswith(f"{layout.DATA}/"):
-                yield f"read-only on {path}", "ro" in options.split(",")
+    shown = [f"{os.path.realpath(path)}/" for path in (layout.DATA, *asked["mounts"])]
+    for path, options in layout.mount_table():
+        if f"{path}/".startswith(tuple(shown)):
+            yield f"read-only on {path}", "ro" in options
+
+
+def _confirm_mount(path: str, names: list[str]) -> None:
+    if not os.access(path, os.R_OK):
+        raise supervisor.Refusal(f"its user may not read {path}, of sandbox.mounts; run chmod -R a+rX on that")
+    if names and not (os.path.isdir(path) and set(names) & set(map(ascii, os.listdir(path)))):
+        raise supervisor.Refusal(f"the engine cannot see this machine's {path}; remove it from sandbox.mounts")

@@ -1,5 +1,7 @@
 """What every container looks like from inside, on both backends."""
 
+import os
+
 UID = 65531  # in a range that distributions never hand out, so no account on the host shares it
 USER = "sandbox"
 HOME = "/home/sandbox"
@@ -9,7 +11,8 @@ WRITABLE = (WORK, "/tmp", "/dev/shm", HOME)
 
 ENVIRONMENT = "/opt/sandbox"  # the locked packages
 GUEST = "/opt/guest"  # the folder that holds this package
-LAYER = "/opt/extra"  # the wheels that one run added
+LAYER = "/opt/extra"  # a copy of the environment with the wheels that one run added, which takes its place
+INTERPRETER = "/opt/python"  # for a Python whose path on the host has another use in a container
 PYTHON = f"{ENVIRONMENT}/bin/python"
 
 PROXY_PORT = 61080  # above the ephemeral range, and unlikely to be one that a script wants
@@ -37,6 +40,17 @@ def tmpfs_options(tmp: int, work: int, user: int = UID, group: int = UID) -> dic
         "/dev/shm": f"size={tmp},mode=1777,{owner}",
         HOME: f"size={tmp},mode=700,{owner}",
     }
+
+
+def mount_table() -> list[tuple[str, list[str]]]:
+    """Each of this process's mounts: its path, and its options."""
+    table = []
+    with open("/proc/self/mounts", "rb") as file:
+        for _, path, _, options, *_ in (line.split(b" ") for line in file):
+            first, *escaped = path.split(b"\\")  # a space, tab, line break or backslash is three octal digits
+            whole = first + b"".join(bytes([int(part[:3], 8)]) + part[3:] for part in escaped)
+            table.append((os.fsdecode(whole), os.fsdecode(options).split(",")))
+    return table
 
 
 def variables(threads: int) -> dict[str, str]:

@@ -26,7 +26,7 @@ def digest(parts: Iterable[bytes]) -> str:
     return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).hexdigest()[:16]
 
 
-def cached(kind: str, key: Iterable[bytes], build: Callable[[Path], None], *, notice: str = "") -> Path:
+def cached(kind: str, key: Iterable[bytes], build: Callable[[Path], object], *, notice: str = "") -> Path:
     """The folder for ``key``. ``build`` fills it the first time; concurrent first users wait for one build."""
     folder = cache_dir() / f"{kind}-{digest(key)}"
     if (folder / _DONE).exists():
@@ -60,9 +60,13 @@ def announce(doing: str) -> None:
     print(f"reachbox: {doing} (first use only)", file=sys.stderr, flush=True)
 
 
-def install(folder: Path, requirements: Path, python: str) -> None:
+def make_venv(folder: Path, python: str) -> None:
     """Make ``folder`` a virtual environment of ``python`` (a path, or a request such as ``>=3.12``)."""
     uv("venv", "--quiet", "--relocatable", "--allow-existing", "--no-project", "--python", python, folder)
+
+
+def install(folder: Path, requirements: Path, python: str) -> None:
+    make_venv(folder, python)
     uv("pip", "install", "--compile-bytecode", "--python", folder, "--requirements", requirements)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Protocol
 
 from reachbox.errors import Unavailable
+from reachbox.sandbox.data import Shown
 from reachbox.sandbox.limits import Limits
 from reachbox.sandbox.link import Link
 from reachbox.settings import Settings
@@ -49,6 +50,9 @@ class Container(Protocol):
     def tunnel(self, kind: int, payload: bytes) -> None:
         """Take a frame that carries such a connection's bytes."""
 
+    def replaced(self) -> Path | None:
+        """The data folder or a mount, if its path on the host leads elsewhere than when this container started."""
+
     async def autopsy(self) -> Autopsy:
         """Kill it, and say how it had fared."""
 
@@ -80,19 +84,19 @@ async def open_backend(settings: Settings, data: Path | None) -> Backend:
     causes = []
     for name in names:
         try:
-            return await _open(name, settings, data)
+            return await _open(name, settings, Shown(data, sandbox.mounts))
         except Unavailable as error:
             causes.append(f"{name}: {error}")
     raise Unavailable("; ".join(causes))
 
 
-async def _open(name: str, settings: Settings, data: Path | None) -> Backend:
+async def _open(name: str, settings: Settings, shown: Shown) -> Backend:
     if name == "docker":
         from reachbox.sandbox.backends.docker.backend import DockerBackend
 
-        return await DockerBackend.open(settings, data)
+        return await DockerBackend.open(settings, shown)
     if sys.platform != "linux":
         raise Unavailable("it needs Linux; use the docker backend")
     from reachbox.sandbox.backends.native.backend import NativeBackend
 
-    return await NativeBackend.open(settings, data)
+    return await NativeBackend.open(settings, shown)

@@ -5,6 +5,8 @@ import contextlib
 import json
 import os
 import socket
+import stat
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from functools import partial
@@ -12,20 +14,22 @@ from pathlib import Path
 from typing import Any
 
 import docker
+from docker.utils import version_gte
 
+from reachbox import environments
 from reachbox.errors import BadRequest, Unavailable
 from reachbox.sandbox import preloads, seccomp
 from reachbox.sandbox.backend import Autopsy, Spec
 from reachbox.sandbox.backends.docker import client, image, leftovers
 from reachbox.sandbox.backends.docker.attach import Attachment
 from reachbox.sandbox.backends.docker.tunnels import Tunnels
+from reachbox.sandbox.data import Shown, Source
 from reachbox.sandbox.link import Link, one_line
 from reachbox.sandbox.packages import Additions
 from reachbox.settings import SandboxSettings, Settings
 from reachbox.units import MIB
 from reachbox_guest import layout
 
-_SECCOMP = f"seccomp={json.dumps(seccomp.docker_profile())}"
 _CPU_PERIOD = 100_000
 _MEMORY_TO_PRELOAD = {"pandas": 256 * MIB, "plot": 384 * MIB, "science": 512 * MIB}
 
@@ -33,7 +37,7 @@ _MEMORY_TO_PRELOAD = {"pandas": 256 * MIB, "plot": 384 * MIB, "science": 512 * M
 class DockerBackend:
     name = "docker"
 
-    def __init__(self, settings: SandboxSettings, data: Path | None) -> None:
+    def __init__(self, settings: SandboxSettings, shown: Shown) -> None:
         self._api = client.connect()
         with client.translated("describe itself"):
             info = self._api.info()
@@ -42,17 +46,18 @@ class DockerBackend:
             if settings.runtime and settings.runtime not in (known := info.get("Runtimes") or {}):
                 raise Unavailable(f"the engine has no runtime {settings.runtime!r}; it has {', '.join(sorted(known))}")
             leftovers.sweep(self._api)
+            self._seccomp = _seccomp_option(self._api.version())
         self.cores: int = info["NCPU"]
         self.memory: int = info["MemTotal"]
         self._image = image.ensure(self._api, settings)
-        self._runtime, self._data, self._owner = settings.runtime, data, leftovers.owner()
+        self._runtime, self._shown, self._owner = settings.runtime, shown, leftovers.owner()
         self._threads = ThreadPoolExecutor(max(8, 4 * self.cores), "reachbox-docker")
         self._layers: dict[tuple[str, ...], str] = {}
         self._closed = False
 
     @classmethod
-    async def open(cls, settings: Settings, data: Path | None) -> "DockerBackend":
-        return await asyncio.to_thread(cls, settings.sandbox, data)
+    async def open(cls, settings: Settings, shown: Shown) -> "DockerBackend":
+        return await asyncio.to_thread(cls, settings.sandbox, shown)
 
     async def start(self, spec: Spec, *, ahead: bool) -> "DockerContainer":
         if self._closed:
@@ -60,9 +65,10 @@ class DockerBackend:
         # A caller who is waiting gains nothing by a preload: the script imports just what it needs.
         # And here a preload counts against the memory limit, so it may take only a small share of that.
         preloading = ahead and spec.memory >= _MEMORY_TO_PRELOAD.get(spec.preload, 0)
-        work = self._threads.submit(self._start, spec, spec.preload if preloading else preloads.BARE)
+        sources = self._shown.sources()
+        work = self._threads.submit(self._start, spec, spec.preload if preloading else preloads.BARE, sources)
         identity, attachment = await asyncio.wrap_future(work)
-        return DockerContainer(self._api, identity, attachment)
+        return DockerContainer(self._api, identity, attachment, partial(self._shown.replaced, sources))
 
     async def layer(self, packages: tuple[str, ...]) -> str:
         if packages not in self._layers or any(package.endswith(".whl") for package in packages):
@@ -86,9 +92,9 @@ class DockerBackend:
             leftovers.remove_all(self._api, self._owner)
         self._api.close()
 
-    def _start(self, spec: Spec, preload: str) -> tuple[str, Attachment]:
+    def _start(self, spec: Spec, preload: str, sources: dict[str, Source]) -> tuple[str, Attachment]:
         with client.translated("start a container"):
-            identity = self._api.create_container_from_config(self._config(spec, preload))["Id"]
+            identity = self._api.create_container_from_config(self._config(spec, preload, sources))["Id"]
             try:
                 stream = self._api.attach_socket(identity, {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1})
                 attachment = Attachment(stream, partial(leftovers.remove, self._api, identity))
@@ -97,16 +103,19 @@ class DockerBackend:
                 raise
             try:
                 self._api.start(identity)
+                if path := self._shown.replaced(sources):
+                    raise Unavailable(f"{path} was replaced just as the container started")
             except BaseException:
                 attachment.socket.close()
                 raise
         return identity, attachment
 
-    def _config(self, spec: Spec, preload: str) -> dict[str, Any]:
+    def _config(self, spec: Spec, preload: str, sources: dict[str, Source]) -> dict[str, Any]:
         variables = (f"{name}={value}" for name, value in layout.variables(spec.threads).items())
-        supervisor = layout.command("docker", json.dumps(vars(spec) | {"preload": preload, "layer": None}))
-        user, group = self._user()
-        data = {"Type": "bind", "Source": str(self._data), "Target": layout.DATA, "ReadOnly": True}
+        mounts = {inside: _sample(source.path) for inside, source in sources.items() if inside != layout.DATA}
+        asked = vars(spec) | {"preload": preload, "layer": None, "mounts": mounts}
+        supervisor = layout.command("docker", json.dumps(asked))
+        user, group = _user(sources)
         files = {"Name": "nofile", "Soft": layout.MAX_OPEN_FILES, "Hard": layout.MAX_OPEN_FILES}
         writable = layout.tmpfs_options(spec.tmp, spec.work, user, group)
         return {
@@ -130,32 +139,56 @@ class DockerBackend:
                 "IpcMode": "private",
                 "ReadonlyRootfs": True,
                 "Tmpfs": {path: f"rw,exec,nosuid,nodev,{options}" for path, options in writable.items()},
-                "Mounts": [data] if self._data else [],
+                "Mounts": [
+                    {"Type": "bind", "Source": source.path, "Target": inside, "ReadOnly": True}
+                    for inside, source in sources.items()
+                ],
                 "Memory": spec.memory,
                 "MemorySwap": spec.memory,
                 "CpuPeriod": _CPU_PERIOD,
                 "CpuQuota": round(spec.cpus * _CPU_PERIOD),
                 "PidsLimit": spec.pids,
-                "Ulimits": [files, {"Name": "core", "Soft": 0, "Hard": 0}],
+                "Ulimits": [files, *({"Name": name, "Soft": 0, "Hard": 0} for name in ("core", "rtprio", "nice"))],
                 "CapDrop": ["ALL"],
-                "SecurityOpt": ["no-new-privileges", _SECCOMP],
+                "SecurityOpt": ["no-new-privileges", self._seccomp],
                 "MaskedPaths": [*layout.MASKED, "/sys/firmware", "/sys/devices/virtual/powercap"],
                 "ReadonlyPaths": layout.READ_ONLY,
             },
         }
 
-    def _user(self) -> tuple[int, int]:
-        """An ordinary user's private data folder opens only to that user's id."""
-        if self._data and hasattr(os, "getuid") and os.getuid() and self._data.stat().st_mode & 0o005 != 0o005:
-            return os.getuid(), layout.UID
-        return layout.UID, layout.UID
+
+def _seccomp_option(version: dict[str, Any]) -> str:
+    """Docker takes the profile itself. Podman takes the path of a file on its own machine."""
+    podman = any("podman" in part["Name"].lower() for part in version.get("Components") or ())
+    modern = podman or version_gte(version["ApiVersion"], "1.42")  # Docker 23
+    profile = json.dumps(seccomp.docker_profile(chooses_default_error=modern))
+    if not podman:
+        return f"seccomp={profile}"
+    folder = environments.cached("seccomp", [profile.encode()], lambda new: (new / "profile.json").write_text(profile))
+    return f"seccomp={folder / 'profile.json'}"
+
+
+def _user(sources: dict[str, Source]) -> tuple[int, int]:
+    """An ordinary user's private folder opens only to that user's id."""
+    private = any(not os.stat(source.path).st_mode & stat.S_IROTH for source in sources.values())
+    return (os.getuid() if private and hasattr(os, "getuid") else 0) or layout.UID, layout.UID
+
+
+def _sample(path: str) -> list[str]:
+    """Some names in a folder, by which a container can tell it from one of the engine's own with the same path."""
+    return [*map(ascii, os.listdir(path)[:16])] if os.path.isdir(path) else []
 
 
 class DockerContainer:
-    def __init__(self, api: docker.APIClient, identity: str, attachment: Attachment) -> None:
-        self._api, self._identity, self._attachment = api, identity, attachment
+    def __init__(
+        self, api: docker.APIClient, identity: str, attachment: Attachment, replaced: Callable[[], Path | None]
+    ) -> None:
+        self._api, self._identity, self._attachment, self._replaced = api, identity, attachment, replaced
         self.link = Link(attachment.socket)
         self._tunnels = Tunnels(self.link)
+
+    def replaced(self) -> Path | None:
+        return self._replaced()
 
     def connection(self, label: bytes) -> socket.socket:
         return self._tunnels.open(label)

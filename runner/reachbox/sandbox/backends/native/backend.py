@@ -8,13 +8,18 @@ import shutil
 import socket
 import subprocess
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import reachbox
 import reachbox_guest
 from reachbox.errors import BadRequest, Unavailable
+from reachbox.sandbox import preloads
 from reachbox.sandbox.backend import Autopsy, Spec
 from reachbox.sandbox.backends.native import cgroups, environment
+from reachbox.sandbox.data import Shown
+from reachbox.sandbox.limits import Limits
 from reachbox.sandbox.link import Broken, Link, one_line
 from reachbox.sandbox.packages import Additions
 from reachbox.settings import Settings
@@ -31,34 +36,41 @@ _KEEPER = (
 class NativeBackend:
     name = "native"
 
-    def __init__(self, keeper: "_Keeper", sandbox_environment: Path, view: bytes) -> None:
-        self._keeper, self._environment, self._view = keeper, sandbox_environment, view
+    def __init__(self, keeper: "_Keeper", sandbox_environment: Path, view: bytes, shown: Shown) -> None:
+        self._keeper, self._environment, self._view, self._shown = keeper, sandbox_environment, view, shown
         self._asking = asyncio.Lock()
         self._closed = False
         self.cores, self.memory = _capacity()
 
     @classmethod
-    async def open(cls, settings: Settings, data: Path | None) -> "NativeBackend":
+    async def open(cls, settings: Settings, shown: Shown) -> "NativeBackend":
         keeper = await _Keeper.start()  # first, so that a host that cannot run it downloads nothing
         try:
             packages, guest = await asyncio.to_thread(environment.prepare, settings)
-            shown = environment.view(packages, guest, data, settings.protected)
-            view = json.dumps(shown | {"template_life": (TEMPLATE_SECONDS, TEMPLATE_CLONES)}).encode()
+            life = {"template_life": (TEMPLATE_SECONDS, TEMPLATE_CLONES)}
+            view = json.dumps(environment.view(packages, guest, settings.protected) | life).encode()
             await keeper.send(view)
+            backend = cls(keeper, packages, view, shown)
+            if not (proof := packages / ".starts").exists():
+                await backend._prove_start()
+                with contextlib.suppress(OSError):  # the cache may be read-only
+                    proof.touch()
         except BaseException:
             await keeper.stop()
             raise
-        return cls(keeper, packages, view)
+        return backend
 
     async def start(self, spec: Spec, *, ahead: bool) -> "NativeContainer":
         async with self._asking:
             if self._closed:
                 raise Unavailable("the runner has closed")
+            sources = self._shown.sources()
             (channel, far_channel), (lifeline, far_lifeline) = socket.socketpair(), _packets()
-            container = NativeContainer(Link(channel), lifeline)
+            container = NativeContainer(Link(channel), lifeline, partial(self._shown.replaced, sources))
             try:
                 with far_channel, far_lifeline:
-                    request = json.dumps(vars(spec)).encode(), far_channel.fileno(), far_lifeline.fileno()
+                    wanted = json.dumps(vars(spec) | {"sources": sources}).encode()
+                    request = wanted, far_channel.fileno(), far_lifeline.fileno()
                     try:
                         await self._keeper.send(*request)
                     except ConnectionError:
@@ -81,6 +93,20 @@ class NativeBackend:
             self._closed = True
             await self._keeper.stop()
 
+    async def _prove_start(self) -> None:
+        """Once for an environment, so that ``auto`` passes over a Python that cannot start in a container."""
+        container = await self.start(Spec.of(Limits(), preloads.BARE), ahead=False)
+        try:
+            await container.link.receive()
+        except Broken as error:
+            cause = (await container.autopsy()).cause or error
+            raise Unavailable(
+                f"a container did not start: {cause}; if {environment.interpreter()} needs more of the host, as a "
+                "Python from Nix or Homebrew does, name that in sandbox.mounts"
+            ) from None
+        finally:
+            container.close()
+
     async def _replace_keeper(self) -> None:
         successor = await _Keeper.start()
         await self._keeper.stop()
@@ -89,9 +115,12 @@ class NativeBackend:
 
 
 class NativeContainer:
-    def __init__(self, link: Link, lifeline: socket.socket) -> None:
-        self.link, self._lifeline = link, lifeline
+    def __init__(self, link: Link, lifeline: socket.socket, replaced: Callable[[], Path | None]) -> None:
+        self.link, self._lifeline, self._replaced = link, lifeline, replaced
         lifeline.setblocking(False)
+
+    def replaced(self) -> Path | None:
+        return self._replaced()
 
     def connection(self, label: bytes) -> socket.socket | None:
         """The supervisor has put the connection's own descriptor on the lifeline."""

@@ -1,24 +1,21 @@
 """What a native container is shown of the host: the system's programs, an interpreter, and the sandbox's packages."""
 
 import os
-import re
+import shutil
 import sys
-import tempfile
+import sysconfig
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from reachbox import environments
 from reachbox.sandbox import packages
+from reachbox.sandbox.backends.native import system
 from reachbox.settings import Settings
 from reachbox_guest import layout
 
-# Not all of /usr: /usr/src and /usr/local/etc often hold an application and its secrets.
-_SYSTEM = (
-    *("/bin", "/sbin", "/lib", "/lib64", "/usr/bin", "/usr/sbin", "/usr/lib", "/usr/lib64", "/usr/libexec"),
-    *("/usr/share", "/usr/local/bin", "/usr/local/lib"),
-    *("/etc/alternatives", "/etc/ld.so.cache", "/etc/mime.types", "/etc/protocols", "/etc/services"),
-)
+_LIBPYTHON = "/opt/libpython"
+_COMPILE = "import compileall, sys; compileall.compile_dir(sys.argv[1], quiet=2)"  # a file that does not is no failure
 
 
 def interpreter() -> str:
@@ -48,56 +45,89 @@ def prepare(settings: Settings) -> tuple[Path, Path]:
     def build_environment(folder: Path) -> None:
         environments.install(folder, requirements, python)
         environments.call([folder / "bin/python", "-P", "-m", "reachbox_guest.prepare"], env={"PYTHONPATH": str(guest)})
+        _point_at_interpreter(folder)
 
     identity = [python.encode(), str(sys.version_info[:2]).encode()]
     guest = environments.cached("guest", [*identity, *files.values()], build_guest)
     key = [*identity, requirements.read_bytes(), files["prepare.py"]]
+    key += [layout.INTERPRETER.encode()] * _is_moved(Path(python))
     return environments.cached("sandbox", key, build_environment, notice="installing the sandbox's packages"), guest
 
 
 def add_layer(environment: Path, additions: packages.Additions) -> Path:
-    """A folder with the added wheels, and those of their dependencies that the environment lacks."""
+    """A copy of the environment, with the wheels installed as they would be in any other."""
 
     def build(folder: Path) -> None:
-        python = ("--python", interpreter())
-        (site,) = environment.glob("lib/python*/site-packages")
-        installed = environments.uv("pip", "freeze", "--quiet", *python, "--path", site)
-        with tempfile.TemporaryDirectory() as scratch:
-            wanted, pins = Path(scratch, "wanted.in"), Path(scratch, "pins.txt")
-            wanted.write_text("\n".join((*additions.requirements, *(wheel.as_uri() for wheel in additions.wheels))))
-            pins.write_text(installed)  # uv keeps the versions in its output file wherever it can
-            flags = ("--quiet", *python, "--only-binary", ":all:")
-            environments.uv("pip", "compile", *flags, "--no-header", "--no-annotate", wanted, "--output-file", pins)
-            wanted.write_text("\n".join(set(pins.read_text().splitlines()) - set(installed.splitlines())))
-            environments.uv(
-                "pip", "install", *flags, "--no-deps", "--compile-bytecode", "--target", folder, "-r", wanted
-            )
-        for command in folder.glob("bin/*"):
-            command.write_bytes(re.sub(rb"\A#![^\n]*python[^\n]*", f"#!{layout.PYTHON}".encode(), command.read_bytes()))
+        # uv replaces a package's files and never writes into one, so the two environments can share them.
+        for name in set(os.listdir(environment)) & {"bin", "lib", "share", "include", "etc"}:
+            copy = os.link if name == "lib" else shutil.copy2
+            shutil.copytree(environment / name, folder / name, symlinks=True, copy_function=copy)
+        for link in filter(Path.is_symlink, folder.glob("bin/python*")):
+            link.unlink()
+        environments.make_venv(folder, interpreter())
+        wanted = (*additions.requirements, *additions.wheels)
+        environments.uv("pip", "install", "--quiet", "--python", folder, "--only-binary", ":all:", *wanted)
+        # Not with the new environment's interpreter, which would run the wheels' .pth files on the host.
+        environments.call([interpreter(), "-I", "-c", _COMPILE, folder / "lib"])
+        _point_at_interpreter(folder)
 
-    return environments.cached(
-        "layer", [os.fsencode(environment), *additions.key()], build, notice=f"adding {additions}"
-    )
+    key = [b"environment", os.fsencode(environment), *additions.key()]
+    return environments.cached("layer", key, build, notice=f"adding {additions}")
 
 
-def view(environment: Path, guest: Path, data: Path | None, private: Iterable[Path]) -> dict[str, Any]:
-    """Read-only mounts (inside -> outside), symbolic links, and paths to cover up."""
-    links = {path: os.readlink(path) for path in _SYSTEM if os.path.islink(path) and not path.startswith("/etc")}
-    mounts = {path: os.path.realpath(path) for path in _SYSTEM if path not in links and os.path.exists(path)}
-    # The environment's links and the interpreter's own search path name these where they are on the host.
-    python = Path(interpreter())
-    library = python.parent.parent / sys.platlibdir
-    for path in (library, python):
-        if not any(map(path.is_relative_to, mounts.values())):
-            mounts[str(path)] = str(path)
-    hosts_packages = (*library.glob("python3*/site-packages"), *Path("/usr/local/lib").glob("python3*/*-packages"))
-    hidden = {
-        str(inside / path.relative_to(outside))
-        for path in map(Path.resolve, (*hosts_packages, *private))
-        for inside, outside in ((Path(inside), outside) for inside, outside in mounts.items())
-        if path.is_relative_to(outside) and path.exists()
+def view(environment: Path, guest: Path, private: Iterable[Path]) -> dict[str, Any]:
+    """Folders to show whole and filtered (inside -> outside), symbolic links, paths to cover up, and variables."""
+    folders = [*system.WHOLE, *system.FILTERED]
+    links = {path: os.readlink(path) for path in folders if os.path.islink(path) and not path.startswith("/etc")}
+    present = {path: os.path.realpath(path) for path in folders if path not in links and os.path.exists(path)}
+    mounts = {path: outside for path, outside in present.items() if path in system.WHOLE}
+    filtered = {path: (outside, system.FILTERED[path]) for path, outside in present.items() if path not in mounts}
+    shown = {"mounts": mounts, "filtered": filtered, "links": links, "variables": {}}
+    _add_interpreter(shown)
+    covered = {
+        str(Path(inside, path.relative_to(outside)))
+        for path in map(Path.resolve, private)
+        for inside, outside in (*mounts.items(), *((inside, outside) for inside, (outside, _) in filtered.items()))
+        if path.is_relative_to(outside)
     }
     mounts |= {layout.ENVIRONMENT: str(environment), layout.GUEST: str(guest)}
-    if data:
-        mounts[layout.DATA] = str(data)
-    return {"mounts": mounts, "links": links, "hidden": sorted(hidden, reverse=True)}
+    return shown | {"covered": sorted(covered)}
+
+
+def _add_interpreter(shown: dict[str, Any]) -> None:
+    """Of a Python outside the system's folders, as pyenv, uv and conda install: itself, and what it loads."""
+    python = Path(interpreter())
+    prefix, moved = python.parent.parent, _is_moved(python)
+    inside = Path(layout.INTERPRETER) if moved else prefix
+    if str(python.parent) not in shown["mounts"]:
+        shown["mounts"][str(inside / python.relative_to(prefix))] = str(python)
+    if prefix == Path("/usr"):
+        return
+    for name in {"lib", sys.platlibdir}:
+        if (prefix / name).is_dir():
+            shown["filtered"].setdefault(str(inside / name), (str((prefix / name).resolve()), "lib"))
+    if prefix != Path("/usr/local") and (zones := prefix / "share/zoneinfo").is_dir():  # conda's looks nowhere else
+        shown["mounts"][str(inside / "share/zoneinfo")] = str(zones)
+        shown["variables"] |= {"PYTHONTZPATH": str(inside / "share/zoneinfo")} if moved else {}
+    # It may have found its library by a full path, or through a variable of the host's.
+    if sysconfig.get_config_var("Py_ENABLE_SHARED") and (moved or "LD_LIBRARY_PATH" in os.environ):
+        name = sysconfig.get_config_var("INSTSONAME")
+        shown["links"][f"{_LIBPYTHON}/{name}"] = str(inside / "lib" / name)
+        shown["variables"]["LD_LIBRARY_PATH"] = _LIBPYTHON
+
+
+def _is_moved(python: Path) -> bool:
+    """Whether a container has a folder of its own where the interpreter is on the host."""
+    return any(map(python.is_relative_to, (*layout.WRITABLE, "/var/tmp", layout.DATA)))
+
+
+def _point_at_interpreter(environment: Path) -> None:
+    """The last step of a build, since the environment may not run on the host after it."""
+    python = Path(interpreter())
+    if _is_moved(python):
+        inside = Path(layout.INTERPRETER, *python.parts[-2:])
+        (environment / "bin/python").unlink()
+        (environment / "bin/python").symlink_to(inside)
+        settings = environment / "pyvenv.cfg"
+        others = [line for line in settings.read_text().splitlines() if not line.startswith("home")]
+        settings.write_text("\n".join((f"home = {inside.parent}", *others, "")))

@@ -24,6 +24,7 @@ from typing import Any
 from reachbox.errors import Unavailable
 from reachbox.sandbox.backends.native import cgroups, launch
 from reachbox.sandbox.backends.native.libseccomp import Libseccomp
+from reachbox.sandbox.backends.native.masks import Watcher
 from reachbox_guest import syscalls
 
 READY = b"ready"
@@ -42,8 +43,10 @@ class _Container:
 
 
 class _Template:
-    def __init__(self, pid: int, link: socket.socket) -> None:
-        self.pid, self.link = pid, link
+    def __init__(self, pid: int, link: socket.socket, spec: dict[str, Any]) -> None:
+        self.pid, self.link, self.spec = pid, link, spec
+        self.mask_folder: int | None = None
+        self.outdated = False  # something was installed on the host since it started
         self.born, self.clones, self.ready = time.monotonic(), 0, False
         self.queued: deque[_Container] = deque()
         self.cloning: _Container | None = None
@@ -51,7 +54,7 @@ class _Template:
         self.successor: _Template | None = None
 
     def is_worn(self, seconds: float, clones: int) -> bool:
-        return self.clones >= clones or time.monotonic() - self.born > seconds
+        return self.outdated or self.clones >= clones or time.monotonic() - self.born > seconds
 
 
 class Keeper:
@@ -61,6 +64,8 @@ class Keeper:
         self._current: dict[tuple[object, ...], _Template] = {}  # the one last used comes last
         self._templates: set[_Template] = set()
         self._lingering: list[cgroups.Cgroup] = []
+        self._sources: dict[str, Any] = {}
+        self._watcher = Watcher()
         self._poll = select.epoll()
         self._handlers: dict[int, Callable[[], None]] = {}
 
@@ -68,6 +73,10 @@ class Keeper:
         self._watch(self._runner.fileno(), self._take_request)
         # The socket alone would not do: children that the runner forked keep it open.
         self._watch(syscalls.pidfd_open(runner_pid), sys.exit)
+        signals, ring = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(ring, warn_on_full_buffer=False)
+        signal.signal(signal.SIGIO, lambda *_: None)
+        self._watch(signals, partial(self._follow_host, signals))
         try:
             while True:
                 # One event at a time: handling it may close a descriptor, and open another with the same number.
@@ -75,6 +84,7 @@ class Keeper:
                     self._handlers[descriptor]()
                 self._lingering = [cgroup for cgroup in self._lingering if not cgroup.remove()]
         finally:
+            signal.signal(signal.SIGIO, signal.SIG_IGN)  # Python restores the default as it exits, which kills
             for template in self._templates:
                 os.kill(template.pid, signal.SIGKILL)
             for template in self._templates:
@@ -100,6 +110,8 @@ class Keeper:
         self._advance(template)
 
     def _template_for(self, spec: dict[str, Any]) -> _Template:
+        if spec["sources"] != self._sources:  # the data folder or a mount was replaced
+            self._sources, self._current = spec["sources"], {}
         key, plot, science = ((name, spec["threads"], spec["layer"]) for name in (spec["preload"], "plot", "science"))
         # Together these two would be most of a runner's memory, and the one holds all that the other does.
         if key in (plot, science) and science in self._current and self._current[science].ready:
@@ -116,14 +128,28 @@ class Keeper:
         return template
 
     def _launch(self, spec: dict[str, Any]) -> _Template:
+        masks = self._watcher.masks(self._view, spec)
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
-            template = _Template(launch.template(self._view, spec, theirs), ours)
+            template = _Template(launch.template(self._view, spec, masks, theirs), ours, spec)
         with contextlib.suppress(OSError):  # it has failed already, and is about to say why
             ours.send(self._setup)
         self._templates.add(template)
         self._watch(ours.fileno(), partial(self._hear, template))
         return template
+
+    def _follow_host(self, signals: int) -> None:
+        """What was just installed is hidden at once, from containers that are waiting or at work too."""
+        os.read(signals, 2**16)
+        for template in self._templates:
+            template.outdated = True
+            self._update_masks(template)
+
+    def _update_masks(self, template: _Template) -> None:
+        if template.outdated and template.mask_folder is not None:
+            for mask in self._watcher.masks(self._view, template.spec).values():
+                with contextlib.suppress(OSError):  # it could not be written before either, so no overlay uses it
+                    mask.write(template.mask_folder)
 
     def _advance(self, template: _Template) -> None:
         """A template clones one container at a time."""
@@ -156,6 +182,10 @@ class Keeper:
         container = template.cloning
         if message == READY:
             template.ready = True
+        elif message == launch.MASKS:
+            os.set_inheritable(descriptors[0], False)
+            template.mask_folder = descriptors[0]
+            self._update_masks(template)
         elif container and descriptors:
             os.set_inheritable(descriptors[0], False)
             os.close(container.channel)
@@ -208,6 +238,8 @@ class Keeper:
     def _dismiss(self, template: _Template, cause: str) -> None:
         self._unwatch(template.link.fileno())
         template.link.close()
+        if template.mask_folder is not None:
+            os.close(template.mask_folder)
         os.kill(template.pid, signal.SIGKILL)
         os.waitpid(template.pid, 0)
         self._templates.remove(template)
