@@ -1,85 +1,121 @@
-"""Ends a script's process as Python would, without the cost of taking a preloaded interpreter apart."""
+"""Ends a script's process as Python would, without the cost of taking a preloaded interpreter apart.
 
-import _io
+Python's own exit does the first half: it joins threads, calls ``atexit`` handlers, flushes, stops daemon threads and
+collects garbage. `_TakeOver` steps in where it would start on the modules, and releases only what is the script's.
+"""
+
 import _signal as signal  # type: ignore[import-not-found]
 import _thread
-import atexit
 import gc
 import os
 import sys
 from itertools import compress
-from typing import NoReturn
+from types import FunctionType, ModuleType
+from typing import Any, NoReturn
 
-from reachbox_guest import layout, notebook, syscalls
-
-_BUFFERED = frozenset((_io.TextIOWrapper, _io.BufferedWriter, _io.BufferedRandom))
-
-# The modules that were loaded before the script: they hold nothing of its, so they need no farewell.
-preloaded: set[str] = set()
+from reachbox_guest import flushing, import_graph, layout, notebook, stack, syscalls
 
 
-def finish(code: int, main: notebook.MainModule) -> NoReturn:
-    if threading := sys.modules.get("threading"):
-        getattr(threading, "_shutdown", int)()
-    atexit._run_exitfuncs()
-    flush_files()
-    del main.module
-    if _thread._count() and code != notebook.INTERRUPTED:
-        # Daemon threads would see their globals vanish. Only the interpreter's own exit can stop them first.
-        syscalls.finalize_python(code)
-    _release_script_modules()
-    if not flush_files():
-        code = 120
-    if code == notebook.INTERRUPTED:
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-        os.kill(os.getpid(), signal.SIGINT)
-    if os.getpid() == main.pid:  # not a child that the script forked, whose pipes have to close now
-        # The kernel reports an exit only after it has freed the memory, which takes milliseconds with pandas loaded.
-        syscalls.leave_memory_to_a_sleeper()
-    os._exit(code)
+def finish(code: int, pid: int) -> NoReturn:
+    """``pid`` is the script's first process."""
+    # The last of the attributes of `sys` that Python clears before the modules.
+    vars(sys)["__interactivehook__"] = _TakeOver(code, pid)
+    stack.at_bottom(syscalls.exit_python, code)
+    raise AssertionError
 
 
-def flush_files() -> bool:
-    """Flush every file that is still open. What was preloaded is frozen, so the collector lists only the script's."""
-    things = gc.get_objects()
-    for file in compress(things, map(_BUFFERED.__contains__, map(type, things))):
-        _flushed(file)
-    syscalls.flush_c_streams()
-    return flush_streams()
+class _TakeOver:
+    def __init__(self, code: int, pid: int) -> None:
+        self._code, self._pid = code, pid
+        self._spared = sys.path_importer_cache  # freeing it would touch a page for every few files of every library
+        self._in_threads = _namespaces_in_threads() if _thread._count() else set()
+
+    def __del__(self) -> None:
+        code = self._code
+        try:
+            things = gc.get_objects()  # what was preloaded is frozen, so these are the script's
+            flushing.flush_files(things)
+            code = code if flushing.flush_streams() else 120
+            for name in ("stdin", "stdout", "stderr"):
+                setattr(sys, name, getattr(sys, f"__{name}__", None))
+            observed = any(map(_has_finalizer, {*map(type, things)}))
+            del things
+            _release_script(observed, self._in_threads)
+            syscalls.flush_c_streams()
+            flushing.flush_streams()
+            if self._code == notebook.INTERRUPTED:
+                signal.signal(signal.SIGINT, signal.SIG_DFL)
+                os.kill(os.getpid(), signal.SIGINT)
+            if os.getpid() == self._pid:  # not a child that the script forked, whose pipes have to close now
+                # The kernel reports an exit only after it has freed the memory, which takes milliseconds with pandas.
+                syscalls.leave_memory_to_a_sleeper()
+        finally:
+            os._exit(code)
 
 
-def flush_streams() -> bool:
-    return all([_flushed(stream) for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__)])  # noqa: C419
-
-
-def _flushed(file: object) -> bool:
-    try:
-        file.flush()  # type: ignore[attr-defined]
-    except OSError:
-        return False
-    except Exception:
-        pass  # closed already, or not a file
-    return True
-
-
-def _release_script_modules() -> None:
+def _release_script(observed: bool, in_threads: set[int]) -> None:
     """Let go of the script's objects, so that ``__del__`` runs, archives close and temporary files go."""
-    names = {"__main__", *(name for name in sys.modules.keys() - preloaded if _is_scripts(sys.modules[name]))}
-    addresses = {id(getattr(sys.modules.pop(name, None), "__dict__", None)) for name in names}
+    names = _script_modules()
+    addresses = {id(getattr(sys.modules.get(name), "__dict__", None)) for name in names}
+    modules = sys.modules.copy() if observed else sys.modules
+    if observed:
+        sys.modules.clear()
+        vars(sys)["meta_path"] = None  # from here on, nothing can be imported
+    for name in names:
+        modules.pop(name, None)
     gc.collect()
-    # What is left, a library still reaches through one of the script's classes or functions.
-    left = [
-        thing
-        for thing in gc.get_objects()
-        if id(thing) in addresses and type(thing) is dict and "__builtins__" in thing
-    ]
+    # What is left, a library still reaches, as `typing` does through a class in its cache. Python would free the
+    # library too, and so call these finalizers while every global still has its value.
+    if not _thread._count():
+        if observed:
+            _finalize([thing for thing in gc.get_objects() if _has_finalizer(type(thing))])
+        _clear_namespaces(addresses)
+    elif addresses.isdisjoint(in_threads):  # Python never frees what a daemon thread holds, such as a locked file
+        _finalize([thing for thing in gc.get_objects() if type(getattr(type(thing), "__del__", None)) is FunctionType])
+
+
+def _script_modules() -> list[str]:
+    added = sys.modules.keys() - import_graph.modules.keys() - import_graph.STARTUP
+    own = {name for name in added if _is_scripts(sys.modules[name])}
+    return ["__main__", "__mp_main__", *(filter(own.__contains__, sys.modules) if own else ())]
+
+
+def _is_scripts(module: object) -> bool:
+    return type(module) is ModuleType and str(vars(module).get("__file__")).startswith((*layout.WRITABLE, layout.DATA))
+
+
+def _has_finalizer(kind: type) -> bool:
+    return kind is not _TakeOver and hasattr(kind, "__del__")
+
+
+def _finalize(things: list[Any]) -> None:
+    spared = set()
+    for stream in (sys.stdout, sys.stderr):
+        buffer = getattr(stream, "buffer", None)
+        spared |= {id(stream), id(buffer), id(getattr(buffer, "raw", None))}
+    for thing in things:
+        if id(thing) not in spared and type(thing) is not _TakeOver:
+            syscalls.call_finalizer(thing)
+
+
+def _clear_namespaces(addresses: set[int]) -> None:
+    """A compiled object with no finalizer, such as a database's connection, closes only as it is freed."""
+    things = gc.get_objects()
+    left = [thing for thing in compress(things, map(addresses.__contains__, map(id, things))) if type(thing) is dict]
+    del things
     for namespace in left:
-        for name in [*namespace]:
-            if name != "__builtins__" and type(namespace[name]) is not type(sys):
+        for name in [*namespace] if "__builtins__" in namespace else ():
+            if name != "__builtins__" and type(namespace[name]) is not ModuleType:
                 namespace[name] = None
     if left:
         gc.collect()
 
 
-def _is_scripts(module: object) -> bool:
-    return type(module) is type(sys) and str(vars(module).get("__file__")).startswith(layout.WRITABLE)
+def _namespaces_in_threads() -> set[int]:
+    found = set()
+    frame: Any
+    for thread, frame in sys._current_frames().items():
+        while frame and thread != _thread.get_ident():
+            found.add(id(frame.f_globals))
+            frame = frame.f_back
+    return found

@@ -7,25 +7,35 @@ TYPE_CHECKING = False  # importing typing would slow every interpreter's start
 if TYPE_CHECKING:
     from typing import Any
 
+# Module -> what to do with it once it has loaded.
+after_import: "dict[str, Any]" = {}
 _ADAPTED = ("matplotlib.font_manager", "matplotlib.pyplot")
 
 
 class _Finder:
     @staticmethod
     def find_spec(name: str, path: "Any" = None, target: "Any" = None) -> "Any":
-        if name != "reach" and name not in _ADAPTED:
+        if name != "reach" and name not in _ADAPTED and name not in after_import:
             return None
         from _frozen_importlib_external import PathFinder
 
         if name == "reach":  # after the script's own files
             return PathFinder.find_spec(name, [*sys.path, __file__.rpartition("/")[0]])
-        from reachbox_guest import figures
-
         spec: Any = PathFinder.find_spec(name, path)
         if spec:
             execute = spec.loader.exec_module
-            spec.loader.exec_module = lambda module: figures.adapt(module, execute)
+            spec.loader.exec_module = lambda module: _adapt(module, execute)
         return spec
+
+
+def _adapt(module: "Any", execute: "Any") -> None:
+    if module.__name__ in _ADAPTED:
+        from reachbox_guest import figures
+
+        figures.adapt(module, execute)
+    else:
+        execute(module)
+        after_import[module.__name__](module)
 
 
 sys.meta_path.insert(0, _Finder)

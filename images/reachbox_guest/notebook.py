@@ -9,12 +9,14 @@ from _frozen_importlib_external import SourceFileLoader
 from types import CodeType, ModuleType
 from typing import Any
 
-from reachbox_guest import displays
+from reachbox_guest import displays, stack
 
 INTERRUPTED = -signal.SIGINT
 _AWAIT = _ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
 _CO_COROUTINE = 0x80
 _FUTURE_FEATURES = 0x1FE0000
+_VALUE = "<value>"  # the global that the final expression is assigned to, for a moment
+_LAST_ERROR = ("last_type", "last_value", "last_traceback", *(["last_exc"] if sys.version_info >= (3, 12) else []))
 
 
 class MainModule:
@@ -22,11 +24,14 @@ class MainModule:
 
     def __init__(self) -> None:
         self.module = sys.modules["__main__"] = ModuleType("__main__")
-        vars(self.module).update(__builtins__=builtins, __annotations__={})
+        if sys.version_info < (3, 14):
+            vars(self.module)["__annotations__"] = {}
+        vars(self.module)["__builtins__"] = builtins
         self.pid = os.getpid()
         self._features = 0
-        self._cells = 0
         self._loop: Any = None
+        self._tracers: tuple[Any, Any] = None, None
+        self._exited = False
 
     def run_file(self, path: str) -> int:
         """The exit code, or `INTERRUPTED`."""
@@ -36,73 +41,60 @@ class MainModule:
         code = self.run_source(source, path)
         if self._loop:
             self._loop.close()
+        if not self._exited:  # as Python does, before it calls `atexit` handlers
+            for name in ("__file__", "__cached__"):
+                vars(self.module).pop(name, None)
         return code
 
-    def run_cell(self, source: str) -> int:
-        import importlib
-        import linecache
-        import traceback
-
-        self._cells += 1
-        name = f"<cell {self._cells}>"
-        linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
-        importlib.invalidate_caches()  # the host may have just added a module
-        if sys.excepthook is sys.__excepthook__:
-            sys.excepthook = traceback.print_exception  # the built-in one shows only lines that are in files
-        try:
-            signal.signal(signal.SIGINT, signal.default_int_handler)
-            code = self.run_source(source.encode(), name)
-            signal.signal(signal.SIGINT, signal.SIG_IGN)  # an interrupt that comes late must not end the session
-        except KeyboardInterrupt:
-            signal.signal(signal.SIGINT, signal.SIG_IGN)
-            code = INTERRUPTED
-        return 128 + signal.SIGINT if code == INTERRUPTED else code
-
     def run_source(self, source: bytes, name: str) -> int:
-        value, code, failure = None, 0, None
+        code, failure = 0, None
         try:
-            value = self._evaluate(*self._compile(source, name))
+            self._evaluate(self._compile(source, name))
         except SystemExit as error:
-            code = _exit_code(error)
+            code, self._exited = _exit_code(error), True
         except BaseException as error:
             code = INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
             failure = _without_our_frames(error, name)
         if failure is not None:  # reported out here, where a hook's own error does not chain to it
             code = _report(failure, code)
+        value = vars(self.module).pop(_VALUE, None)
         if os.getpid() == self.pid:  # not a child that the script forked
             displays.show_ending(value)
         return code
 
-    def _compile(self, source: bytes, name: str) -> tuple[CodeType, CodeType | None]:
-        """The statements, and the final expression apart. Both compile before either runs."""
+    def _compile(self, source: bytes, name: str) -> CodeType:
         tree: Any = compile(source, name, "exec", _ast.PyCF_ONLY_AST | _AWAIT | self._features, dont_inherit=True)
-        last = tree.body.pop() if tree.body and _is_shown(tree.body[-1], source) else None
-        body = compile(tree, name, "exec", _AWAIT | self._features, dont_inherit=True)
-        self._features |= body.co_flags & _FUTURE_FEATURES
-        if last is None:
-            return body, None
-        return body, compile(_ast.Expression(last.value), name, "eval", _AWAIT | self._features, dont_inherit=True)
+        if tree.body and _is_shown(last := tree.body[-1], source):
+            place = {field: getattr(last, field) for field in last._attributes}
+            tree.body[-1] = _ast.Assign([_ast.Name(_VALUE, _ast.Store(), **place)], last.value, **place)
+        code: CodeType = compile(tree, name, "exec", _AWAIT | self._features, dont_inherit=True)
+        self._features |= code.co_flags & _FUTURE_FEATURES
+        return code
 
-    def _evaluate(self, body: CodeType, last: CodeType | None) -> object:
-        if not (_awaits(body) or (last and _awaits(last))):
-            exec(body, vars(self.module))
-            return last and eval(last, vars(self.module))
-        if self._loop is None:
+    def _evaluate(self, code: CodeType) -> None:
+        if code.co_flags & _CO_COROUTINE and self._loop is None:
             import asyncio
 
             self._loop = asyncio.Runner()
-        return self._loop.run(self._evaluate_in_loop(body, last))
+        try:
+            if any(self._tracers):  # an earlier cell's
+                sys.settrace(self._tracers[0])
+                sys.setprofile(self._tracers[1])
+            if code.co_flags & _CO_COROUTINE:
+                self._loop.run(eval(code, vars(self.module)))
+            else:
+                stack.at_bottom(eval, code, vars(self.module))
+        finally:
+            self._tracers = sys.gettrace(), sys.getprofile()
+            if any(self._tracers):  # they are for the script's code, not ours
+                sys.settrace(None)
+                sys.setprofile(None)
 
-    async def _evaluate_in_loop(self, *parts: CodeType | None) -> object:
-        for code in parts:
-            value = code and eval(code, vars(self.module))
-            if code and _awaits(code):
-                value = await value  # type: ignore[misc]
-        return value
 
-
-def _awaits(code: CodeType) -> bool:
-    return bool(code.co_flags & _CO_COROUTINE)
+def forget_error() -> None:
+    """Its frames hold memory, and files that must close."""
+    for name in _LAST_ERROR:
+        vars(sys).pop(name, None)
 
 
 def _is_shown(statement: Any, source: bytes) -> bool:
@@ -117,8 +109,11 @@ def _is_shown(statement: Any, source: bytes) -> bool:
 
 def _exit_code(error: SystemExit) -> int:
     if error.code is None or isinstance(error.code, int):
-        return (error.code or 0) & 255
-    print(error.code, file=sys.stderr)
+        return (error.code or 0) & 255 if abs(error.code or 0) <= sys.maxsize else 255
+    try:
+        print(error.code, file=sys.stderr or sys.__stderr__)
+    except Exception:
+        os.write(2, b"\n")
     return 1
 
 
@@ -130,12 +125,18 @@ def _without_our_frames(error: BaseException, name: str) -> BaseException:
 
 
 def _report(error: BaseException, code: int) -> int:
+    details = type(error), error, error.__traceback__
+    vars(sys).update(zip(_LAST_ERROR, (*details, error), strict=False))
     try:
-        sys.excepthook(type(error), error, error.__traceback__)
+        stack.at_bottom(sys.excepthook, *details)
     except SystemExit as ending:
         return _exit_code(ending)
-    except BaseException:
-        sys.__excepthook__(type(error), error, error.__traceback__)
-    finally:
-        error.__traceback__ = None  # its frames hold files that must close
+    except BaseException as second:
+        traceback = second.__traceback__
+        while traceback and traceback.tb_frame.f_code.co_filename in (__file__, stack.__file__):
+            traceback = traceback.tb_next
+        print("Error in sys.excepthook:", file=sys.stderr)
+        sys.__excepthook__(type(second), second.with_traceback(traceback), traceback)
+        print("\nOriginal exception was:", file=sys.stderr)
+        sys.__excepthook__(*details)
     return code

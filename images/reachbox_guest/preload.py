@@ -3,9 +3,10 @@
 import gc
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
-from reachbox_guest import ending, layout, rehearsals
+from reachbox_guest import import_graph, importer, layout, rehearsals, staleness
 
 _STANDARD = (
     *("collections", "csv", "dataclasses", "datetime", "decimal", "fractions", "functools", "hashlib", "heapq"),
@@ -25,81 +26,98 @@ MODULES: dict[str, tuple[str, ...]] = {
 }
 _REHEARSALS = {"numpy": rehearsals.arrays, "pandas": rehearsals.tables, "matplotlib.pyplot": rehearsals.charts}
 
-# Variables that the interpreter, the C library or a compiled library reads as it loads.
-_READ_AT_START = (
-    *("PYTHON", "LD_", "LC_", "LANG", "TZ", "GLIBC_", "MALLOC_", "OPENSSL_", "OMP_", "GOMP_", "KMP_", "GOTO_"),
-    *("OPENBLAS_", "MKL_", "NPY_", "NUMPY_", "ARROW_", "JE_", "MPL", "MATPLOTLIB", "XDG_", "HOME", "TMP", "TEMP"),
-)
+# Variables that the interpreter or the C library reads as it starts.
+_READ_AT_START = ("PYTHON", "LD_", "LC_", "LANG", "TZ", "GLIBC_", "MALLOC_", "OPENSSL_", "KMP_")
+# Those that a library reads when it is first used, which a rehearsal may have been.
+_READ_AT_FIRST_USE = ("MPL", "MATPLOTLIB", "XDG_", "HOME", "TMP", "TEMP")
 
 
 class Preload:
     def __init__(self, name: str) -> None:
         self._modules = MODULES[name]
         self._pending = list(self._modules)
-        self._variables_read: set[str] = set()
         self._frozen = False
 
     def load(self, until: Callable[[], bool] = lambda: False) -> None:
         """Import what is not yet imported, stopping early once ``until`` holds."""
         if self._frozen:
+            importer.hide()  # what the supervisor has imported since
             return
-        environ = type(os.environ)
-        read = environ.__getitem__
-
-        def recording(mapping: "os._Environ[str]", name: str) -> str:
-            self._variables_read.add(name)
-            return read(mapping, name)
-
-        environ.__getitem__ = recording  # type: ignore[method-assign]
         gc.disable()
         try:
             while self._pending and not until():
+                importer.hide(self._modules)  # so that each loads as it would in a fresh interpreter
+                import_graph.record()
                 _quietly(__import__, self._pending.pop(0))
         finally:
-            environ.__getitem__ = read  # type: ignore[method-assign]
             gc.enable()
         self.freeze()
 
     def rehearse(self, until: Callable[[], bool] = lambda: False) -> None:
         """Use each library once. That finishes its lazy imports and, after a fork, faults its pages in."""
+        before = {*import_graph.modules}
+        import_graph.record()
         rehearsals.plain()
         for module, rehearsal in _REHEARSALS.items():
-            if module in self._modules and module in sys.modules and not until():
+            if module in self._modules and module in before and not until():
                 _quietly(rehearsal)
-        self.freeze()
+        self.freeze(in_use=import_graph.modules.keys() - before)
 
-    def freeze(self) -> None:
+    def freeze(self, in_use: Iterable[str] = ()) -> None:
         """Keep the collector off what is loaded: it would touch, and so copy, every page that a fork shares."""
+        importer.hide(self._modules, in_use)
         gc.freeze()
-        ending.preloaded.update(sys.modules)
         self._frozen = True
 
     def reseed(self) -> None:
         """Forks would otherwise all draw the same numbers. The ``random`` module reseeds itself."""
-        if numpy_random := sys.modules.get("numpy.random"):
+        if numpy_random := _loaded("numpy.random"):
             numpy_random.seed(memoryview(os.urandom(32)).cast("I").tolist())
-        if multiprocessing := sys.modules.get("multiprocessing"):
+        if multiprocessing := _loaded("multiprocessing"):
             multiprocessing.current_process().authkey = os.urandom(32)
 
-    def would_differ(self, job: dict[str, object]) -> bool:
-        """Whether this job needs a fresh interpreter. Notes in it the loaded modules that its files shadow."""
+    def would_differ(self, job: dict[str, Any]) -> bool:
+        """Whether this job needs a fresh interpreter."""
         files = os.listdir(layout.WORK)
-        job["shadowed"] = shadowed = [name for file in files if (name := _shadowed_by(file))]
-        variables: dict[str, str] = job["env"]  # type: ignore[assignment]
+        if os.path.isdir(layout.LAYER) or "matplotlibrc" in files or _shadows(layout.WORK, files):
+            return True
+        if any(name.startswith(_READ_AT_START) or _was_read(name) for name in job["env"]):
+            return True
+        # `importer` loads a stale module again, but cannot do that for a compiled library.
+        if not (hints := job["hints"]) or "numpy" not in import_graph.modules:
+            return False
         return (
-            bool(shadowed)
-            or os.path.isdir(layout.LAYER)
-            or "matplotlibrc" in files
-            or any(name.startswith(_READ_AT_START) or name in self._variables_read for name in variables)
+            hints["matplotlibrc"]
+            or any(_was_read(name) and value != os.environ.get(name, ...) for name, value in hints["variables"])
+            or (hints["folders"] is not None and any(_shadows(*found) for found in _folders(hints["folders"])))
         )
 
 
-def _shadowed_by(file: str) -> str | None:
-    name = file.removesuffix(".py")
-    spec = getattr(sys.modules.get(name), "__spec__", None)
-    if spec is None or spec.origin in ("built-in", "frozen"):
-        return None
-    return name if name != file or os.path.exists(f"{layout.WORK}/{file}/__init__.py") else None
+def _loaded(name: str) -> Any:
+    return import_graph.modules.get(name) or sys.modules.get(name)
+
+
+def _was_read(variable: str) -> bool:
+    return variable.startswith(_READ_AT_FIRST_USE) or bool(staleness.readers(variable))
+
+
+def _folders(named: list[str]) -> Iterator[tuple[str, list[str]]]:
+    """Those that the script may put on its path, each with what it holds."""
+    for folder, folders, files in os.walk(layout.WORK):
+        yield folder, folders + files
+        folders[:] = [inner for inner in folders if not os.path.exists(f"{folder}/{inner}/__init__.py")]
+    for folder in named:
+        if os.path.isdir(folder) and os.access(folder, os.R_OK):
+            yield folder, os.listdir(folder)
+
+
+def _shadows(folder: str, files: list[str]) -> bool:
+    for file in files:
+        name = file.removesuffix(".py")
+        from_a_file = name in import_graph.modules and staleness.origin(name).startswith("/")
+        if from_a_file and (name != file or os.path.exists(f"{folder}/{file}/__init__.py")):
+            return True
+    return False
 
 
 def _quietly(action: Callable[..., object], *arguments: str) -> None:

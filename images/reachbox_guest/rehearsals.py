@@ -5,10 +5,10 @@ import io
 import os
 import sys
 
-from reachbox_guest import ending, notebook
+from reachbox_guest import flushing, notebook
 
 _PLAIN = b"""
-import os
+import os, struct
 def double(n):
     return 2 * n
 with open(os.devnull, "w") as sink:
@@ -25,7 +25,8 @@ def plain() -> None:
     previous = sys.modules["__main__"]
     notebook.MainModule().run_source(_PLAIN, "<rehearsal>")
     sys.modules["__main__"] = previous
-    ending.flush_files()
+    flushing.flush_files(gc.get_objects())
+    flushing.flush_streams()
     gc.collect()
 
 
@@ -56,3 +57,4 @@ def charts() -> None:
         axes.figure.savefig(io.BytesIO(), format="png")
     finally:
         pyplot.close("all")
+        pandas.plotting._core._backends.clear()  # a script's first plot must import matplotlib

@@ -2,6 +2,7 @@
 
 import _signal as signal  # type: ignore[import-not-found]
 import _socket
+import gc
 import io
 import marshal
 import os
@@ -9,7 +10,7 @@ import select
 import sys
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from reachbox_guest import displays, ending, layout, notebook, syscalls
+from reachbox_guest import displays, ending, flushing, import_graph, importer, layout, notebook, syscalls
 
 if TYPE_CHECKING:
     from reachbox_guest.preload import Preload
@@ -25,6 +26,7 @@ def main(link: int, stdout: int, stderr: int, preload: "Preload") -> NoReturn:
         preload.load(until=lambda: _has_job(waiting))
         preload.reseed()
         _open_streams()
+        gc.freeze()  # what exists before the job is never finalised
         while (job := _receive_job(waiting)) is None:
             preload.rehearse(until=lambda: _has_job(waiting))
         if job["lang"] == "bash":
@@ -44,9 +46,9 @@ def resume() -> NoReturn:
         job = marshal.load(file)
     os.set_inheritable(_LINK, False)
     job["env"] = {}  # this process started with them
-    for name in job["shadowed"]:
-        sys.modules.pop(name, None)
+    importer.hide()
     _open_streams()
+    gc.freeze()
     _run_python(job, _socket.socket(fileno=_LINK))
 
 
@@ -119,7 +121,9 @@ def _open_stdin() -> None:
 def _become_bash(job: dict[str, Any]) -> NoReturn:
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)  # Python ignores these, and `yes | head` needs them
-    path = job["script"] if "script" in job else f"/dev/fd/{_inherited_file(job['cell'].encode())}"
+    path = (
+        job["script"] if "script" in job else f"/dev/fd/{_inherited_file(job['cell'].encode(errors='surrogateescape'))}"
+    )
     os.execve("/bin/bash", ["bash", path, *job["args"]], _variables(job))
 
 
@@ -145,23 +149,38 @@ def _inherited_file(data: bytes) -> int:
 
 
 def _run_python(job: dict[str, Any], link: _socket.socket) -> NoReturn:
-    main_module = notebook.MainModule()  # only now: what exists before the job is frozen, and never finalised
-    sys.path.insert(0, layout.WORK)
-    if "script" in job:
-        link.close()
-        signal.signal(FLUSH_SIGNAL, _flush_and_die)
-        _adopt(job, job["script"])
-        ending.finish(main_module.run_file(f"{layout.WORK}/{job['script']}"), main_module)
+    if "cell" in job:
+        _run_cells(job, link)
+    link.close()
+    signal.signal(FLUSH_SIGNAL, _flush_and_die)
+    _put_work_on_path()
+    _adopt(job, job["script"])
+    pid = os.getpid()
+    code = notebook.MainModule().run_file(f"{layout.WORK}/{job['script']}")
+    ending.finish(code, pid)
+
+
+def _run_cells(job: dict[str, Any], link: _socket.socket) -> NoReturn:
+    import_graph.record()
+    from reachbox_guest.cells import Cells
+
+    importer.hide(in_use=[Cells.__module__])
+    _put_work_on_path()
+    cells = Cells()
     while True:
         _adopt(job, "")
-        code = main_module.run_cell(job["cell"])
-        ending.flush_files()
-        if os.getpid() != main_module.pid:
+        code = cells.run(job["cell"])
+        if os.getpid() != cells.main.pid:
             os._exit(code & 255)  # a child that the cell forked
         link.send(bytes([code & 255]))
         while (following := _receive_job(link)) is None:
             pass
         job = following
+
+
+def _put_work_on_path() -> None:
+    if not sys.flags.safe_path:
+        sys.path.insert(0, layout.WORK)
 
 
 def _adopt(job: dict[str, Any], name: str) -> None:
@@ -173,6 +192,6 @@ def _adopt(job: dict[str, Any], name: str) -> None:
 
 def _flush_and_die(*_: object) -> None:
     try:
-        ending.flush_streams()
+        flushing.flush_streams()
     finally:
         os.kill(os.getpid(), signal.SIGKILL)

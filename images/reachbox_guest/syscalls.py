@@ -159,6 +159,6 @@ def flush_c_streams() -> None:
     _fflush(None)
 
 
-def finalize_python(code: int) -> None:
-    """The interpreter's own, complete exit."""
-    _libc.Py_Exit(code)
+exit_python = _libc.Py_Exit  # the interpreter's own, complete exit
+call_finalizer = _libc.PyObject_CallFinalizer  # as the collector calls it: once in an object's life
+call_finalizer.argtypes, call_finalizer.restype = (ctypes.py_object,), None

@@ -1,5 +1,15 @@
 """Ordinary programs, each of which must behave in a container as it does under `python main.py`."""
 
+import re
+from pathlib import Path
+
+# Those in corpus/, where a line of `### NAME` starts each.
+CORPUS = {
+    f"{path.stem}/{name}": code
+    for path in sorted(Path(__file__).with_name("corpus").glob("*.txt"))
+    for name, code in re.findall(r"(?ms)^### (\S+)\n(.*?)(?=^### |\Z)", path.read_text(encoding="utf-8"))
+}
+
 STANDARD = {
     "dunders": "import sys, os\nprint(__name__, os.path.basename(__file__), __doc__, __spec__, __package__, sys.argv)\n"
     "print(sorted(globals()), os.path.isabs(__file__), sys.path[0] == os.getcwd(), os.listdir())",

@@ -1,32 +1,11 @@
 """Whatever works under `python main.py` works here, with the same output, files and exit code."""
 
-import functools
-import subprocess
 import sys
-import tempfile
-from pathlib import Path
 
 import pytest
 
 from tests.sandbox import programs
-
-
-@functools.cache
-def under_plain_python(code):
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "main.py").write_bytes(code if isinstance(code, bytes) else code.encode())
-        env = {"PATH": "/usr/bin:/bin", "LANG": "C.UTF-8", "HOME": folder, "PYTHONDONTWRITEBYTECODE": "1"}
-        done = subprocess.run(
-            [sys.executable, "main.py"], cwd=folder, env=env, stdin=subprocess.DEVNULL, capture_output=True, umask=0o022
-        )
-        paths = [path for path in Path(folder).rglob("*") if path.is_file() and path.name != "main.py"]
-        files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
-        exit_code = done.returncode if done.returncode >= 0 else 128 - done.returncode
-        return exit_code, done.stdout.decode(), done.stderr.decode().replace(folder, "/work"), files
-
-
-def outcome(result):
-    return result.exit_code, result.stdout, result.stderr, result.files
+from tests.sandbox.plain_python import outcome, under_plain_python
 
 
 @pytest.fixture(scope="session")

@@ -123,3 +123,23 @@ def test_open_sessions_count_against_the_hosts_memory(backend):
             with pytest.raises(Busy, match="open sessions hold"):
                 runner.run("pass", limits=large)
         assert runner.run("1", limits=large).value == "1"
+
+
+def test_a_cell_searches_the_heap_only_for_a_file_that_is_new(runner):
+    count = "import gc\nreal, sizes = gc.get_objects, []\ngc.get_objects = lambda *a: sizes.append(len(found := real(*a))) or found"
+    with runner.session() as session:
+        session.run(
+            "import sqlite3\nlog, db = open('log', 'w'), sqlite3.connect('db'); db.execute('create table t(a)')"
+        )
+        session.run(f"{count}\nheap = [[] for _ in range(100_000)]")
+        session.run("sizes.clear()")
+        for number in range(1, 4):
+            assert session.run("log.write('x'); heap += [[] for _ in range(30_000)]").files == {"log": b"x" * number}
+        assert int(session.run("max(sizes, default=0)").value) < 10_000
+        assert session.run("old = open('old', 'w'); old.write('y'); gc.collect()").files == {"old": b"y"}
+
+
+def test_a_cell_is_read_in_the_encoding_that_it_declares(runner):
+    with runner.session() as session:
+        assert session.run(b"# coding: latin-1\nprint('\xe9')").stdout == "é\n"
+        assert "SyntaxError" in session.run(b"print('\xe9')").stderr

@@ -13,6 +13,7 @@ from typing import BinaryIO
 from reachbox.background import Background
 from reachbox.egress import Door, Egress
 from reachbox.errors import ContainerLost
+from reachbox.sandbox import preloads
 from reachbox.sandbox.backend import Container
 from reachbox.sandbox.harvest import Harvest
 from reachbox.sandbox.link import Broken, Done, parse
@@ -106,7 +107,7 @@ class Job:
                     elif (event := harvest.add(kind, payload, live=emit is not None)) and emit:
                         await self._emit(emit, event)
                     elif kind in (wire.FILE, wire.DATA):
-                        self._allow(self._transfer_time(len(payload) + 4096))
+                        self._allow(self._transfer_time(4096 if kind == wire.FILE else len(payload)))
         except Broken as error:
             cause = str(error)
         except TimeoutError:
@@ -162,8 +163,8 @@ class Job:
         job: dict[str, object] = {"lang": request.lang, "args": request.args, "timeout": request.limits.timeout}
         env = dict.fromkeys(_TRUST_VARIABLES, layout.TRUST) if trust else {}
         job |= {"env": env | dict(request.env), "trust": trust.decode(), "live_stdin": bool(request.live_stdin)}
-        job |= {"calls": bool(request.on_call), "sample_every": request.sample_every}
-        job |= {"script": script} if script else {"cell": request.code.decode(errors="replace")}
+        job |= {"calls": bool(request.on_call), "sample_every": request.sample_every, "hints": preloads.hints(request)}
+        job |= {"script": script} if script else {"cell": request.code.decode(errors="surrogateescape")}
         for name in request.remove:
             yield wire.frame(wire.REMOVE, name.encode())
         for name, data in (*request.files.items(), *([(script, request.code)] if script else [])):

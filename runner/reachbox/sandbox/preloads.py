@@ -12,13 +12,18 @@ _IMPORTS = re.compile(rb"(?:^|[;:])[ \t]{0,80}(?:import[ \t]+([\w., \t]+)|from[ 
 _DRAWS = re.compile(rb"\.(?:plot|hist|boxplot)\b")
 _ALWAYS_LOADED = {b"sys", b"os", b"time", b"io", b"itertools"}
 _SCANNED = 64 * KIB
+_SETS_VARIABLE = re.compile(
+    rb"environ\s{0,9}(?:\[.{0,80}\]\s{0,9}\+?=[^=]|\|=|\.(?:update|setdefault|pop)\b)|del (?:os\.)?environ|putenv"
+)
+_VARIABLE = re.compile(rb"""\b([A-Z][A-Z0-9_]{1,80})\b(?:["']?\]?\s{0,9}[=,:]\s{0,9}["'](\w{0,80})["'])?""")
+_FOLDER = re.compile(rb"""["'](/[^"'\n\0]{1,200})["']""")
+_MAX_HINTS = 500
 
 
 def choose(request: Request) -> str:
     if request.lang != "python" or request.packages:
         return BARE
-    own_modules = [data for name, data in request.files.items() if name.endswith(".py")][:16]
-    source = b"\n".join(code[:_SCANNED] for code in (request.code, *own_modules))
+    source = _source(request)
     if b"import" not in source:
         return BARE
     imported = {
@@ -34,3 +39,23 @@ def choose(request: Request) -> str:
     if imported & {b"pandas", b"numpy"}:
         return "pandas"
     return "standard" if imported - _ALWAYS_LOADED else BARE
+
+
+def hints(request: Request) -> dict[str, object] | None:
+    """What the code may change before it imports a library. The guest starts a fresh interpreter if that matters."""
+    source = _source(request)
+    sets_variable, sets_path = _SETS_VARIABLE.search(source), b"sys.path" in source or b"addsitedir" in source
+    if not (sets_variable or sets_path or b"matplotlibrc" in source):
+        return None
+    variables = {(name.decode(), value.decode() or None) for name, value in _VARIABLE.findall(source)}
+    folders = {folder.decode(errors="replace") for folder in _FOLDER.findall(source)}
+    return {
+        "variables": [*variables][:_MAX_HINTS] if sets_variable else [],
+        "folders": [*folders][:_MAX_HINTS] if sets_path else None,
+        "matplotlibrc": b"matplotlibrc" in source,
+    }
+
+
+def _source(request: Request) -> bytes:
+    own_modules = [data for name, data in request.files.items() if name.endswith(".py")][:16]
+    return b"\n".join(code[:_SCANNED] for code in (request.code, *own_modules))

@@ -1,0 +1,40 @@
+"""Runs a session's cells, one after another, in one ``__main__``."""
+
+import _signal as signal  # type: ignore[import-not-found]
+import linecache
+import sys
+import traceback
+
+from reachbox_guest import flushing, hooks, import_graph, notebook, workers
+
+_INSTALLED = tuple(import_graph.STARTUP_PATH)
+
+
+class Cells:
+    def __init__(self) -> None:
+        self.main = notebook.MainModule()
+        self._count = 0
+        self._files = flushing.OpenFiles()
+        hooks.after_import["multiprocessing.context"] = workers.prefer_fork
+        if context := import_graph.modules.get("multiprocessing.context"):
+            workers.prefer_fork(context)
+
+    def run(self, source: str) -> int:
+        """The cell's exit code."""
+        self._count += 1
+        name = f"<cell {self._count}>"
+        linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
+        for folder in [folder for folder in sys.path_importer_cache if not folder.startswith(_INSTALLED)]:
+            del sys.path_importer_cache[folder]  # the host may have just added a module
+        if sys.excepthook is sys.__excepthook__:
+            sys.excepthook = traceback.print_exception  # the built-in one shows only lines that are in files
+        try:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+            code = self.main.run_source(source.encode(errors="surrogateescape"), name)
+            signal.signal(signal.SIGINT, signal.SIG_IGN)  # an interrupt that comes late must not end the session
+        except KeyboardInterrupt:
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+            code = notebook.INTERRUPTED
+        notebook.forget_error()
+        self._files.flush()
+        return 128 + signal.SIGINT if code == notebook.INTERRUPTED else code

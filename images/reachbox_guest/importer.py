@@ -1,0 +1,143 @@
+"""Keeps what was loaded ahead out of ``sys.modules`` until the script imports it.
+
+An import then takes the loaded module, with all that it imported in its turn, unless `staleness` finds that a fresh
+interpreter would load something else.
+"""
+
+import functools
+import os
+import sys
+import time
+from _frozen_importlib import ModuleSpec
+from collections.abc import Container, Iterable
+from itertools import islice
+from typing import Any
+
+from reachbox_guest import import_graph as graph
+from reachbox_guest import staleness
+
+
+def _restart_clock(logging: Any) -> None:
+    logging._startTime = time.time_ns() if sys.version_info >= (3, 13) else time.time()
+
+
+def _renumber_main_thread(threading: Any) -> None:
+    threading.main_thread()._native_id = os.getpid()
+
+
+# What these modules noted as they loaded is of another time, or another process.
+_REFRESHERS = {"logging": _restart_clock, "threading": _renumber_main_thread}
+
+
+class Closure:
+    """A module and all that importing it loads. It is also the loader that puts them in ``sys.modules``."""
+
+    def __init__(self, names: set[str]) -> None:
+        loaded = {name: graph.modules[name] for name in names if name in graph.modules}
+        self.aliases = {name: loaded.pop(name) for name in names & graph.aliases}
+        self.modules = loaded
+        self.missing = frozenset(name for name in names if name not in graph.modules and "." not in name)
+
+    def create_module(self, spec: ModuleSpec) -> Any:
+        for name, refresh in _REFRESHERS.items():
+            if name in self.modules and name not in sys.modules:
+                refresh(self.modules[name])
+        sys.modules.update(self.modules)
+        for name, module in self.aliases.items():
+            sys.modules.setdefault(name, sys.modules["__main__"] if name == "__mp_main__" else module)
+        for name in _detached.keys() & self.modules.keys():
+            package, attribute = _detached[name]
+            package.setdefault(attribute, self.modules[name])
+        _shown.append(self)
+        module = self.modules[spec.name]
+        spec.loader_state = getattr(module, "__spec__", None)
+        return module
+
+    def exec_module(self, module: Any) -> None:
+        if (spec := getattr(module, "__spec__", None)) and spec.loader is self:
+            module.__spec__ = spec.loader_state
+
+
+_closures: dict[str, Closure] = {}  # for the likeliest imports, worked out before the fork
+_detached: dict[str, tuple[dict[str, Any], str]] = {}  # submodule -> its package's namespace, and its name there
+_shown: list[Closure] = []
+_said: set[str] = set()
+_indexed = 0
+
+
+def hide(likely: Container[str] = (), in_use: Iterable[str] = ()) -> None:
+    """Leave ``sys.modules`` as a fresh interpreter has it.
+
+    ``in_use`` are modules that may run without being imported again, since the guest or a library's cache holds them.
+    """
+    global _indexed
+    graph.stop()
+    if len(sys.modules) == len(graph.STARTUP):
+        return
+    for name in sys.modules.keys() - graph.STARTUP:
+        module = sys.modules.pop(name)
+        if name in graph.modules:
+            graph.modules[name] = module
+    _shown.clear()
+    _index([*islice(graph.modules, _indexed, None)], likely)
+    _indexed = len(graph.modules)
+    for name in graph.reached(in_use) & _detached.keys():
+        package, attribute = _detached.pop(name)
+        package[attribute] = graph.modules[name]
+    for package, attribute in _detached.values():
+        package.pop(attribute, None)
+    if _Finder not in sys.meta_path:
+        sys.meta_path.insert(0, _Finder)
+    staleness.remember_surroundings()
+
+
+def _index(new: list[str], likely: Container[str]) -> None:
+    reached = functools.cache(lambda name: graph.reached([name]))
+    for name in new:
+        parent, _, attribute = name.rpartition(".")
+        if not parent or name in likely:
+            _closures[name] = Closure(reached(name))
+        package = getattr(graph.modules.get(parent), "__dict__", {})
+        if package.get(attribute) is not graph.modules[name] or name in graph.aliases:
+            continue
+        if name not in reached(name.partition(".")[0]) and name not in reached(parent):
+            _detached[name] = package, attribute  # after `import urllib` alone, there is no `urllib.parse`
+
+
+class _Finder:
+    @staticmethod
+    def find_spec(name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name not in graph.modules or name in graph.aliases:
+            return None
+        # Whoever only looks for a module, as `importlib.util.find_spec` does, must get its real loader.
+        if not (caller := sys._getframe(1).f_back) or caller.f_code.co_name != "_find_and_load_unlocked":
+            return None
+        for shown in _shown:
+            if name in shown.modules:
+                return None  # the script took it out of sys.modules, to have it run again
+        closure = _closures.get(name)
+        if closure is None or staleness.causes(name, path, closure, _Finder):
+            closure = _usable(name, path)
+        return ModuleSpec(name, closure) if closure else None  # type: ignore[arg-type]
+
+
+def _usable(name: str, path: Any) -> Closure | None:
+    """What to show for this import, or ``None`` to load the module anew."""
+    names = graph.reached([name], sys.modules)
+    if not (causes := staleness.causes(name, path, closure := Closure(names), _Finder)):
+        return closure
+    elsewhere = {other for other, cause in causes.items() if cause.other_file}
+    if name in elsewhere or not _reaches_compiled_code(set(causes), names):
+        return None
+    for cause in {cause.text for cause in causes.values()} - _said:
+        _said.add(cause)
+        text = f"reachbox: {name} was loaded ahead of this code and cannot be loaded again, so it does not see {cause}"
+        os.write(2, f"{text}. Do that in the first cell of a session, or pass it in env.\n".encode(errors="replace"))
+    return Closure({other for other in names if elsewhere.isdisjoint((other, other.partition(".")[0]))})
+
+
+def _reaches_compiled_code(stale: set[str], names: set[str]) -> bool:
+    """Whether a compiled module is among those that are stale, or that imported one. Those load once in a process."""
+    while more := {name for name in names - stale if not stale.isdisjoint(graph.needs.get(name, ()))}:
+        stale |= more
+    return any(staleness.origin(name).endswith((".so", "built-in")) for name in stale if name not in sys.modules)

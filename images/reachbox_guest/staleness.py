@@ -1,0 +1,107 @@
+"""Finds where a fresh interpreter would load something other than a module that was loaded ahead."""
+
+import os
+import sys
+from _frozen_importlib_external import PathFinder
+from operator import is_not
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from reachbox_guest import import_graph as graph
+
+if TYPE_CHECKING:
+    from reachbox_guest.importer import Closure
+
+# Compiled code reads these as it loads, which no record shows.
+READ_BY_COMPILED_CODE = {
+    "numpy": ("OMP_", "GOTO_", "OPENBLAS_", "MKL_", "NPY_", "NUMPY_"),
+    "pyarrow": ("ARROW_", "JE_"),
+    "sklearn": ("OMP_", "GOMP_"),
+}
+
+_variables: dict[bytes, bytes] = {}
+_finders: list[Any] = []
+
+
+class Cause(NamedTuple):
+    text: str
+    other_file: bool  # the name leads to another module; if not, the same one would load differently
+
+
+def remember_surroundings() -> None:
+    global _variables, _finders
+    _variables, _finders = _environment().copy(), [*sys.meta_path]
+
+
+def causes(name: str, path: Any, closure: "Closure", ours: object) -> dict[str, Cause]:
+    """The stale modules of ``closure``, which is for importing ``name`` from the package at ``path``, if any."""
+    found, modules = {}, closure.modules
+    if any(map(is_not, map(sys.modules.get, modules, modules.values()), modules.values())):
+        for other, module in modules.items():
+            if sys.modules.get(other, module) is not module:
+                found[other] = Cause(f"the code's own module {other}", other_file=True)
+    for other in _suspects(closure):
+        if other not in sys.modules and (file := _find(other, None, ours)) != origin(other):
+            found[other] = Cause(file or f"that {other} is off sys.path", other_file=True)
+    if path and not origin(name).startswith(path[0]) and (file := _find(name, path, ours)) != origin(name):
+        found[name] = Cause(file, other_file=True)
+    if _environment() != _variables:
+        for variable in {os.fsdecode(key) for key, _ in _environment().items() ^ _variables.items()}:
+            for other in readers(variable):
+                if other in modules and other not in sys.modules:
+                    found.setdefault(other, Cause(f"the new value of {variable}", other_file=False))
+    return found
+
+
+def readers(variable: str) -> set[str]:
+    """The loaded modules that read ``variable`` as they loaded."""
+    compiled = {name for name, prefixes in READ_BY_COMPILED_CODE.items() if variable.startswith(prefixes)}
+    return graph.readers.get(variable, set()) | (compiled & graph.modules.keys())
+
+
+def origin(name: str) -> str:
+    """The file that ``name`` led to ahead of the script, or an empty string."""
+    spec = getattr(graph.modules[name], "__spec__", None) if name in graph.modules else None
+    return getattr(spec or PathFinder.find_spec(name, graph.STARTUP_PATH), "origin", None) or ""
+
+
+def _suspects(closure: "Closure") -> list[str]:
+    """The top-level names that may lead elsewhere. Usually one listing of /work shows that there are none."""
+    modules, missing = closure.modules, closure.missing
+    if (names := _names_added_to_path()) is None:
+        return [name for name in (*modules, *missing) if "." not in name]
+    return [name for name in names if name in modules or name in missing]
+
+
+def _names_added_to_path() -> list[str] | None:
+    """``None`` if the way to modules has changed by more than added folders."""
+    kept, names = [], []
+    for entry in sys.path:
+        if entry in graph.STARTUP_PATH:
+            kept.append(entry)
+        elif isinstance(entry, str):
+            try:
+                names += [file.partition(".")[0] for file in os.listdir(entry or ".")]
+            except FileNotFoundError:
+                continue
+            except OSError:
+                return None  # an archive, for one
+    return names if kept == graph.STARTUP_PATH and sys.meta_path[: len(_finders)] == _finders else None
+
+
+def _find(name: str, path: Any, ours: object) -> str:
+    for finder in sys.meta_path:
+        if finder is not ours and hasattr(finder, "find_spec"):
+            try:
+                spec = finder.find_spec(name, path, None)
+            except ImportError:
+                break  # the script has barred this import
+            if spec:
+                return spec.origin or ""
+    return ""
+
+
+def _environment() -> dict[bytes, bytes]:
+    return _ENVIRON._data  # type: ignore[no-any-return]
+
+
+_ENVIRON: Any = os.environ

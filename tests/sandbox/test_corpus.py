@@ -1,0 +1,65 @@
+"""The programs in corpus/ give what plain Python gives, as scripts and as cells, on this Python and on the newest."""
+
+import os
+import shutil
+
+import pytest
+
+from reachbox import Runner
+from tests.conftest import require
+from tests.sandbox.plain_python import outcome, under_plain_python
+from tests.sandbox.programs import CORPUS
+
+# A cell has no file, and its interpreter does not end with it.
+NOT_AS_CELLS = ("shutdown/", "/last-expression-", "/main-module", "/imports-itself", "/signal-handler-exits")
+ON_DOCKER = (
+    *("imports/path-before-a-preloaded-module", "imports/nothing-is-imported-yet", "frames/deepest-recursion"),
+    *("shutdown/del-reads-a-global-and-writes-a-file", "shutdown/whole-order", "process/signals-of-a-child"),
+)
+
+
+@pytest.fixture(scope="module", params=["usual", "python3.14"])
+def python(request, tmp_path_factory):
+    """An interpreter, and a runner whose containers have that interpreter."""
+    require("native")
+    from reachbox.sandbox.backends.native import environment
+
+    path, requirements = environment.interpreter(), None
+    if request.param != "usual":
+        path = os.path.realpath(shutil.which(request.param) or pytest.skip(f"{request.param} is not on PATH"))
+        (requirements := tmp_path_factory.mktemp("requirements") / "none.txt").touch()
+    with Runner("native", requirements=requirements) as runner:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(environment, "interpreter", lambda: path)
+            runner.warm("bare")
+        yield path, runner
+
+
+@pytest.mark.parametrize("name", CORPUS)
+def test_a_script(python, name):
+    path, runner = python
+    assert outcome(runner.run(CORPUS[name])) == under_plain_python(CORPUS[name], path)
+
+
+@pytest.mark.parametrize("name", [name for name in CORPUS if not any(part in name for part in NOT_AS_CELLS)])
+def test_a_cell(python, name):
+    """Standard error names the cell, where plain Python names the file."""
+    path, runner = python
+    code, stdout, stderr, _ = under_plain_python(CORPUS[name], path)
+    with runner.session() as session:
+        result = session.run(CORPUS[name], timeout=10)
+    assert (result.exit_code, result.stdout, bool(result.stderr)) == (code, stdout, bool(stderr)), result.stderr
+    assert "reachbox" not in result.stderr
+
+
+def test_a_pool_has_what_earlier_cells_defined_and_repeats_none_of_them(python):
+    with python[1].session() as session:
+        session.run("print('once'); rate = len('abc')\ndef scale(n): return n * rate")
+        for pool in ("mp.Pool(2)", "mp.get_context('spawn').Pool(1)", "cf.ProcessPoolExecutor(2)"):
+            cell = f"import multiprocessing as mp, concurrent.futures as cf\nwith {pool} as p: print(*p.map(scale, [1, 2]))"
+            assert outcome(session.run(cell, timeout=10)) == (0, "3 6\n", "", {})
+
+
+@pytest.mark.parametrize("name", ON_DOCKER)
+def test_a_script_on_either_backend(runner, name):
+    assert outcome(runner.run(CORPUS[name])) == under_plain_python(CORPUS[name])

@@ -1,0 +1,75 @@
+"""Libraries that were loaded ahead of a script change none of its answers."""
+
+import pytest
+
+from reachbox import Runner
+from tests.conftest import require
+from tests.sandbox.plain_python import outcome
+
+# Made once in a process, by whichever library first needs them
+SHARED = ("_cython", "cython_runtime", "_cyutility", "_sysconfigdata")
+
+
+@pytest.fixture(scope="module")
+def runner():
+    with Runner(require("native")) as runner:
+        yield runner
+
+
+def cold(runner, code, files=None):
+    return runner.run('rm "$0"; exec python main.py', lang="bash", files={"main.py": code, **(files or {})}, timeout=60)
+
+
+@pytest.mark.parametrize("module", ["json", "numpy", "pandas"])
+def test_a_script_sees_only_the_modules_that_it_imported(runner, module):
+    code = f"import sys, {module}\nprint(*sorted(name for name in sys.modules if not name.startswith({SHARED})))"
+    assert runner.run(code).stdout.split() == cold(runner, code).stdout.split() != []
+
+
+def test_a_library_is_still_taken_ready_when_the_path_only_grows(runner):
+    code = """import os, sys
+sys.path.insert(0, 'lib'); os.environ['MINE'] = '1'; os.environ['OMP_NUM_THREADS'] = '1'
+ran = []
+sys.addaudithook(lambda event, args: event == 'exec' and ran.append(args[0].co_filename))
+import pandas, helper
+ran"""
+    assert runner.run(code, files={"lib/helper.py": ""}).value == "['/work/lib/helper.py']"
+
+
+@pytest.mark.parametrize(
+    ("code", "files"),
+    [
+        ("import sys; sys.path.insert(0, 'lib')\nimport numpy; print(numpy.MINE)", {"lib/numpy/__init__.py": "MINE = 1"}),
+        ("import sys; sys.path.insert(0, 'a/b')\nimport numpy.random", {"a/b/secrets.py": "print('mine'); randbits = 0"}),
+        ("import os; os.environ['NUMPY_MADVISE_HUGEPAGE'] = '0'\nimport numpy\n"
+         "print(numpy._core.multiarray._get_madvise_hugepage())", {}),
+        ("import settings, numpy\nprint(numpy._core.multiarray._get_madvise_hugepage())",
+         {"settings.py": "import os\nos.environ.update(NUMPY_MADVISE_HUGEPAGE='0')"}),
+    ],
+)  # fmt: skip
+def test_what_a_script_changes_before_it_imports_a_compiled_library_counts(runner, code, files):
+    expected = outcome(cold(runner, code, files))
+    assert outcome(runner.run(code, files=files)) == expected and expected[1]
+
+
+def test_a_matplotlibrc_that_the_script_writes_is_read(runner):
+    code = "print('lines.linewidth: 7', file=open('matplotlibrc', 'w'))\nimport matplotlib as m\nm.rcParams['lines.linewidth']"
+    assert runner.run(code).value == "7.0"
+
+
+def test_a_later_cell_gets_its_own_module_and_hears_of_a_library_that_cannot(runner):
+    with runner.session() as session:
+        session.run("if False: import numpy")
+        own = session.run("import statistics\nstatistics.MINE", files={"statistics.py": "MINE = 1"})
+        assert (own.value, own.stderr) == ("1", "")
+        late = session.run("import numpy.random, secrets\nsecrets.MINE", files={"secrets.py": "MINE = 2"})
+        assert late.value == "2" and "does not see /work/secrets.py" in late.stderr
+    with runner.session() as session:
+        session.run("if False: import numpy")
+        late = session.run("import numpy", env={"OPENBLAS_NUM_THREADS": "3"})
+        assert late.status == "ok" and "does not see the new value of OPENBLAS_NUM_THREADS" in late.stderr
+
+
+def test_a_table_plots_without_an_import_of_matplotlib(runner):
+    result = runner.run("import pandas\npandas.Series([1, 2]).plot();")
+    assert ([display.mime for display in result.displays], result.stderr) == (["image/png"], "")
