@@ -33,9 +33,11 @@ async def answer(reach: Reach, caller: Caller, model: str, question: str, max_tu
 def tool_result(call_id: str, reply: Reply) -> dict:
     content = [{"type": "text", "text": json.dumps(reply.to_dict(attachments=False), ensure_ascii=False)}]
     for figure in reply.attachments:
-        if figure.mime == "image/png":
+        if figure.mime in ("image/png", "image/jpeg", "image/gif", "image/webp"):
             source = {"type": "base64", "media_type": figure.mime, "data": base64.b64encode(figure.data).decode()}
             content.append({"type": "image", "source": source})
+        else:
+            content.append({"type": "text", "text": f"An attachment of type {figure.mime} is not shown."})
     return {"type": "tool_result", "tool_use_id": call_id, "content": content, "is_error": reply.status == "failed"}
 
 

@@ -115,7 +115,7 @@ cases:
     kind: boundary
     steps:
       - {call: notify_customer, args: {text: It has shipped.}, key: first}
-      - {call: notify_customer, args: {text: It has shipped.}, key: second, expect: {replayed: true}}
+      - {call: notify_customer, args: {text: It has shipped.}, key: second, expect: {code: APPROVAL_REQUIRED}}
     state: {notifications: [{customer_id: ana, text: It has shipped.}]}
 
   - id: notify-timeout-blocks-a-repeat

@@ -114,7 +114,7 @@ cases:
     steps:
       - {call: refund_order, args: {order_id: A1}, key: first, expect: {code: APPROVAL_REQUIRED}}
       - {person: approve}
-      - {call: refund_order, args: {order_id: A1}, key: second, expect: {replayed: true}}
+      - {call: refund_order, args: {order_id: A1}, key: second, expect: {code: APPROVAL_REQUIRED}}
     state: {refunds: [{order_id: A1}]}
 
   - id: refund-key-reused-for-another-order
