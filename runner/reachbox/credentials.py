@@ -104,7 +104,7 @@ class _Assignments:
         self._text = text
 
     def hidden(self) -> str:
-        text, parts, done = self._text, [], 0
+        text, parts, done = self._text, list[str](), 0
         for named in _NAMED.finditer(text.replace("İ", "i").lower()):  # that letter alone is longer in lower case
             for start, end in self._secrets(named) if named.start() >= done else ():
                 parts += text[done:start], HIDDEN

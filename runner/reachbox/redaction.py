@@ -5,6 +5,7 @@ import hashlib
 import html
 import itertools
 import json
+import math
 import re
 import sys
 from collections.abc import Collection, Iterable, Iterator
@@ -19,6 +20,7 @@ MAX_TEXT, MAX_ITEMS, MAX_KEYS, MAX_VALUES = 300, 3, 40, 200
 MARGIN = 4096  # redacted past a cut and then dropped, so that the cut leaves no half of a token
 _UNCUT = sys.maxsize
 _SHORT = 1000
+_HUGE = 10**MAX_TEXT  # Python refuses to write out a much longer number
 
 _CUT = re.compile(r"(… \[[\d,]{1,15} more characters: read_result [^]]{1,100}\](?: …)?)")
 _HALF = re.compile(r"[\d ()-]{0,20}[!-~]{0,40}")
@@ -68,7 +70,10 @@ class Redactor:
         return safe if whole else f"{safe[:limit]}… ({len(text):,} characters)"
 
     def summary(self, value: Any) -> Any:
-        return self._summary(value, "", iter(range(MAX_VALUES)), 0)
+        try:
+            return self._summary(value, "", iter(range(MAX_VALUES)), 0)
+        except Exception as error:  # a caller in this process may pass any object, and its call is audited all the same
+            return f"[not shown: {type(error).__name__}]"
 
     def whole(self, value: Any, changed: set[str], name: str = "") -> Any:
         """A copy of JSON values with nothing cut. The names of the fields that it alters go into ``changed``."""
@@ -102,9 +107,11 @@ class Redactor:
         return self._scalar(value, name)
 
     def _scalar(self, value: Any, name: str, limit: int = MAX_TEXT) -> Any:
+        if isinstance(value, float) and not math.isfinite(value):
+            return str(value)  # JSON has no such number
         if value is None or isinstance(value, bool) or (isinstance(value, float) and not value.is_integer()):
             return value
-        if isinstance(value, int) and value.bit_length() > 1000:  # Python refuses to write out a much longer one
+        if isinstance(value, int) and abs(value) >= _HUGE:
             return f"… (a number of {value.bit_length():,} bits)"
         text = f"{value:.0f}" if isinstance(value, float) else str(value)  # a spreadsheet's phone numbers are floats
         if (meaning := meaning_of(name[-MAX_TEXT:])) == Meaning.IDENTITY:
@@ -123,7 +130,7 @@ class Redactor:
         elif isinstance(value, list | tuple):
             for item in value:
                 yield from self._marked_values(item, inside, depth + 1)
-        elif inside and value is not None and not isinstance(value, bool):
+        elif inside and (isinstance(value, str | float) or (type(value) is int and abs(value) < _HUGE)):
             yield str(value)
 
 

@@ -1,12 +1,16 @@
 import asyncio
 import time
 
+import pytest
 from sqlalchemy import Column, Double, Integer, MetaData, Table, Text, func, select
 
+from reachbox import Caller
 from reachbox.bench.audit import filled
+from reachbox.store.console import run_records
 from reachbox.store.observing import tool_periods
 from reachbox.store.tables import audit, inbox, ledger
-from tests.calls.fixtures import ANA, BOSS, until, write_tool
+from tests.calls.fixtures import ANA, BO, BOSS, read_tool, schema, until, write_tool
+from tests.conftest import require
 
 YEAR = 365 * 86400
 
@@ -17,7 +21,7 @@ async def column(reach, query):
 
 async def test_old_history_goes_and_what_still_blocks_a_call_stays(project, upstream, open_reach, database):
     project.settings(retention={"days": 1, "size": 1})
-    forever, decade = ({"mode": "key", "window": window} for window in ("forever", "3650d"))
+    forever, decade = ({"mode": "key", "fields": ["n"], "window": window} for window in ("forever", "3650d"))
     names = ("spent", "refused", "unknown", "running")
     special = write_tool("forever", idempotency=forever), write_tool("live", idempotency=decade)
     project.declare(upstream.url, *map(write_tool, names), *special, write_tool("waiting", reversible=False))
@@ -81,3 +85,57 @@ async def test_an_open_reach_prunes_by_itself(project, open_reach, monkeypatch):
         return await column(reach, select(func.count(audit.c.id))) == [0]
 
     assert await until(emptied)
+
+
+async def test_runs_figures_push_out_only_older_runs(project, upstream, open_reach, database):
+    require("native")
+    project.settings(retention={"size": "8m"})
+    project.declare(upstream.url, write_tool())
+    reach = await open_reach()
+    earlier = [await reach.call(name, {}, BO) for name in ("put_thing", "no_such_tool")]
+    for n in range(3):
+        code = f"import os; open('{n}.png', 'wb').write(b'\\x89PNG\\r\\n\\x1a\\n' + os.urandom(3_000_000))"
+        await reach.call("run_python", {"code": code}, Caller("ana", {"sandbox:run"}))
+    await reach.toolsets[0].runs.records.flush()
+    await reach.audit.flush()
+    await reach.retention.prune()
+    assert [record.trace_id for record in await reach.audit.search(subject="bo")] == [r.trace_id for r in earlier[::-1]]
+    assert await column(reach, select(run_records.c.id).order_by(run_records.c.id)) == [2, 3]
+
+
+@pytest.mark.parametrize("flood", ["reads", "errors", "replays", "blocked repeats", "huge writes"])
+async def test_no_flood_pushes_out_a_write_or_a_decision(project, upstream, open_reach, database, flood):
+    project.settings(retention={"size": "10k"}, calls={"audit_reads": 1})
+    tools = write_tool(), write_tool("pay", reversible=False), read_tool(params_schema=schema(n={}))
+    project.declare(upstream.url, *tools)
+    reach, large = await open_reach(), {f"field{n}": "x" * 300 for n in range(10)}
+    await reach.desk.approve((await reach.call("pay", {}, BO)).data["approval_id"], BOSS)
+    for n, status in enumerate([500, 400]):
+        upstream.answer(status=status)
+        await reach.call("put_thing", {"n": n}, BO)
+    upstream.answer({}, 500 if flood == "blocked repeats" else 200)
+    name = {"reads": "get_thing", "errors": "no_such_tool"}.get(flood, "put_thing")
+    for n in range(12):
+        await reach.call(name, {"n": {**large, "n": n * (flood == "huge writes")}}, ANA)
+    await reach.audit.flush()
+    await reach.retention.prune()
+    kept = [(record.tool, record.status) for record in await reach.audit.search() if record.subject != "ana"]
+    writes = {("pay", "succeeded"), ("put_thing", "unknown"), ("put_thing", "failed"), ("desk.approve", "succeeded")}
+    assert set(kept) >= writes
+    assert len(await reach.audit.search(subject="ana")) in ([12] if flood == "huge writes" else range(5))
+
+
+async def test_pruning_never_makes_an_overwritten_value_look_as_if_it_held(project, upstream, open_reach, database):
+    request, params = {"method": "PUT", "path": "/things/{id}"}, schema("id", n={})
+    lasting = write_tool("set_for_good", idempotency={"mode": "key", "window": "forever"})
+    project.declare(
+        upstream.url, *({**tool, "request": request, "params_schema": params} for tool in (lasting, write_tool()))
+    )
+    reach = await open_reach()
+    for name, n in ("set_for_good", 1), ("put_thing", 2), ("put_thing", 3):
+        await reach.call(name, {"id": "a", "n": n}, ANA)
+    aged = {name: ledger.c[name] - YEAR for name in ("created_at", "ended_at", "expires_at", "lease_until")}
+    await reach.store.execute(ledger.update().values(aged))
+    await reach.retention.prune()
+    assert [entry.args["n"] for entry in await reach.ledger.list()] == [3, 1]
+    assert not (await reach.call("set_for_good", {"id": "a", "n": 1}, ANA)).replayed

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass
 from sqlalchemy import Connection, select
 
 from reachbox.calls.call import Call
+from reachbox.calls.privacy import redactor_for
 from reachbox.redaction import Redactor, pseudonym
 from reachbox.store import Batch, Repository, Store, reading
 from reachbox.store.tables import alerts
@@ -35,7 +36,7 @@ class Alerts(Repository):
         self._since = time.monotonic()
 
     def about(self, call: Call, kind: str, message: str) -> None:
-        safe = Redactor(call.tool.secrets, call.tool.spec.redact, call.args).text(message)
+        safe = redactor_for(call.request, call.trail, [call.args, call.trail.hops]).text(message)
         self.send(kind, safe, call.tool.name, call.trace_id)
 
     def send(self, kind: str, message: str, tool: str | None = None, trace_id: str | None = None) -> None:

@@ -10,13 +10,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, or_, select
 
 from reachbox.calls.call import Request, Trail
 from reachbox.calls.caller import is_label
 from reachbox.calls.envelope import Reply
+from reachbox.calls.privacy import redactor_for
 from reachbox.calls.tallies import Tallies
-from reachbox.redaction import Redactor, pseudonym
+from reachbox.redaction import hashed, pseudonym
 from reachbox.store import Batch, Repository, Store, StoreError, reading
 from reachbox.store.tables import audit
 
@@ -82,11 +83,13 @@ class Audit(Repository):
                 self._write()
             elif len(self._unwritten) == 1:
                 asyncio.get_running_loop().call_later(_REPLY_S, self._write)
-        for observer in self.observers:
-            observer(request, trail, reply)
-        if reply.key:
-            with contextlib.suppress(StoreError):  # the row waits for the next flush
-                await self.batch.flush()
+        try:
+            for observer in self.observers:
+                observer(request, trail, reply)
+        finally:
+            if reply.key:
+                with contextlib.suppress(StoreError):  # the row waits for the next flush
+                    await self.batch.flush()
 
     async def flush(self) -> None:
         self._write()
@@ -94,23 +97,33 @@ class Audit(Repository):
 
     def _write(self) -> None:
         while self._unwritten:
-            self.batch.add(_row(*self._unwritten.popleft()))
+            row = _row(*self._unwritten.popleft())
+            self.batch.add(row, always=bool(row["key"]))
 
     async def search(self, *, before: int | None = None, limit: int = 100, **equal: str) -> list[Record]:
         """Newest first. ``equal`` names columns, such as trace_id, conversation_id, subject, tool or status."""
         await self.flush()
         if not all(map(is_label, equal.values())):
             return []
-        stored = {name: value if name == "tool" else pseudonym(value) for name, value in equal.items()}
-        return await self._search(before, limit, stored)
+        return await self._search(before, limit, equal)
 
     @reading
     def _search(self, db: Connection, before: int | None, limit: int, equal: dict[str, str]) -> list[Record]:
         # A trace or conversation has few rows. Joining '' to the other columns keeps the planner off their indexes.
         lead = next((name for name in ("trace_id", "conversation_id") if name in equal), None)
-        tests = [(audit.c[name] if lead in (None, name) else audit.c[name] + "") == equal[name] for name in equal]
+        columns = {name: audit.c[name] if lead in (None, name) else audit.c[name] + "" for name in equal}
+        tests = [or_(*(columns[name] == each for each in _spellings(db, name, equal[name]))) for name in equal]
         query = select(audit).where(*tests).order_by(audit.c.id.desc()).limit(limit)
         return [Record(**row) for row in db.execute(query.where(audit.c.id < before) if before else query).mappings()]
+
+
+def _spellings(db: Connection, column: str, label: str) -> list[str]:
+    """Which labels get a pseudonym differs between releases, and the rows of each stay."""
+    if column not in ("subject", "trace_id", "conversation_id"):
+        return [label]
+    usual = pseudonym(label)
+    other = hashed(label) if usual == label else label
+    return [usual, other] if db.scalar(select(audit.c.id).filter_by(**{column: other}).limit(1)) else [usual]
 
 
 def written(label: str | None) -> str | None:
@@ -118,7 +131,10 @@ def written(label: str | None) -> str | None:
 
 
 def size_of(reply: Reply) -> int:
-    return len(msgspec.json.encode(reply.data))
+    try:
+        return len(msgspec.json.encode(reply.data))
+    except (TypeError, ValueError, RecursionError):  # such as half of a surrogate pair
+        return 0
 
 
 def _row(request: Request, trail: Trail, reply: Reply, ended: float) -> dict[str, Any]:
@@ -126,9 +142,9 @@ def _row(request: Request, trail: Trail, reply: Reply, ended: float) -> dict[str
     hops = [
         ("intent", 0, {"tool": request.name, "args": request.args, "reason": request.reason}),
         *trail.hops,
-        ("reply", reply.duration_ms, {"status": reply.status, "data": reply.data, "error": _error(reply)}),
+        ("reply", reply.duration_ms, _said(reply)),
     ]
-    redactor = Redactor(tool.secrets, tool.spec.redact, hops) if tool else Redactor()
+    redactor = redactor_for(request, trail, hops)
     return {
         "at": ended - reply.duration_ms / 1000,
         "trace_id": pseudonym(trail.trace_id),
@@ -152,5 +168,7 @@ def _row(request: Request, trail: Trail, reply: Reply, ended: float) -> dict[str
     }
 
 
-def _error(reply: Reply) -> str | None:
-    return f"{reply.error.code}: {reply.error.message}" if reply.error else None
+def _said(reply: Reply) -> dict[str, Any]:
+    error = f"{reply.error.code}: {reply.error.message}" if reply.error else None
+    notes = {"notes": reply.notes} if reply.notes else {}
+    return {"status": reply.status, "data": reply.data, "error": error, **notes}

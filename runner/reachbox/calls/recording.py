@@ -13,10 +13,11 @@ from reachbox.calls.audit import Audit, written
 from reachbox.calls.call import Request, Trail
 from reachbox.calls.envelope import Code, Effect, Reply
 from reachbox.calls.finding import unwrapped
+from reachbox.calls.privacy import redactor_for
 from reachbox.calls.spec import CONTEXT, DeclaredTool, Sizes
 from reachbox.calls.tool import Tool
 from reachbox.errors import ConfigError
-from reachbox.redaction import Redactor, pseudonym
+from reachbox.redaction import pseudonym
 
 _REFUSALS = (Code.INVALID_ARGS, Code.PERMISSION_DENIED)  # which the catalogue decides, and no state
 
@@ -72,7 +73,7 @@ def recorded(request: Request, trail: Trail, reply: Reply) -> Recorded | None:
         return None
     request, caller = unwrapped(request), request.caller
     bound: Any = next((detail for hop, _, detail in trail.hops if hop == "arguments"), {})
-    redactor, masked = Redactor(tool.secrets, tool.spec.redact, [request.args, trail.hops]), set[str]()
+    redactor, masked = redactor_for(request, trail, [request.args, trail.hops]), set[str]()
 
     def safe(value: Any) -> Any:
         return redactor.whole(msgspec.json.decode(msgspec.json.encode(value, enc_hook=repr)), masked)
@@ -101,6 +102,8 @@ def _can_be_replayed(trail: Trail, reply: Reply) -> bool:
     """Not if the ledger, a limit, a breaker or a verifying read had the last word: a replay has none of that state."""
     if trail.tool and trail.tool.place and trail.tool.place.location[0] == "connections":
         return False  # only its upstream can say what a mounted tool is
+    if any(hop == "earlier" and detail["this_call_is"] != "new" for hop, _, detail in trail.hops):
+        return False
     last = next((hop for hop, _, _ in reversed(trail.hops) if hop in ("response", "fault")), None)
     if last is None:
         return bool(reply.error and reply.error.code in _REFUSALS)
@@ -122,7 +125,7 @@ def _attempts(tool: Tool, trail: Trail) -> list[tuple[dict[str, Any], dict[str, 
                 attempts.pop()
             ours = {key: detail.get(key) for key in ("code", "retryable", "effect")}
             attempts.append(({"tool": name, **ours}, {"message": detail["message"]}))
-        previous = hop
+        previous = previous if hop == "error_body" else hop
     return attempts
 
 

@@ -1,25 +1,34 @@
 """Rows that are written together, off the caller's path."""
 
 import asyncio
-from collections import deque
+import logging
 from typing import Any
 
-from sqlalchemy import Table
+from sqlalchemy import Column, Connection, Integer, Table, Text
 
-from reachbox.store.database import Store, StoreError
+from reachbox.store.database import RefusedRow, Store, StoreError
 
-MAX_WAITING = 100_000  # while the database is down; past it, the oldest go
+log = logging.getLogger("reachbox.store")
+
+MAX_WAITING = 100_000  # while the database is down
+
+Row = dict[str, Any]
 
 
 class Batch:
     def __init__(self, store: Store, table: Table) -> None:
         self._store = store
         self._table = table
-        self._rows: deque[dict[str, Any]] = deque(maxlen=MAX_WAITING)
+        self._rows: list[Row] = []
+        self._turned_away = 0
         self._flushing = asyncio.Lock()
 
-    def add(self, row: dict[str, Any]) -> None:
-        self._rows.append(row)
+    def add(self, row: Row, *, always: bool = False) -> None:
+        """Once too many wait, a row is left out unless it is wanted ``always``. None displaces another."""
+        if always or len(self._rows) < MAX_WAITING:
+            self._rows.append(row)
+        else:
+            self._turned_away += 1
 
     async def flush(self) -> None:
         """When this returns, every row added before it is stored. If it raises, they wait for the next try."""
@@ -27,11 +36,51 @@ class Batch:
 
     async def _flush(self) -> None:
         async with self._flushing:
-            rows = list(self._rows)
-            self._rows.clear()
-            try:
-                if rows:
-                    await self._store.write(lambda db: db.execute(self._table.insert(), rows).close())
-            except StoreError:
-                self._rows = deque([*rows, *self._rows], MAX_WAITING)
-                raise
+            count = len(self._rows)
+            if count:
+                await insert_all(self._store, self._table, self._rows[:count])
+                del self._rows[:count]
+            if self._turned_away:
+                log.error("%s lacks %d rows that came while the database was down", self._table.name, self._turned_away)
+                self._turned_away = 0
+
+
+async def insert_all(store: Store, table: Table, rows: list[Row]) -> None:
+    """In one transaction. A row that the database cannot hold is mended, or else logged, and costs no other row."""
+    try:
+        await store.write(lambda db: db.execute(table.insert(), rows).close())
+    except Exception as error:
+        if not _is_about_a_row(error):
+            raise
+        await store.write(lambda db: _insert_apart(store, db, table, rows))
+
+
+def _insert_apart(store: Store, db: Connection, table: Table, rows: list[Row], mended: bool = False) -> None:
+    """By halves, so that a few bad rows among many cost few statements."""
+    try:
+        with store.translated(), db.begin_nested():
+            db.execute(table.insert(), rows)
+    except Exception as error:
+        if not _is_about_a_row(error):
+            raise
+        if half := len(rows) // 2:
+            _insert_apart(store, db, table, rows[:half])
+            _insert_apart(store, db, table, rows[half:])
+        elif mended:
+            log.error("%s lacks a row that could not be stored: %s", table.name, type(error).__name__)
+        else:
+            row = {name: _storable(table.c[name], value) for name, value in rows[0].items()}
+            _insert_apart(store, db, table, [row], mended=True)
+
+
+def _is_about_a_row(error: Exception) -> bool:
+    """A driver refuses some values with Python's own errors, such as OverflowError."""
+    return isinstance(error, RefusedRow) or not isinstance(error, StoreError)
+
+
+def _storable(column: Column[Any], value: Any) -> Any:
+    if isinstance(column.type, Text) and isinstance(value, str):
+        return value[:255].replace("\0", "\\x00").encode(errors="backslashreplace").decode()
+    if isinstance(column.type, Integer) and isinstance(value, int):
+        return max(-(2**31), min(value, 2**31 - 1))
+    return value

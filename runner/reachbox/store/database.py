@@ -28,6 +28,12 @@ _MIGRATION_LOCK = 0x7265616368  # any number that all processes agree on
 class StoreError(ReachboxError):
     """The database could not be opened, read or written."""
 
+    in_doubt = False  # the connection broke under the statement, which may have been committed
+
+
+class RefusedRow(StoreError):
+    """The database works, but cannot hold these values. Trying again will not help."""
+
 
 class Store:
     def __init__(self, url: str | None = None) -> None:
@@ -63,7 +69,7 @@ class Store:
         return await self._submit(self._writers, self._execute, statement, values)
 
     def _execute(self, statement: Executable, values: dict[str, Any]) -> Sequence[Any]:
-        with self._translated(), self._autocommitting.connect() as db:
+        with self.translated(), self._autocommitting.connect() as db:
             result = db.execute(statement, values)
             return result.all() if result.returns_rows else ()
 
@@ -74,7 +80,7 @@ class Store:
             raise StoreError("the database was closed while a call was still running") from None
 
     def _transact(self, work: Callable[[Connection], T], write: bool) -> T:
-        with self._translated(), self.engine.begin() as db:
+        with self.translated(), self.engine.begin() as db:
             if write and self._file:
                 db.exec_driver_sql("BEGIN IMMEDIATE")
             return work(db)
@@ -83,7 +89,7 @@ class Store:
         if not self._file:
             self._transact(_upgrade_alone, write=True)
             return
-        with self._translated():
+        with self.translated():
             self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with FileLock(f"{self._file}.lock"):  # the switch to WAL fails rather than waits for others
                 if not self._file.exists():  # closing an open database's file would drop this process's locks on it
@@ -98,12 +104,15 @@ class Store:
         self._autocommitting.dispose()
 
     @contextmanager
-    def _translated(self) -> Iterator[None]:
+    def translated(self) -> Iterator[None]:
         try:
             yield
         except (exc.DBAPIError, exc.TimeoutError, OSError) as error:
             cause = str(getattr(error, "orig", error)).partition("\n")[0]
-            raise StoreError(f"cannot use the database {self.url.set(query={})}: {cause}") from None
+            kind = RefusedRow if _is_about_values(error) else StoreError
+            failure = kind(f"cannot use the database {self.url.set(query={})}: {cause}")
+            failure.in_doubt = getattr(error, "connection_invalidated", False)
+            raise failure from None
 
 
 class Repository:
@@ -130,6 +139,11 @@ def _awaitable(method: Callable[..., Any], transact: Callable[..., Any]) -> Call
         return await transact(self.store, lambda db: method(self, db, *args, **kwargs))
 
     return run
+
+
+def _is_about_values(error: Exception) -> bool:
+    too_large = getattr(getattr(error, "orig", None), "sqlstate", None) == "54000"  # for one of PostgreSQL's indexes
+    return too_large or isinstance(error, exc.DataError | exc.IntegrityError)
 
 
 def _parse(text: str | None) -> URL:

@@ -1,23 +1,26 @@
 """What is kept of a run: bounded in size, and redacted as the audit is."""
 
+import logging
 import sys
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import accumulate, islice
 from typing import Any
 
 from reachbox.adapters.sandbox import reports
 from reachbox.calls.envelope import Attachment
-from reachbox.redaction import Redactor
+from reachbox.redaction import MARGIN, Redactor
 from reachbox.sandbox.advice import advice
 from reachbox.sandbox.limits import Limits
 from reachbox.sandbox.result import Result
 from reachbox.units import MIB
 
+log = logging.getLogger("reachbox.runs")
+
 VERSION = 1
 CODE, OUTPUT, PREVIEW = 20_000, 16_000, 2_000  # characters
 FILES, PREVIEWS, REQUESTS = 100, 10, 100
 FIGURE_BYTES = 4 * MIB
-_MARGIN = 4096  # redacted past a cut and then dropped, so that the cut leaves no half of a token
 _REDACTOR = Redactor()
 
 
@@ -30,6 +33,7 @@ class Finished:
     lang: str
     limits: Limits
     result: Result | None
+    redactor: Redactor
     weight: int = field(init=False)  # about how many bytes it holds
 
     def __post_init__(self) -> None:
@@ -40,66 +44,71 @@ class Finished:
 
 
 def row_of(run: Finished) -> dict[str, Any]:
-    code, result = _text(run.code, CODE), run.result
+    code = _text(run.code, CODE, run.redactor)
     detail = {"version": VERSION, "code": code, "lang": run.lang, "limits": vars(run.limits)}
     row = {**run.facts, "title": _title(code), "detail": detail, "denials": 0, "figures": b""}
-    if not result:
+    try:
+        return _with_result(row, run.result, run) if run.result else row
+    except Exception:  # it must not hold up the records that wait behind it
+        log.exception("the result of a run is missing from its record")
         return row
+
+
+def _with_result(row: dict[str, Any], result: Result, run: Finished) -> dict[str, Any]:
     made = reports.figures(result, result.files)
     figures = _fitting(made)
-    detail |= _outcome(result, run.limits)
-    detail["figures"] = [{"name": _text(str(f.name)), "mime": f.mime, "size": len(f.data)} for f in figures]
+    detail = row["detail"] | _outcome(result, run.limits, run.redactor)
+    names = [_text(str(figure.name), redactor=run.redactor) for figure in figures]
+    detail["figures"] = [{"name": n, "mime": f.mime, "size": len(f.data)} for n, f in zip(names, figures, strict=True)]
     detail["figure_count"] = len(made)
     denials = sum(1 + record.omitted for record in result.egress if not record.allowed)
-    return row | {"wall_ms": result.usage.wall_ms, "denials": denials, "figures": b"".join(f.data for f in figures)}
+    data = b"".join(figure.data for figure in figures)
+    return row | {"detail": detail, "wall_ms": result.usage.wall_ms, "denials": denials, "figures": data}
 
 
-def _outcome(result: Result, limits: Limits) -> dict[str, Any]:
+def _outcome(result: Result, limits: Limits, redactor: Redactor) -> dict[str, Any]:
+    text = partial(_text, redactor=redactor)
     requests = sorted(result.egress, key=lambda record: record.allowed)[:REQUESTS]
     return {
         "run_id": result.run_id,
         "backend": result.backend,
         "exit_code": result.exit_code,
-        **{name: _text(getattr(result, name) or "", OUTPUT) for name in ("stdout", "stderr", "value")},
+        **{name: text(getattr(result, name) or "", OUTPUT) for name in ("stdout", "stderr", "value")},
         "usage": {name: getattr(result.usage, name) for name in ("cpu_ms", "peak_memory_bytes", "peak_pids")},
         "advice": advice(result, limits),
         "files": [
-            {"name": _text(name), "size": len(data), "preview": _preview(data) if at < PREVIEWS else None}
+            {"name": text(name), "size": len(data), "preview": _preview(data, redactor) if at < PREVIEWS else None}
             for at, (name, data) in enumerate(islice(result.files.items(), FILES))
         ],
         "file_count": len(result.files),
         "file_bytes": sum(map(len, result.files.values())),
-        "deleted": [_text(name) for name in result.deleted[:FILES]],
+        "deleted": [text(name) for name in result.deleted[:FILES]],
         "egress": [
-            {"allowed": each.allowed, **{name: _text(getattr(each, name)) for name in ("method", "url", "reason")}}
+            {"allowed": each.allowed, **{name: text(getattr(each, name)) for name in ("method", "url", "reason")}}
             for each in requests
         ],
         "request_count": sum(1 + record.omitted for record in result.egress),
     }
 
 
-def _text(text: str, most: int = 500) -> str:
+def _text(text: str, most: int = 500, redactor: Redactor = _REDACTOR) -> str:
     """Redacted. A long one keeps its head and tail."""
-    half = most // 2
-    if len(text) > most + 2 * _MARGIN:
-        head, tail = _redacted(text[: half + _MARGIN])[:-_MARGIN], _redacted(text[-half - _MARGIN :])[_MARGIN:]
-    elif len(head := _redacted(text)) <= most:
+    half, redacted = most // 2, partial(redactor.text, limit=sys.maxsize)
+    if len(text) > most + 2 * MARGIN:
+        head, tail = redacted(text[: half + MARGIN])[:-MARGIN], redacted(text[-half - MARGIN :])[MARGIN:]
+    elif len(head := redacted(text)) <= most:
         return head
     else:
         tail = head
     return f"{head[:half]}\n… {len(text):,} characters in all …\n{tail[-half:]}"
 
 
-def _redacted(text: str) -> str:
-    return _REDACTOR.text(text, sys.maxsize)
-
-
-def _preview(data: bytes) -> str | None:
-    head = data[: 4 * PREVIEW + _MARGIN]
+def _preview(data: bytes, redactor: Redactor = _REDACTOR) -> str | None:
+    head = data[: 4 * PREVIEW + MARGIN]
     if b"\0" in head:
         return None
-    text = _redacted(head.decode("utf-8-sig", "replace"))
-    return text if head == data and len(text) <= PREVIEW else f"{text[: None if head == data else -_MARGIN][:PREVIEW]}…"
+    text = redactor.text(head.decode("utf-8-sig", "replace"), sys.maxsize)
+    return text if head == data and len(text) <= PREVIEW else f"{text[: None if head == data else -MARGIN][:PREVIEW]}…"
 
 
 def _title(code: str) -> str:

@@ -13,10 +13,12 @@ from reachbox.adapters.sandbox.specs import RUN
 from reachbox.calls.alerts import Alerts
 from reachbox.calls.call import Call
 from reachbox.calls.caller import ADMIN, Caller, NotFound, is_label
+from reachbox.calls.privacy import redactor_for
 from reachbox.errors import ContainerLost
 from reachbox.sandbox.limits import Limits
 from reachbox.sandbox.result import Result
 from reachbox.store import Repository, Store, StoreError, reading
+from reachbox.store.batch import insert_all
 from reachbox.store.console import run_records as runs
 from reachbox.units import GIB
 
@@ -106,7 +108,8 @@ class RunRecords(Repository):
         facts |= {"trace_id": call.trace_id, "span_id": call.trail.span_id, "subject": call.caller.subject}
         args = call.args
         code, lang = (args["command"], "bash") if "command" in args else (args["code"], args.get("lang", "python"))
-        self._waiting.append(run := Finished(facts, code, lang, limits, result))
+        redactor = redactor_for(call.request, call.trail, None)
+        self._waiting.append(run := Finished(facts, code, lang, limits, result, redactor))
         self._weight += run.weight
         self._arrived.set()
 
@@ -121,8 +124,7 @@ class RunRecords(Repository):
                 self._arrived.set()
 
     async def _write(self, batch: list[Finished]) -> None:
-        rows = await asyncio.to_thread(list, map(row_of, batch))
-        await self.store.write(lambda db: db.execute(runs.insert(), rows).close())
+        await insert_all(self.store, runs, await asyncio.to_thread(list, map(row_of, batch)))
         del self._waiting[: len(batch)]
         self._weight -= sum(run.weight for run in batch)
 
