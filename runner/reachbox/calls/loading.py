@@ -135,7 +135,7 @@ class Loader:
         for key, value in given.items():
             expanded[key], found = _expanded(value, place / key)
             secrets |= found if key not in kind.Connection.public else set()
-        spec = _validated(kind.Connection, expanded, place, functions)
+        spec = _validated(kind.Connection, expanded, place, functions, written=given)
         for connection in earlier:
             if (connection.name, connection.spec) == (name, spec):
                 return connection  # keeps its pool
@@ -193,9 +193,10 @@ def _declared(keys: dict[str, Any], place: Place) -> DeclaredTool:
     return _validated(DeclaredTool, keys, place)
 
 
-def _validated(model: type[M], data: Any, place: Place, functions: Functions | None = None) -> M:
+def _validated(model: type[M], data: Any, place: Place, functions: Functions | None = None, **more: Any) -> M:
+    context = {"folder": Path(place.document.name).parent, "functions": functions, **more}
     try:
-        return model.model_validate(data, context={"folder": Path(place.document.name).parent, "functions": functions})
+        return model.model_validate(data, context=context)
     except ValidationError as error:
         location, message = first_problem(error)
         raise place.document.error((*place.location, *location), message) from None
