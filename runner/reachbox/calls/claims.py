@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, bindparam, func, select
 
 from reachbox.calls import aliases, fences, inbox
 from reachbox.calls.call import Call, new_id
@@ -21,6 +21,9 @@ from reachbox.store.tables import ledger, quotas
 
 LEASE_MARGIN_S = 2  # past an attempt's deadline, in which to record its outcome
 SHAPING_S = 15  # past a success, in which to record its reply
+
+_CLAIM = ledger.insert().inline().values(state="pending", created_at=NOW, lease_until=NOW + bindparam("lease_s"))
+_CLAIM = _CLAIM.values(expires_at=NOW + bindparam("window"))
 
 
 @dataclass(frozen=True)
@@ -53,11 +56,9 @@ class Claims(Repository):
             **vars(claim),
             **inbox.facts(call),
             "args": Redactor().summary(call.args) if tool.builtin else call.args,  # code and files can be huge
-            "state": "pending",
             "window_s": window_s,
-            "created_at": NOW,
-            "lease_until": NOW + tool.spec.timeout_s + LEASE_MARGIN_S,
-            "expires_at": window_s and NOW + window_s,
+            "window": window_s,
+            "lease_s": tool.spec.timeout_s + LEASE_MARGIN_S,
             "upstream": tool.upstream.id,
             "folder": tool.upstream.folder,
             "intent": intent.id,
@@ -65,7 +66,7 @@ class Claims(Repository):
             "resource_kind": resource_kind(tool),
             "evidence": intent.evidence,
         }
-        db.execute(ledger.insert().values(row))
+        db.execute(_CLAIM, row)
         aliases.tie(db, call, claim.key)
         fences.tell_job(db, call, claim.key, claim.attempt)
         fences.use_approval(db, call, claim.key)
@@ -108,7 +109,7 @@ class Claims(Repository):
         if not intent.id:
             return None
         take_turn(db, intent.id)
-        return repeat_of(db, call, intent, self._upstreams())
+        return repeat_of(db, call, intent, {*self._upstreams(), call.tool.upstream.id})  # it may have been reloaded
 
 
 def _spend(db: Connection, name: str, quota: Rate) -> None:

@@ -7,7 +7,7 @@ unknown --> succeeded | failed (by its own late answer, `verify` or a person; ne
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, func, select
+from sqlalchemy import ColumnElement, Connection, bindparam, func, select
 
 from reachbox.calls.caller import is_label
 from reachbox.calls.envelope import Code, Problem, Reply, State
@@ -109,10 +109,11 @@ class Ledger(Repository):
 
 
 ENTRIES = select(ledger, NOW.label("now"))
+_AT = ENTRIES.where(ledger.c.key == bindparam("key"))
 
 
 def entry_at(db: Connection, key: str) -> Entry | None:
-    return current(db, db.execute(ENTRIES.where(ledger.c.key == key)).first())
+    return current(db, db.execute(_AT, {"key": key}).first())
 
 
 def current(db: Connection, row: Any) -> Entry | None:

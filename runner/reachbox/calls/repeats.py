@@ -3,23 +3,41 @@
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Any, Literal
 
-from sqlalchemy import ColumnElement, Connection, bindparam, select
+from sqlalchemy import Boolean, ColumnElement, Connection, Select, bindparam, exists, or_, select
 
 from reachbox.calls import aliases
 from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Fault, Reply
 from reachbox.calls.intents import Intent, goes_by_arguments, resource_kind
-from reachbox.calls.ledger import ENTRIES, Entry, current, entry_at
+from reachbox.calls.ledger import ENTRIES, Entry, current
 from reachbox.store.tables import ledger
 
 BLOCKED_BY = "blocked_by"  # in the data of a call that was not sent, and whose outcome is not the earlier call's
 
 Kind = Literal["same", "new", "ambiguous"]
 
+
+def _later(*where: ColumnElement[bool]) -> Select[Any]:
+    """Whether a different write that meets ``where`` may have acted once the earlier one had begun."""
+    different = ledger.c.intent.is_distinct_from(bindparam("intent")), ledger.c.state != "failed", *where
+    # As two searches, since with an OR inside one, neither database would use the index's last column.
+    ends = ledger.c.ended_at > bindparam("began"), ledger.c.ended_at.is_(None)
+    return select(or_(*(exists().where(*different, each) for each in ends)))
+
+
+# These are built once, since building one costs more than running it.
 _NEWEST = ENTRIES.where(ledger.c.intent == bindparam("intent"), ledger.c.state != "failed")
 _NEWEST = _NEWEST.order_by(ledger.c.created_at.desc()).limit(1)
+_OWN, _ALIKE = ledger.c.subject == bindparam("subject"), ledger.c.resource_kind == bindparam("kind")
+_BOTH_PATHS = bindparam("is_path", type_=Boolean) & ledger.c.resource_kind.startswith("/")
+_ON_RESOURCE = (ledger.c.resource == bindparam("resource")) & (_ALIKE | ~_BOTH_PATHS)
+_SURELY_AFTER = (ledger.c.state == "succeeded") & (ledger.c.created_at >= bindparam("ended"))
+_ANY_WRITE = _later(_OWN, ledger.c.upstream == bindparam("upstream"))
+_TOUCHED = _later(_ON_RESOURCE)
+_TOUCHED_BY_SUBJECT = _later(_ON_RESOURCE, _OWN)
+_OVERWRITTEN = _later(_ON_RESOURCE, _OWN, _ALIKE, _SURELY_AFTER)
 
 
 @dataclass(frozen=True)
@@ -66,10 +84,8 @@ def repeat_of(db: Connection, call: Call, intent: Intent, upstreams: Collection[
     """None if no identical call still replays or blocks. Reserves the caller's key, and ties it to a replay."""
     alias, upstream = call.request.idempotency_key, call.tool.upstream
     if alias:
-        key = aliases.tied_to(db, call.caller.subject, alias, upstreams)
-        named = entry_at(db, key) if key else None
-        aliases.reserve(db, call, upstreams, renew=not named or named.is_spent)
-        if named and not named.is_spent and upstream.is_at(named.upstream, named.folder):
+        named = aliases.reserve(db, call, upstreams)
+        if named and upstream.is_at(named.upstream, named.folder):
             return Repeat("same", named, _since(db, call, intent, named)[1])
     if not (earlier := _newest(db, intent)) or earlier.is_spent:
         return None
@@ -93,36 +109,27 @@ def _newest(db: Connection, intent: Intent) -> Entry | None:
 
 def _since(db: Connection, call: Call, intent: Intent, earlier: Entry) -> tuple[Kind, str]:
     """What the writes that may have acted after ``earlier`` make of this call."""
-    tool, own = call.tool, ledger.c.subject == call.caller.subject
+    tool, kind = call.tool, resource_kind(call.tool) or ""
+    values = {"intent": earlier.intent, "began": earlier.created_at, "ended": earlier.ended_at}
+    values |= {"subject": call.caller.subject, "upstream": tool.upstream.id, "resource": intent.resource, "kind": kind}
+
+    def found(query: Select[Any]) -> bool:
+        return bool(db.scalar(query, {**values, "is_path": kind.startswith("/")}))
+
     if not goes_by_arguments(tool):
         return "same", ""
     if not intent.resource:
-        if tool.sets_state and _later(db, earlier, own, ledger.c.upstream == tool.upstream.id):
+        if tool.sets_state and found(_ANY_WRITE):
             # An entry that names no upstream cannot be said to share one with that write.
             return "ambiguous" if earlier.upstream else "same", "A different write has been made since."
         return "same", ""
-
-    kind = resource_kind(tool) or ""
-    touching, alike = ledger.c.resource == intent.resource, ledger.c.resource_kind == kind
-    if earlier.ended_at:
-        surely_after = (ledger.c.state == "succeeded") & (ledger.c.created_at >= earlier.ended_at)
-        if _later(db, earlier, touching, own, alike, surely_after):
-            return "new", "Other values have been written to the same resource since."
-    related = alike | ~ledger.c.resource_kind.startswith("/") if kind.startswith("/") else touching
-    if _later(db, earlier, touching, own, related):
+    if not found(_TOUCHED):
+        return "same", ""
+    if found(_OVERWRITTEN):
+        return "new", "Other values have been written to the same resource since."
+    if found(_TOUCHED_BY_SUBJECT):
         return "ambiguous", "Another write to the same resource may have acted after it."
-    if _later(db, earlier, touching, related):
-        return "ambiguous" if tool.sets_state else "same", "Another caller has written to the same resource since."
-    return "same", ""
-
-
-def _later(db: Connection, earlier: Entry, *where: ColumnElement[bool]) -> bool:
-    """Whether a different write that meets ``where`` may have acted once ``earlier`` had begun."""
-    different = ledger.c.intent.is_distinct_from(earlier.intent) & (ledger.c.state != "failed")
-    query = select(ledger.c.key).where(different, *where).limit(1)
-    # As two queries, since with an OR neither database would use the index's second column.
-    ends = ledger.c.ended_at > earlier.created_at, ledger.c.ended_at.is_(None)
-    return any(db.scalar(query.where(each)) for each in ends)
+    return "ambiguous" if tool.sets_state else "same", "Another caller has written to the same resource since."
 
 
 def _moment(seconds: float) -> str:
