@@ -177,4 +177,4 @@ def test_an_idle_runner_keeps_few_containers_and_no_template_twice(native):
                 return waiting() == {"bare": 1, "standard": 1, "pandas": 1, "science": 3}
 
         eventually(settled)
-        assert runner.run("import sys, matplotlib\n'seaborn' in sys.modules").value == "True"
+        assert runner.run("import matplotlib\n'sklearn' in open('/proc/self/maps').read()").value == "True"
