@@ -116,7 +116,7 @@ def _make_skeleton(links: dict[str, str]) -> None:
         os.symlink(target, f".{path}")
     syscalls.mount("proc", "./proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC)
     # Scratch space for the imports. Each container mounts its own over these.
-    for folder in ("/tmp", layout.HOME):
+    for folder in ("/tmp", "/dev/shm", layout.HOME):
         syscalls.mount("tmpfs", f".{folder}", "tmpfs", MS_NOSUID | MS_NODEV, layout.tmpfs_options(2**24, 0)[folder])
 
 
