@@ -1,7 +1,9 @@
 """What an HTTP answer says of a write, and what of it reaches the model and the trace."""
 
+import httpx
 import pytest
 
+from reachbox.adapters import fetch
 from tests.adapters.rigs import declare, outcome, refusal
 from tests.calls.fixtures import ANA, read_tool, schema, write_tool
 
@@ -176,3 +178,10 @@ async def test_an_argument_with_the_path_style_stays_below_its_place(opened, ups
         assert outcome(await reach.call("get_thing", {"file": bad}, ANA)) == ("failed", "INVALID_ARGS") or bad == bad
     await reach.call("get_thing", {"file": "src/a b?#.py"}, ANA)
     assert upstream.seen[-1].target == "/files/src/a%20b%3F%23.py"
+
+
+async def test_a_fetched_page_in_another_encoding_than_it_names_says_so(upstream):
+    upstream.answer("你好".encode("gbk"), headers={"content-type": "text/html"})
+    async with httpx.AsyncClient(trust_env=False) as client:
+        page = await fetch._follow(client, client.build_request("GET", upstream.url))
+    assert "not utf-8 text" in page.notes[0]

@@ -86,6 +86,7 @@ DIFFERENT = [
     (run("-e", "STAGE=a"), run("-e", "STAGE=b")),
     (run("--api-key=sk_test_a"), run("--api-key=sk_live_a")),
     (run(SHOP="https://a.test"), run(SHOP="https://b.test")),
+    (run(PROJECT_KEY="a"), run(PROJECT_KEY="b")),
     (run(TARGET="a"), run(TARGET="b")),
     (run(PROXY_TARGET="a"), run(PROXY_TARGET="b")),
     (run(MEMORY_FILE_PATH="a.json"), run(MEMORY_FILE_PATH="b.json")),

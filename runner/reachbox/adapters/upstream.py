@@ -11,8 +11,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from pydantic import PrivateAttr
+
 from reachbox.calls.spec import ConnectionSpec
-from reachbox.calls.values import as_text
+from reachbox.calls.values import as_text, map_text
+from reachbox.secrets import expand, references
 
 _PORTS = {"http": 80, "https": 443, "redis": 6379, "amqp": 5672, "postgresql": 5432, "mariadb": 3306}
 _PORTS |= {"rediss": 6379, "amqps": 5671, "postgres": 5432, "mysql": 3306, "grpc": 443}
@@ -22,9 +25,10 @@ _LOOPBACK = ("127.0.0.1", "::1")
 # These four are matched against a name's words, in lower case and joined by spaces.
 _CREDENTIAL = re.compile(
     r"(token|secret|passw(or)?d|passphrase|credentials?|authorization|cookie|apikey|signature|\bclient id|\bkey id"
-    r"|\b(keys?|pass|pwd?|pat|auth|bearer|jwt|sig|creds|user|username|login|session))( file| path| \d+)?$"
+    r"|(?<!project )(?<!space )(?<!tenant )(?<!partition )\bkeys?"
+    r"|\b(pass|pwd?|pat|auth|bearer|jwt|sig|creds|user|username|login|session))( file| path| \d+)?$"
 )
-_NOT_SECRET = re.compile(r"\b(user|username|login|id|file|path|session|(project|space|sort|partition) keys?)$")
+_NOT_SECRET = re.compile(r"\b(user|username|login|id|file|path|session)$")
 _TUNING = re.compile(
     r"timeout|retries|\b(ca|cafile|certs?|ssl\w*|tls)\b|\b(proxy|proxy url|debug|verbose|log ?level|user agent)$"
     r"|^(path|pythonpath|pythonunbuffered|lang|tz|tmpdir)$"
@@ -41,18 +45,26 @@ _ASSIGNMENT = re.compile(r"""([\w-]+)["']?(?:=\s*|:\s*)("[^"]*"|'[^']*'|(?i:bear
 _VERSION = re.compile(r"(?<=\w)(@latest|(@|==)[\^~v]?\d+\.\d[\w.-]*)$")
 
 
-class LocalConnection(ConnectionSpec):
-    """One whose upstream may be a file or program in the project's folder, and move with it."""
-
-    _project: Path
+class BuiltinConnection(ConnectionSpec):
+    _project: Path = PrivateAttr()  # the folder that holds `tools`, or else the tool file
+    _filled_in: tuple[str, ...] = PrivateAttr()  # values whose reference, such as ${env:BOT_TOKEN}, names a credential
 
     def model_post_init(self, context: Any) -> None:
         folder = Path(os.path.abspath((context or {}).get("folder", "")))
         self._project = next((each.parent for each in (folder, *folder.parents) if each.name == "tools"), folder)
+        written: list[str] = []
+        map_text((context or {}).get("written"), lambda text: written.extend(references(text)))
+        values = (expand(each, folder).text for each in written if _is_secret(re.sub(r"^.*[:/]|(\.txt)?\}$", "", each)))
+        self._filled_in = tuple(value for value in values if "://" not in value and not _TEST_KEY.match(value))
 
-    @property
-    def folder(self) -> Path | None:
-        return self._project
+    def _bare(self, value: Any) -> Any:
+        """Without those credentials, wherever they stand: in a URL's path, or as a command's argument."""
+        whole = "|".join(map(re.escape, sorted(self._filled_in, key=len, reverse=True)))
+        return (
+            map_text(value, lambda text: re.sub(rf"(?:^|(?<=[/=: ])|(?<=/bot))(?:{whole})(?![\w.-])", "", text))
+            if whole
+            else value
+        )
 
 
 def spelled(*parts: Any) -> str:
@@ -84,8 +96,7 @@ def random_segments(url: str) -> list[str]:
 
 def credentials(*groups: Mapping[str, Any], urls: Iterable[str | None] = ()) -> list[str]:
     """The values under a credential's name, without a scheme such as Bearer, and the passwords of URLs."""
-    named = ((_words(name), str(value)) for group in groups for name, value in group.items())
-    secret = [value for words, value in named if _CREDENTIAL.search(words) and not _NOT_SECRET.search(words)]
+    secret = [str(value) for group in groups for name, value in group.items() if _is_secret(name)]
     passwords = [found[1] for url in urls if (found := re.match(r"[\w+]+://[^/:]*:([^/]*)@", url or ""))]
     return [
         *(re.sub(r"(?i)^(bearer|basic|token) +", "", each) for each in secret),
@@ -157,6 +168,11 @@ def _setting(name: str, value: str, project: Path) -> str | None:
     value = _URL.sub(lambda url: address(url[0]), value)
     value = _ASSIGNMENT.sub(lambda pair: "" if _is_incidental(pair[1]) else pair[0], value)
     return os.path.normpath(value)
+
+
+def _is_secret(name: str) -> bool:
+    words = _words(name)
+    return bool(_CREDENTIAL.search(words) and not _NOT_SECRET.search(words))
 
 
 def _is_incidental(name: str) -> bool:

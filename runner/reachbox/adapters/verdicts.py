@@ -16,7 +16,8 @@ from reachbox.calls.values import dig
 _FLAGS = {"ok", "success", "succeeded", "successful", "issuccess"}
 _ERRORS = {"error", "errors", "usererrors", "errcode", "errorcode", "iserror", "haserrors"}
 _STATES = {"status", "result"}
-_TELLING = _FLAGS | _ERRORS | _STATES
+_OUTRIGHT = _FLAGS | _ERRORS
+_TELLING = _OUTRIGHT | _STATES
 _BAD_STATES = {"error", "fail", "failed", "failure"}
 _NO_ERROR = re.compile(r"0*|200|null|false|(\w+_)?(ok|none|success|no_?error|unspecified)", re.IGNORECASE)
 _NEVER_EXECUTED = ("GRAPHQL_PARSE_FAILED", "GRAPHQL_VALIDATION_FAILED")
@@ -31,20 +32,20 @@ def judged(call: Call, outcome: Outcome, at: str = "") -> Outcome:
     if call.tool.writes:
         if found := next(_failures(answer, call.args), None):
             raise _fault(call, answer, *found)
-    elif (spec.result.at or spec.result.fields) and isinstance(answer, dict):
+    elif (spec.result.at or spec.result.fields) and (name := reported_failure(answer)):
         # To a read such a field may be the very thing that was asked for, so it matters only if it is not shown.
         shown = projection.pick(dig(answer, spec.result.at), spec.result.fields)
-        for name in _bad_fields(answer):
-            if spec.result.at or name not in shown:
-                if not (any(each is not None for each in shown.values()) if isinstance(shown, dict) else shown):
-                    raise _fault(call, answer, name, answer)
+        if spec.result.at or name not in shown:
+            if not (any(each is not None for each in shown.values()) if isinstance(shown, dict) else shown):
+                raise _fault(call, answer, name, answer)
+            if name != "error":  # beside other fields, that is a record's own
                 return replace(outcome, notes=(*outcome.notes, incomplete(name)))
     return outcome
 
 
 def reported_failure(answer: Any) -> str | None:
-    """The name of a field in which an answer reports one."""
-    return next(_bad_fields(answer), None) if isinstance(answer, dict) else None
+    """The field in which a read's answer reports one. A status is no such field: it is that of what was read."""
+    return next(_bad_fields(answer, _OUTRIGHT), None) if isinstance(answer, dict) else None
 
 
 def incomplete(field: str) -> str:
@@ -72,7 +73,7 @@ def _failures(answer: Any, args: dict[str, Any]) -> Iterator[tuple[str, Any]]:
                 yield name, holder
 
 
-def _bad_fields(holder: dict[Any, Any], among: set[str] = _TELLING) -> Iterator[str]:
+def _bad_fields(holder: dict[Any, Any], among: set[str]) -> Iterator[str]:
     for name, value in holder.items():
         if (kind := str(name).lower().replace("_", "")) in among:
             word = value.strip().lower() if isinstance(value, str) else None

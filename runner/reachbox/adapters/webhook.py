@@ -47,7 +47,7 @@ class WebhookConnection(HttpConnection):
 
     @property
     def upstream(self) -> str:
-        return spelled(address(without_hook_secret(self.base_url)), selectors(self.headers, self.query))
+        return spelled(address(without_hook_secret(self._bare(self.base_url))), selectors(self.headers, self.query))
 
 
 class WebhookRequest(Model):

@@ -8,8 +8,8 @@ import httpx
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, ValidationInfo, field_validator, model_validator
 
 from reachbox.adapters.http.styles import Style
-from reachbox.adapters.upstream import address, credentials, selectors, spelled
-from reachbox.calls.spec import ConnectionSpec, Model
+from reachbox.adapters.upstream import BuiltinConnection, address, credentials, selectors, spelled
+from reachbox.calls.spec import Model
 from reachbox.units import MIB, parse_size
 
 
@@ -48,7 +48,7 @@ Headers = dict[HeaderName, HeaderValue]
 Address = Annotated[str, AfterValidator(_address)]
 
 
-class HttpConnection(ConnectionSpec):
+class HttpConnection(BuiltinConnection):
     public = frozenset({"base_url", "ca_file"})
 
     base_url: Address
@@ -61,11 +61,11 @@ class HttpConnection(ConnectionSpec):
 
     @property
     def upstream(self) -> str:
-        return spelled(address(self.base_url), selectors(self.headers, self.query))
+        return spelled(address(self._bare(self.base_url)), selectors(self.headers, self.query))
 
     @property
     def credentials(self) -> list[str]:
-        return credentials(self.headers, self.query, urls=[self.proxy])
+        return [*credentials(self.headers, self.query, urls=[self.proxy]), *self._filled_in]
 
     @property
     def deduplicates(self) -> bool:

@@ -1,5 +1,6 @@
 """A tool's result as data and attachments, with none of its blocks lost."""
 
+import functools
 from base64 import b64decode
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -23,7 +24,12 @@ def text_of(blocks: Sequence[types.ContentBlock], links: Mapping[str, str]) -> s
 
 def outcome(call: Call, blocks: Sequence[types.ContentBlock], structured: Any, links: Mapping[str, str]) -> Outcome:
     """``links`` has the name under which each linked resource can be read."""
-    attachments, notes, known = [], [], _forms(structured)
+    attachments, notes = [], []
+    forms = functools.cache(lambda: _forms(structured))
+
+    def is_in_the_data(text: str) -> bool:
+        return structured is None or _parsed(text) == structured or _spelled(text) in forms()
+
     for block in blocks:
         if isinstance(block, types.ImageContent | types.AudioContent):
             attachments.append(Attachment(block.mime_type, b64decode(block.data)))
@@ -37,7 +43,7 @@ def outcome(call: Call, blocks: Sequence[types.ContentBlock], structured: Any, l
             if name := links.get(block.uri):
                 link = {**block.model_dump(mode="json", by_alias=True, exclude_none=True), "uri": name}
                 attachments.append(Attachment(LINK + AS_TEXT, msgspec.json.encode(link), name))
-        elif isinstance(block, types.EmbeddedResource) or not (structured is None or _spelled(block.text) in known):
+        elif isinstance(block, types.EmbeddedResource) or not is_in_the_data(block.text):
             attached = _as_attachment(block)
             if call.request.full or len(attached.data) <= call.tool.spec.result.max_bytes:
                 attachments.append(attached)

@@ -21,7 +21,7 @@ from reachbox.adapters.faults import CONNECT_S
 from reachbox.adapters.http.pool import KEEP_ALIVE_S
 from reachbox.adapters.http.spec import Address, Headers
 from reachbox.adapters.paths import Beside
-from reachbox.adapters.upstream import LocalConnection, address, arguments, moving_with, selectors, settings, spelled
+from reachbox.adapters.upstream import BuiltinConnection, address, arguments, moving_with, selectors, settings, spelled
 from reachbox.calls.mounting import MountSpec
 from reachbox.calls.values import dig
 from reachbox.units import MIB
@@ -32,7 +32,7 @@ MAX_MESSAGE = 64 * MIB  # the SDK's own limit, 1 MiB, is less than many a PDF
 Word = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) is int else value)]
 
 
-class McpConnection(LocalConnection):
+class McpConnection(BuiltinConnection):
     public = frozenset({"cwd", "ca_file", "mount"})
 
     command: tuple[Word, ...] = ()
@@ -46,9 +46,11 @@ class McpConnection(LocalConnection):
     @property
     def upstream(self) -> str:
         if self.url:
-            return spelled(address(self.url), selectors(self.headers))
+            return spelled(address(self._bare(self.url)), selectors(self.headers))
         cwd = moving_with(self._project, os.path.normpath(self.cwd))
-        return spelled(arguments(self.command, self._project), settings(self.env, self._project), cwd)
+        return spelled(
+            arguments(self._bare([*self.command]), self._project), settings(self._bare(self.env), self._project), cwd
+        )
 
     @property
     def folder(self) -> Path | None:

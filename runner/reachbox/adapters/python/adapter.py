@@ -6,6 +6,7 @@ import functools
 import inspect
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import JsonValue, PlainValidator, ValidationInfo, model_validator
@@ -15,7 +16,7 @@ from reachbox.adapters import faults, verdicts
 from reachbox.adapters.lasting import Lasting
 from reachbox.adapters.python.signatures import Signature
 from reachbox.adapters.threads import POOL_SIZE
-from reachbox.adapters.upstream import LocalConnection, settings, spelled
+from reachbox.adapters.upstream import BuiltinConnection, settings, spelled
 from reachbox.calls.adapter import Abilities, Adapter, Outcome, Services
 from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Denied, Effect, Fault, Problem
@@ -34,14 +35,18 @@ def _found(reference: object, info: ValidationInfo) -> Any:
 Function = Annotated[Callable[..., Any], PlainValidator(_found)]
 
 
-class PythonConnection(LocalConnection):
+class PythonConnection(BuiltinConnection):
     state: Function | None = None  # an async generator: it opens, yields the state, and closes
     options: dict[str, JsonValue] = {}  # noqa: RUF012 - its keyword arguments
     health: Function | None = None  # given the state
 
     @property
     def upstream(self) -> str:
-        return spelled("python", self.state and self.state.__name__, settings(self.options, self._project))
+        return spelled("python", self.state and self.state.__name__, settings(self._bare(self.options), self._project))
+
+    @property
+    def folder(self) -> Path | None:
+        return self._project
 
     @model_validator(mode="after")
     def _can_be_opened(self) -> Self:

@@ -18,7 +18,7 @@ from reachbox.adapters import faults
 from reachbox.adapters.sql.databases import KINDS, parse_url
 from reachbox.adapters.sql.statements import NEVER_PASTED, SqlRequest, statement
 from reachbox.adapters.threads import POOL_SIZE, Attempt, Threads
-from reachbox.adapters.upstream import LocalConnection, credentials, moving_with
+from reachbox.adapters.upstream import BuiltinConnection, credentials, moving_with
 from reachbox.calls.adapter import Abilities, Adapter, Outcome, Services
 from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Effect, Fault
@@ -39,7 +39,7 @@ _TROUBLES = {
 _REFUSED_COMMITS = ("constraint", "busy")
 
 
-class SqlConnection(LocalConnection):
+class SqlConnection(BuiltinConnection):
     url: Annotated[URL, PlainValidator(lambda text, info: parse_url(text, info.context["folder"])), Field(repr=False)]
 
     @property
