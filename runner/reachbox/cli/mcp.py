@@ -41,7 +41,7 @@ def command(data: Path | None, out: Path | None, scopes: tuple[str, ...], no_san
     paths = {
         "--config": settings.source,
         "--data": data and DataFolder(data, settings.protected).path,
-        "--out": out and OutFolder(out, settings.protected).path,
+        "--out": out and OutFolder(out, settings.protected, data).path,
     }
     words += [word for option, path in paths.items() if path for word in (option, str(path))]
     click.echo(json.dumps({"mcpServers": {"reachbox": _entry(words, settings)}}, indent=2))
