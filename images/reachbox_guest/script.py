@@ -134,12 +134,7 @@ def _become_fresh_python(job: dict[str, Any], link: _socket.socket) -> NoReturn:
 
 
 def _variables(job: dict[str, Any]) -> dict[str, str]:
-    """Added wheels go on the path only here, for a program that no other run shares."""
-    variables = {**os.environ, **job["env"]}
-    if os.path.isdir(layout.LAYER):
-        variables["PYTHONPATH"] = os.pathsep.join(filter(None, (variables.get("PYTHONPATH"), layout.LAYER)))
-        variables["PATH"] = f"{layout.LAYER}/bin:{variables['PATH']}"
-    return variables
+    return {**os.environ, **job["env"]}
 
 
 def _inherited_file(data: bytes) -> int:

@@ -75,7 +75,7 @@ class Backend(Protocol):
         """Return when nothing of any container is left."""
 
 
-async def open_backend(settings: Settings, data: Path | None) -> Backend:
+async def open_backend(settings: Settings, shown: Shown) -> Backend:
     """``auto`` takes native where every limit holds, else Docker. Naming an image or a runtime means Docker."""
     sandbox = settings.sandbox
     names = [sandbox.backend] if sandbox.backend != "auto" else ["native", "docker"]
@@ -84,7 +84,7 @@ async def open_backend(settings: Settings, data: Path | None) -> Backend:
     causes = []
     for name in names:
         try:
-            return await _open(name, settings, Shown(data, sandbox.mounts))
+            return await _open(name, settings, shown)
         except Unavailable as error:
             causes.append(f"{name}: {error}")
     raise Unavailable("; ".join(causes))

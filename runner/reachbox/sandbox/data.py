@@ -36,22 +36,24 @@ class Source(NamedTuple):
 class Shown:
     """The paths of the host that each container mounts, by their paths inside."""
 
-    def __init__(self, data: Path | None, mounts: Iterable[Path]) -> None:
-        self.paths = {os.path.abspath(path): Path(os.path.abspath(path)) for path in mounts}
-        self.paths |= {layout.DATA: data} if data else {}
+    def __init__(self, data: str | os.PathLike[str] | None, mounts: Iterable[Path], protected: Iterable[Path]) -> None:
+        self.protected = tuple(protected)
+        self.data = None if data is None else DataFolder(data, self.protected)
+        found = [Mount(path, self.protected, beside_data=bool(self.data)) for path in mounts]
+        self.folders: dict[str, DataFolder] = {str(mount.path): mount for mount in found}
+        self.folders |= {layout.DATA: self.data} if self.data else {}
 
     def sources(self) -> dict[str, Source]:
-        return {inside: Source.of(path) for inside, path in self.paths.items()}
+        return {inside: Source.of(folder.path) for inside, folder in self.folders.items()}
 
     def replaced(self, sources: dict[str, Source]) -> Path | None:
         """A path that no longer leads where it did when ``sources`` were taken."""
         for inside, source in sources.items():
-            try:
-                if _identity(self.paths[inside]) == source.identity:
+            path = self.folders[inside].path
+            with contextlib.suppress(OSError):
+                if _identity(path) == source.identity:
                     continue
-            except OSError:
-                pass
-            return self.paths[inside]
+            return path
         return None
 
 

@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import Callable, Iterable
 
 from reachbox.egress import Egress
-from reachbox.errors import Unavailable
+from reachbox.errors import SessionEnded, Unavailable
 from reachbox.sandbox import preloads
 from reachbox.sandbox.admission import Admission
 from reachbox.sandbox.backend import Container, Spec, open_backend
-from reachbox.sandbox.data import DataFolder
+from reachbox.sandbox.data import Shown
 from reachbox.sandbox.job import Emit, Job, Unseen
 from reachbox.sandbox.pool import Pool
 from reachbox.sandbox.request import Request
@@ -20,17 +20,17 @@ _SHARE_OF_MEMORY = 0.8  # the rest is for the host, templates and waiting contai
 
 
 class Engine:
-    def __init__(self, settings: Settings, pool: Pool, admission: Admission, data: DataFolder | None, egress: Egress):
+    def __init__(self, settings: Settings, pool: Pool, admission: Admission, shown: Shown, egress: Egress):
         self.pool, self.admission, self.name = pool, admission, pool.backend.name
-        self._settings, self._data, self._egress = settings, data, egress
+        self._settings, self._shown, self._egress = settings, shown, egress
 
     @classmethod
-    async def open(cls, settings: Settings, data: DataFolder | None, egress: Egress) -> "Engine":
-        backend, sandbox = await open_backend(settings, data.path if data else None), settings.sandbox
+    async def open(cls, settings: Settings, shown: Shown, egress: Egress) -> "Engine":
+        backend, sandbox = await open_backend(settings, shown), settings.sandbox
         slots = sandbox.concurrency or _RUNS_A_CORE * backend.cores
         admission = Admission(slots, int(backend.memory * _SHARE_OF_MEMORY), sandbox.queue)
-        pool = Pool(backend, sandbox.pool, data, is_idle=lambda: not admission.running)
-        return cls(settings, pool, admission, data, egress)
+        pool = Pool(backend, sandbox.pool, shown.data, is_idle=lambda: not admission.running)
+        return cls(settings, pool, admission, shown, egress)
 
     async def warm(self, names: Iterable[str]) -> None:
         for name in names:
@@ -47,8 +47,10 @@ class Engine:
             try:
                 return await self._attempt(job, spec, emit, keep)
             except (Unseen, Unavailable):
-                # A template that died or an engine that restarted has taken every waiting container with it.
+                # A template that died or an engine that restarted has taken every waiting container with it,
+                # and a data folder that was replaced has made them all stale.
                 self.pool.flush()
+                await self._check_data()
                 return await self._attempt(job, spec, emit, keep)
         finally:
             self.admission.leave(spec.memory)
@@ -58,6 +60,8 @@ class Engine:
         await self.admission.enter(0)
         try:
             await self._check_data()
+            if path := container.replaced():
+                raise SessionEnded(f"{path} was replaced, and it could only go on reading the old one")
             return await job.play(container, self.name, self._egress, emit)
         finally:
             self.admission.leave(0)
@@ -67,6 +71,8 @@ class Engine:
     ) -> Result:
         container = await self.pool.take(spec)
         try:
+            if path := container.replaced():
+                raise Unavailable(f"{path} was replaced just as the run started")
             result = await job.play(container, self.name, self._egress, emit)
         except BaseException:
             container.close()
@@ -85,7 +91,8 @@ class Engine:
         return Spec.of(request.limits, preload, layer, sampled=bool(request.sample_every))
 
     async def _check_data(self) -> None:
-        if self._data and self._data.is_large:
-            await asyncio.to_thread(self._data.check)
-        elif self._data:
-            self._data.check()
+        for folder in self._shown.folders.values():
+            if folder.is_large:
+                await asyncio.to_thread(folder.check)
+            else:
+                folder.check()

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Self, TypedDict, Unpack
 from reachbox.egress import Egress
 from reachbox.errors import BadRequest
 from reachbox.sandbox import preloads
-from reachbox.sandbox.data import DataFolder
+from reachbox.sandbox.data import Shown
 from reachbox.sandbox.engine import Engine
 from reachbox.sandbox.job import Emit, Job
 from reachbox.sandbox.jobs import Jobs
@@ -55,7 +55,7 @@ class AsyncRunner:
         self.settings = _settings(config, backend, options)
         self.egress = allowlist if isinstance(allowlist, Egress) else Egress(Path(allowlist) if allowlist else None)
         named = [Path(allowlist)] if allowlist and not isinstance(allowlist, Egress) else []
-        self._data = None if data is None else DataFolder(data, (*self.settings.protected, *named))
+        self._shown = Shown(data, self.settings.sandbox.mounts, (*self.settings.protected, *named))
         self._jobs = Jobs()
         self._sessions: set[AsyncSession] = set()
         self._engine: Engine | None = None
@@ -114,7 +114,7 @@ class AsyncRunner:
         """Opens the backend on first use. A failure is not remembered, so a Docker started later is found."""
         if self._engine is None:
             if self._opening is None or (self._opening.done() and self._opening.exception()):
-                self._opening = asyncio.create_task(Engine.open(self.settings, self._data, self.egress))
+                self._opening = asyncio.create_task(Engine.open(self.settings, self._shown, self.egress))
             self._engine = await asyncio.shield(self._opening)
         return self._engine
 

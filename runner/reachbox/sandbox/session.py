@@ -90,7 +90,7 @@ class AsyncSession:
     async def _play(self, job: Job, emit: Emit | None, engine: Engine) -> Result:
         async with self._turn:
             if self.ended:
-                raise SessionEnded(f"this session has ended, and its state is gone: {self.ended}; start a new one")
+                raise self._gone()
             if self._idle:
                 self._idle.cancel()
             try:
@@ -101,6 +101,9 @@ class AsyncSession:
             except ContainerLost as error:
                 self._end(str(error))
                 raise
+            except SessionEnded as error:
+                self._end(str(error))
+                raise self._gone() from None
             finally:
                 if self._held:
                     reason = f"it was idle for {self._idle_timeout:g} s"
@@ -109,6 +112,9 @@ class AsyncSession:
                 self._end(f"its container was destroyed after {result.status}")
                 return replace(result, state_kept=False)
             return result
+
+    def _gone(self) -> SessionEnded:
+        return SessionEnded(f"this session has ended, and its state is gone: {self.ended}; start a new one")
 
     def _keep(self, engine: Engine, container: Container) -> None:
         self._held = container, engine

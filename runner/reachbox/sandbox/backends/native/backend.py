@@ -48,7 +48,7 @@ class NativeBackend:
         try:
             packages, guest = await asyncio.to_thread(environment.prepare, settings)
             life = {"template_life": (TEMPLATE_SECONDS, TEMPLATE_CLONES)}
-            view = json.dumps(environment.view(packages, guest, settings.protected) | life).encode()
+            view = json.dumps(environment.view(packages, guest, shown.protected) | life).encode()
             await keeper.send(view)
             backend = cls(keeper, packages, view, shown)
             if not (proof := packages / ".starts").exists():
