@@ -169,7 +169,7 @@ def test_wrong_folders_are_told_in_one_line(cli, tmp_path):
     for words, cause in (
         (["--data", tmp_path / "absent"], "not a folder"),
         (["--out", os.environ["REACHBOX_STATE"], "--print-config"], "Reachbox's own"),
-        (["--data", tmp_path, "--out", tmp_path, "--print-config"], "--data"),
+        (["--data", tmp_path, "--out", tmp_path, "--print-config"], "over the data"),
         (["--no-sandbox", "--out", tmp_path], "cannot go with"),
     ):
         done = cli("mcp", *words)
