@@ -17,7 +17,7 @@ import pytest
 
 from reachbox import AsyncRunner, Limits, Runner, Unavailable
 from reachbox.sandbox import pool, seccomp
-from reachbox.sandbox.backends.native import backend, cgroups, environment, keeper, launch
+from reachbox.sandbox.backends.native import backend, cgroups, environment, keeper, launch, system
 from reachbox.sandbox.backends.native.libseccomp import Libseccomp
 from reachbox.sandbox.link import Broken
 from reachbox_guest import meters, syscalls, wire
@@ -102,7 +102,7 @@ syscalls.numbers.update({name: Libseccomp().number(name) for name in syscalls.UN
 os.setgroups([0, 4242])
 ours, theirs = socket.socketpair()
 def confined():
-    launch._confine({"mounts": {}, "links": {}, "hidden": []})
+    launch._confine({"mounts": {}, "links": {}, "covered": []}, {"layer": None, "sources": {}}, {})
     theirs.send(repr((os.getresuid(), os.getresgid(), os.getgroups())).encode())
     theirs.recv(1)
 before = os.listdir("/")
@@ -127,20 +127,20 @@ def test_the_hosts_packages_and_reachboxs_own_files_are_covered_in_a_shown_folde
     """The test's folder stands for one such as /usr/local, which holds a Python and Reachbox's settings."""
     library = tmp_path / sys.platlibdir
     (library / "python3.99" / "site-packages").mkdir(parents=True)
-    for name in ("reachbox.yaml", "python3.99/os.py", "python3.99/site-packages/application.py"):
+    for name in ("python3.99/reachbox.yaml", "python3.99/os.py", "python3.99/site-packages/application.py"):
         (library / name).write_text("{}")
     view = environment.view
 
     def with_that_library(*arguments):
         with monkeypatch.context() as patch:
-            patch.setattr(environment, "interpreter", lambda: str(tmp_path / "bin" / "python3"))
-            hidden = [path.replace(str(library), "/shown") for path in view(*arguments)["hidden"]]
-        whole = view(*arguments)
-        return whole | {"mounts": whole["mounts"] | {"/shown": str(library)}, "hidden": hidden}
+            patch.setitem(system.FILTERED, str(library), "lib")
+            shown = view(*arguments)
+        shown["filtered"]["/shown"] = shown["filtered"].pop(str(library))
+        return shown | {"covered": [path.replace(str(library), "/shown") for path in shown["covered"]]}
 
     monkeypatch.setattr(environment, "view", with_that_library)
-    with Runner(native, config=library / "reachbox.yaml", pool=0) as runner:
-        seen = runner.run("cd /shown; cat reachbox.yaml */os.py; ls */site-packages", lang="bash")
+    with Runner(native, config=library / "python3.99/reachbox.yaml", pool=0) as runner:
+        seen = runner.run("cd /shown; cat */reachbox.yaml */os.py; find . -name application.py", lang="bash")
     assert (seen.stdout, seen.stderr) == ("{}", "")
 
 
@@ -226,6 +226,7 @@ def test_a_closed_session_is_killed_even_if_its_supervisor_is_stuck_and_its_cgro
         lines = Path(f"/proc/{script.pid}/cgroup").read_text().splitlines()
         (name,) = {line[line.index(cgroups.PREFIX) :] for line in lines if cgroups.PREFIX in line}
         supervisor.suspend()
+        _held = session._session._held  # so that the collector does not close it instead
     eventually(lambda: is_gone(supervisor) and is_gone(script))
     eventually(lambda: not any(folder.endswith(name) for folder, _, _ in os.walk(cgroups.ROOT)))
 
@@ -234,13 +235,10 @@ def test_a_script_leads_a_session_of_its_own_so_that_interrupting_a_cell_reaches
     assert lone.run("import os\nos.getsid(0) == os.getpgid(0) == os.getpid()").value == "True"
 
 
-def test_a_used_container_is_destroyed_while_its_runner_lives_on(lone):
-    events = lone.stream("print(1)\nimport time; time.sleep(20)")
-    next(events)
-    _, supervisor, _ = keeper_of(lone).children(recursive=True)
-    events.cancel()
-    assert [*events][-1].status == "cancelled"
-    eventually(lambda: is_gone(supervisor))
+def test_a_used_container_is_destroyed_while_its_runner_lives_on(native):
+    with Runner(native, pool=0) as runner:
+        runner.run("pass")
+        eventually(lambda: len(keeper_of(runner).children(recursive=True)) == 1)
 
 
 async def test_the_container_of_a_run_that_was_abandoned_is_destroyed(native):
@@ -288,16 +286,16 @@ def test_an_old_template_is_replaced_however_little_it_was_used(native, monkeypa
 def test_the_keeper_holds_a_bounded_number_of_templates(monkeypatch):
     owner = keeper.Keeper(None, None, b"")
     owner._view = {"template_life": (600, 5000)}
-    monkeypatch.setattr(owner, "_launch", lambda _: keeper._Template(0, None))
+    monkeypatch.setattr(owner, "_launch", lambda _: keeper._Template(0, None, {}))
     for layer in range(50):
-        owner._template_for({"preload": "bare", "threads": 1, "layer": layer})
+        owner._template_for({"preload": "bare", "threads": 1, "layer": layer, "sources": {}})
     assert len(owner._current) == 12
 
 
 def test_a_container_that_was_given_up_while_it_was_cloned_is_killed():
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     with ours, theirs, subprocess.Popen(["sleep", "10"]) as clone:
-        template = keeper._Template(0, ours)
+        template = keeper._Template(0, ours, {})
         template.cloning = container = keeper._Container({}, os.open(os.devnull, os.O_RDONLY), -1)
         container.wanted = False
         socket.send_fds(theirs, [b"cloned"], [handle := syscalls.pidfd_open(clone.pid)])
@@ -309,7 +307,7 @@ def test_a_container_that_was_given_up_while_it_was_cloned_is_killed():
 def test_the_host_takes_only_a_socket_from_a_supervisor_and_passes_it_to_no_child():
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     with ours, theirs, open(os.devnull) as file:
-        container = backend.NativeContainer(None, ours)
+        container = backend.NativeContainer(None, ours, None)
         for passed in (theirs, file):
             socket.send_fds(theirs, [b"c"], [passed.fileno()])
         with container.connection(b"") as connection:
