@@ -232,3 +232,12 @@ def test_a_damaged_spec_gives_tools_that_load_or_a_reason(run_import, project, m
         for path in report.files:
             path.unlink()
     assert loaded > 150
+
+
+def test_a_replaced_file_keeps_its_mode_and_its_link(run_import, tmp_path):
+    [path] = run_import(spec(one())).files
+    kept = path.rename(tmp_path / "kept.yaml")
+    path.symlink_to(kept)
+    kept.chmod(0o600)
+    run_import(spec(one(operationId="other")), force=True)
+    assert (path.is_symlink(), kept.stat().st_mode & 0o777, "other" in kept.read_text()) == (True, 0o600, True)

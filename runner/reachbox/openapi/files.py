@@ -1,6 +1,7 @@
 """Tool files as a person would write them."""
 
 import os
+import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -46,12 +47,15 @@ def write(folder: Path, files: Mapping[Path, bytes], force: bool) -> None:
         Document.parse(content, str(path))  # within the loader's limits
         if os.path.lexists(path) and not force:
             raise BadRequest(f"{path} already exists; pass --force to replace it, or another --name or --out")
+    files = {path.resolve(): content for path, content in files.items()}  # a link stays one
     hidden = {path: path.with_name(f".{path.name}.{os.getpid()}") for path in files}
     try:
         folder.mkdir(parents=True, exist_ok=True)
         try:
             for path, content in files.items():
                 hidden[path].write_bytes(content)
+                if path.exists():
+                    shutil.copymode(path, hidden[path])
             for path in files:
                 hidden[path].replace(path)
         finally:
