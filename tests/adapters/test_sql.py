@@ -223,3 +223,15 @@ async def test_a_float_that_json_lacks_is_not_null(books):
 async def test_a_value_that_the_database_changed_is_said(books):
     reach = await books(write("add", "INSERT IGNORE INTO books (id, title) VALUES (9, :t)", schema("t")))
     assert "cut" in (await reach.call("add", {"t": "x" * 200}, ANA)).notes[0]
+
+
+@pytest.mark.parametrize("sql_database", ["postgresql"], indirect=True)
+async def test_a_commit_whose_end_the_database_does_not_know_is_unknown(books, sql_database):
+    """A deferred trigger stands in for a cluster, by raising the error that one gives."""
+    sql_database.run(
+        "CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE USING ERRCODE = new.title; END'",
+        "CREATE CONSTRAINT TRIGGER late AFTER INSERT ON books INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION fail()",
+    )
+    reach = await books(write("add", "INSERT INTO books (id, title) VALUES (9, :code)", schema("code")))
+    states = [(await reach.call("add", {"code": code}, ANA)).status for code in ("P0001", "40003")]
+    assert states == ["failed", "unknown"]

@@ -2,9 +2,11 @@
 
 import pytest
 
+from reachbox import Reach
 from reachbox.adapters import find_adapter
 from reachbox.adapters.http.spec import HttpRequest
 from reachbox.calls.functions import Functions
+from tests.adapters.rigs import declare
 
 ONE, TWO = "Zk3jH8sPq2LmX9vB4nR7tY1w", "aQ5uE0iO6dF3gJ8kC2xV7bN4"
 SLACK = "https://hooks.test/services/T024BE7LD/B01ABCDEF/"
@@ -87,6 +89,8 @@ DIFFERENT = [
     (run("--api-key=sk_test_a"), run("--api-key=sk_live_a")),
     (run(SHOP="https://a.test"), run(SHOP="https://b.test")),
     (run(PROJECT_KEY="a"), run(PROJECT_KEY="b")),
+    (run(SHEET_ID=ONE), run(SHEET_ID=TWO)),
+    (run(DB="my_test_a"), run(DB="my_test_b")),
     (run(TARGET="a"), run(TARGET="b")),
     (run(PROXY_TARGET="a"), run(PROXY_TARGET="b")),
     (run(MEMORY_FILE_PATH="a.json"), run(MEMORY_FILE_PATH="b.json")),
@@ -113,6 +117,25 @@ def test_credentials_tuning_and_spelling_do_not_change_the_upstream(tmp_path, on
 @pytest.mark.parametrize(("one", "other"), DIFFERENT)
 def test_staging_is_not_production(tmp_path, one, other):
     assert connection(tmp_path, one).upstream != connection(tmp_path, other).upstream
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        http("https://chat.test/bot${env:BOT_TOKEN}"),
+        hook("https://a.test/in/${env:BOT_TOKEN}"),
+        run("${env:BOT_TOKEN}"),
+    ],
+)
+def test_a_variables_name_shows_a_credential_wherever_it_stands(project, monkeypatch, keys):
+    def loaded(token):
+        monkeypatch.setenv("BOT_TOKEN", token)
+        declare(project, keys)
+        made = Reach.load(project.config).registry.catalogue.connections["things.writer"]
+        assert token in made.secrets
+        return made.upstream
+
+    assert loaded("before") == loaded("afterwards")
 
 
 def test_what_is_inside_the_project_moves_with_it_and_what_is_outside_stays(tmp_path):

@@ -36,10 +36,10 @@ _TUNING = re.compile(
 _SELECTOR = re.compile(
     r"\b(host|hostaddr|port|socket|url|env|environment|stage|mode|sandbox|test|live|tenant|account|org|organi[sz]ation"
     r"|project|workspace|team|realm|site|shop|store|company|merchant|region|namespace|instance|cluster|branch|service"
-    r"|database|db|dbname|schema|profile|options|channel|prefix)(id)?\b"
+    r"|database|db|dbname|schema|profile|options|channel|prefix)(id)?\b|\bid$"
 )
 _RANDOM = re.compile(r"(?=[\w+=.~-]*\d)(?=[\w+=.~-]*[A-Za-z])[\w=.~+-]*[A-Za-z0-9+]{20}[\w=.~+-]*", re.ASCII)
-_TEST_KEY = re.compile(r"\b[a-z]{2,4}_test_")  # where one address serves both modes, as Stripe's does
+_TEST_KEY = re.compile(r"\b[a-z]k_test_")  # where one address serves both modes, as Stripe's does
 _URL = re.compile(r"[A-Za-z][\w+.-]*://\S+")
 _ASSIGNMENT = re.compile(r"""([\w-]+)["']?(?:=\s*|:\s*)("[^"]*"|'[^']*'|(?i:bearer |basic )?[^\s;,=]+=*(?![^\s;,]))""")
 _VERSION = re.compile(r"(?<=\w)(@latest|(@|==)[\^~v]?\d+\.\d[\w.-]*)$")

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field
 from reachbox.adapters.http.responses import Unreadable
 from reachbox.adapters.http.spec import HttpConnection
 from reachbox.adapters.origin import OriginAdapter
-from reachbox.adapters.upstream import address, random_segments, selectors, spelled, without_hook_secret
+from reachbox.adapters.upstream import address, random_segments, spelled, without_hook_secret
 from reachbox.calls.adapter import Outcome
 from reachbox.calls.call import Call
 from reachbox.calls.schemas import Schema
@@ -47,7 +47,7 @@ class WebhookConnection(HttpConnection):
 
     @property
     def upstream(self) -> str:
-        return spelled(address(without_hook_secret(self._bare(self.base_url))), selectors(self.headers, self.query))
+        return spelled(address(without_hook_secret(self._bare(self.base_url))), self._selectors)
 
 
 class WebhookRequest(Model):

@@ -61,7 +61,11 @@ class HttpConnection(BuiltinConnection):
 
     @property
     def upstream(self) -> str:
-        return spelled(address(self._bare(self.base_url)), selectors(self.headers, self.query))
+        return spelled(address(self._bare(self.base_url)), self._selectors)
+
+    @property
+    def _selectors(self) -> dict[str, str]:
+        return selectors(self._bare(self.headers), self._bare(self.query))
 
     @property
     def credentials(self) -> list[str]:

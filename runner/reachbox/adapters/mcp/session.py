@@ -46,7 +46,7 @@ class McpConnection(BuiltinConnection):
     @property
     def upstream(self) -> str:
         if self.url:
-            return spelled(address(self._bare(self.url)), selectors(self.headers))
+            return spelled(address(self._bare(self.url)), selectors(self._bare(self.headers)))
         cwd = moving_with(self._project, os.path.normpath(self.cwd))
         return spelled(
             arguments(self._bare([*self.command]), self._project), settings(self._bare(self.env), self._project), cwd

@@ -36,7 +36,6 @@ _TROUBLES = {
     "value": (Code.INVALID_ARGS, "a value does not fit the type or size that the database expects"),
     None: (Code.UPSTREAM_ERROR, "the database refused the statement, and the operator was alerted"),
 }
-_REFUSED_COMMITS = ("constraint", "busy")
 
 
 class SqlConnection(BuiltinConnection):
@@ -49,10 +48,10 @@ class SqlConnection(BuiltinConnection):
 
     @property
     def folder(self) -> Path | None:
-        inside = self.url.get_backend_name() == "sqlite" and Path(str(self.url.database)).resolve().is_relative_to(
-            self._project.resolve()
-        )
-        return self._project if inside else None
+        if self.url.get_backend_name() != "sqlite":
+            return None
+        file = Path(str(self.url.database)).resolve()
+        return self._project if file.is_relative_to(self._project.resolve()) else None
 
 
 class SqlAdapter(Adapter):
@@ -127,11 +126,10 @@ class SqlAdapter(Adapter):
                 db.commit()
                 return outcome
             except exc.DBAPIError as error:
-                # A commit that fails on a full disk, or in a cluster, may have got far enough to count.
-                if error.connection_invalidated or (
-                    committing and self._database.trouble(error) not in _REFUSED_COMMITS
-                ):
+                if error.connection_invalidated:
                     raise
+                if committing and not self._database.refused_commit(error):
+                    raise Fault(Code.UPSTREAM_ERROR, "the database failed to commit", effect=Effect.UNKNOWN) from error
                 fault = self._fault(error)
             except OverflowError:
                 fault = Fault(*_TROUBLES["value"])
@@ -172,9 +170,8 @@ class SqlAdapter(Adapter):
                 raise Fault(Code.NOT_FOUND, f"no row matches{which}, so nothing was changed")
             total += count
         notes = [] if total or data is not None else ["The statement changed no row."]
-        notes += [f"The database gave {warnings} warning(s): it may have rounded, cut or skipped a value."] * bool(
-            warnings
-        )
+        if warnings:
+            notes.append(f"The database gave {warnings} warning(s): it may have rounded, cut or skipped a value.")
         return Outcome({"rows_affected": total} if data is None else data, notes=tuple(notes))
 
 

@@ -60,6 +60,10 @@ class Database(ABC):
         db.rollback()
         return True
 
+    def refused_commit(self, error: exc.DBAPIError) -> bool:
+        """One that fails on a full disk, or in a cluster, may have got far enough to count."""
+        return self.trouble(error) in ("constraint", "busy")
+
     def trouble(self, error: exc.DBAPIError) -> Trouble | None:
         usual: dict[type, Trouble] = {exc.IntegrityError: "constraint", exc.DataError: "value"}
         return self.troubles.get(self.code(error.orig)) or usual.get(type(error))
@@ -130,6 +134,10 @@ class Postgresql(Database):
 
     def code(self, error: Any) -> Any:
         return error.sqlstate
+
+    def refused_commit(self, error: exc.DBAPIError) -> bool:
+        """A deferred trigger may raise anything. These are the errors of links, replicas, disks and the server."""
+        return not (self.code(error.orig) or "08").startswith(("08", "40003", "5", "XX"))
 
     def fitted(self, sql: str, values: dict[str, Any], max_rows: int) -> str:
         """SQLAlchemy writes an empty list as a set of integers, with which PostgreSQL compares nothing else."""
