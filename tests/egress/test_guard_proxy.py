@@ -114,10 +114,10 @@ def test_tls_inside_tls_is_not_unwrapped_again(rig, stage):
     ],
 )
 def test_a_header_that_could_change_the_request_is_denied_before_any_look_up(rig, stage, header):
-    stage.rules({})
+    stage.rules({"schemes": ["http"]})
     way = rig.way()
-    sock = way.secured()
-    sock.sendall(head("GET /", "Host: ok.test", header))
+    sock = way.connect()
+    sock.sendall(head("GET http://ok.test/", "Host: ok.test", header))
     assert read_head(sock).startswith(b"HTTP/1.1 403")
     assert [record.allowed for record in way.end()] == [False]
     assert stage.untouched

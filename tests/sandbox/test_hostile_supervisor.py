@@ -104,11 +104,15 @@ async def test_a_supervisor_that_never_reports_is_killed_by_the_host(monkeypatch
     assert container.killed
 
 
-async def test_output_earns_a_supervisor_no_time(monkeypatch):
+@pytest.mark.parametrize(
+    "sent",
+    [wire.frame(wire.STDOUT, bytes(2**16)), wire.frame(wire.FILE, b"a") + wire.frame(wire.DATA, b"x") * 20_000],
+    ids=["output", "crumbs of a file"],
+)
+async def test_a_supervisor_earns_time_only_by_the_bytes_of_its_files(monkeypatch, sent):
     monkeypatch.setattr(job_module, "_GRACE", 0)
-    monkeypatch.setattr(Job, "_transfer_time", lambda _, size: 3600 * (size >= 2**16))
-    playing = play(wire.frame(wire.STDOUT, bytes(2**16)), timeout=0.05)
-    assert (await asyncio.wait_for(playing, 10))[0].status == "timeout"
+    monkeypatch.setattr(Job, "_transfer_time", lambda _, size: 3600 if size >= 2**16 else size / 2**21)
+    assert (await asyncio.wait_for(play(sent, timeout=0.05), 10))[0].status == "timeout"
 
 
 async def test_a_supervisor_that_ignores_a_cancel_is_killed_by_the_host(monkeypatch):
