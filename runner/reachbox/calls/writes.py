@@ -79,6 +79,8 @@ class Writes:
         self._alerts.about(call, "pipeline", repr(error))
         if call.tool.writes and call.deadline:
             return replace(unknown("Reachbox failed after the call began"), key=call.key)
+        if isinstance(error, StoreError) and error.in_doubt and call.trail.may_have_acted:
+            return unknown("the database was lost while the call was being queued, so it may yet be made")
         if isinstance(error, StoreError):
             return Reply("failed", error=Problem(Code.UNAVAILABLE, "the call cannot be recorded now", retryable=True))
         return Reply("failed", error=Problem(Code.INTERNAL_ERROR, "Reachbox failed, and the operator was alerted"))
