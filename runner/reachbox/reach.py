@@ -47,7 +47,6 @@ from reachbox.errors import BadRequest
 from reachbox.jobs import Jobs
 from reachbox.settings import Settings
 from reachbox.store import Store, StoreError
-from reachbox.store.console import run_records
 from reachbox.store.shelf import Shelf
 
 POLL_S, FLUSH_S, SWEEP_S, MOUNT_S, VERIFY_S = 0.15, 0.5, 5, 5, 30
@@ -65,7 +64,6 @@ class Reach:
         self.audit = Audit(store, settings.calls.audit_reads)
         self.history = History(self.audit)
         self.retention = Retention(store, settings.retention)
-        self.retention.register(run_records.c.at)
         self.keys = Keys(store)
         self.ledger = Ledger(store)
         claims = Claims(store, lambda: self.registry.catalogue.upstreams)
