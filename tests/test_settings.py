@@ -94,3 +94,8 @@ def test_the_docs_name_every_setting_and_their_example_loads(tmp_path):
     page = PAGE.read_text()
     assert [name for name in {*names(Settings()), *VARIABLES} - {"source"} if f"`{name}`" not in page] == []
     assert load(tmp_path, re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1]).calls.budget_s == 120
+
+
+def test_a_path_under_an_unknown_user_is_a_missing_file():
+    with pytest.raises(ConfigError, match="~nouser"):
+        Settings.load("~nouser/reachbox.yaml")

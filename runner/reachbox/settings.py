@@ -54,10 +54,14 @@ def config_dir() -> Path:
 
 def _folder(variable: str, default: str, *below: str) -> Path:
     if named := os.environ.get(variable):
-        return Path(named).expanduser().absolute()
+        return _path(named)
     import platformdirs
 
     return Path(getattr(platformdirs, default)("reachbox", appauthor=False), *below)
+
+
+def _path(named: str | os.PathLike[str]) -> Path:
+    return Path(os.path.expanduser(named)).absolute()  # which, unlike Path's own, leaves an unknown ~user as it is
 
 
 class Block:
@@ -182,7 +186,7 @@ class Settings(Block):
     @classmethod
     def load(cls, path: str | os.PathLike[str] | None = None) -> "Settings":
         named = path or os.environ.get("REACHBOX_CONFIG")
-        source = Path(named).expanduser().absolute() if named else config_dir() / "reachbox.yaml"
+        source = _path(named) if named else config_dir() / "reachbox.yaml"
         settings = cls()
         if named or source.exists():
             from reachbox.documents import Document

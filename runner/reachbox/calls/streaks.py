@@ -7,8 +7,8 @@ from sqlalchemy import Connection, bindparam, select
 from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Problem
 from reachbox.calls.inbox import add_item, facts
+from reachbox.calls.privacy import redactor_for
 from reachbox.calls.values import digest
-from reachbox.redaction import Redactor
 from reachbox.store import Repository, Store, insert_new, writing
 from reachbox.store.tables import inbox, streaks
 
@@ -51,7 +51,7 @@ class Streaks(Repository):
         if asked and asked.state != "open":
             db.execute(streaks.delete().filter_by(**name))
             return asked.answer and f"A person looked at these failures and says: {asked.answer}"
-        redactor = Redactor(call.tool.secrets, call.tool.spec.redact, call.request.args)
+        redactor = redactor_for(call.request, call.trail, call.request.args)
         about = {
             "args": redactor.summary(call.request.args),
             "reason": redactor.text(f"{problem.code}: {problem.message}"),
