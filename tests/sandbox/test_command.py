@@ -98,6 +98,7 @@ def test_a_reader_that_leaves_ends_the_run_quietly(native):
         (["ok.py", "--out", "x" * 300], "File name too long"),
         (["ok.py", "--out", "loop"], "levels of symbolic links"),
         (["ok.py", "--data", ".", "--out", "."], "would write over the data"),
+        (["ok.py", "--out", ""], "it is empty"),
         (["ok.py", "--memory", "lots"], "memory 'lots' is not a size"),
         (["ok.py", "--cpus", "many"], "'many' is not a valid"),
         (["ok.py", "--timeout", "0"], "timeout must be from"),

@@ -58,6 +58,13 @@ def test_data_inside_the_out_folder_is_not_written_to(cli, native, tmp_path):
     assert (done.returncode, tree(tmp_path)) == (125, {"d/a": "input", "b": "x"})
 
 
+def test_an_out_folder_that_becomes_the_data_is_not_written_to(tmp_path):
+    (tmp_path / "out").mkdir()
+    folder = OutFolder(tmp_path / "out", [], data=tmp_path / "latest")
+    (tmp_path / "latest").symlink_to("out")
+    assert folder.write({"a": b""}) == {"a": "it would write in the data folder"}
+
+
 @pytest.mark.parametrize("options", [[], ["--json"]], ids=str)
 def test_files_arrive_though_nobody_reads_the_output(native, tmp_path, options):
     reading, writing = os.pipe()

@@ -20,18 +20,27 @@ from reachbox.sandbox.runner import RunnerOptions
 from reachbox.settings import Settings
 
 F = TypeVar("F", bound=Callable[..., Any])
-_PATH = click.Path(path_type=Path)
+
+
+class _Named(click.Path):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if value == "":  # as a path that is the working folder, which an unset variable does not mean
+            self.fail("it is empty; write . for the working folder", param, ctx)
+        return super().convert(value, param, ctx)
+
+
+PATH_TYPE = _Named(path_type=Path)
 
 backend_option = click.option("--backend", type=click.Choice(["auto", "native", "docker"], case_sensitive=False))
-out_option = click.option("--out", type=_PATH, metavar="DIR", help="Write the run's files and figures here.")
+out_option = click.option("--out", type=PATH_TYPE, metavar="DIR", help="Write the run's files and figures here.")
 LIMIT_OPTIONS = ("timeout", "memory", "cpus", "pids")
 
 _RUN_OPTIONS = (
     click.argument("words", nargs=-1, metavar="SCRIPT|- [-- ARGS]"),
     click.option("-c", "code", metavar="CODE", help="The code itself, in place of SCRIPT."),
     click.option("--lang", type=click.Choice(["python", "bash"], case_sensitive=False), help="Default: by suffix."),
-    click.option("--file", "files", type=_PATH, multiple=True, help="Copy a file or folder into /work."),
-    click.option("--data", type=_PATH, metavar="DIR", help="Show a folder at /data, read-only, without a copy."),
+    click.option("--file", "files", type=PATH_TYPE, multiple=True, help="Copy a file or folder into /work."),
+    click.option("--data", type=PATH_TYPE, metavar="DIR", help="Show a folder at /data, read-only, without a copy."),
     click.option("--env", multiple=True, metavar="K=V", help="Set a variable."),
     click.option("--timeout", metavar="TIME", help="Seconds, or such as 2m. Default: 30."),
     click.option("--memory", metavar="SIZE", help="Default: 512m."),
@@ -39,7 +48,7 @@ _RUN_OPTIONS = (
     click.option("--pids", type=int, help="Default: 128."),
     backend_option,
     click.option("--with", "packages", multiple=True, metavar="PACKAGE", help="Add a package or .whl to this run."),
-    click.option("--allowlist", type=_PATH, metavar="FILE", help="Default: the one that `allow list` names."),
+    click.option("--allowlist", type=PATH_TYPE, metavar="FILE", help="Default: the one that `allow list` names."),
     click.option("--allow", multiple=True, metavar="HOST", help="Let this run read from HOST."),
     click.option("--subject", default="local", help="Whose allowlist rules apply."),
     config_option,

@@ -113,9 +113,7 @@ class OutFolder:
             raise BadRequest(f"--out {path} is in Reachbox's own settings, state or cache; name another folder")
         if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
             raise BadRequest(f"cannot write to --out {path}: {nearest} is not a writable folder")
-        self._data = None
-        with contextlib.suppress(OSError):  # whoever shows the data says that it is missing
-            self._data = os.stat(_real(data)) if data else None
+        self._data = data and os.path.abspath(os.path.expanduser(data))
         if self._is_data(self.path):
             raise BadRequest(f"products would write over the data in {path}; give --out a folder such as {path}/out")
 
@@ -145,7 +143,7 @@ class OutFolder:
             raise BadRequest("it would write over Reachbox's own settings, tools, allowlist or state")
         if _has_link(self.path, parts):
             raise BadRequest("a link is in its way")
-        if any(map(self._is_data, target.parents[: len(parts) - 1])):
+        if any(map(self._is_data, target.parents[: len(parts)])):
             raise BadRequest("it would write in the data folder")
         return target
 
@@ -172,7 +170,11 @@ class OutFolder:
         written.add(((info := target.lstat()).st_dev, info.st_ino))
 
     def _is_data(self, folder: Path) -> bool:
-        return bool(self._data and os.path.isdir(folder) and os.path.samestat(folder.stat(), self._data))
+        """As of now, since the data folder may be replaced."""
+        try:
+            return bool(self._data and os.path.samefile(folder, self._data))
+        except OSError:
+            return False
 
     def _is_protected(self, path: Path) -> bool:
         return any(map(_folded(path).is_relative_to, self._protected))
