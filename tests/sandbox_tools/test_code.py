@@ -106,6 +106,14 @@ async def test_a_cancelled_run_saves_nothing(agent, session):
     assert (seen["value"], await agent.files()) == ("(['whole', 'kept'], False)", BEFORE)
 
 
+async def test_variables_that_a_cancelled_cell_lost_are_told_of_in_the_next(agent):
+    await agent.python("import os, signal, time\nx = 1", session="s")
+    task = await started(agent, "signal.signal(2, lambda *_: os._exit(1)); print(); time.sleep(20)", session="s")
+    task.cancel()
+    await asyncio.wait([task])
+    assert "variables were lost" in (await agent.python("print()", session="s", **END))["notes"][0]
+
+
 async def test_overlapping_runs_conflict_only_on_one_path(agent):
     slow = "import time\nprint('go')\ntime.sleep(0.5)\nfor name in {!r}: open(name, 'w').write('slow')".format
     loser, bystander = await started(agent, slow("ab")), await started(agent, slow("c"))

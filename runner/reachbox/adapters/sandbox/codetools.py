@@ -75,7 +75,7 @@ class CodeTools:
         subject, name, runs = call.caller.subject, call.args["session"], self._runs
         limits = runs.limits_for(file.size for file in (await runs.workspaces.manifest(subject)).values())
         async with self._sessions.turn(await runs.ready(), subject, name, packages, limits) as session:
-            new = not session.cells
+            new, lost_state = not session.cells, session.lost_state_untold
             try:
                 manifest, files = await runs.workspaces.load(subject, session.lacks)
                 cell = session.play(call.args["code"], manifest, files, bridge.accept, call.emit)
@@ -88,6 +88,8 @@ class CodeTools:
         outcome.data["state_kept"] = bool(result.state_kept and not session.container.ended)
         if new:
             outcome.data["notes"].append(f"This call began session {name!r}, so it had no earlier variables.")
+        elif lost_state:
+            outcome.data["notes"].append("The session's variables were lost when its last call was cancelled.")
         return outcome
 
     async def _play(self, call: Call, code: str, bridge: Bridge | None, **options: Unpack[RunOptions]) -> Result:

@@ -23,6 +23,7 @@ class Session:
         self._room = min(int(limits.work), int(limits.memory) - INTERPRETER)
         self.turn = asyncio.Lock()
         self.cells = 0
+        self.lost_state_untold = False  # in a cell whose caller had left
         self._held: dict[str, File | None] = {}  # None where the container's file may be no version of the workspace's
         self._cell: asyncio.Task[Result] | None = None
 
@@ -81,6 +82,7 @@ class Session:
             result = await relay(stream, emit)
             self._held |= dict.fromkeys([*result.files, *result.deleted, *result.skipped.keys() & self._held])
             self.cells += 1
+            self.lost_state_untold = result.status == "cancelled" and not result.state_kept
             accounted_for = result.files_complete
             return result
         except (BadRequest, Busy):
