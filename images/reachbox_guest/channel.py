@@ -14,6 +14,7 @@ class Channel:
     def __init__(self, incoming: int, outgoing: int) -> None:
         self.incoming, self.outgoing = incoming, outgoing
         self.backlog = bytearray()
+        self.sent = 0  # bytes, in all
         self.frames = wire.Frames(limit=2**32)
         os.set_blocking(incoming, False)
         os.set_blocking(outgoing, False)
@@ -27,7 +28,8 @@ class Channel:
         """Send as much as the host takes now."""
         try:
             if self.backlog:
-                del self.backlog[: os.write(self.outgoing, self.backlog)]
+                del self.backlog[: (count := os.write(self.outgoing, self.backlog))]
+                self.sent += count
         except BlockingIOError:
             pass
         except ConnectionError:

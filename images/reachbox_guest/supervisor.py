@@ -16,6 +16,7 @@ from reachbox_guest.doorway import Doorway, Handlers
 from reachbox_guest.feed import Feed
 from reachbox_guest.meters import Meters
 from reachbox_guest.outputs import Outputs
+from reachbox_guest.pauses import TICK, Pauses
 from reachbox_guest.preload import Preload
 from reachbox_guest.sampler import Sampler
 from reachbox_guest.workdir import Workdir
@@ -173,6 +174,7 @@ class Supervisor:
         """Relay output and connections until the script, or the session's cell, has ended."""
         channel, outputs = self._channel, self._outputs
         outputs.resting_until = time.monotonic() + 0.001  # most scripts end by then, and report in one message
+        pauses = Pauses(channel, time.monotonic())
         while process.outcome is None:
             while frame := channel.frames.next():
                 if frame[0] == wire.CANCEL:
@@ -182,11 +184,17 @@ class Supervisor:
                 elif frame[0] != wire.REHEARSE:
                     self._doorway.handle(*frame)
             now = time.monotonic()
+            self._deadline += pauses.slept(now)
             if now >= self._deadline:
                 self._stop(process, job, "time")
             if now >= sampler.due:
                 sampler.take(now)
             channel.push()
+            if pauses.is_host_stalled(now) and not self._stopped_by:
+                _signal_all(signal.SIGSTOP)  # nothing may run while no deadline does
+                self._deadline += pauses.wait_for_host()
+                _signal_all(signal.SIGCONT)
+                continue
             readers: Handlers = {channel.incoming: channel.pull, self._wake: lambda: self._reap(process)}
             writers: Handlers = {channel.outgoing: channel.push} if channel.backlog else {}
             if "cell" in job and process.link.fileno() >= 0:
@@ -194,9 +202,9 @@ class Supervisor:
             outputs.watch(readers, now)
             self._feed.watch(writers)
             self._doorway.watch(readers, writers)
-            until = min(
-                self._deadline, sampler.due, outputs.resting_until if now < outputs.resting_until else sampler.due
-            )
+            until = min(self._deadline, sampler.due, now + TICK)
+            if now < outputs.resting_until:
+                until = min(until, outputs.resting_until)
             readable, writable, _ = select.select(readers, writers, (), max(until - now, 0))
             for descriptor in readable:
                 readers[descriptor]()

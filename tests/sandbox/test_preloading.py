@@ -73,3 +73,10 @@ def test_a_later_cell_gets_its_own_module_and_hears_of_a_library_that_cannot(run
 def test_a_table_plots_without_an_import_of_matplotlib(runner):
     result = runner.run("import pandas\npandas.Series([1, 2]).plot();")
     assert ([display.mime for display in result.displays], result.stderr) == (["image/png"], "")
+
+
+def test_joblib_works_in_other_processes(runner):
+    code = (
+        "if False: import sklearn\nimport joblib, os\nos.getpid() in joblib.Parallel(2)([joblib.delayed(os.getpid)()])"
+    )
+    assert runner.run(code, timeout=60).value == "False"

@@ -3,6 +3,7 @@
 import functools
 import json
 import sys
+import time
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import click
 import msgspec
 
 from reachbox.cli import FAILED, say
-from reachbox.cli.options import Invocation, language
+from reachbox.cli.options import Invocation, _say_left_out, language
 from reachbox.environments import digest
 from reachbox.errors import BadRequest
 from reachbox.sandbox import hostfiles
@@ -41,29 +42,36 @@ def run_batch(path: Path, call: Invocation, folder: OutFolder | None, server: st
     state_dir().mkdir(0o700, parents=True, exist_ok=True)
     journal = state_dir() / f"batch-{digest([bytes(path.resolve()), str(call.data).encode()])}.jsonl"
     if journal.exists():
-        say("resuming: scripts that had finished are not run again")
+        stopped = time.strftime("%Y-%m-%d %H:%M", time.localtime(journal.stat().st_mtime))
+        say(f"resuming from {stopped}: finished scripts whose inputs are unchanged are not run again")
     failed = refused = 0
     with call.runner() as runner:
         options: dict[str, Any] = {"journal": journal, "server": server, "progress": sys.stderr.isatty()}
         for result, name in zip(runner.each(scripts.values(), **options), scripts, strict=True):
             click.echo(json.dumps({"id": name, **result.to_json()}))
             failed += result.status != Status.OK
-            files = {f"{name}/{file}": data for file, data in products(result).items()}
-            for file, reason in (folder.write(files) if folder else {}).items():
+            if not folder:
+                continue
+            files = {f"{name}/{file}": data for file, data in products(result, scripts[name]["files"]).items()}
+            for file, reason in folder.write(files).items():
                 say(f"did not write {file}: {reason}")
                 refused += 1
-    say(f"{len(scripts) - failed:,} of {len(scripts):,} scripts ended ok")
-    if refused:
-        return FAILED
+            if apart := bool(files and result.why_partial):
+                say(f"script {name} replaced no file, since {result.why_partial}; see {next(iter(files))}")
+            elif not result.files_complete:
+                say(f"some files of script {name} may be missing")
+            refused += result.status == Status.OK and (apart or not result.files_complete)
+    # It has ended, so the same command means a new batch, whatever became of its files.
     for finished in (journal, Path(f"{journal}.lock")):
         finished.unlink(missing_ok=True)
-    return int(failed > 0)
+    say(f"{len(scripts) - failed:,} of {len(scripts):,} scripts ended ok")
+    return FAILED if refused else int(failed > 0)
 
 
 def _read(path: Path, call: Invocation) -> dict[str | int, dict[str, Any]]:
     """Each line's id, and the options of its run. Those of the command are its defaults."""
     limits = call.options["limits"] or call.settings.sandbox.limits
-    read_file = functools.cache(lambda name: hostfiles.read_inputs([path.parent / name], path, limits))
+    read_file = functools.cache(lambda name: hostfiles.read_inputs([path.parent / name], path, limits, _say_left_out))
     if len(source := hostfiles.read(path, most=GIB)) > GIB:
         raise BadRequest(f"{path} is over 1g; split it")
     try:

@@ -7,6 +7,7 @@ import os
 from collections import Counter, deque
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator, Mapping
 from functools import partial
+from itertools import repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, cast
 
@@ -15,6 +16,7 @@ from reachbox.errors import BadRequest
 from reachbox.sandbox.limits import Limits
 from reachbox.sandbox.request import Request, RunOptions, checked
 from reachbox.sandbox.result import Result, Status
+from reachbox.sandbox.surroundings import Stamp, Surroundings
 
 if TYPE_CHECKING:
     from reachbox.sandbox.journal import Journal
@@ -61,7 +63,12 @@ def requests(scripts: Iterable[Script], defaults: Limits, shared: RunOptions) ->
 
 
 async def results(
-    batch: list[Request], run: Run, slots: Callable[[], Awaitable[int]], defaults: Limits, options: BatchOptions
+    batch: list[Request],
+    run: Run,
+    slots: Callable[[], Awaitable[int]],
+    defaults: Limits,
+    surroundings: Surroundings,
+    options: BatchOptions,
 ) -> AsyncGenerator[Result]:
     async with contextlib.AsyncExitStack() as stack:
         if url := options.get("server"):
@@ -76,19 +83,23 @@ async def results(
         advance = stack.enter_context(_progress(len(batch), options.get("progress", False)))
         turns = asyncio.Semaphore(callers)
 
-        async def one(request: Request, key: str) -> Result:
-            if not (result := journal and journal.find(key)):
+        stamps = await asyncio.to_thread(surroundings.stamps, batch) if journal else repeat(Stamp("", 0))
+
+        async def one(request: Request, key: str, stamp: Stamp) -> Result:
+            kept = None if request.live_stdin else journal  # what a file will give is not known beforehand
+            result = kept.find(key, stamp) if kept else None
+            if not (result and surroundings.still_denies(result, request.subject)):
                 async with turns:
                     result = await run(request)
-                if journal and result.status != Status.CANCELLED:
-                    journal.add(key, result)
+                if kept and result.status != Status.CANCELLED:
+                    kept.add(key, stamp, result)
             advance()
             return result
 
         window: deque[asyncio.Task[Result]] = deque()
         try:
-            for request, key in zip(batch, _keys(batch) if journal else [""] * len(batch), strict=True):
-                window.append(asyncio.create_task(one(request, key)))
+            for request, key, stamp in zip(batch, _keys(batch) if journal else repeat(""), stamps, strict=False):
+                window.append(asyncio.create_task(one(request, key, stamp)))
                 if len(window) >= _AHEAD * callers:
                     yield await window.popleft()
             while window:

@@ -67,7 +67,7 @@ class LoopThread:
 
 
 class Stream:
-    """Yields output and displays, then the result. Leaving it early ends the run."""
+    """Yields output and displays, then the result. Leaving a loop over it early ends the run."""
 
     def __init__(self, stream: AsyncStream, runner: "Runner") -> None:
         self.run_id = stream.run_id
@@ -82,7 +82,14 @@ class Stream:
             self._thread.call(self._stream.aclose())
 
     def __iter__(self) -> Iterator[Event]:
-        return self
+        """Python closes this generator when the loop is left, even if the stream is still in a variable."""
+        event = None
+        try:
+            while event := next(self, None):
+                yield event
+        finally:
+            if event and not isinstance(event, Result):
+                self.cancel()
 
     def __next__(self) -> Event:
         if (event := self._thread.call(_next(self._stream))) is None:

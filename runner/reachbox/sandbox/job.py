@@ -10,6 +10,7 @@ from concurrent.futures import Future
 from dataclasses import replace
 from typing import BinaryIO
 
+from reachbox import timeouts
 from reachbox.background import Background
 from reachbox.egress import Door, Egress
 from reachbox.errors import ContainerLost
@@ -87,7 +88,7 @@ class Job:
         patience = request.limits.timeout + _GRACE + 2 * self._transfer_time(request.size + len(request.stdin))
         self._container, self._interrupt = container, None
         try:
-            async with asyncio.timeout(patience) as deadline:
+            async with timeouts.while_awake(patience) as deadline:
                 for batch in _batches(self._frames(door.trust, script)):
                     await container.link.send(batch)
                 self._deadline = deadline

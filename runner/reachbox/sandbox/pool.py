@@ -5,6 +5,7 @@ from collections import OrderedDict, deque
 from collections.abc import Callable
 from functools import partial
 
+from reachbox import timeouts
 from reachbox.background import Background
 from reachbox.errors import Unavailable
 from reachbox.sandbox.backend import Backend, Container, Spec
@@ -129,7 +130,7 @@ class Pool:
         container = await self.backend.start(spec, ahead=ahead)
         try:
             try:
-                async with asyncio.timeout(_SECONDS_TO_START):
+                async with timeouts.while_awake(_SECONDS_TO_START):
                     kind, payload = await container.link.receive()
                 ready = parse(payload, Ready) if kind == wire.READY else Ready(version=0)
             except (Broken, TimeoutError) as error:

@@ -36,6 +36,8 @@ def body(request: Request, defaults: Limits) -> dict[str, Any]:
     """Limits that were left at their defaults are the server's to choose."""
     if request.allow or request.live_stdin or request.on_call or request.sample_every or request.subject != "local":
         raise BadRequest("a run on a server cannot set allow, subject, sample_every, on_call, or a file as stdin")
+    if request.stem != "main":
+        raise BadRequest("on a server a script is always named main, so a run cannot set stem")
     try:
         code, stdin = request.code.decode(), request.stdin.decode()
     except UnicodeDecodeError:

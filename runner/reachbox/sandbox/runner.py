@@ -16,10 +16,10 @@ from reachbox.sandbox.engine import Engine
 from reachbox.sandbox.job import Emit, Job
 from reachbox.sandbox.jobs import Jobs
 from reachbox.sandbox.limits import Limits
-from reachbox.sandbox.request import ContainerOptions, RunOptions, checked
+from reachbox.sandbox.request import ContainerOptions, Request, RunOptions, checked
 from reachbox.sandbox.result import Result
 from reachbox.sandbox.session import AsyncSession
-from reachbox.sandbox.stream import AsyncStream
+from reachbox.sandbox.stream import AsyncStream, Backlog
 from reachbox.settings import Settings
 
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ class AsyncRunner:
 
     def stream(self, code: str | bytes, **options: Unpack[RunOptions]) -> AsyncStream:
         job = Job(checked(code, self.limits, **options))
-        return AsyncStream(job, partial(self._execute, job), partial(self._jobs.cancel, job))
+        return AsyncStream(job.run_id, partial(self._execute, job), Backlog(partial(self._jobs.cancel, job)))
 
     def session(self, *, idle_timeout: float | None = None, **options: Unpack[ContainerOptions]) -> AsyncSession:
         """One container whose variables and files last from cell to cell, until it is closed or idle too long."""
@@ -91,13 +91,18 @@ class AsyncRunner:
     def each(self, scripts: Iterable["Script"], **options: Unpack["MapOptions"]) -> AsyncGenerator[Result]:
         """As `map`, but yields each result in turn, so that they need not all be held."""
         from reachbox.sandbox import batch
+        from reachbox.sandbox.surroundings import Surroundings
 
         async def slots() -> int:
             return (await self.engine()).admission.slots
 
+        async def run(request: Request) -> Result:
+            return await self._execute(Job(request), None)
+
         own, shared = batch.split(options)
         requests = batch.requests(scripts, self.limits, shared)
-        return batch.results(requests, lambda request: self._execute(Job(request), None), slots, self.limits, own)
+        surroundings = Surroundings(self.settings.sandbox, self._shown, self.egress, own.get("server"))
+        return batch.results(requests, run, slots, self.limits, surroundings, own)
 
     async def warm(self, *templates: str) -> None:
         """Get ready now for scripts that would otherwise wait for their template: all of them, or those named."""

@@ -14,7 +14,7 @@ from reachbox.sandbox.job import Emit, Job
 from reachbox.sandbox.limits import Limits
 from reachbox.sandbox.request import CellOptions, ContainerOptions, checked
 from reachbox.sandbox.result import Result
-from reachbox.sandbox.stream import AsyncStream
+from reachbox.sandbox.stream import AsyncStream, Backlog
 
 Track = Callable[[Job, Callable[[Engine], Awaitable[Result]]], Awaitable[Result]]
 
@@ -38,21 +38,23 @@ class AsyncSession:
         self._track, self._cancel, self._open_sessions = track, cancel, open_sessions
         self._turn = asyncio.Lock()
         self._cells = Background()
-        self._jobs: set[Job] = set()
+        self._jobs: dict[Job, Backlog | None] = {}
         self._held: tuple[Container, Engine] | None = None
         self._idle: asyncio.TimerHandle | None = None
         self.ended: str | None = None  # why, once it has
 
     async def run(self, code: str | bytes, *, remove: Sequence[str] = (), **options: Unpack[CellOptions]) -> Result:
         """``files`` are added to /work first, and those in ``remove`` are deleted."""
-        return await self._execute(self._job(code, remove, options), None)
+        return await self._execute(self._job(code, remove, options), None, None)
 
     def stream(self, code: str | bytes, *, remove: Sequence[str] = (), **options: Unpack[CellOptions]) -> AsyncStream:
         job = self._job(code, remove, options)
-        return AsyncStream(job, partial(self._execute, job), partial(self._cancel, job))
+        backlog = Backlog(partial(self._cancel, job))
+        return AsyncStream(job.run_id, partial(self._execute, job, backlog), backlog)
 
     async def close(self) -> None:
         self.ended = self.ended or "it was closed"
+        self._stop_waiting_for_readers()
         for job in self._jobs:
             self._cancel(job)
         await asyncio.wait([finishing := asyncio.ensure_future(self._cells.finish())], timeout=5)
@@ -69,16 +71,17 @@ class AsyncSession:
     def _job(self, code: str | bytes, remove: Sequence[str], options: CellOptions) -> Job:
         return Job(checked(code, self._limits, remove=remove, **self._options, **options), cell=True)
 
-    async def _execute(self, job: Job, emit: Emit | None) -> Result:
+    async def _execute(self, job: Job, backlog: Backlog | None, emit: Emit | None) -> Result:
         """The cell has a task of its own: if the caller gives up, it is interrupted and still read to its end."""
 
         async def tracked() -> Result:
             try:
                 return await self._track(job, partial(self._play, job, emit))
             finally:
-                self._jobs.discard(job)
+                del self._jobs[job]
 
-        self._jobs.add(job)
+        self._stop_waiting_for_readers()  # whoever waits for this cell may be the reader of an earlier one
+        self._jobs[job] = backlog
         cell = self._cells.start(tracked())
         try:
             return await asyncio.shield(cell)
@@ -112,6 +115,10 @@ class AsyncSession:
                 self._end(f"its container was destroyed after {result.status}")
                 return replace(result, state_kept=False)
             return result
+
+    def _stop_waiting_for_readers(self) -> None:
+        for backlog in filter(None, self._jobs.values()):
+            backlog.stop_waiting()
 
     def _gone(self) -> SessionEnded:
         return SessionEnded(f"this session has ended, and its state is gone: {self.ended}; start a new one")

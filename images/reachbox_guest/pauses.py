@@ -1,0 +1,32 @@
+"""Time that does not count against a script's timeout, since the script could not use it."""
+
+import time
+
+from reachbox_guest.channel import Channel
+
+TICK = 0.5  # the supervisor looks at the clock at least this often
+
+
+class Pauses:
+    def __init__(self, channel: Channel, now: float) -> None:
+        self._channel = channel
+        self._looked = self._heard = now
+        self._sent = channel.sent
+
+    def slept(self, now: float) -> float:
+        """For how long the container stood still since the last look, as it does while a laptop sleeps."""
+        gap, self._looked = now - self._looked, now
+        return gap - TICK if gap > 2 * TICK else 0
+
+    def is_host_stalled(self, now: float) -> bool:
+        """Whether the host has taken no output for a while: it was stopped, or nobody reads the stream."""
+        if not self._channel.backlog or self._channel.sent != self._sent:
+            self._heard, self._sent = now, self._channel.sent
+        return now - self._heard >= TICK
+
+    def wait_for_host(self) -> float:
+        """For how long."""
+        started = time.monotonic()
+        self._channel.flush(down_to=len(self._channel.backlog) - 1)
+        self._looked = time.monotonic()
+        return self._looked - started

@@ -1,0 +1,28 @@
+"""A timeout that counts only the time for which this process ran."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+
+_TICK = 0.5
+
+
+@contextlib.asynccontextmanager
+async def while_awake(seconds: float) -> AsyncIterator[asyncio.Timeout]:
+    """As ``asyncio.timeout``. After Ctrl-Z or a laptop's sleep, the answer may be waiting, and must still be read."""
+    loop = asyncio.get_running_loop()
+    timer: asyncio.TimerHandle
+
+    def tick() -> None:
+        nonlocal timer
+        late = loop.time() - timer.when()
+        if late > _TICK and not timeout.expired() and (when := timeout.when()):
+            timeout.reschedule(when + late)
+        timer = loop.call_later(_TICK, tick)
+
+    async with asyncio.timeout(seconds) as timeout:
+        timer = loop.call_later(_TICK, tick)
+        try:
+            yield timeout
+        finally:
+            timer.cancel()
