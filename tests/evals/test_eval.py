@@ -32,6 +32,12 @@ def test_the_shop_has_100_cases_with_20_on_each_write():
         assert any(step.expect.replayed for spec in own for step in spec.steps)
 
 
+async def test_a_clusters_settings_run_their_cases_here(cases, monkeypatch):
+    monkeypatch.setenv("REACHBOX_BROKER_URL", "redis://127.0.0.1:1/0")
+    monkeypatch.setenv("REACHBOX_RUNS", "workers")
+    assert [score.passed for score in await scores(cases, only="note-repeat-under-one-key")] == [True]
+
+
 async def test_the_shops_cases_all_pass_and_so_does_their_replay(cases, cli, open_reach, tmp_path, shop):
     done = cli("eval", "--json", env={"REACHBOX_RECORD": str(tmp_path / "calls.jsonl")})
     report = json.loads(done.stdout)

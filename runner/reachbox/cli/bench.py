@@ -60,7 +60,7 @@ def command(suites: tuple[str, ...], quick: bool, as_json: bool, **given: Any) -
 
 def _size(given: dict[str, Any], as_json: bool) -> int:
     call = Invocation.of(given)
-    folder = OutFolder(given["out"], call.protected) if given["out"] else None
+    folder = call.out_folder(given["out"])
     html = given["html"] and OutFolder(given["html"].parent, call.protected)
     if not call.code_from_stdin and sys.stdin and stat.S_ISREG(os.fstat(sys.stdin.fileno()).st_mode):
         call.options["stdin"] = sys.stdin.buffer.read()
@@ -87,7 +87,7 @@ def _size(given: dict[str, Any], as_json: bool) -> int:
     title = given["words"][0] if given["code"] is None else "A script's appetite"
     if html and (refused := html.write({given["html"].name: page.render(title, found).encode(errors="replace")})):
         raise BadRequest(f"did not write {given['html']}: {refused.popitem()[1]}")
-    saved = not folder or not last or save(last[0], folder, quiet=as_json)
+    saved = not folder or not last or save(last[0], folder, quiet=as_json, given=call.options["files"])
     return 0 if found.recommended and saved else 1
 
 

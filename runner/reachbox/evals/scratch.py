@@ -21,7 +21,8 @@ async def scratch(settings: Settings) -> AsyncIterator[Callable[[], Settings]]:
         empty, used = Path(folder, "empty.db"), Path(folder, "used.db")
         async with Store(f"sqlite:///{empty}"):
             pass  # migrating takes longer than most cases, so it is done once
-        apart = replace(settings, alert_webhook=None, broker_url=None, storage_url=str(Path(folder, "blobs")))
+        alone = replace(settings, alert_webhook=None, broker_url=None, jobs=replace(settings.jobs, runs="here"))
+        apart = replace(alone, storage_url=str(Path(folder, "blobs")))
 
         def fresh() -> Settings:
             shutil.copyfile(empty, used)
