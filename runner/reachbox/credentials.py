@@ -16,9 +16,10 @@ SECRET_NAME = (
     r"token|secrets?|pass(?:wo?r?d|phrase)s?|pwd|authorization|cookies?|credentials?|密码|密钥"
     r"|api[-_ ]?keys?|access[-_ ]?keys?|private[-_ ]?keys?|secret[-_ ]?keys?|account[-_]?key|signing[-_]?key"
 )
+# The first look-ahead only makes it quick. `name` is an identifier that begins as a token does, such as hf_dataset.
 _FORMS = re.compile(
     r"""(?=[-:/ABSbdeghnprswxy])(?: (?:(?<![A-Za-z\d])|(?<=\\[nrt])|(?<=%20)|(?<=%3D)) (?:
-        (?i:bearer)[ \t]+(?![a-z]{8,11}\b(?![.~+/=-]\w)|auth[a-z]+\b)[\w.~+/=-]{8,}
+        (?!bearer\ [a-z]{8,11}\b(?![.~+/=-]\w))(?i:bearer)[ \t]+(?!auth[a-z]+\b)[\w.~+/=-]{8,}
       | (?i:basic)[ \t]+(?P<basic>[A-Za-z\d+/]{6,}+)={0,2}
       | (?P<jwt>eyJ[\w-]{5,}+(?:\.[\w-]*+){0,4})
       | (?P<name>(?:sk|rk|hf|npm)_(?!live_|test_)(?:[a-z]{1,14}\d{0,3}|\d{1,4})(?:_[a-z]{1,14}\d{0,3}|_\d{1,4}){0,8}+\b)
@@ -30,6 +31,7 @@ _FORMS = re.compile(
     | (?P<hook>/(?:services/T[A-Z\d]+/B[A-Z\d]+|api/webhooks/\d+)/)[\w-]{20,} )""",
     re.VERBOSE | re.ASCII,
 )
+# A name and what gives it a value: name = x, "name": x, name: str = x, <name>x</name> or --name x.
 _NAMED = re.compile(
     rf"""(?P<name>{SECRET_NAME}|sig(?:nature)?(?==[\w%+/]{{20}}))
     (?: (?P<quoted>\\*["']\]?)?[ \t]*+ (?::[ \t]*+(?:str|string|bytes)[ \t]*+(?==))?
@@ -38,12 +40,14 @@ _NAMED = re.compile(
     re.VERBOSE,
 )
 _FLAG = re.compile(r"(?<![\w-])--[a-z-]*$")
+# Its quotes are escaped if it is in JSON within JSON. One that is never closed ends with its line.
 _LITERAL = re.compile(
     r"""[bfru]{0,2} (?P<quote>(?P<long>\"\"\"|\'\'\')|\\*+["'])
     (?P<body>(?:(?!(?P=quote))(?:\\.|.|(?(long)\n|(?!))))*+) (?P=quote)?""",
     re.VERBOSE,
 )
 _APOSTROPHE = re.compile(r"(?<=[a-z])'(?=[a-z]{1,2}\b)")
+# In input("Password: "), the quote after the name ends a text and opens none.
 _CLOSES_A_PROMPT = re.compile(r"""["'][ \t]*(?:[,)\]+%]|\.format|$)""", re.MULTILINE)
 _WORD = re.compile(r"[^\s,;&]+")
 _REST_OF_HEADER = re.compile(r"""(?:[^\r\n"'\\]++|(?<==)"[^"\n]*+")++""")
@@ -51,17 +55,18 @@ _CONTENT = re.compile(r"[^<]+")
 _PLACEHOLDER = re.compile(
     r"""(?:(?:Bearer|Basic|[Tt]oken)\ )?
     (?: \$\{[^}]{1,100}\} | \{\{?\ ?[A-Za-z_][\w.\[\]'"()]{0,100}(?:![rs])?\ ?\}\}? | \$[A-Z_]+\b | %[sr]\b
-      | </?[A-Za-z_|\ -]{1,40}> | \[(?:redacted|[A-Z]+)\] | \*{3,}+ | \\[nt]\b )""",
+      | </?[A-Za-z_|\ -]{1,40}> | \[(?:redacted|[A-Z]+)\] | \*{3,}+ | \\[nt]\b ) (?![\w!\#%^*+=?~-])""",
     re.VERBOSE,
 )
 _NOTHING_SECRET = re.compile(rf"(?:{_PLACEHOLDER.pattern}|[^\w\s]|\s){{0,4}}|Bearer\ ", re.VERBOSE)
 _IDENTIFIER = r"(?:[a-z_][a-z_\d]*+(?:[A-Z][a-z]{2,}+)*+|(?:[A-Z]++[a-z]{2,}+\d*+)++|[A-Z_][A-Z_\d]++)"
 _PATH = rf"{_IDENTIFIER}(?:\.{_IDENTIFIER})*+"
-_CALL = re.compile(rf"""{_PATH}[(\[](?:.*[)\]]|.*,$|$)|\$\(|[(\[{{](?:$|[\s"'()\[\]{{}}]|{_PATH}[\s,.:(\[)\]])""")
+# A call, a subscript, a shell's substitution, or the start of a collection.
+_CALL = re.compile(rf"""{_PATH}[(\[](?:.*[)\]]|.*,$|$)|\$\(|[(\[{{](?:$|[\s"'()\[\]{{}}]|{_PATH}[\s,.:(\[])""")
 _REFERENCE = re.compile(rf"""({_PATH})(?=$|[\s,;:)\]}}"'`])""")
 _SMALL_NUMBER = re.compile(r"(?:-?\d{1,4}(?:\.\d+)?|0x\w\w)(?!\w)")
 _PLAIN_WORD = re.compile(
-    r"(?:None|True|False|null|nil|true|false|str|string|bytes|int|bool|dict|Any|return|continue|break)$"
+    r"(?:None|True|False|null|nil|true|false|str|string|bytes|int|bool|dict|Any|Token|return|continue|break)$"
     r"|(?:await|lambda|not|new|return|raise|yield|[Tt]he|An?|Your|Optional) \S"
 )
 _BOUND = re.compile(
@@ -69,6 +74,7 @@ _BOUND = re.compile(
       | (?:async\ )?def\ \w+\(([^)]{1,400}) ) | \bfor\ ([\w, ]{1,80})\ in\  | \bas\ (\w+):""",
     re.MULTILINE | re.VERBOSE,
 )
+# Such as the default in getenv("PASSWORD", "hunter22").
 _SECRET_IN_CODE = re.compile(r"""(?<=["'])(?=[^"'\s]*\d)(?=[^"'\s]*[a-z])[\w!@#$%^&*+=-]{7,}(?=["'])""")
 _ENDS_IN_SECRET_NAME = re.compile(rf"(?:{SECRET_NAME})$")
 
@@ -136,17 +142,23 @@ class _Assignments:
         name, word = named["name"], line.partition(" ")[0]
         if _PLACEHOLDER.match(line) or _NOTHING_SECRET.fullmatch(word) or _PLAIN_WORD.match(line):
             return True
-        if (name == "token" and _SMALL_NUMBER.match(line)) or (name == "pwd" and line.startswith("/")):
+        if name.startswith(("token", "cookie")) and _SMALL_NUMBER.match(line):
+            return True
+        if name == "pwd" and line.startswith("/"):
             return True
         if not (reference := _REFERENCE.match(line)):
             return False
         path, after = reference[1], line[reference.end() :]
         root = path.partition(".")[0]
+        if name == "authorization" and after.startswith(" ") and named["sign"] == ":":
+            return False  # that was the scheme
         if _PLAIN_WORD.match(path) or root in ("self", "cls") or root in self._bound:
             return True
+        if named["quoted"] and not any(map(str.isdigit, path)) and after.startswith((",", "}")):
+            return True  # data that quotes a key quotes its text too
         # Only code puts a name after a spaced sign, or before a comma or bracket.
         spaced = named[0].endswith(" ") and named["sign"] != ":"
-        if not (spaced or named["quoted"] or after.startswith((",", ")"))) or any(map(str.isdigit, path)):
+        if not (spaced or after.startswith((",", ")"))) or any(map(str.isdigit, path)):
             return False
         alike = is_secret_name(path) and ("_" in path or "." in path or path.lower() == name)
         return alike or (name == "token" and spaced and max(map(len, re.split("[._]", path))) < 12)

@@ -43,6 +43,7 @@ _MEANINGS = (
 _CUES = ("phone", "mobile", "tel", "fax", "msisdn", "whatsapp", "ssn", "passport", "card", "电话", "手机", "证", "卡号")
 _ID_CUE = re.compile(r"id[ _]?n[uo]|(?:national|tax)[ _]?id|social sec|护照")
 
+_DIGIT = re.compile(r"[0-9]")
 _PROVINCE = r"(?:1[1-5]|2[1-3]|3[1-7]|4[1-6]|5[0-4]|6[1-5]|71|8[1-3])"
 _DAY = r"(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])"
 _MOBILE = r"1(?:[38]\d|4[5-9]|[59][0-35-9]|6[2567]|7[0-8])"
@@ -69,14 +70,18 @@ _ANY_NUMBER = re.compile(
     rf"(?<![A-Za-z\d.*])(?!\d{{4}}-\d\d-\d\d)(?:[A-Z]{{1,2}}|\+?\(?)\d(?:(?:\) ?|[ -]\(?)?\d){{6,18}}[Xx]?{_END}",
     re.ASCII,
 )
-# These two read the text before a number backwards, so that they start where they must end.
+# The label and the sign are read backwards from the number, so each pattern is tried in one place only.
 _LABEL = re.compile(
-    r"""[\s"'\\\[(=:：>#_.-]{0,40}(?:(?:si|saw|fo(?= (?:mus|latot)))\s|[为是])?((?:\w+ )?[\w-]{1,40})?"""
+    r"""(?:\(46(?:tni|taolf)\.pn)?  # np.int64(
+    [\s"'\\\[()=:：>\#_.-]{0,40} (?:(?:si|saw|fo(?=\ (?:mus|latot)))\s|[为是])?  # is, was, sum of, total of
+    ((?:\w+\ )?[\w-]{1,40})?""",
+    re.VERBOSE,
 )
 _SECOND_WORDS = (" number", " no", " id", " card", " security")
 _SIGN = re.compile(r"-(?:[\s(\[,=:]|$)|\s?[$¥￥€£]")
 _UNIT = re.compile(r"(?:\.0)? ?(?:(?:bytes|[KMG]i?B|[nuµm]s|rows|USD|EUR|CNY|RMB|yuan|dollars)\b|[元%])")
 _ROW_BEFORE, _ROW_AFTER = re.compile(r"(?<!\d)\d{3,6} $"), re.compile(r" \d{4,6}(?!\d)| \d{1,6} \d")
+_NUMBERS, _SUM = re.compile(r"[\d\s,.]*"), re.compile(r"(?<![\d.])(?:[5-9]\d{9}|(?:1[0-2]|[2-9]\d)\d{9})(?!\d)")
 _HEADING = re.compile(rf"^(?!.*(?<![\w.])\d)(.{{1,{_SIGHT}}})$", re.MULTILINE)  # a line that has no number
 _SERIES_END = re.compile(r"^(?:Name: (.{1,80}?), )?(?:Length: \d+, )?dtype: |^$", re.MULTILINE)
 
@@ -95,6 +100,8 @@ def meaning_of(label: str) -> Meaning | None:
 
 def without_private_numbers(text: str, meaning: Meaning | None = None) -> str:
     """``meaning`` is that of the field which holds the text. Only a text that is one number can be a figure."""
+    if not _DIGIT.search(text):
+        return text
     around = _Surroundings(text, meaning)
     safe = _SHAPES.sub(around.by_shape, text)  # it keeps every position, so `around` still holds
     lower = text.lower()
@@ -130,11 +137,17 @@ class _Surroundings:
         if meaning := self._meaning_at(number):
             return meaning == Meaning.FIGURE
         if len(groups) == 1:
-            return number.lastgroup == "mobile" and number[0].endswith("00000")
+            return number.lastgroup == "mobile" and (_is_round(int(number[0])) or self._is_among_sums(start, end))
         if _ROW_BEFORE.search(text, max(start - 7, 0), start) or _ROW_AFTER.match(text, end):
             return True
-        printed = text[start - 1 : start] in ("", "\n") and text[end : end + 1] in ("", "\n")
+        printed = text[start - 1 : start] in ("", "\n") and text.startswith("\n", end)
         return (printed and number.lastgroup == "spaced") or all(group.endswith("0") for group in groups[1:])
+
+    def _is_among_sums(self, start: int, end: int) -> bool:
+        """Whether it is in a list of numbers, of which another is about as large and cannot be a phone's."""
+        _, opens, before = self._text[max(start - _SIGHT, 0) : start].rpartition("[")
+        after, closes, _ = self._text[end : end + _SIGHT].partition("]")
+        return bool(opens and closes and _NUMBERS.fullmatch(before + after) and _SUM.search(f"{before} {after}"))
 
     def _meaning_at(self, number: re.Match[str]) -> Meaning | None:
         start, end = number.span()
@@ -178,6 +191,10 @@ class _Surroundings:
     def _lines(self, pattern: re.Pattern[str]) -> tuple[list[int], list[str]]:
         found = list(pattern.finditer(self._text))
         return [line.start() for line in found], [line[1] or "" for line in found]
+
+
+def _is_round(number: int) -> bool:
+    return number % 100_000 == 0 or number % 2**20 == 0
 
 
 def _passes_luhn(number: str) -> bool:

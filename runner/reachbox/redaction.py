@@ -37,37 +37,38 @@ def without_secrets(text: str, secrets: Iterable[str]) -> str:
 def _spellings(secret: str) -> list[str]:
     """As an upstream may echo it: in a URL, in JSON, or in a page."""
     raw, escaped = secret.encode(errors="replace"), json.dumps(secret)[1:-1]
-    found = {
-        secret,
-        quote(raw),
-        quote(raw, ""),
-        quote_plus(raw),
-        escaped,
-        escaped.replace("/", "\\/"),
-        html.escape(secret),
-    }
-    return sorted(found, key=len, reverse=True)
+    in_urls = quote(raw), quote(raw, ""), quote_plus(raw)
+    return sorted({secret, *in_urls, escaped, escaped.replace("/", "\\/"), html.escape(secret)}, key=len, reverse=True)
+
+
+def marked_values(marked: Collection[str], values: Any) -> Iterator[str]:
+    """What the ``marked`` fields hold, but for texts so short that they would be found anywhere."""
+    return (text for text in _marked_values(_field_names(marked), values, False) if len(text) > 3)
 
 
 class Redactor:
     """``secrets`` are hidden wherever they occur, and so is what ``marked`` fields hold in ``values``."""
 
     def __init__(self, secrets: Iterable[str] = (), marked: Collection[str] = (), values: Any = None) -> None:
-        self._marked = frozenset(name.rpartition(".")[2].lower() for name in marked)
-        held = (text for text in self._marked_values(values, False) if len(text) > 3) if marked else ()
-        self._secrets = sorted({*secrets, *itertools.islice(held, MAX_VALUES)}, key=len, reverse=True)
+        self._marked = _field_names(marked)
+        self._secrets = [spelling for secret in secrets for spelling in _spellings(secret)]
+        self.hide(itertools.islice(marked_values(marked, values), MAX_VALUES) if marked else ())
+
+    def hide(self, texts: Iterable[str]) -> None:
+        self._secrets = sorted({*self._secrets, *texts}, key=len, reverse=True)
 
     def text(self, text: str, limit: int = MAX_TEXT, meaning: Meaning | None = None) -> str:
         # Redacting comes before the cut, which could leave half a token that no pattern knows.
-        known = without_secrets(text, self._secrets)
-        safe = known[: limit + MARGIN]
+        known = text[: limit + 8 * MARGIN]  # a secret may be longer than a token
+        for secret in self._secrets:
+            known = known.replace(secret, HIDDEN)
+        safe, cut = known[: limit + MARGIN], len(known) > limit + MARGIN or len(text) > limit + 8 * MARGIN
         if self._marked:
             safe = _written_fields(self._marked).sub(rf"\1{HIDDEN}", safe)
         safe = (_remembering if len(safe) <= _SHORT else _by_patterns)(safe, meaning)
-        if len(known) > limit + MARGIN and len(safe) < limit + _SHORT:  # it has shrunk, and its end would show
+        if cut and len(safe) < limit + _SHORT:  # it has shrunk, and its end would show
             safe = safe[: len(safe) - len(_HALF.findall(safe[:-100:-1])[0])]
-        whole = len(safe) <= limit and len(known) <= limit + MARGIN
-        return safe if whole else f"{safe[:limit]}… ({len(text):,} characters)"
+        return safe if len(safe) <= limit and not cut else f"{safe[:limit]}… ({len(text):,} characters)"
 
     def summary(self, value: Any) -> Any:
         try:
@@ -109,7 +110,7 @@ class Redactor:
     def _scalar(self, value: Any, name: str, limit: int = MAX_TEXT) -> Any:
         if isinstance(value, float) and not math.isfinite(value):
             return str(value)  # JSON has no such number
-        if value is None or isinstance(value, bool) or (isinstance(value, float) and not value.is_integer()):
+        if value is None or isinstance(value, bool) or (isinstance(value, float) and (value % 1 or abs(value) > 1e19)):
             return value
         if isinstance(value, int) and abs(value) >= _HUGE:
             return f"… (a number of {value.bit_length():,} bits)"
@@ -121,17 +122,22 @@ class Redactor:
             return masked(text, 3)
         return value if safe == text and isinstance(value, int | float) else safe
 
-    def _marked_values(self, value: Any, inside: bool, depth: int = 0) -> Iterator[str]:
-        if depth > 32:
-            return
-        if isinstance(value, dict):
-            for key, item in value.items():
-                yield from self._marked_values(item, inside or str(key).lower() in self._marked, depth + 1)
-        elif isinstance(value, list | tuple):
-            for item in value:
-                yield from self._marked_values(item, inside, depth + 1)
-        elif inside and (isinstance(value, str | float) or (type(value) is int and abs(value) < _HUGE)):
-            yield str(value)
+
+def _field_names(marked: Collection[str]) -> frozenset[str]:
+    return frozenset(name.rpartition(".")[2].lower() for name in marked)
+
+
+def _marked_values(names: frozenset[str], value: Any, inside: bool, depth: int = 0) -> Iterator[str]:
+    if depth > 32:
+        return
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _marked_values(names, item, inside or str(key).lower() in names, depth + 1)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _marked_values(names, item, inside, depth + 1)
+    elif inside and (isinstance(value, str | float) or (type(value) is int and abs(value) < _HUGE)):
+        yield str(value)
 
 
 def _by_patterns(text: str, meaning: Meaning | None) -> str:

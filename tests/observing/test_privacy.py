@@ -40,6 +40,19 @@ async def test_a_stand_ins_marked_fields_are_hidden(project, upstream, open_reac
     assert "Leeds" in found
 
 
+async def test_an_upstreams_error_body_is_traced_without_what_is_private(project, upstream, open_reach, monkeypatch):
+    monkeypatch.setenv("KEY", "our/key+1")
+    project.declare(upstream.url, read_tool(redact=["street"]), query={"k": "${env:KEY}"})
+    reach = await open_reach()
+    inner = '{"street": "Planted Lane", "phone": "4155552671", "access_token": "opaque"}'
+    for body in inner.encode(), {"error": inner}, b"<p>no route for /things?k=our%2Fkey%2B1</p>":
+        upstream.answer(body, 500)
+        await reach.call("get_thing", {}, ANA)
+    found = await written(reach)
+    assert [private for private in ("Planted", "4155552671", "opaque", "our%2F") if private in found] == []
+    assert "no route for" in found
+
+
 async def test_a_secret_that_a_script_was_given_and_prints_is_hidden(project, open_reach):
     require("native")
     reach = await open_reach()

@@ -16,7 +16,9 @@ ORDINARY = r"""
 1200 1450 1380 1710
 2019 2020 2021 2022
 250 300 1200
-347 812 4096
+[15234567891, 9876543210] 17179869184
+Revenue (CNY): 15234567891 {'revenue': np.int64(15234567891)}
+{"token": tok, "password": pw} cookies: 120
 150 1200 1450
 120 135 1201 1454 1388
 15250000000
@@ -53,6 +55,7 @@ Basic statistics, basic information and bearer instruments
 sk_learn_pipeline = hf_dataset_loader(ASIA_PACIFIC_REGION)
 SyntaxError: unexpected token: }
 """.strip().splitlines()
+ORDINARY.append("347 812 4096\n")
 
 # Each text, and the part of it that must be gone.
 PRIVATE = [
@@ -72,6 +75,12 @@ PRIVATE = [
     (r'"\u7535\u8bdd13812345678\n13912345678"', "13812345678 13912345678"),
     ("wechat_13812345678 report-13912345678.csv", "13812345678 13912345678"),
     ("import os, time\nsend(user, 13812345678)", "13812345678"),
+    ("{'phone': np.int64(13800000000)}", "13800000000"),
+    ("[13812345678, 1767225600] [13912345678, 13712345678]", "13812345678 13912345678"),
+    ("415 555 2671", "555 2671"),
+    ("password=[hunter]", "hunter"),
+    ("sent Bearer mysecret", "mysecret"),
+    ("password=$ABC!hunter", "hunter"),
     ("password = hunter", "hunter"),
     ("password=secret dbname=shop", "=secret"),
     ("password: correct.horse", "horse"),
@@ -121,7 +130,13 @@ def test_private_text_is_hidden_visibly(text, private):
 
 def test_a_fields_name_says_what_its_number_is():
     ordinary = {"total": 13812345678, "iphone_sales": 15000123, "phone_verified_at": "2026-01-01 12:00"}
-    ordinary |= {"paid_no": 12345, "has_password": True, "next_token": None, "created_us": 1767225600123456}
+    ordinary |= {
+        "paid_no": 12345,
+        "far": 1e300,
+        "has_password": True,
+        "next_token": None,
+        "created_us": 1767225600123456,
+    }
     assert Redactor().summary(ordinary) == ordinary
     private = {"homePhone": 4155552671, "phone_2": "07700 900123", "id_card": "E12345678", "user_id": 13800000000}
     private |= {"idNumber": 12345678, "note": 13812345678.0, "api_keys": ["a"], "amount": "ask 13812345678"}

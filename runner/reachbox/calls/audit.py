@@ -15,7 +15,7 @@ from sqlalchemy import Connection, or_, select
 from reachbox.calls.call import Request, Trail
 from reachbox.calls.caller import is_label
 from reachbox.calls.envelope import Reply
-from reachbox.calls.privacy import redactor_for
+from reachbox.calls.privacy import redactor_for, tell_run
 from reachbox.calls.tallies import Tallies
 from reachbox.redaction import hashed, pseudonym
 from reachbox.store import Batch, Repository, Store, StoreError, reading
@@ -72,6 +72,7 @@ class Audit(Repository):
 
     async def record(self, request: Request, trail: Trail, reply: Reply) -> None:
         tool = trail.tool
+        tell_run(request, trail)
         self.counts[tool.name if tool else "", reply.status, reply.error.code if reply.error else ""] += 1
         if tool:
             self.tallies.count(tool.name, trail, reply)

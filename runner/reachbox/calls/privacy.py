@@ -5,25 +5,30 @@ from collections.abc import Iterator
 from typing import Any
 
 from reachbox.calls.call import Request, Trail
-from reachbox.calls.tool import Tool
 from reachbox.credentials import is_secret_name
-from reachbox.redaction import MAX_KEYS, Redactor
+from reachbox.redaction import MAX_KEYS, Redactor, marked_values
 
+_MOST_OF_A_RUN = 1000  # values, each of which costs a pass over its output
 _SHORTEST = 6  # as for a connection's secrets: a shorter one would be found in ordinary words
 
 
 def redactor_for(request: Request, trail: Trail, values: Any) -> Redactor:
     """``values`` are searched for marked fields, so that what those hold is hidden in other places too."""
-    secrets, marked = [*_credentials_in(request.args)], []
+    secrets, marked = [*_credentials_in(request.args)], [*trail.private_names]
     if tool := trail.tool:
         secrets += tool.secrets
-        marked += _marked_by(tool)
-    return Redactor(secrets, marked, values)
+        marked += tool.spec.redact
+    redactor = Redactor(secrets, marked, values)
+    redactor.hide(trail.private_values)
+    return redactor
 
 
-def _marked_by(tool: Tool) -> list[str]:
-    """A route's tools and a stand-in answer in the trail of the tool that was called."""
-    return [name for each in (tool, *tool.members, *tool.stand_ins) for name in each.spec.redact]
+def tell_run(request: Request, trail: Trail) -> None:
+    """A script may print what a tool gave it, so the run's own records hide that tool's marked fields too."""
+    if (outer := request.outer) and trail.tool and (marked := trail.tool.spec.redact):
+        room = _MOST_OF_A_RUN - len(outer.private_values)
+        outer.private_names |= frozenset(marked)
+        outer.private_values |= {*itertools.islice(marked_values(marked, [request.args, trail.hops]), room)}
 
 
 def _credentials_in(args: Any, depth: int = 3) -> Iterator[str]:

@@ -55,7 +55,8 @@ def end(span: trace.Span, trail: Trail, reply: Reply) -> None:
         span.set_attribute("reachbox.trace_id", pseudonym(trail.trace_id))
     began_ns = time.time_ns() - int(reply.duration_ms * 1e6)
     for hop, ms, _ in trail.hops:  # their details stay in the audit
-        span.add_event(hop, timestamp=began_ns + int(ms * 1e6))
+        if hop != "error_body":  # which is nothing but its detail
+            span.add_event(hop, timestamp=began_ns + int(ms * 1e6))
     if tool := trail.tool:
         span.update_name(f"execute_tool {tool.name}")
         span.set_attributes({"gen_ai.tool.name": tool.name, "reachbox.effect": tool.spec.effect})
