@@ -118,6 +118,7 @@ class Bridge:
                 full=True,
                 context=outer.context,
                 depth=outer.depth,
+                outer=self._call.trail,
             )
         )
         self._under_way -= 1
