@@ -23,7 +23,7 @@ _KINDS = {stat.S_IFLNK: "a symbolic link", stat.S_IFIFO: "a named pipe", stat.S_
 _AGE_NS = 50_000_000  # more than a tick of the clock that stamps files
 _LOST = (
     "Error: this session had {} open when it was replaced, restored or removed, so what this cell wrote to it is lost. "
-    "Close it, in a cell that does nothing else; then open it again and repeat the work.\n"
+    "If it is still open, close it in a cell that does nothing else. Then open it again and repeat the work.\n"
 )
 _STALE = "Warning: this session has an old version of {} open. Close it, and open it again, before you use it.\n"
 

@@ -127,7 +127,7 @@ class World:
                 through.add(name)
                 written.add(name)
                 break  # whether that reached the file is for the reply to say
-            elif step == "hold":
+            if step == "hold":
                 mode = self.chance.choice("aw")
                 lines.append(f"held[{name!r}] = open({name!r}, {mode!r})")
                 lines.append(f"print({text!r}, end='', file=held[{name!r}], flush=True)")

@@ -11,7 +11,7 @@ import click
 import msgspec
 
 from reachbox.cli import FAILED, say
-from reachbox.cli.options import Invocation, _say_left_out, language
+from reachbox.cli.options import Invocation, language, say_left_out
 from reachbox.environments import digest
 from reachbox.errors import BadRequest
 from reachbox.sandbox import hostfiles
@@ -71,7 +71,7 @@ def run_batch(path: Path, call: Invocation, folder: OutFolder | None, server: st
 def _read(path: Path, call: Invocation) -> dict[str | int, dict[str, Any]]:
     """Each line's id, and the options of its run. Those of the command are its defaults."""
     limits = call.options["limits"] or call.settings.sandbox.limits
-    read_file = functools.cache(lambda name: hostfiles.read_inputs([path.parent / name], path, limits, _say_left_out))
+    read_file = functools.cache(lambda name: hostfiles.read_inputs([path.parent / name], path, limits, say_left_out))
     if len(source := hostfiles.read(path, most=GIB)) > GIB:
         raise BadRequest(f"{path} is over 1g; split it")
     try:

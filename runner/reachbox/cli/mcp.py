@@ -13,17 +13,17 @@ from typing import Any
 import click
 
 from reachbox.cli import config_option, config_path, say
+from reachbox.cli.options import PATH_TYPE
 from reachbox.sandbox.data import DataFolder
 from reachbox.sandbox.hostfiles import OutFolder
 from reachbox.settings import VARIABLES, Settings, cache_dir, config_dir, state_dir
 
-_DIR = click.Path(path_type=Path)
 _FOLDERS = {"REACHBOX_CACHE": cache_dir, "REACHBOX_STATE": state_dir, "REACHBOX_CONFIG_DIR": config_dir}
 
 
 @click.command("mcp")
-@click.option("--data", type=_DIR, metavar="DIR", help="Show a folder at /data, read-only.")
-@click.option("--out", type=_DIR, metavar="DIR", help="Also save produced files in this folder.")
+@click.option("--data", type=PATH_TYPE, metavar="DIR", help="Show a folder at /data, read-only.")
+@click.option("--out", type=PATH_TYPE, metavar="DIR", help="Also save produced files in this folder.")
 @click.option("--scope", "scopes", multiple=True, help="A scope to hold besides the sandbox's; repeatable.")
 @click.option("--no-sandbox", is_flag=True, help="Leave out the code and file tools.")
 @click.option("--print-config", is_flag=True, help="Print the JSON that adds this command to an MCP client.")

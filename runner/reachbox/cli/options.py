@@ -78,7 +78,7 @@ class Invocation:
         code, script, args = _source(given["code"], given["words"])
         options = RunOptions(
             lang=given["lang"] or (language(script) if script else "python"),
-            files=hostfiles.read_inputs(given["files"], script, limits, _say_left_out),
+            files=hostfiles.read_inputs(given["files"], script, limits, say_left_out),
             args=args,
             env=dict(map(_variable, given["env"])),
             limits=limits,
@@ -128,7 +128,7 @@ def save(
     return not (refused or apart or (folder and not result.files_complete))
 
 
-def _say_left_out(path: Path) -> None:
+def say_left_out(path: Path) -> None:
     say(f"left out {path}: only regular files are copied from a folder")
 
 

@@ -71,7 +71,7 @@ def delivered(*parts: Delivered | None) -> tuple[dict[str, Any], list[str]]:
     refused = {name: why for part in made for name, why in part.refused.items()}
     fields = {"saved_to": [path for part in made for path in part.saved], "kept_as": kept, "not_saved_to_host": refused}
     said = [
-        f"{path} held the user's own changes, which this version lacks. Theirs is kept as {other}; tell them."
+        f"{path} was the user's own, or had been changed there. That version is kept as {other}; tell them."
         for path, other in islice(kept.items(), 5)
     ]
     said += ["The files in not_saved_to_host did not reach the user, who may see older ones."] * bool(refused)
