@@ -9,7 +9,7 @@ import _thread
 import gc
 import os
 import sys
-from itertools import compress
+from itertools import compress, filterfalse, islice
 from types import FunctionType, ModuleType
 from typing import Any, NoReturn
 
@@ -75,9 +75,10 @@ def _release_script(observed: bool, in_threads: set[int]) -> None:
 
 
 def _script_modules() -> list[str]:
-    added = sys.modules.keys() - import_graph.modules.keys() - import_graph.STARTUP
-    own = {name for name in added if _is_scripts(sys.modules[name])}
-    return ["__main__", "__mp_main__", *(filter(own.__contains__, sys.modules) if own else ())]
+    """Those that the interpreter started with come first, and are passed over: touching one would copy its page."""
+    latest = islice(reversed(sys.modules), max(len(sys.modules) - len(import_graph.STARTUP), 0))
+    added = filterfalse(import_graph.modules.__contains__, latest)
+    return ["__main__", "__mp_main__", *reversed([name for name in added if _is_scripts(sys.modules[name])])]
 
 
 def _is_scripts(module: object) -> bool:

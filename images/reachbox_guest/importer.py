@@ -33,7 +33,7 @@ class Closure:
     """A module and all that importing it loads. It is also the loader that puts them in ``sys.modules``."""
 
     def __init__(self, names: set[str]) -> None:
-        loaded = {name: graph.modules[name] for name in names if name in graph.modules}
+        loaded = {_names.get(name, name): graph.modules[name] for name in names if name in graph.modules}
         self.aliases = {name: loaded.pop(name) for name in names & graph.aliases}
         self.modules = loaded
         self.missing = frozenset(name for name in names if name not in graph.modules and "." not in name)
@@ -58,6 +58,7 @@ class Closure:
             module.__spec__ = spec.loader_state
 
 
+_names: dict[str, str] = {}  # copies, side by side: showing a module touches its name, and so copies that page
 _closures: dict[str, Closure] = {}  # for the likeliest imports, worked out before the fork
 _detached: dict[str, tuple[dict[str, Any], str]] = {}  # submodule -> its package's namespace, and its name there
 _shown: list[Closure] = []
@@ -92,6 +93,7 @@ def hide(likely: Container[str] = (), in_use: Iterable[str] = ()) -> None:
 
 
 def _index(new: list[str], likely: Container[str]) -> None:
+    _names.update([(name, name.encode().decode()) for name in new])
     reached = functools.cache(lambda name: graph.reached([name]))
     for name in new:
         parent, _, attribute = name.rpartition(".")
