@@ -1,9 +1,13 @@
 """Which file names may cross a container's wall, in either direction."""
 
+import stat
+
 MAX_FILES = 10_000
 MAX_DEPTH = 32
 MAX_NAME_BYTES = 1024
 JOURNAL_ENDINGS = ("-journal", "-wal", "-shm", ".wal")  # of the files that SQLite and DuckDB keep beside a database
+# Why an entry that has no contents is left out.
+NOT_FILES = {stat.S_IFLNK: "it is a symbolic link", stat.S_IFIFO: "it is a named pipe", stat.S_IFSOCK: "it is a socket"}
 _CONTROLS = frozenset(map(chr, (*range(32), *range(127, 160))))
 
 

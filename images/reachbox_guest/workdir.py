@@ -19,7 +19,6 @@ _NEW = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 _EXISTING = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 _MAX_ENTRIES = 5 * names.MAX_FILES
 _MAX_SKIPPED = 1000
-_KINDS = {stat.S_IFLNK: "a symbolic link", stat.S_IFIFO: "a named pipe", stat.S_IFSOCK: "a socket"}
 _AGE_NS = 50_000_000  # more than a tick of the clock that stamps files
 _LOST = (
     "Error: this session had {} open when it was replaced, restored or removed, so what this cell wrote to it is lost. "
@@ -192,7 +191,7 @@ class Workdir:
                     elif stat.S_ISREG(info.st_mode):
                         found[name] = info
                     else:
-                        skipped[name] = f"it is {_KINDS.get(stat.S_IFMT(info.st_mode), 'not a regular file')}"
+                        skipped[name] = names.NOT_FILES.get(stat.S_IFMT(info.st_mode), "it is not a regular file")
             except OSError as error:
                 skipped[prefix or "*"], complete = f"it cannot be listed: {error.strerror}", False
         return found, skipped, complete

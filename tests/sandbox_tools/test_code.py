@@ -95,6 +95,14 @@ async def test_a_file_that_became_a_link_is_kept(agent):
     assert (done["skipped"], await agent.files()) == ({"a": "it is a symbolic link"}, BEFORE)
 
 
+@pytest.mark.parametrize("session", [{}, {"session": "s"}], ids=str)
+async def test_a_file_that_got_a_name_which_cannot_be_saved_is_kept(agent, session):
+    await agent.put(BEFORE)
+    done = await agent.python(r"import os; os.rename('a', b'caf\xe9'); print()", **session)
+    assert ("deleted were kept" in done["notes"][0], await agent.files()) == (True, BEFORE)
+    assert (await agent.python("open('a').read()", **session, **END))["value"] == "'whole'"
+
+
 @on_both
 @pytest.mark.parametrize("session", [{}, {"session": "s"}], ids=str)
 async def test_a_cancelled_run_saves_nothing(agent, session):

@@ -23,6 +23,7 @@ from reachbox.sandbox.hostfiles import set_apart
 from reachbox.sandbox.limits import Limits
 from reachbox.sandbox.request import RunOptions, script_name
 from reachbox.sandbox.result import Result
+from reachbox_guest import names
 
 _UNSEEN = 'rm -- "$0"; '  # so that ls and grep do not find the command; on its first line, to keep the line numbers
 _COMMAND = ".command"  # a stem that leaves main.sh to the workspace
@@ -49,9 +50,8 @@ class CodeTools:
         return replace(outcome, degraded=True) if bridge.degraded else outcome
 
     async def run_shell(self, call: Call) -> Outcome:
-        return await self._script(
-            call, _UNSEEN + call.args["command"].removeprefix("\ufeff"), None, lang="bash", stem=_COMMAND
-        )
+        code = _UNSEEN + call.args["command"].removeprefix("\ufeff")
+        return await self._script(call, code, None, lang="bash", stem=_COMMAND)
 
     async def run_code(self, call: Call) -> Outcome:
         given = call.args
@@ -137,6 +137,9 @@ class CodeTools:
         else:
             # What became a link or the like cannot be kept, so the file that it replaced stays.
             deleted = [path for path in result.deleted if not among(path, result.skipped)]
+            if deleted and {*result.skipped.values()} - {*names.NOT_FILES.values()}:
+                deleted = []  # they may have been renamed, or unpacked, into those
+                notes.append("The files that it deleted were kept, since those in skipped could not be saved.")
             try:
                 saved = await self._runs.save(call.caller.subject, base, result, deleted)
             except (Conflict, OverQuota, Unavailable) as error:
@@ -145,7 +148,7 @@ class CodeTools:
                 notes.append(f"None of its file changes were saved: {error}. {_DO_NOT_REPEAT}")
             else:
                 if session:
-                    session.agree(base | saved.files, deleted, result.skipped)
+                    session.agree(base | saved.files, deleted, {*result.skipped, *result.deleted})
                 data |= {"deleted": deleted} if deleted else {}
         data["files"] = [{"path": path, "size": file.size} for path, file in saved.files.items()]
         figures = reports.figures(result, saved.contents)

@@ -68,9 +68,9 @@ class Session:
             stream.cancel()
             raise
 
-    def agree(self, manifest: Manifest, deleted: Collection[str], skipped: Collection[str]) -> None:
-        """The last cell's changes were saved, and are in ``manifest``."""
-        self._held = {path: None if among(path, skipped) else manifest[path] for path in manifest.keys() - deleted}
+    def agree(self, manifest: Manifest, deleted: Collection[str], differing: Collection[str]) -> None:
+        """The last cell's changes were saved, and are in ``manifest``, except at or below ``differing``."""
+        self._held = {path: None if among(path, differing) else manifest[path] for path in manifest.keys() - deleted}
 
     async def settled(self) -> None:
         if self._cell and not self._cell.done():
