@@ -1,5 +1,8 @@
 """Guards of a container on either backend, each read from the kernel's own account or met for real."""
 
+import errno
+
+from reachbox.sandbox import seccomp
 from reachbox_guest import layout, wire
 from tests.sandbox.test_container import value
 
@@ -72,9 +75,18 @@ def refused(family):
     assert value(runner, code) == [None, True]
 
 
-def test_no_call_that_steers_the_machine_is_on_the_list():
-    from reachbox.sandbox import seccomp
+def test_a_call_that_is_on_no_list_does_not_reach_the_kernel(runner):
+    assert "vmsplice" not in (*seccomp.ALLOWED, *seccomp.FORBIDDEN)
+    code = "import ctypes\nctypes.CDLL(None, use_errno=True).vmsplice(-1, None, 0, 0), ctypes.get_errno()"
+    assert value(runner, code) == (-1, errno.ENOSYS)
 
+
+def test_no_kind_of_engine_is_told_to_allow_by_default():
+    profiles = [seccomp.docker_profile(chooses_default_error=modern) for modern in (True, False)]
+    assert [profile["defaultAction"] for profile in profiles] == ["SCMP_ACT_ERRNO", "SCMP_ACT_TRACE"]
+
+
+def test_no_call_that_steers_the_machine_is_on_the_list():
     steering = "init_module finit_module delete_module kexec_load kexec_file_load reboot clock_settime clock_adjtime "
     steering += "settimeofday adjtimex swapon swapoff acct syslog sethostname setdomainname iopl ioperm quotactl "
     steering += "process_vm_writev process_madvise name_to_handle_at fanotify_init fsmount fsconfig fspick"

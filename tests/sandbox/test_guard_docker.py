@@ -9,7 +9,7 @@ import pytest
 from reachbox import Runner, Unavailable
 from reachbox.sandbox.backends.docker import leftovers
 from reachbox.sandbox.backends.docker.backend import DockerBackend
-from reachbox_guest import docker, meters
+from reachbox_guest import docker, layout, meters
 
 
 def test_nothing_that_confines_a_container_is_left_to_the_engines_or_the_images_defaults(engine, monkeypatch):
@@ -23,7 +23,7 @@ def test_nothing_that_confines_a_container_is_left_to_the_engines_or_the_images_
     assert (host["NetworkMode"], host["IpcMode"], host["Init"]) == ("none", "private", False)
     assert host["MemorySwap"] == host["Memory"]
     assert {"/sys/firmware", "/sys/devices/virtual/powercap"} <= set(host["MaskedPaths"])
-    assert {"Name": "core", "Soft": 0, "Hard": 0} in host["Ulimits"]
+    assert {limit["Name"] for limit in host["Ulimits"] if not limit["Hard"]} == {"core", "rtprio", "nice"}
 
 
 def test_a_container_that_the_engine_runs_as_root_refuses_code(engine, monkeypatch):
@@ -31,6 +31,14 @@ def test_a_container_that_the_engine_runs_as_root_refuses_code(engine, monkeypat
     monkeypatch.setattr(DockerBackend, "_config", lambda *given: config(*given) | {"User": "0:0"})
     with Runner("docker", pool=0) as runner, pytest.raises(Unavailable, match="did not enforce a non-root user"):
         runner.run("print('ran')")
+
+
+@pytest.mark.parametrize("path", ["/data", "/data/inner", "/srv/models"])
+def test_the_self_check_notices_a_folder_of_the_hosts_that_is_writable(monkeypatch, path):
+    """The table of mounts is simulated."""
+    monkeypatch.setattr(layout, "WRITABLE", ())
+    monkeypatch.setattr(layout, "mount_table", lambda: [(path, ["rw", "nosuid"])])
+    assert dict(docker._mount_checks({"mounts": {"/srv/models": []}}))[f"read-only on {path}"] is False
 
 
 def test_the_self_check_notices_a_route_and_a_shared_pid_namespace(monkeypatch):

@@ -88,3 +88,23 @@ def test_out_does_not_write_one_file_over_another_that_the_disk_takes_for_it(tmp
 def test_a_name_that_windows_would_take_for_another_is_refused(name):
     assert hostfiles._windows_problem([name])
     assert not hostfiles._windows_problem(["report.csv"])
+
+
+def test_a_private_files_new_content_is_never_readable_by_others_on_its_way(tmp_path, monkeypatch):
+    (tmp_path / "a").touch(0o600)
+    modes = []
+    monkeypatch.setattr(os, "fchown", lambda descriptor, *_: modes.append(os.fstat(descriptor).st_mode & 0o777))
+    OutFolder(tmp_path, []).write({"a": b"new"})
+    assert modes == [0o600]
+
+
+def test_a_replaced_file_whose_group_cannot_be_kept_gives_no_rights_to_the_new_group(tmp_path, monkeypatch):
+    """Root stands for a user who is not in the file's group, by keeping `fchown` from working."""
+    if os.getuid():
+        pytest.skip("it needs root")
+    (path := tmp_path / "a").touch()
+    os.chown(path, -1, 4321)
+    path.chmod(0o660)
+    monkeypatch.setattr(os, "fchown", lambda *_: None)
+    OutFolder(tmp_path, []).write({"a": b"new"})
+    assert path.stat().st_mode & 0o777 == 0o600

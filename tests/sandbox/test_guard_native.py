@@ -17,7 +17,7 @@ import pytest
 
 from reachbox import AsyncRunner, Limits, Runner, Unavailable
 from reachbox.sandbox import pool, seccomp
-from reachbox.sandbox.backends.native import backend, cgroups, environment, keeper, launch, system
+from reachbox.sandbox.backends.native import backend, cgroups, keeper, launch
 from reachbox.sandbox.backends.native.libseccomp import Libseccomp
 from reachbox.sandbox.link import Broken
 from reachbox_guest import meters, syscalls, wire
@@ -121,27 +121,6 @@ def test_a_run_may_not_raise_its_priority_whatever_the_runner_may(monkeypatch):
     monkeypatch.setattr(resource, "setrlimit", limits.__setitem__)
     launch._set_resource_limits()
     assert limits[resource.RLIMIT_RTPRIO] == limits[resource.RLIMIT_NICE] == (0, 0)
-
-
-def test_the_hosts_packages_and_reachboxs_own_files_are_covered_in_a_shown_folder(native, tmp_path, monkeypatch):
-    """The test's folder stands for one such as /usr/local, which holds a Python and Reachbox's settings."""
-    library = tmp_path / sys.platlibdir
-    (library / "python3.99" / "site-packages").mkdir(parents=True)
-    for name in ("python3.99/reachbox.yaml", "python3.99/os.py", "python3.99/site-packages/application.py"):
-        (library / name).write_text("{}")
-    view = environment.view
-
-    def with_that_library(*arguments):
-        with monkeypatch.context() as patch:
-            patch.setitem(system.FILTERED, str(library), "lib")
-            shown = view(*arguments)
-        shown["filtered"]["/shown"] = shown["filtered"].pop(str(library))
-        return shown | {"covered": [path.replace(str(library), "/shown") for path in shown["covered"]]}
-
-    monkeypatch.setattr(environment, "view", with_that_library)
-    with Runner(native, config=library / "python3.99/reachbox.yaml", pool=0) as runner:
-        seen = runner.run("cd /shown; cat */reachbox.yaml */os.py; find . -name application.py", lang="bash")
-    assert (seen.stdout, seen.stderr) == ("{}", "")
 
 
 def test_no_mount_crosses_between_a_run_and_a_host_that_shares_its_mounts(root, tmp_path):

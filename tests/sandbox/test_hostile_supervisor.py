@@ -80,6 +80,7 @@ async def play(sent, timeout=5, **options):
         done(exit_code=-1),
         done(exit_code="0"),
         done(deleted=["../x"]),
+        done(rewritten=["../x"]),
         done(status="ok"),
         done(oom_kills=-1),
         done(cpu_ns=2**63),
