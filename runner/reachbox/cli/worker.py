@@ -33,8 +33,9 @@ def command(concurrency: int | None, data: Path | None) -> None:
 
 async def _work(reach: Reach) -> None:
     stop = asyncio.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    loop = asyncio.get_running_loop()
+    for number in (signal.SIGINT, signal.SIGTERM):  # the loops of Windows have no add_signal_handler
+        signal.signal(number, lambda *_: loop.is_closed() or loop.call_soon_threadsafe(stop.set))
     async with reach:
         is_working = await reach.jobs.work()
         if sandbox := Sandbox.among(reach.toolsets):

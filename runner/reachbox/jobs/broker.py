@@ -15,6 +15,7 @@ from celery import Celery  # type: ignore[import-untyped]
 from celery.worker import state as worker_state  # type: ignore[import-untyped]
 
 from reachbox.errors import Unavailable
+from reachbox.jobs.brokerurl import BrokerAddress
 
 TASK = "reachbox.job"
 _WAITS: dict[str, Any] = {"socket_timeout": 5, "socket_connect_timeout": 2}
@@ -22,9 +23,26 @@ _WAITS: dict[str, Any] = {"socket_timeout": 5, "socket_connect_timeout": 2}
 log = logging.getLogger("reachbox.jobs")
 
 
+class _Celery(Celery):  # type: ignore[misc]
+    """Connects as the cache does. Given the URL, Celery would verify no certificate, and prefer CELERY_BROKER_URL."""
+
+    def __init__(self, address: BrokerAddress) -> None:
+        super().__init__("reachbox", set_as_current=False, fixups=[])
+        self._address = address
+
+    def connection_for_read(self, url: str | None = None, **options: Any) -> Any:
+        to = self._address
+        where = {"hostname": to.host, "port": to.port, "virtual_host": str(to.db), "transport": "redis"}
+        who = {"userid": to.username, "password": to.password, "ssl": to.tls}
+        return self.amqp.Connection(**where, **who, transport_options=self.conf.broker_transport_options)
+
+    connection_for_write = connection_for_read
+
+
 class Broker:
     def __init__(self, url: str) -> None:
-        self._celery = Celery("reachbox", broker=url, set_as_current=False, fixups=[])
+        to = BrokerAddress.parse(url)
+        self._celery = _Celery(to)
         self._celery.conf.update(
             # The table's leases bring a lost job back, so Redis need not hold a copy until it is acknowledged.
             broker_transport_options={"ack_emulation": False, "max_retries": 0, **_WAITS},
@@ -37,7 +55,11 @@ class Broker:
             worker_cancel_long_running_tasks_on_connection_loss=False,
         )
         # A pool apart from Celery's, so that replies cannot starve the broker of connections, nor it them.
-        pool = redis.asyncio.BlockingConnectionPool.from_url(url, max_connections=8, timeout=2, **_WAITS)
+        kind = redis.asyncio.SSLConnection if to.tls else redis.asyncio.Connection
+        options = {"host": to.host, "port": to.port, "db": to.db, "username": to.username, "password": to.password}
+        pool = redis.asyncio.BlockingConnectionPool(
+            max_connections=8, timeout=2, connection_class=kind, **{**options, **to.tls, **_WAITS}
+        )
         self._cache = redis.asyncio.Redis.from_pool(pool)
         self._sender = ThreadPoolExecutor(1, "reachbox-broker")
 

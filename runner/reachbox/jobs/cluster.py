@@ -125,9 +125,8 @@ class Cluster:
 
     async def aclose(self) -> None:
         await self._telling.finish()
-        if self._listening:
-            self._listening.cancel()
-            await asyncio.wait([self._listening])
+        while self._listening and self._listening.cancel():  # redis-py can swallow one while it connects
+            await asyncio.wait([self._listening], timeout=0.1)
         await self._broker.aclose()
 
     async def _take(self, job_id: str, crew: Crew) -> None:

@@ -1,0 +1,124 @@
+"""What a node sends to its broker, and that a worker starts."""
+
+import asyncio
+import socket
+import ssl
+import sys
+import threading
+from contextlib import suppress
+
+import pytest
+
+from reachbox.bench import services
+from reachbox.bench.egress_parts import write_certificates
+from reachbox.errors import ConfigError, Unavailable
+from tests.calls.fixtures import read_tool, until
+from tests.jobs.conftest import ended, later
+from tests.servers import free_port, redis_server
+
+Broker = pytest.importorskip("reachbox.jobs.broker").Broker
+
+
+@pytest.fixture
+def listener(tmp_path):
+    """A TLS server for the name `localhost`, which keeps what each connection sent first."""
+    ca, certificate = write_certificates(tmp_path, ["localhost"])
+    tls, heard = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), []
+    tls.load_cert_chain(certificate)
+
+    def serve():
+        with suppress(OSError):
+            while True:
+                sock, data = server.accept()[0], b""
+                with suppress(OSError), tls.wrap_socket(sock, True) as secured:
+                    data = secured.recv(4096)
+                heard.append(data)
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        threading.Thread(target=serve, daemon=True).start()
+        yield server.getsockname()[1], ca, heard
+        server.shutdown(socket.SHUT_RDWR)
+
+
+@pytest.mark.parametrize(
+    ("host", "trusted", "sent"), [("localhost", False, False), ("127.0.0.1", True, False), ("localhost", True, True)]
+)
+async def test_the_password_goes_only_to_a_verified_broker_on_every_connection(listener, host, trusted, sent):
+    port, ca, heard = listener
+    broker = Broker(f"rediss://:hunter%3B2@{host}:{port}/0" + f"?ssl_ca_certs={ca}" * trusted)
+
+    def as_a_worker():
+        with suppress(Exception), broker._celery.connection_for_read() as connection:
+            connection.clone().connect()
+
+    async def as_a_waiter():
+        with pytest.raises(Unavailable):
+            await broker.offered("queue")
+
+    for connect in (
+        lambda: asyncio.to_thread(broker.offer, "job", "queue"),
+        lambda: asyncio.to_thread(as_a_worker),
+        as_a_waiter,
+    ):
+        heard.clear()
+        await connect()
+        await until(lambda: heard)
+        assert any(b"hunter;2" in data for data in heard) == sent
+    await broker.aclose()
+
+
+@pytest.mark.parametrize(
+    ("url", "message"),
+    [
+        ("rediss://:hunter2@localhost?ssl_cert_reqs=none", "always verified"),
+        ("rediss://:hunter2@localhost?ssl_cert_reqs=CERT_OPTIONAL", "always verified"),
+        ("rediss://:hunter2@localhost?ssl_check_hostname=false", "always verified"),
+        ("rediss://:hunter2@localhost?ssl_ca_certs=absent.pem", "absent.pem is no readable PEM"),
+        ("rediss://:hunter2@localhost?ssl_ca_cert=ca.pem", "unknown option"),
+        ("redis://:hunter2@localhost?ssl_ca_certs=ca.pem", "start it with rediss"),
+        ("redis://:hunter2/x@localhost", "percent-encode"),
+        ("redis://:12#hunter2@localhost", "percent-encode"),
+    ],
+)
+def test_a_url_that_would_not_be_verified_or_is_misread_is_refused_unquoted(url, message):
+    with pytest.raises(ConfigError, match=message) as refused:
+        Broker(url)
+    assert "hunter2" not in str(refused.value)
+
+
+async def test_a_job_crosses_a_broker_with_a_private_ca_whatever_celerys_own_variable_says(
+    cluster, project, upstream, tmp_path, listener
+):
+    elsewhere, ca, heard = listener
+    port, pem = free_port(), tmp_path / "server.pem"
+    options = ["--tls-cert-file", pem, "--tls-key-file", pem, "--tls-auth-clients", "no", "--requirepass", "pw"]
+    with redis_server(port, "--port", 0, "--tls-port", port, *options):
+        cluster.variables["REACHBOX_BROKER_URL"] = f"rediss://:pw@localhost:{port}/3?ssl_ca_certs={ca}"
+        cluster.configure()
+        project.declare(upstream.url, read_tool())
+        server, _ = await cluster.start("serve", "worker", CELERY_BROKER_URL=f"redis://127.0.0.1:{elsewhere}")
+        ana = await cluster.user(server)
+        assert (await ended(ana, await later(ana, "get_thing"), 20))["status"] == "succeeded"
+        assert heard == []
+
+
+async def test_a_worker_starts_and_drains_on_a_loop_without_signal_handlers(cluster, tmp_path):
+    """Simulates Windows, whose loops raise NotImplementedError from add_signal_handler."""
+    code = """
+import asyncio, sys
+import reachbox.cli, reachbox.cli.worker
+class Loop(asyncio.SelectorEventLoop):
+    add_signal_handler = asyncio.AbstractEventLoop.add_signal_handler
+reachbox.cli.worker.auto_loop_factory = lambda: Loop
+reachbox.cli.main()
+"""
+    cluster.configure()
+    command = ["env", *(f"{name}={value}" for name, value in cluster.variables.items()), sys.executable, "-c", code]
+    worker = services.Service([*command, "worker"], "reachbox: working", tmp_path / "log")
+    try:
+        await asyncio.to_thread(worker.wait)
+        worker.process.terminate()
+        assert await asyncio.to_thread(worker.process.wait, 30) == 0
+    finally:
+        worker.kill()
+    assert "draining" in worker.log.read_text()
