@@ -12,16 +12,17 @@ from mitmproxy.options import Options
 from mitmproxy.proxy.layers import ClientTLSLayer, ServerTLSLayer
 from mitmproxy.proxy.layers.http import HttpLayer, HTTPMode
 
-from reachbox_proxy import messages, replies, tls
+from reachbox_proxy import messages, ranges, replies, tls
 from reachbox_proxy.connection import Connection, UpstreamFailed
 from reachbox_proxy.dialling import Route
-from reachbox_proxy.masking import StreamMask, mask
+from reachbox_proxy.masking import StreamMask, margin, mask
 from reachbox_proxy.policy import Malformed, Request, Rule, parse_host
 from reachbox_proxy.policy.requests import is_literal
-from reachbox_proxy.runs import Denied, Recorder, Resource, Run
+from reachbox_proxy.runs import Denied, Report, Run
 
 MAX_MESSAGE = 16 * 2**20  # mitmproxy holds a WebSocket message whole
 _SERVER_NAME = 0  # the TLS extension
+_MASKED = "the reply's {} held a secret that the allowlist injects, and the proxy put stars in its place"
 
 
 class Addon(Connection):
@@ -31,16 +32,20 @@ class Addon(Connection):
         options: Options,
         ca: bytes,
         run: Run,
-        recorder: Recorder,
+        report: Report,
     ) -> None:
         super().__init__(*streams, options)
         self.route: Route | None = None
-        self._ca, self._run, self._recorder = ca, run, recorder
+        self._ca, self._run, self._report = ca, run, report
         self._tunnel: Request | None = None
         self._request: Request | None = None  # the one being judged or under way
         self._rule: Rule | None = None  # the one that allowed it
         self._flow: HTTPFlow | None = None
         self._secrets: tuple[str, ...] = ()
+        self._asked = ranges.Asked()
+        self._recorded: dict[str, Any] = {}  # the record that allowed the request
+        self._changes: set[str] = set()  # that have been reported of it
+        self._unframed = False  # the reply under way ends when its connection does
         self._can_reply = True  # an HTTP answer of ours would be understood now
         self._raw = False  # passthrough or WebSocket: bytes are counted as they arrive
         self._most_held = 0  # bound on a ClientHello or WebSocket message that is being collected
@@ -99,11 +104,14 @@ class Addon(Connection):
         self._secrets = self._run.policy.secrets_at(request.host)
         size = messages.head_size(head)
         self._run.afford("sent", size + (expected_http_body_size(head) or 0))
+        self._asked = ranges.widen(head, margin(self._secrets)) if self._secrets else ranges.Asked()
         await self._admit(request, rule, size)
         messages.address(head, request)
-        if rule.credentials:
-            messages.inject(head, rule.credentials)
-        head.stream = partial(self._pass_on, "sent", None)
+        for name in messages.inject(head, rule.credentials) if rule.credentials else ():
+            self._changed(f"rule {rule.name} replaced the {name} that was sent with its own")
+        if self._secrets:
+            messages.ask_unpacked(head)
+        head.stream = self._send_on
 
     async def _admit(self, request: Request, rule: Rule, size: int) -> None:
         """Charge the budget, open the way, and record the request before any of it leaves."""
@@ -124,7 +132,7 @@ class Addon(Connection):
                 record()
                 raise UpstreamFailed(f"{request.host} does not resolve: {error.strerror}") from None
             self.reading.set()
-        record()
+        self._recorded, self._changes = record(), set()
 
     def server_connect(self, _: Any) -> None:
         self.reading.clear()
@@ -149,22 +157,35 @@ class Addon(Connection):
         if reply.status_code == 101 and not self._request.websocket:
             raise Denied("the upstream switched to another protocol")
         length = expected_http_body_size(flow.request, reply)
-        if self._rule.credentials and length != 0:
+        trim = None
+        if self._secrets and length != 0:
             messages.refuse_packed(reply)
+            trim = ranges.narrow(reply, self._asked, margin(self._secrets))
         self._run.spend("received", messages.head_size(reply))
         self._run.afford("received", length or 0)
-        messages.clean_reply(reply, self._secrets)
-        if length == -1:
+        if messages.clean_reply(reply, self._secrets):
+            self._changed(_MASKED.format("headers"))
+        self._unframed = length == -1
+        if self._unframed:
             messages.mark_end(flow.request, reply)
-        reply.stream = partial(self._pass_on, "received", StreamMask(self._secrets) if self._secrets else None)
+        reply.stream = partial(self._receive, StreamMask(self._secrets) if self._secrets else None, trim)
         self._can_reply = False
 
-    def _pass_on(self, resource: Resource, masking: StreamMask | None, chunk: bytes) -> list[bytes]:
-        self._run.spend(resource, len(chunk))
-        chunk = masking.feed(chunk) if masking else chunk
+    def _send_on(self, chunk: bytes) -> list[bytes]:
+        self._run.spend("sent", len(chunk))
         return [chunk] if chunk else []  # an empty chunk would end a chunked body
 
+    def _receive(self, masking: StreamMask | None, trim: ranges.Trim | None, chunk: bytes) -> list[bytes]:
+        self._run.spend("received", len(chunk))
+        if masking:
+            chunk = masking.feed(chunk)
+            if masking.changed:
+                self._changed(_MASKED.format("body"))
+        chunk = trim.feed(chunk) if trim else chunk
+        return [chunk] if chunk else []
+
     def response(self, flow: HTTPFlow) -> None:
+        self._unframed = False
         if flow.websocket:
             self._raw, self._most_held = True, MAX_MESSAGE
             self._held.clear()
@@ -174,7 +195,9 @@ class Addon(Connection):
     def websocket_message(self, flow: HTTPFlow) -> None:
         message = flow.websocket.messages[-1]
         self._held[message.from_client] = 0
-        message.content = mask(message.content, self._secrets)
+        if not message.from_client and (masked := mask(message.content, self._secrets)) != message.content:
+            message.content = masked
+            self._changed(_MASKED.format("messages"))
         flow.websocket.messages.clear()
 
     def arrived(self, size: int, from_script: bool) -> None:
@@ -184,6 +207,10 @@ class Addon(Connection):
             if self._held[from_script] > self._most_held:
                 raise Denied(f"one message is over {self._most_held:,} bytes")
             self._held[from_script] += size
+
+    def upstream_broke(self) -> None:
+        if self._unframed:
+            raise UpstreamFailed("the upstream broke off")
 
     def review(self) -> None:
         """Judge again what is under way: its rule may have changed or expired."""
@@ -210,5 +237,10 @@ class Addon(Connection):
 
     def _record(self, allowed: bool, reason: str, rule: Rule | None) -> dict[str, Any]:
         record = self._run.record(allowed, self._request or self._tunnel, reason, rule)
-        self._recorder(record)
+        self._report("record", record)
         return record
+
+    def _changed(self, change: str) -> None:
+        if change not in self._changes:
+            self._changes.add(change)
+            self._report("changed", self._recorded, change)

@@ -6,7 +6,8 @@ Orders go to the proxy's standard input, pickled, and may bring a socket along:
 
 Reports come from its standard output as lines of JSON, since they carry what a script wrote:
 
-    ["ready", pid]   ["record", door, {...}]   ["spent", door, {...}]   ["ended", door]   ["closed", door]
+    ["ready", pid]   ["record", door, {...}]   ["changed", door, {...}, what]   ["spent", door, {...}]
+    ["ended", door]   ["closed", door]
 """
 
 import pickle
@@ -34,21 +35,29 @@ class Terms:
 if sys.platform == "win32":
     from typing import IO
 
-    def send(pipe: IO[bytes], pid: int, order: Order, sock: socket.socket | None) -> None:
+    def send(pipe: IO[bytes], pid: int, order: bytes, sock: socket.socket | None) -> None:
         pickle.dump((order, sock and sock.share(pid)), pipe)
         pipe.flush()
 
     def receive() -> Iterator[tuple[Order, socket.socket | None]]:
         while True:  # until EOFError
             order, shared = pickle.load(sys.stdin.buffer)
-            yield order, shared and socket.fromshare(shared)
+            yield pickle.loads(order), shared and socket.fromshare(shared)
 
 else:
 
-    def send(channel: socket.socket, order: Order, sock: socket.socket | None) -> None:
-        data = pickle.dumps(order)
-        socket.send_fds(channel, [len(data).to_bytes(4)], [sock.fileno()] if sock else [])
-        channel.sendall(data)
+    def send(channel: socket.socket, order: bytes, sock: socket.socket | None) -> None:
+        """Returns once the proxy has it all.
+
+        macOS may lose a socket that is closed while on its way, and refuses to pass one while the buffer is full.
+        """
+        if sock:
+            socket.send_fds(channel, [len(order).to_bytes(4)], [sock.fileno()])
+        else:
+            channel.sendall(len(order).to_bytes(4))
+        channel.sendall(order)
+        if not channel.recv(1):
+            raise ConnectionError("the proxy has ended")
 
     def receive() -> Iterator[tuple[Order, socket.socket | None]]:
         channel = socket.socket(fileno=sys.stdin.fileno())
@@ -56,5 +65,10 @@ else:
             size, descriptors, _, _ = socket.recv_fds(channel, 4, 1)
             if not size:
                 return
-            order = pickle.loads(channel.recv(int.from_bytes(size), socket.MSG_WAITALL))
-            yield order, socket.socket(fileno=descriptors[0]) if descriptors else None
+            order = bytearray()
+            while missing := int.from_bytes(size) - len(order):  # even MSG_WAITALL gives less if the process is stopped
+                if not (part := channel.recv(missing)):
+                    return
+                order += part
+            channel.sendall(b"!")
+            yield pickle.loads(order), socket.socket(fileno=descriptors[0]) if descriptors else None

@@ -6,6 +6,7 @@ any exception, in a hook or in mitmproxy, freezes the layers and ends the connec
 
 import asyncio
 import logging
+import re
 import sys
 import time
 from abc import abstractmethod
@@ -24,6 +25,8 @@ from reachbox_proxy.replies import LINGER_BYTES, LINGER_SECONDS, MAX_HEAD
 from reachbox_proxy.runs import Denied
 from reachbox_proxy.tls import Session
 
+_INTERIM = re.compile(rb"HTTP/1\.[01] 1(?!01)[0-9][0-9]")
+
 
 class UpstreamFailed(Exception):
     pass
@@ -36,6 +39,12 @@ class _BoundedBuffer(ReceiveBuffer):
         if len(self) > MAX_HEAD:
             raise Denied(f"its headers, or its reply's, are over {MAX_HEAD:,} bytes")
         return super().__iadd__(data)
+
+    def maybe_extract_lines(self) -> list[bytearray] | None:
+        """mitmproxy would take an interim reply, such as 103 Early Hints, for the answer, and drop the real one."""
+        while (lines := super().maybe_extract_lines()) and _INTERIM.match(lines[0]):
+            pass
+        return lines  # type: ignore[no-any-return, unused-ignore]
 
 
 def _raise_error_page(status: int, message: str = "") -> NoReturn:
@@ -85,6 +94,10 @@ class Connection(ConnectionHandler):  # type: ignore[misc]
         """Bytes came in, and the layers have not seen them yet."""
 
     @abstractmethod
+    def upstream_broke(self) -> None:
+        """Its connection was reset, which the layers would take for a clean end."""
+
+    @abstractmethod
     def last_words(self, error: BaseException | None) -> bytes:
         """Record why the connection ends, and give what to tell the script, if it can still be told."""
 
@@ -110,6 +123,12 @@ class Connection(ConnectionHandler):  # type: ignore[misc]
                 await self.reading.wait()
             try:
                 self._count(len(event.data), from_script)
+            except Exception as error:
+                self.fail(error)
+        elif isinstance(event, events.ConnectionClosed) and event.connection is not self.client:
+            try:
+                if (io := self.transports.get(event.connection)) and io.reader and io.reader.exception():
+                    self.upstream_broke()
             except Exception as error:
                 self.fail(error)
         if not self.ended:

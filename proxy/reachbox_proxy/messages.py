@@ -16,8 +16,8 @@ _OVERRIDES = frozenset(
 )
 # A compressed WebSocket message could grow past any bound as the proxy unpacks it.
 _NEVER_SENT = frozenset((b"host", b"proxy-authorization", b"proxy-connection", b"sec-websocket-extensions"))
-# With these a reply could bring a secret back in pieces, or packed.
-_NOT_WITH_SECRETS = ("range", "if-range", "request-range", "te")
+# No echo is in these, and a short secret that happens to be would spoil the reply.
+_FRAMING = frozenset((b"content-length", b"content-range", b"transfer-encoding"))
 _LINE_BREAK = re.compile(rb"[\r\n\0]")
 
 
@@ -58,32 +58,51 @@ def address(head: http.Request, request: Request) -> None:
     head.data.host, head.data.authority = request.host, b""
 
 
-def inject(head: http.Request, credentials: Credentials) -> None:
-    for name in _NOT_WITH_SECRETS:
-        head.headers.pop(name, None)
-    for name, value in (*credentials.headers, ("Accept-Encoding", "identity")):
+def inject(head: http.Request, credentials: Credentials) -> list[str]:
+    """Gives the names under which the script had sent something else that it may have meant."""
+    path, _, query = head.path.partition("?")
+    pairs = [(pair, *map(unquote_plus, pair.partition("=")[::2])) for pair in query.split("&") if pair]
+    ours = dict(credentials.query)
+    clashes = [(name, head.headers.get(name, value), value) for name, value in credentials.headers]
+    clashes += [(name, value, ours[name]) for _, name, value in pairs if name in ours]
+    for name, value in credentials.headers:
         head.headers[name] = value
-    if credentials.query:
-        path, _, query = head.path.partition("?")
-        ours = dict(credentials.query)
-        theirs = [pair for pair in query.split("&") if pair and unquote_plus(pair.partition("=")[0]) not in ours]
+    if ours:
         added = [f"{quote(name, safe='')}={quote(value, safe='')}" for name, value in ours.items()]
-        head.path = f"{path}?{'&'.join(theirs + added)}"
+        head.path = f"{path}?{'&'.join([pair for pair, name, _ in pairs if name not in ours] + added)}"
+    return [
+        name
+        for name, theirs, value in clashes
+        if theirs not in (value, "*/*") and name.lower() != "user-agent"  # what clients send unasked
+        # A client library may insist on a token of its own, but the cookies that it holds are real.
+        if name.lower() == "cookie" or not any(secret in value for secret in credentials.secrets)
+    ]
+
+
+def ask_unpacked(head: http.Request) -> None:
+    head.headers.pop("te", None)
+    head.headers["Accept-Encoding"] = "identity"
 
 
 def refuse_packed(reply: http.Response) -> None:
     codings = ",".join(reply.headers.get_all("content-encoding") + reply.headers.get_all("transfer-encoding"))
     if {coding.strip() for coding in codings.lower().split(",")} - {"", "identity", "chunked"}:
-        raise Denied("the reply is compressed, so it cannot be searched for the injected secret")
+        raise Denied("the reply is compressed, so it cannot be searched for the secret that is sent to this host")
 
 
-def clean_reply(reply: http.Response, secrets: tuple[str, ...]) -> None:
+def clean_reply(reply: http.Response, secrets: tuple[str, ...]) -> bool:
+    """True if a secret was masked."""
     reply.headers.pop(DENIED, None)
+    if reply.status_code in (204, 304):
+        reply.headers.pop("transfer-encoding", None)  # mitmproxy would end the body that there is not
+    before = reply.data.reason, reply.headers.fields
     if secrets:
         reply.data.reason = mask(reply.data.reason, secrets)
         reply.headers.fields = tuple(
-            (mask(name, secrets), mask(value, secrets)) for name, value in reply.headers.fields
+            (name, value) if name.lower() in _FRAMING else (mask(name, secrets), mask(value, secrets))
+            for name, value in reply.headers.fields
         )
+    return (reply.data.reason, reply.headers.fields) != before
 
 
 def mark_end(head: http.Request, reply: http.Response) -> None:

@@ -63,4 +63,4 @@ class Run:
         }
 
 
-Recorder = Callable[[dict[str, Any]], None]
+Report = Callable[..., None]  # takes the kind of a report of `channel`, and what follows the door

@@ -67,7 +67,7 @@ class Server:
     async def _serve(self, number: int, door: _Door, sock: socket.socket) -> None:
         try:
             streams = await asyncio.open_connection(sock=sock)
-            connection = Addon(streams, self._options, self._ca, door.run, partial(_report, "record", number))
+            connection = Addon(streams, self._options, self._ca, door.run, partial(_report_on, number))
             if number not in self._doors:
                 connection.abort()
                 return
@@ -98,6 +98,10 @@ def _report(*report: object) -> None:
     """Written at once, so that a record outlives a proxy that is killed."""
     sys.stdout.buffer.write(json.dumps(report).encode() + b"\n")
     sys.stdout.buffer.flush()
+
+
+def _report_on(door: int, kind: str, *details: object) -> None:
+    _report(kind, door, *details)
 
 
 def _take_orders(loop: asyncio.AbstractEventLoop, server: Server) -> None:

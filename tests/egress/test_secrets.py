@@ -42,12 +42,12 @@ def test_a_secret_that_cannot_be_had_is_named(tmp_path, template, message):
 
 def test_the_upstream_gets_the_secret_in_place_of_the_scripts_own_values(rig, stage):
     stage.rules({**INJECT, "inject_query": {"key": "${env:TEST_TOKEN}"}})
-    headers = {"authorization": "mine", "Range": "bytes=0-3", "Accept-Encoding": "gzip"}
+    headers = {"authorization": "mine", "TE": "gzip", "Accept-Encoding": "gzip"}
     rig.way().http.get("https://ok.test/?k%65y=mine&a=b%20c", headers=headers)
     (seen,) = stage.secure.requests
     assert seen.target == "/?a=b%20c&key=s3cret%2F%2B%22t0ken"
     assert seen.headers.get_all("Authorization") == [f"Bearer {SECRET}"]
-    assert (seen.headers["Range"], seen.headers["Accept-Encoding"]) == (None, "identity")
+    assert (seen.headers["TE"], seen.headers["Accept-Encoding"]) == (None, "identity")
 
 
 @pytest.mark.parametrize(("path", "status"), [("echo", 200), ("drip", 200), ("packed", 403), ("garbled", 502)])

@@ -2,8 +2,11 @@
 
 import gzip
 import json
+import os
+import re
 import socket
 import ssl
+import struct
 import threading
 import time
 from contextlib import suppress
@@ -135,6 +138,27 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _serve_unframed(self):
         self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n" + b"x" * int(self.query["bytes"]))
+        self.close_connection = True
+
+    def _serve_file(self):
+        """The query's `text`, with the secret for each @, in ranges of at most `most` bytes."""
+        body = self.query["text"].replace("@", self.secret).encode()
+        if not (asked := re.fullmatch(r"bytes=(\d*)-(\d*)", self.query.get("range") or self.headers.get("Range", ""))):
+            return self._send(body)
+        first = int(asked[1]) if asked[1] else max(len(body) - int(asked[2]), 0)
+        part = body[first : int(asked[2]) + 1 if all(asked.groups()) else None][: int(self.query.get("most", 10**6))]
+        if not part:
+            return self._send(b"", 416, Content_Range=f"bytes */{len(body)}")
+        return self._send(part, 206, Content_Range=f"bytes {first}-{first + len(part) - 1}/{len(body)}")
+
+    def _serve_raw(self):
+        self.wfile.write(self.query["text"].encode())
+
+    def _serve_reset(self):
+        self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\nthe first half")
+        time.sleep(0.2)
+        self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        os.close(self.connection.detach())
         self.close_connection = True
 
     def _serve_endless(self):

@@ -1,10 +1,13 @@
 """The rules in order, and the decision that they give."""
 
+import heapq
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import takewhile
 
-from reachbox_proxy.policy.requests import Malformed, Request, is_literal
+from reachbox_proxy.policy.index import Index, patterns_taking
+from reachbox_proxy.policy.requests import Malformed, Request
 from reachbox_proxy.policy.rules import Rule
 
 
@@ -40,35 +43,48 @@ class Policy:
 
     def decide(self, request: Request, subject: str) -> Decision:
         """The first rule that matches wholly applies alone. A tunnel opens if something could be allowed inside it."""
+        if rule := self.match(request, subject):
+            if rule.fault and (rule.passthrough or not request.tunnel):
+                return Decision(False, f"rule {rule.name} cannot be used: {rule.fault}", rule)
+            return Decision(True, f"allowed by rule {rule.name}", rule)
         reason, progress = f"no rule of the allowlist names the host {request.host}", -1
         for rule in self.naming(request.host):
-            miss = rule.miss(request, subject)
-            if miss is None:
-                if rule.fault and (rule.passthrough or not request.tunnel):
-                    return Decision(False, f"rule {rule.name} cannot be used: {rule.fault}", rule)
-                return Decision(True, f"allowed by rule {rule.name}", rule)
-            if miss.progress > progress:
+            if (miss := rule.miss(request, subject)) and miss.progress > progress:
                 reason, progress = f"rule {rule.name} {miss.reason}", miss.progress
         return Decision(False, reason)
 
-    def naming(self, host: str) -> list[Rule]:
-        """The rules whose host takes ``host``, which may itself be a wildcard, in order."""
-        labels = [] if is_literal(host) else host.split(".")
-        patterns = {host, *(".".join(["*", *labels[start:]]) for start in range(1, len(labels)))}
-        return [self.rules[at] for at in sorted(at for pattern in patterns for at in self._positions.get(pattern, ()))]
+    def match(self, request: Request, subject: str) -> Rule | None:
+        rules: Iterable[Rule]
+        if request.tunnel:
+            rules = self.naming(request.host)
+        else:
+            found = self._index.candidates(request.host, subject, request.port, request.method, request.path)
+            rules = (self.rules[at] for at in found)
+        return next((rule for rule in rules if rule.is_for(subject) and rule.miss(request, subject) is None), None)
+
+    def naming(self, host: str) -> Iterator[Rule]:
+        """The rules whose host takes ``host``, in order."""
+        positions = heapq.merge(*(self._positions.get(pattern, ()) for pattern in patterns_taking(host)))
+        return (self.rules[at] for at in positions)
 
     def shadowed(self) -> Iterator[str]:
         """A warning for each rule that can never apply."""
+        # Of rules that match the same requests, only the one that lasts longest need be tried.
+        kinds = {_matched(rule): rule for rule in self.rules}
+        index, places = Index([*kinds.values()]), {kind: at for at, kind in enumerate(kinds)}
+        longest: dict[int, Rule] = {}  # of each kind so far
         for rule in self.rules:
-            for earlier in self.naming(rule.host):
-                if earlier is rule:
-                    break
+            subject, method = (values[0] if values else None for values in (rule.subjects, rule.methods))
+            found = index.candidates(rule.host, subject, min(rule.endpoints)[1], method, next(rule.sample_paths))
+            for earlier in (longest[at] for at in takewhile(longest.__contains__, found)):
                 if earlier.covers(rule):
                     yield f"rule {rule.name} is shadowed by rule {earlier.name}, which takes all its requests first"
                     break
+            if (at := places[_matched(rule)]) not in longest or not longest[at].outlasts(rule):
+                longest[at] = rule
 
-    def open_to(self, subject: str) -> list[Rule]:
-        return [rule for rule in self.rules if rule.is_for(subject) and not rule.expired]
+    def open_to(self, subject: str) -> Iterator[Rule]:
+        return (rule for rule in self.rules if rule.is_for(subject) and not rule.expired)
 
     def extended(self, rules: tuple[Rule, ...]) -> "Policy":
         return replace(self, rules=self.rules + rules) if rules else self
@@ -80,6 +96,13 @@ class Policy:
     def secrets(self) -> tuple[str, ...]:
         return _secrets(self.rules)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return Policy, (self.rules, self.budget)  # without what is cached
+
+    @cached_property
+    def _index(self) -> Index:
+        return Index(self.rules)
+
     @cached_property
     def _positions(self) -> dict[str, list[int]]:
         positions: dict[str, list[int]] = {}
@@ -88,5 +111,11 @@ class Policy:
         return positions
 
 
+def _matched(rule: Rule) -> tuple[object, ...]:
+    """What decides which requests a rule matches while it lasts."""
+    where = rule.host, rule.schemes, rule.ports, rule.addresses, rule.paths
+    return *where, rule.methods, rule.subjects, rule.websocket, rule.passthrough
+
+
 def _secrets(rules: Iterable[Rule]) -> tuple[str, ...]:
-    return tuple(secret for rule in rules if rule.credentials for secret in rule.credentials.secrets)
+    return tuple(dict.fromkeys(secret for rule in rules if rule.credentials for secret in rule.credentials.secrets))

@@ -1,9 +1,10 @@
 """One rule, and whether it matches a request."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import lru_cache
+from functools import cached_property
 from urllib.parse import unquote_to_bytes
 
 from reachbox_proxy.policy.addresses import Network, address_refusal
@@ -50,9 +51,14 @@ class Rule:
     ca: str = field(default="", repr=False)  # PEM
     fault: str = ""  # such as a missing secret: the rule then denies whatever it matches
 
-    @property
+    @cached_property
     def endpoints(self) -> set[tuple[str, int]]:
         return {(scheme, port) for scheme in self.schemes for port in self.ports or (PORTS[scheme],)}
+
+    @cached_property
+    def path_pieces(self) -> list[tuple[bytes, ...]]:
+        """What lies between each pattern's stars. Escapes are decoded afterwards, so %2A is a plain star."""
+        return [tuple(map(unquote_to_bytes, pattern.split("*"))) for pattern in self.paths or ()]
 
     @property
     def expired(self) -> bool:
@@ -89,19 +95,27 @@ class Rule:
         return None
 
     def _has_path(self, path: str) -> bool:
-        return self.paths is None or any(_fits(unquote_to_bytes(path), pattern) for pattern in self.paths)
+        decoded = unquote_to_bytes(path)
+        return self.paths is None or any(_fits(decoded, *pieces) for pieces in self.path_pieces)
+
+    @property
+    def sample_paths(self) -> Iterator[str]:
+        """A star becomes NUL, which no pattern holds, so only a pattern that is at least as wide takes the sample."""
+        return (pattern.replace("*", "\0") for pattern in self.paths or ("*",))
+
+    def outlasts(self, other: "Rule") -> bool:
+        return self.expires is None or (other.expires is not None and other.expires <= self.expires)
 
     def covers(self, later: "Rule") -> bool:
         """Whether this rule takes every request that ``later``, whose hosts it names, would match."""
         return (
             later.endpoints <= self.endpoints
             and _within(later.subjects, self.subjects)
-            and (self.expires is None or (later.expires is not None and later.expires <= self.expires))
+            and self.outlasts(later)
             and (not is_literal(later.host) or address_refusal(later.host, self.addresses) is None)
             and _within(later.methods, self.methods)
             and (self.passthrough or self.websocket or not later.websocket)
-            # A star in the later pattern becomes NUL, which no pattern holds, so only a star can take it.
-            and all(self._has_path(pattern.replace("*", "\0")) for pattern in later.paths or ("*",))
+            and (_within(later.paths, self.paths) or all(map(self._has_path, later.sample_paths)))
         )
 
 
@@ -122,8 +136,7 @@ def path_refusal(path: str) -> str | None:
     return "the path holds a dot segment" if _DOT_SEGMENT.search(path) else None
 
 
-def _fits(path: bytes, pattern: str) -> bool:
-    first, *rest = _pieces(pattern)
+def _fits(path: bytes, first: bytes, *rest: bytes) -> bool:
     if not rest:
         return path == first
     if not path.startswith(first):
@@ -135,12 +148,6 @@ def _fits(path: bytes, pattern: str) -> bool:
             return False
         position += len(piece)
     return path.endswith(rest[-1], position)
-
-
-@lru_cache(maxsize=4096)
-def _pieces(pattern: str) -> tuple[bytes, ...]:
-    """What lies between the stars. Escapes are decoded afterwards, so %2A is a plain star."""
-    return tuple(map(unquote_to_bytes, pattern.split("*")))
 
 
 def _within(some: tuple[str, ...] | None, others: tuple[str, ...] | None) -> bool:

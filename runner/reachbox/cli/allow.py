@@ -88,7 +88,9 @@ def _pairs(_: click.Context, __: click.Parameter, values: Sequence[str]) -> dict
         at = min((value.index(mark) for mark in ":=" if mark in value), default=0)
         if not at:  # the value is not shown: it may be a secret
             raise click.BadParameter("write NAME=VALUE or 'NAME: VALUE'")
-        pairs[value[:at].strip()] = value[at + 1 :].lstrip()
+        if (name := value[:at].strip()) in pairs:
+            raise click.BadParameter(f"{name} is given twice; join its values")
+        pairs[name] = value[at + 1 :].lstrip()
     return pairs
 
 

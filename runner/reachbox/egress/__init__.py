@@ -2,9 +2,9 @@
 
 from reachbox.egress.door import Door
 from reachbox.egress.doors import Egress
-from reachbox.egress.records import EgressRecord
+from reachbox.egress.records import EgressRecord, change_notes
 
-__all__ = ["Door", "Egress", "EgressRecord", "prepare"]
+__all__ = ["Door", "Egress", "EgressRecord", "change_notes", "prepare"]
 
 
 def prepare() -> None:

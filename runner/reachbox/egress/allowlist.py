@@ -3,21 +3,20 @@
 import os
 import ssl
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from functools import cached_property, lru_cache
 from ipaddress import ip_network
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-from reachbox.documents import Document, read_source
+from reachbox.documents import Document, collector_paused, read_source
 from reachbox.egress.authority import certificates
+from reachbox.egress.credentials import Templates, filled, typed_secrets
 from reachbox.egress.schema import VERSION, AllowlistFile, RuleEntry
 from reachbox.errors import ConfigError
-from reachbox.secrets import expand, references
-from reachbox_proxy.policy import Budget, Credentials, Decision, Policy, Rule
-
-_SHORTEST_TYPED_SECRET = 6  # masking a shorter word wherever it occurs would spoil replies
+from reachbox.secrets import references
+from reachbox_proxy.policy import Budget, Decision, Policy, Rule
 
 
 @dataclass(frozen=True)
@@ -31,6 +30,7 @@ class Allowlist:
         return cls(path) if optional and not os.path.lexists(path) else cls.parse(read_source(path), path)
 
     @classmethod
+    @collector_paused()
     def parse(cls, source: bytes, path: Path) -> "Allowlist":
         document = Document.parse(source, str(path))
         if not isinstance(document.data, dict):
@@ -42,8 +42,19 @@ class Allowlist:
 
     def policy(self) -> Policy:
         """Secrets and CA files are read on every call. A rule that lacks one denies, and says which."""
-        rules = zip(self._bare_rules, self.entries, strict=True)
-        return Policy(tuple(_completed(rule, entry, self.path.parent) for rule, entry in rules), self.budget)
+        found = {needs: _found(*needs, self.path.parent) for needs in dict.fromkeys(self._needs)}
+        last = self._last_policy
+        if not last or last[0][0] != found:
+            pairs = zip(self._bare_rules, self._needs, strict=True)
+            rules = tuple(replace(rule, **found[needs]) if found[needs] else rule for rule, needs in pairs)
+            last[:] = [(found, Policy(rules, self.budget))]
+        return last[0][1]
+
+    def within(self, other: "Allowlist") -> "Allowlist":
+        """The rules that ``other`` has too, and the lesser budget."""
+        theirs = {entry.content for entry in other.entries}
+        budget = Budget(*map(min, astuple(self.budget), astuple(other.budget)))
+        return Allowlist(self.path, tuple(entry for entry in self.entries if entry.content in theirs), budget)
 
     def check(self, method: str, url: str, subject: str) -> Decision:
         """What the proxy would decide, short of resolving the name."""
@@ -68,6 +79,15 @@ class Allowlist:
     def _bare_rules(self) -> list[Rule]:
         return [bare_rule(entry) for entry in self.entries]
 
+    @cached_property
+    def _needs(self) -> list[tuple[Templates, Templates, str | None]]:
+        return [((*entry.inject.items(),), (*entry.inject_query.items(),), entry.ca_file) for entry in self.entries]
+
+    @cached_property
+    def _last_policy(self) -> list[tuple[object, Policy]]:
+        """At most one, with what was read for it. It is given again while that stays the same."""
+        return []
+
 
 def bare_rule(entry: RuleEntry) -> Rule:
     """The rule without what must be read from elsewhere."""
@@ -81,12 +101,20 @@ def shown(entry: RuleEntry) -> dict[str, Any]:
     """Plain JSON values that are safe to print or log: a secret typed into the file is hidden."""
     fields = entry.model_dump(mode="json", exclude_none=True, exclude={"methods"} if entry.passthrough else None)
     for key in ("inject", "inject_query"):
-        fields[key] = {name: value if references(value) else "******" for name, value in fields[key].items()}
+        fields[key] = {name: _hidden(name, value) for name, value in fields[key].items()}
     return {key: value for key, value in fields.items() if value}
 
 
+def _hidden(name: str, template: str) -> str:
+    return template if references(template) and not any(typed_secrets([(name, template)])) else "******"
+
+
 def free_name(host: str, taken: Collection[str]) -> str:
-    return next(name for number in count(1) if (name := host if number == 1 else f"{host}-{number}") not in taken)
+    return next(_free_names(host, taken))
+
+
+def _free_names(host: str, taken: Collection[str]) -> Iterator[str]:
+    return (name for number in count(1) if (name := host if number == 1 else f"{host}-{number}") not in taken)
 
 
 def _named(entries: list[RuleEntry], document: Document) -> Iterator[RuleEntry]:
@@ -95,35 +123,24 @@ def _named(entries: list[RuleEntry], document: Document) -> Iterator[RuleEntry]:
         if entry.name and entry.name in taken:
             raise document.error(("rules", at, "name"), f"another rule is named {entry.name}; rename one")
         taken.add(entry.name)
+    free = {host: _free_names(host, taken) for host in {entry.host for entry in entries}}
     for entry in entries:
-        name = entry.name or free_name(entry.host, taken)
+        name = entry.name or next(free[entry.host])
         taken.add(name)
         yield entry.model_copy(update={"name": name})
 
 
-def _completed(rule: Rule, entry: RuleEntry, base: Path) -> Rule:
+def _found(headers: Templates, query: Templates, ca_file: str | None, base: Path) -> dict[str, Any]:
+    """The fields of a rule that are read from elsewhere."""
+    fields: dict[str, Any] = {}
     try:
-        if entry.inject or entry.inject_query:
-            rule = replace(rule, credentials=_credentials(entry, base))
-        return replace(rule, ca=_private_ca(base, entry.ca_file)) if entry.ca_file else rule
+        if headers or query:
+            fields["credentials"] = filled(headers, query, base)
+        if ca_file:
+            fields["ca"] = _private_ca(base, ca_file)
     except ConfigError as error:
-        return replace(rule, fault=str(error))
-
-
-def _credentials(entry: RuleEntry, base: Path) -> Credentials:
-    secrets: list[str] = []
-
-    def filled(template: str) -> str:
-        value = expand(template, base)
-        if not value.text.isprintable():
-            raise ConfigError(f"the secret {references(template)[0]} must be one line of text")
-        typed = template.split()[-1]  # of "Bearer abc", the token
-        secrets.extend(value.secrets or [typed] * (len(typed) >= _SHORTEST_TYPED_SECRET))
-        return value.text
-
-    headers = tuple((name, filled(template)) for name, template in entry.inject.items())
-    query = tuple((name, filled(template)) for name, template in entry.inject_query.items())
-    return Credentials(headers, query, tuple(secrets))
+        fields["fault"] = str(error)
+    return fields
 
 
 def _private_ca(base: Path, name: str) -> str:

@@ -20,7 +20,8 @@ def load() -> bytes:
     """The key and the certificate as PEM, made on first use."""
     with suppress(OSError):
         return _checked((state.folder() / _FILE).read_bytes())
-    with state.locked(_FILE) as path:
+    # No lock to wait for: if two runners each make one, each uses the key and the certificate of the one that it read.
+    with state.writing(_FILE) as path:
         if not path.exists():
             state.replace_file(path, create("Reachbox egress CA"))
         return _checked(path.read_bytes())

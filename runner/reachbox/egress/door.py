@@ -4,7 +4,7 @@ import asyncio
 import socket
 from collections import Counter
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from reachbox.egress.records import EgressRecord
 from reachbox.errors import ReachboxError
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 MAX_CONNECTIONS = 128
 MAX_RECORDS = 1000  # of each verdict
+MAX_CHANGES = 20  # on one record
 
 
 class Door:
@@ -32,6 +33,7 @@ class Door:
         self._proxy: ProxyProcess | None = None
         self._in_proxy = 0
         self._records: list[EgressRecord] = []
+        self._places: dict[tuple[float, str, str], int] = {}  # of the allowed ones
         self._counts: Counter[bool] = Counter()
         self._used = False
 
@@ -79,8 +81,17 @@ class Door:
         """Keep a record, and say whether to log it. Denials cost a run nothing, so it could flood the log with them."""
         self._counts[record.allowed] += 1
         if kept := self._counts[record.allowed] <= MAX_RECORDS:
+            if record.allowed:
+                self._places[record.time, record.method, record.url] = len(self._records)
             self._records.append(record)
         return kept or record.allowed
+
+    def note_change(self, fields: dict[str, Any], change: str) -> None:
+        """Says on a request's record what the proxy altered. One that was left out has the last record say so."""
+        if (at := self._places.get((fields["time"], fields["method"], fields["url"]))) is None:
+            at, change = max(self._places.values()), f"in a later request, {change}"
+        if change not in (record := self._records[at]).changes:
+            self._records[at] = replace(record, changes=(*record.changes, change)[:MAX_CHANGES])
 
     def connection_ended(self) -> None:
         self._in_proxy = max(self._in_proxy - 1, 0)
@@ -88,8 +99,9 @@ class Door:
     async def _serve(self, sock: socket.socket) -> None:
         from reachbox.egress.refusal import refuse
 
+        await self._egress.refreshed()
         run = self._run()
-        if not run.policy.open_to(self.subject):
+        if not any(run.policy.open_to(self.subject)):
             await refuse(sock, run, self._refused)
             return
         try:
@@ -119,4 +131,4 @@ class Door:
             if self._proxy:
                 await self._proxy.close_door(self.number)
         finally:
-            self._egress.leave(self)
+            await self._egress.leave(self)

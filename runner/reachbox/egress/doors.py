@@ -5,7 +5,6 @@ Most runs never use their door, so whatever only a connection needs is imported 
 
 import asyncio
 import itertools
-import logging
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -14,15 +13,16 @@ from typing import TYPE_CHECKING
 from reachbox.egress.door import Door
 from reachbox.egress.live import LiveAllowlist
 from reachbox.egress.records import EgressRecord
-from reachbox.errors import ReachboxError, Unavailable
+from reachbox.errors import Unavailable
 
 if TYPE_CHECKING:
+    from reachbox.egress.allowlist import Allowlist
+    from reachbox.egress.log import DecisionWriter
     from reachbox.egress.process import ProxyProcess, Report
     from reachbox_proxy.policy import Policy, Rule
 
 POLL_SECONDS = 0.25
-
-logger = logging.getLogger("reachbox.egress")
+LOG_SECONDS = 2  # a run's end waits no longer for its records to reach the log
 
 
 class Egress:
@@ -34,6 +34,9 @@ class Egress:
         self._numbers = itertools.count()
         self._in_use: dict[int, Door] = {}
         self._polling: asyncio.TimerHandle | None = None
+        self._refreshing: asyncio.Task[None] | None = None
+        self._first_refresh: asyncio.Task[None] | None = None  # since the files were last left unwatched
+        self._writer: DecisionWriter | None = None
         self._proxy: ProxyProcess | None = None
         self._starting: asyncio.Task[ProxyProcess] | None = None
 
@@ -51,6 +54,10 @@ class Egress:
         """The hosts and wildcards that ``subject`` may reach."""
         self._allowlist.glance()
         return list(dict.fromkeys(rule.host for rule in self.policy.open_to(subject)))
+
+    def confine(self, bound: "Allowlist | None") -> None:
+        """Allows only the rules that ``bound`` has too. None lifts that."""
+        self._allowlist.confine(bound)
 
     @property
     def policy(self) -> "Policy":
@@ -74,6 +81,11 @@ class Egress:
             await asyncio.gather(self._starting, return_exceptions=True)
         if self._proxy:
             await self._proxy.stop()
+        if self._refreshing:
+            self._refreshing.cancel()
+            await asyncio.wait([self._refreshing])
+        if self._writer:
+            await self._writer.close()
 
     # The rest is for doors.
 
@@ -89,12 +101,20 @@ class Egress:
         self._in_use[door.number] = door
         if not self._polling:
             self._poll()
+            self._first_refresh = self._refreshing
 
-    def leave(self, door: Door) -> None:
+    async def refreshed(self) -> None:
+        """Waits until the policy has what changed while no door was in use."""
+        if self._first_refresh and not self._first_refresh.done():
+            await asyncio.wait([self._first_refresh])
+
+    async def leave(self, door: Door) -> None:
         del self._in_use[door.number]
         if self._polling and not self._in_use:
             self._polling.cancel()
             self._polling = None
+        if self._writer:
+            await self._writer.written(LOG_SECONDS)
 
     async def proxy(self) -> "ProxyProcess":
         """The running proxy. It is started on first need, and again after it has died."""
@@ -105,16 +125,15 @@ class Egress:
         return await asyncio.shield(self._starting)
 
     def log(self, records: list[EgressRecord]) -> None:
-        from reachbox.egress.log import append_decisions
+        from reachbox.egress.log import DecisionWriter
 
-        try:
-            append_decisions(records)
-        except ReachboxError as error:
-            logger.warning("egress decisions were not logged: %s", error)
+        self._writer = self._writer or DecisionWriter()
+        self._writer.add(records)
 
     def _poll(self) -> None:
         self._polling = asyncio.get_running_loop().call_later(POLL_SECONDS, self._poll)
-        self._allowlist.refresh()
+        if not self._refreshing or self._refreshing.done():
+            self._refreshing = asyncio.create_task(self._allowlist.refresh())
 
     def _tell_proxy(self) -> None:
         if self._proxy:
@@ -141,6 +160,8 @@ class Egress:
                 record = EgressRecord(**details[0])
                 if not door or door.note(record):
                     to_log.append(record)
+            elif door and kind == "changed":
+                door.note_change(*details)
             elif door and kind == "spent":
                 door.spent = details[0]
             elif door and kind == "ended":

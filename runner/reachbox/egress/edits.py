@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -37,7 +37,7 @@ def add(
         names = [rule.name for rule in edit.entries]
         if entry.name in names:
             raise BadRequest(f"{path} already has a rule named {entry.name}; remove it, or choose another name")
-        entry = entry.model_copy(update={"name": entry.name or free_name(entry.host, names)})
+        entry = entry.model_copy(update={"name": entry.name or free_name(entry.host, set(names))})
         position = edit.position(before) if before else None
         written = {key: value for key, value in entry.model_dump(mode="json", exclude_unset=True).items() if value}
         edit.entries.insert(len(names) if position is None else position, entry)
@@ -55,6 +55,26 @@ def remove(path: Path, name: str, *, actor: str, remote: bool = False) -> RuleEn
     return entry
 
 
+def between(before: Allowlist, after: Allowlist) -> list[tuple[str, RuleEntry]]:
+    """The removals and additions that make one into the other, order apart. A changed rule is both."""
+    old, new = ({entry.content: entry for entry in allowlist.entries} for allowlist in (before, after))
+    removed = [("remove", entry) for content, entry in old.items() if content not in new]
+    return removed + [("add", entry) for content, entry in new.items() if content not in old]
+
+
+def record(path: Path, changes: Iterable[tuple[str, RuleEntry]], *, actor: str, remote: bool) -> None:
+    who = {"time": round(time.time(), 3), "actor": actor, "remote": remote}
+    log.append_edits({**who, "action": action, "path": str(path), "rule": shown(entry)} for action, entry in changes)
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[Path]:
+    """The file itself, rather than a link to it, while nothing else with this state folder edits it."""
+    real = Path(os.path.realpath(path))
+    with state.locked(f"edit-{digest([os.fsencode(real)])}"):
+        yield real
+
+
 def _refuse_local_fields(entry: RuleEntry) -> None:
     if entry.local_fields:
         raise BadRequest(
@@ -66,7 +86,7 @@ def _refuse_local_fields(entry: RuleEntry) -> None:
 class _Edit:
     def __init__(self, path: Path, actor: str, remote: bool) -> None:
         self._path, self._actor, self._remote = path, actor, remote
-        source = read_source(path) if path.exists() else b""
+        self._source = source = self._read()
         self._before = Allowlist.parse(source, path)
         self.entries = list(self._before.entries)  # the caller makes this what the new text should hold
         try:
@@ -86,25 +106,28 @@ class _Edit:
         source = text.replace("\n", self._line_end).encode()
         if not self._holds_what_it_should(source):
             raise ConfigError(f"cannot {action} that rule without disturbing the rest of {self._path}; edit it by hand")
+        if self._read() != self._source:  # an editor takes no lock
+            raise ConfigError(f"somebody changed {self._path} meanwhile; {action} the rule again")
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             state.replace_file(self._path, source)
         except OSError as error:
             raise ConfigError(f"cannot write {self._path}: {error.strerror}") from None
-        who = {"time": round(time.time(), 3), "actor": self._actor, "remote": self._remote}
-        log.append_edit({**who, "action": action, "path": str(self._path), "rule": shown(entry)})
+        record(self._path, [(action, entry)], actor=self._actor, remote=self._remote)
+
+    def _read(self) -> bytes:
+        return read_source(self._path) if self._path.exists() else b""
 
     def _holds_what_it_should(self, source: bytes) -> bool:
         """It may not, if other rules lean on this one's YAML anchor. Names that were made up may move."""
         with suppress(ConfigError):
             after = Allowlist.parse(source, self._path)
-            found, wanted = ([{**dict(rule), "name": ""} for rule in rules] for rules in (after.entries, self.entries))
+            found, wanted = ([rule.content for rule in rules] for rules in (after.entries, self.entries))
             return found == wanted and after.budget == self._before.budget
         return False
 
 
 @contextmanager
 def _editing(path: Path, actor: str, remote: bool) -> Iterator[_Edit]:
-    real = Path(os.path.realpath(path))  # replace what a link points to, not the link
-    with state.locked(f"edit-{digest([os.fsencode(real)])}"):
+    with locked(path) as real:
         yield _Edit(real, actor, remote)

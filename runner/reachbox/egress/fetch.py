@@ -11,6 +11,7 @@ import httpx
 
 from reachbox.egress.door import Door
 from reachbox.egress.doors import Egress
+from reachbox.egress.records import change_notes
 from reachbox_proxy.replies import DENIED
 
 
@@ -19,14 +20,21 @@ class Denied(httpx.TransportError):
 
 
 @asynccontextmanager
-async def client(egress: Egress, run_id: str, subject: str, **options: Any) -> AsyncIterator[httpx.AsyncClient]:
-    """An httpx client with a door of its own. ``options`` are httpx's, such as ``timeout`` or ``follow_redirects``."""
+async def client(
+    egress: Egress, run_id: str, subject: str, notes: list[str] | None = None, /, **options: Any
+) -> AsyncIterator[httpx.AsyncClient]:
+    """An httpx client with a door of its own. ``options`` are httpx's, such as ``timeout`` or ``follow_redirects``.
+
+    On leaving, ``notes`` is told what the proxy altered.
+    """
     door = egress.door(run_id, subject)
     try:
         async with httpx.AsyncClient(transport=DoorTransport(door), trust_env=False, **options) as opened:
             yield opened
     finally:
-        await door.close()
+        records = await door.close()
+        if notes is not None:
+            notes += change_notes(records)
 
 
 class DoorTransport(httpx.AsyncHTTPTransport):

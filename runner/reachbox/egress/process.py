@@ -3,13 +3,15 @@
 import asyncio
 import json
 import os
+import pickle
+import queue
 import socket
 import subprocess
 import sys
 import tempfile
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +43,8 @@ class ProxyProcess:
         self._gone = self._loop.create_future()
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
         self._channel, theirs = socket.socketpair()
-        self._channel.settimeout(ANSWER_SECONDS)
+        self._orders: queue.SimpleQueue[tuple[bytes, socket.socket | None, float] | None] = queue.SimpleQueue()
+        self._stopped = False
         with theirs:
             theirs.setblocking(True)  # whatever default timeout the host program has set
             self._process = subprocess.Popen(
@@ -55,6 +58,7 @@ class ProxyProcess:
             )
         self.pid = self._process.pid
         threading.Thread(target=self._read, name="reachbox-proxy", daemon=True).start()
+        threading.Thread(target=self._write, name="reachbox-proxy-orders", daemon=True).start()
 
     @property
     def alive(self) -> bool:
@@ -68,15 +72,10 @@ class ProxyProcess:
             raise Unavailable(f"the egress proxy did not start: {cause or 'it gave no cause'}")
 
     def send(self, order: channel.Order, sock: socket.socket | None = None) -> None:
-        """A proxy that cannot be told must not go on under older orders, so it is killed."""
-        try:
-            if sys.platform == "win32":
-                assert self._process.stdin
-                channel.send(self._process.stdin, self.pid, order, sock)
-            else:
-                channel.send(self._channel, order, sock)
-        except OSError:
-            self._process.kill()
+        """Returns at once; orders arrive in turn. The connection of ``sock`` is taken out of it."""
+        if not self._stopped:
+            seconds = START_SECONDS if order[0] == "start" else ANSWER_SECONDS
+            self._orders.put((pickle.dumps(order), sock and socket.socket(fileno=sock.detach()), seconds))
 
     async def close_door(self, number: int) -> None:
         """On return the door's connections are closed, and its records have been delivered."""
@@ -85,8 +84,9 @@ class ProxyProcess:
     async def stop(self) -> None:
         self._process.kill()
         self._hurry.set()
+        self._stopped = True
+        self._orders.put(None)
         await asyncio.shield(self._gone)
-        self._channel.close()
         self._errors.close()
 
     async def _ask(self, order: channel.Order, answer: tuple[Any, ...], seconds: float) -> bool:
@@ -101,6 +101,21 @@ class ProxyProcess:
             self._process.kill()
             await asyncio.shield(self._gone)
         return answered.done()
+
+    def _write(self) -> None:
+        """A proxy that cannot be told must not go on under older orders, so it is killed."""
+        with self._channel:
+            for order, sock, seconds in iter(self._orders.get, None):
+                self._channel.settimeout(seconds)
+                try:
+                    with sock or nullcontext():
+                        if sys.platform == "win32":
+                            assert self._process.stdin
+                            channel.send(self._process.stdin, self.pid, order, sock)
+                        else:
+                            channel.send(self._channel, order, sock)
+                except OSError:
+                    self._process.kill()
 
     def _read(self) -> None:
         assert self._process.stdout

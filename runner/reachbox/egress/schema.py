@@ -153,6 +153,11 @@ class RuleEntry(_Entry):
         return self
 
     @property
+    def content(self) -> str:
+        """Equal for rules that do the same. The name is no part of it, since one that was made up may move."""
+        return self.model_dump_json(exclude={"name"})
+
+    @property
     def local_fields(self) -> list[str]:
         return [name for name in LOCAL_FIELDS if getattr(self, name)]
 

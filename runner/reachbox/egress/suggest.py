@@ -56,7 +56,7 @@ def _mendable(policy: Policy, subject: str, method: str, url: str) -> Request | 
         mended = Policy((bare_rule(RuleEntry(**_narrowest(subject, [request]))),))
     except (Malformed, ValidationError):
         return None
-    unmatched = policy.decide(request, subject).rule is None
+    unmatched = policy.match(request, subject) is None
     return request if unmatched and mended.decide(request, subject).allowed else None
 
 
