@@ -10,7 +10,7 @@ RUN python3 -m venv --without-pip /opt/reachbox \
  && python3 -m pip --python /opt/reachbox/bin/python install --no-cache-dir --quiet "/tmp/source[${EXTRAS}]" tzdata \
  && useradd --uid 10001 --user-group --no-create-home --home-dir /var/lib/reachbox reachbox \
  && install -d -o reachbox -g reachbox -m 700 /var/lib/reachbox /var/lib/reachbox/storage /var/cache/reachbox \
-      /etc/reachbox /etc/reachbox/tools \
+      /var/lib/reachbox/state /var/lib/reachbox/state/egress /etc/reachbox /etc/reachbox/tools \
  && install -o reachbox -g reachbox -m 600 /tmp/source/deploy/reachbox.yaml /etc/reachbox/ \
  && rm -r /tmp/source
 

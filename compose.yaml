@@ -28,6 +28,7 @@ services:
     volumes:
       - config:/etc/reachbox
       - storage:/var/lib/reachbox/storage
+      - egress:/var/lib/reachbox/state/egress
 
   worker:
     <<: *node
@@ -39,6 +40,7 @@ services:
     volumes:
       - config:/etc/reachbox
       - storage:/var/lib/reachbox/storage
+      - egress:/var/lib/reachbox/state/egress
       # Whoever holds this socket is root on the host. Only the worker gets it; scripts never see it.
       - /var/run/docker.sock:/var/run/docker.sock
 
@@ -64,4 +66,5 @@ services:
 volumes:
   config:
   database:
+  egress:
   storage:

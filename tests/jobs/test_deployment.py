@@ -26,3 +26,10 @@ def test_only_the_worker_gets_the_docker_socket_and_only_the_server_a_port():
     assert [name for name, service in services.items() if "docker.sock" in str(service.get("volumes"))] == ["worker"]
     ports = [(name, port["host_ip"]) for name, service in services.items() for port in service.get("ports", ())]
     assert ports == [("server", "127.0.0.1")]
+
+
+def test_the_egress_log_outlives_its_container_in_a_folder_that_the_image_owns():
+    services, folder = json.loads(compose(NEEDED).stdout)["services"], "/var/lib/reachbox/state/egress"
+    for name in "server", "worker":
+        assert ("egress", folder) in [(volume["source"], volume["target"]) for volume in services[name]["volumes"]]
+    assert folder in (ROOT / "Dockerfile").read_text()
