@@ -1,5 +1,6 @@
 import asyncio
 import re
+import shutil
 import time
 
 import pytest
@@ -96,7 +97,9 @@ async def test_nodes_share_limits_the_ledger_tools_rules_and_keys(cluster, proje
     await until(lambda: lists(one, "Allowed hosts: none"))
     print(f"a removed rule reached the other node in {time.monotonic() - began:.2f} s")
 
-    # A node that comes back with old files takes the cluster's, and one that cannot see its blobs is refused.
+    # A node with no files takes the cluster's, and one that cannot see its blobs is refused.
+    shutil.rmtree(project.tools)
+    (project.folder / "allowlist.yaml").unlink()
     astray = cluster.begin("serve", REACHBOX_STORAGE_URL=f"{cluster.folder}/elsewhere")
     late = await cluster.user(*await cluster.start("serve"), one.key)
     assert await lists(late, "get_more") and await lists(late, "Allowed hosts: none")

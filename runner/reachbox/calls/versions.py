@@ -1,9 +1,10 @@
 """The history of one settings file's tool files, as they were written: secrets are never expanded into it."""
 
+import asyncio
 import difflib
 import os
-import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from sqlalchemy import Connection, select
 
 from reachbox.calls.caller import NotFound
 from reachbox.calls.loading import read_files
+from reachbox.egress.state import drafted
 from reachbox.errors import ConfigError
 from reachbox.settings import Settings
 from reachbox.store import NOW, Repository, Store, insert_new, reading, writing
@@ -63,12 +65,8 @@ class Versions(Repository):
     async def diff(self, old: int, new: int | None = None) -> str:
         """A unified diff between two versions, or from one to the files as they are now."""
         before = await self.files(old)
-        after = self._on_disk() if new is None else await self.files(new)
-        lines: list[str] = []
-        for name in sorted({*before, *after}):
-            a, b = (side.get(name, b"").decode(errors="replace").splitlines() for side in (before, after))
-            lines += difflib.unified_diff(a, b, f"{name}@{old}", f"{name}@{new or 'now'}", lineterm="")
-        return "\n".join(lines)
+        after = await (asyncio.to_thread(self._on_disk) if new is None else self.files(new))
+        return await asyncio.to_thread("\n".join, difference(before, after, (str(old), str(new or "now"))))
 
     async def rollback(self, version: int, check: Callable[[Files], object]) -> int:
         """Writes a version's files back if ``check`` accepts them. What they replace is kept as a version first."""
@@ -80,24 +78,34 @@ class Versions(Repository):
         await self.record(current, "on disk before a rollback")
         emptied = {str(path): b"" for path in self._paths if str(path) in current}  # a listed file must exist
         restored = {**emptied, **wanted}
-        try:
-            for name, source in restored.items():
-                if current.get(name) != source:
-                    _replace(Path(name).resolve(), source)
-            for name in current.keys() - restored.keys():
-                os.unlink(name)
-        except OSError as error:
-            raise ConfigError(f"cannot write {error.filename}: {error.strerror}; fix it and roll back again") from None
+        await asyncio.to_thread(rewrite, current, restored)
         return await self.record(restored, f"rollback to {version}")
 
     def _on_disk(self) -> Files:
         return read_files(path for path in self._paths if path.exists())
 
 
-def _replace(path: Path, source: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.new")
-    draft.write_bytes(source)
-    if path.exists():
-        shutil.copymode(path, draft)
-    draft.replace(path)
+def rewrite(before: Files, after: Files) -> None:
+    """Makes one set of files into the other. All are drafted first, so that a full disk changes none."""
+    try:
+        with ExitStack() as stack:
+            drafts = {}
+            for name in (name for name, source in after.items() if before.get(name) != source):
+                (path := Path(name).resolve()).parent.mkdir(parents=True, exist_ok=True)
+                drafts[name] = stack.enter_context(drafted(path, after[name])), path
+            for name in before.keys() - after.keys():
+                os.unlink(name)
+            for name in drafts:
+                os.replace(*drafts[name])
+    except OSError as error:
+        raise ConfigError(f"cannot write {name}: {error.strerror}; its folder must be writable") from None
+
+
+def difference(before: Files, after: Files, labels: tuple[str, str]) -> Iterator[str]:
+    """The lines of a unified diff."""
+    for name in sorted(name for name in {*before, *after} if before.get(name) != after.get(name)):
+        a, b = (side.get(name, b"").decode(errors="replace").splitlines() for side in (before, after))
+        old, new = (f"{name}@{label}" for label in labels)
+        yield from difflib.unified_diff(a, b, old, new, lineterm="")
+        if a == b:
+            yield f"{old} and {new} differ only in line ends or encoding, or one is empty and the other absent"

@@ -28,6 +28,7 @@ COMMANDS = {
     "serve": "Serve REST, WebSocket and MCP over HTTP.",
     "mcp": "Serve MCP on standard input and output.",
     "worker": "Run jobs for a cluster.",
+    "config": "Compare a node's files with its cluster's, and make them the same.",
     "trace": "Print a trace's tree of calls.",
     "eval": "Run eval cases, compare runs, and replay recorded calls.",
     "bench": "Find the limits that a script needs, or measure Reachbox itself.",
@@ -88,7 +89,7 @@ def main() -> None:
     except click.Abort:
         sys.exit(130)
     except ReachboxError as error:
-        _fail(str(error), FAILED)
+        _fail(str(error), FAILED, getattr(error, "__notes__", ()))
 
 
 def say(message: str) -> None:
@@ -107,6 +108,8 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
-def _fail(message: str, code: int) -> None:
+def _fail(message: str, code: int, details: Iterable[str] = ()) -> None:
     say(message)
+    for line in details:
+        click.echo(printable(line), err=True)
     sys.exit(code)

@@ -1,152 +1,178 @@
 """Keeps the tool files and the allowlist the same on every node, by way of the database."""
 
 import asyncio
+import contextlib
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Mapping
-from pathlib import Path
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeVar
 
-from sqlalchemy import Connection, bindparam, func, select
+from sqlalchemy import Connection, bindparam, select
 
 from reachbox.calls.adapter import Services
 from reachbox.calls.call import new_id
-from reachbox.calls.functions import Stamp, stamp
-from reachbox.calls.loading import yaml_files
 from reachbox.calls.registry import Registry
-from reachbox.calls.values import digest
-from reachbox.egress.allowlist import Allowlist
-from reachbox.egress.state import replace_file
 from reachbox.errors import ConfigError
-from reachbox.store import Repository, insert_new, reading, writing
+from reachbox.jobs.configfiles import AllowlistFile, ConfigFiles, Files, ToolFiles
+from reachbox.jobs.syncing import REMEDY, Sync
+from reachbox.store import insert_new
 from reachbox.store.jobs import shared
 
-Files = Mapping[str, str]  # by the number of their root, then their path below it
+T = TypeVar("T")
 
-_NEWER = select(shared.c.version, shared.c.files).order_by(shared.c.version.desc()).limit(1)
-_NEWER = _NEWER.where(shared.c.name == bindparam("name"), shared.c.version > bindparam("known"))
+PATIENCE_S = 1.0  # for a save to end, or for a node that shares the folder to do its part
+RETRY_S = 5.0  # a folder may be made writable without any file changing
+SHOWN_LINES = 200
+
+_LATEST = select(shared.c.version, shared.c.digest).where(shared.c.name == bindparam("name"))
+_LATEST = _LATEST.order_by(shared.c.version.desc()).limit(1)
 
 
-class Mirror(Repository, ABC):
-    """An edit that loads here becomes the next version. A version from elsewhere is written over the files here."""
+class OutOfSync(ConfigError):
+    """A node's files are its own, so it may not join. The error's notes are the lines of the difference."""
 
-    name: str
 
-    def __init__(self, services: Services, roots: tuple[Path, ...]) -> None:
-        super().__init__(services.store)
-        self._alerts = services.alerts
-        self._roots = roots
-        self._version = 0
-        self._agreed: Files | None = None  # the files here when they were last that version
-        self._stamps: dict[Path, Stamp] | None = None
-        self._files: Files = {}
+class Mirror(ABC):
+    """An edit that loads here becomes the next version, and a version from elsewhere is written over the files here.
+
+    While neither can be done, the node offers only what it and the cluster agree on, and raises an alert.
+    """
+
+    def __init__(self, services: Services, files: ConfigFiles) -> None:
+        self._services, self.files = services, files
+        self._seen: object = None
+        self._synced: object = None
+        self._tried_at = 0.0
+        self._problem: tuple[str, Files | None] | None = None  # with the cluster's files
+        self._stuck_since: float | None = None
+        self._confined_to: Files | None = None
 
     @abstractmethod
-    def _loads(self, files: Files) -> bool: ...
+    def loads(self, files: Files) -> bool:
+        """False if that is not known yet. Raises if they are broken."""
+
+    @abstractmethod
+    def _confine(self, cluster: Files | None) -> None: ...
+
+    def _loaded(self) -> object:
+        """Changes when ``loads`` may give another answer for the same files."""
+        return None
 
     async def poll(self) -> None:
-        # The database first: on a folder that nodes share, the files are then never older than what it said.
-        newer = await self._newer()
-        if not await asyncio.to_thread(self._settled):
-            return
-        files = self._files
-        if newer and newer[1] == files:
-            self._version, self._agreed = newer[0], files
-        elif files != self._agreed and not self._loads(files):
-            return  # somebody is at work on them, and must neither lose that nor pass it on
-        elif await self._is_edit(files, behind=bool(newer)):
-            if newer and self._agreed is not None:
-                self._alerts.send(
-                    "cluster", f"two nodes changed the {self.name} at once, and the later stands; check it"
-                )
-            self._version, self._agreed = await self._publish(files), files
-        elif newer:
-            await asyncio.to_thread(self._write, newer[1])
-            self._version, self._agreed = newer
+        store = self._services.store
+        latest = await store.execute(_LATEST, name=self.files.name)
+        stamps = await asyncio.to_thread(self.files.stamps)
+        settled, self._seen = stamps == self._seen, stamps  # two polls agree, so no file is being written
+        state = latest, stamps, self._loaded()
+        if settled and (state != self._synced or (self._problem and time.monotonic() > self._tried_at + RETRY_S)):
+            self._problem = await store.write(lambda db: self._sync(db, stamps))
+            self._synced, self._tried_at = state, time.monotonic()
+        self._stuck_since = self._problem and (self._stuck_since or time.monotonic())
+        cluster = None
+        if self._problem and self._stuck_since and time.monotonic() >= self._stuck_since + PATIENCE_S:
+            problem, cluster = self._problem
+            self._services.alerts.send("cluster", f"this node is out of sync with the cluster: {problem}")
+        if cluster != self._confined_to:
+            self._confine(cluster)
+            self._confined_to = cluster
 
-    async def _is_edit(self, files: Files, behind: bool) -> bool:
-        """A node that starts with no files, or with an earlier version's, is out of date rather than edited."""
-        if files == self._agreed:
-            return False
-        return self._agreed is not None or not behind or (bool(files) and not await self._was_version(files))
-
-    def _settled(self) -> bool:
-        """Reads the files if they changed. True once two polls agree, so that none is half written."""
-        named = {
-            path: Path(str(number), path.relative_to(root)).as_posix()
-            for number, root in enumerate(self._roots)
-            for path in yaml_files([root])
-        }
-        stamps = {path: found for path in named if (found := stamp(path))}
-        if stamps == self._stamps:
-            return True
-        self._files = {named[path]: path.read_bytes().decode(errors="surrogateescape") for path in stamps}
-        self._stamps = dict(stamps)
-        return False
-
-    def _path(self, name: str) -> Path:
-        number, *below = name.split("/")
-        if int(number) >= len(self._roots) or ".." in below:
-            raise ConfigError(f"another node's settings list other {self.name}; give every node the same list")
-        return self._roots[int(number)].joinpath(*below)
-
-    def _write(self, files: Files) -> None:
-        changed = {self._path(name): text for name, text in files.items() if self._files.get(name) != text}
-        for path, text in changed.items():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            replace_file(path.resolve(), text.encode(errors="surrogateescape"))
-        for name in self._files.keys() - files.keys():
-            self._path(name).unlink(missing_ok=True)
-
-    async def _newer(self) -> tuple[int, Files] | None:
-        rows = await self.store.execute(_NEWER, name=self.name, known=self._version)
-        return (rows[0].version, rows[0].files) if rows else None
-
-    @reading
-    def _was_version(self, db: Connection, files: Files) -> bool:
-        return bool(db.scalar(select(shared.c.version).filter_by(name=self.name, digest=digest(files)).limit(1)))
-
-    @writing
-    def _publish(self, db: Connection, files: Files) -> int:
-        while True:
-            version = (db.scalar(select(func.max(shared.c.version)).filter_by(name=self.name)) or 0) + 1
-            if insert_new(db, shared, name=self.name, version=version, digest=digest(files), files=files):
-                return version
+    def _sync(self, db: Connection, stamps: object) -> tuple[str, Files | None] | None:
+        cluster = self._confined_to
+        try:
+            sync = Sync(db, self.files)
+            cluster = sync.now.cluster
+            if self.files.stamps() != stamps:
+                return self._problem
+            sync.catch_up()
+            if self.loads(sync.now.here) and sync.now.edited:
+                sync.publish()
+        except ConfigError as error:
+            return str(error), cluster
+        return None
 
 
-class ToolFiles(Mirror):
-    name = "tool files"
-
+class ToolMirror(Mirror):
     def __init__(self, services: Services, registry: Registry) -> None:
-        super().__init__(services, services.settings.tools)
+        super().__init__(services, ToolFiles(services.settings))
         self._registry = registry
 
-    def _loads(self, files: Files) -> bool:
-        on_disk = {str(self._path(name)): text.encode(errors="surrogateescape") for name, text in files.items()}
-        return on_disk == self._registry.catalogue.files
+    def loads(self, files: Files) -> bool:
+        loaded = self.files.sources(files) == self._registry.catalogue.files
+        if not loaded and (problem := self._registry.problem):
+            raise ConfigError(problem)
+        return loaded
+
+    def _loaded(self) -> object:
+        return self._registry.catalogue.files, self._registry.problem
+
+    def _confine(self, cluster: Files | None) -> None:
+        self._registry.confine(None if cluster is None else self.files.sources(cluster))
 
 
-class AllowlistFile(Mirror):
-    name = "allowlist"
+class AllowlistMirror(Mirror):
+    files: AllowlistFile
 
     def __init__(self, services: Services) -> None:
-        super().__init__(services, (services.settings.allowlist_path,))
+        super().__init__(services, AllowlistFile(services.settings))
 
-    def _loads(self, files: Files) -> bool:
-        try:
-            for text in files.values():
-                Allowlist.parse(text.encode(errors="surrogateescape"), self._roots[0])
-        except ConfigError:
-            return False
-        return True
+    def loads(self, files: Files) -> bool:
+        return bool(self.files.parse(files))
+
+    def _confine(self, cluster: Files | None) -> None:
+        self._services.egress.confine(None if cluster is None else self.files.parse(cluster))
 
 
 async def join(services: Services, registry: Registry) -> list[Callable[[], Awaitable[None]]]:
-    """Brings a starting node's files in step with the cluster's. Gives the polls that keep them so."""
+    """Brings a starting node's files in step with the cluster's, or refuses. Gives the polls that keep them so."""
     await check_storage(services)
-    polls = [mirror.poll for mirror in (ToolFiles(services, registry), AllowlistFile(services))]
-    for poll in (*polls, registry.poll):
-        for _ in range(2):
-            await poll()
-    return [*polls]
+    mirrors = ToolMirror(services, registry), AllowlistMirror(services)
+    with contextlib.suppress(ConfigError):
+        return await _join(services, registry, mirrors)
+    await asyncio.sleep(PATIENCE_S)
+    return await _join(services, registry, mirrors)
+
+
+async def _join(
+    services: Services, registry: Registry, mirrors: Sequence[Mirror]
+) -> list[Callable[[], Awaitable[None]]]:
+    await registry.refresh()
+    await services.store.write(lambda db: start(db, mirrors))
+    await registry.refresh()
+    if registry.problem:
+        raise ConfigError(f"the cluster's tool files do not load on this node: {registry.problem}")
+    await registry.mount()
+    return [mirror.poll for mirror in mirrors]
+
+
+def start(db: Connection, mirrors: Sequence[Mirror]) -> None:
+    """The first node with files gives them to the cluster. A node that is refused changes nothing, here or there."""
+    syncs = [Sync(db, mirror.files) for mirror in mirrors]
+    if own := [sync for sync in syncs if sync.now.version and not sync.now.may_take]:
+        kinds = " and the ".join(sync.files.name for sync in own)
+        error = OutOfSync(f"this node and the cluster differ in the {kinds}, so it does not start; {REMEDY}")
+        lines = [line for sync in own for line in sync.difference()]
+        for line in lines[:SHOWN_LINES] + ["`reachbox config diff` shows the rest"] * (len(lines) > SHOWN_LINES):
+            error.add_note(line)
+        raise error
+    for mirror, sync in zip(mirrors, syncs, strict=True):
+        if sync.now.may_take:
+            sync.take(sync.now.cluster)
+        elif mirror.loads(sync.now.here):
+            sync.publish()
+
+
+async def edit_allowlist(services: Services, edit: Callable[[], T]) -> T:
+    """In a cluster ``edit`` meets the latest rules, whichever node was asked, and is the cluster's on return."""
+
+    def in_turn(db: Connection) -> T:
+        sync = Sync(db, AllowlistFile(services.settings))
+        sync.catch_up()
+        result = edit()
+        if sync.compare().edited:
+            sync.publish()
+        return result
+
+    return await (services.store.write(in_turn) if services.settings.broker_url else asyncio.to_thread(edit))
 
 
 async def check_storage(services: Services) -> None:

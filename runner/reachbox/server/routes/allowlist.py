@@ -1,5 +1,6 @@
-"""The egress allowlist, for the scope ``admin``. These routes use files, so FastAPI runs them in threads."""
+"""The egress allowlist, for the scope ``admin``. These routes use files, so they work in threads."""
 
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Depends
@@ -8,6 +9,7 @@ from reachbox.calls.caller import ADMIN
 from reachbox.egress import edits, log
 from reachbox.egress.allowlist import Allowlist, shown
 from reachbox.egress.suggest import suggest
+from reachbox.jobs.mirror import edit_allowlist
 from reachbox.server.models import Limit
 from reachbox.server.refusals import Json
 from reachbox.server.visit import Visit, Visiting
@@ -26,14 +28,18 @@ def list_rules(visit: Visiting) -> Json:
 
 
 @router.post("/rules", status_code=201)
-def add_rule(rule: Annotated[dict[str, Any], Body(examples=[{"host": "api.example.com"}])], visit: Visiting) -> Json:
+async def add_rule(
+    rule: Annotated[dict[str, Any], Body(examples=[{"host": "api.example.com"}])], visit: Visiting
+) -> Json:
     """Add a rule last. One that injects secrets or opens private addresses can only be added on the host."""
-    return Json(shown(edits.add(visit.reach.settings.allowlist_path, rule, actor=_actor(visit), remote=True)), 201)
+    add = partial(edits.add, visit.reach.settings.allowlist_path, rule, actor=_actor(visit), remote=True)
+    return Json(shown(await edit_allowlist(visit.reach.services, add)), 201)
 
 
 @router.delete("/rules/{name:path}")
-def remove_rule(name: str, visit: Visiting) -> Json:
-    return Json(shown(edits.remove(visit.reach.settings.allowlist_path, name, actor=_actor(visit), remote=True)))
+async def remove_rule(name: str, visit: Visiting) -> Json:
+    remove = partial(edits.remove, visit.reach.settings.allowlist_path, name, actor=_actor(visit), remote=True)
+    return Json(shown(await edit_allowlist(visit.reach.services, remove)))
 
 
 @router.get("/check")

@@ -1,6 +1,7 @@
 """Egress: the rules, the latest decisions, and the rules that would have allowed what was denied."""
 
 import asyncio
+from functools import partial
 from typing import Any
 
 from starlette.responses import Response
@@ -9,6 +10,7 @@ from reachbox.calls.caller import ADMIN
 from reachbox.egress import edits, log
 from reachbox.egress.allowlist import Allowlist
 from reachbox.egress.suggest import suggest
+from reachbox.jobs.mirror import edit_allowlist
 from reachbox.server import bodies
 from reachbox.server.console.rendering import ROOT, redirect
 from reachbox.server.console.view import Routes, View, read_form
@@ -28,14 +30,15 @@ async def accept(view: View) -> Response:
     """Adds the rule that was on the page, not one that later denials have widened."""
     view.caller.require(ADMIN)
     rule = bodies.parse((await read_form(view.request)).get("rule", "").encode())
-    await asyncio.to_thread(edits.add, view.reach.settings.allowlist_path, rule, actor=view.caller.subject, remote=True)
+    add = partial(edits.add, view.reach.settings.allowlist_path, rule, actor=view.caller.subject, remote=True)
+    await edit_allowlist(view.reach.services, add)
     return redirect(f"{ROOT}/egress")
 
 
 async def remove(view: View) -> Response:
     view.caller.require(ADMIN)
     path, name = view.reach.settings.allowlist_path, (await read_form(view.request)).get("name", "")
-    await asyncio.to_thread(edits.remove, path, name, actor=view.caller.subject, remote=True)
+    await edit_allowlist(view.reach.services, partial(edits.remove, path, name, actor=view.caller.subject, remote=True))
     return redirect(f"{ROOT}/egress")
 
 
