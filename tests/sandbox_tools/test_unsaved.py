@@ -12,6 +12,7 @@ from reachbox.calls.capabilities import export
 from reachbox.errors import ContainerLost
 from reachbox.sandbox.job import Job
 from reachbox.store import StoreError
+from reachbox.store.shelf import Shelf
 from tests.calls.fixtures import read_tool, write_tool
 from tests.sandbox_tools.test_setup import allowlist  # noqa: F401
 
@@ -181,3 +182,24 @@ async def test_tools_that_overwrite_or_delete_are_marked_destructive(configured)
         assert (hints[name]["readOnlyHint"], hints[name]["destructiveHint"]) == (False, True), name
     for name in ("read_file", "list_files", "search_files", "inspect_table"):
         assert (hints[name]["readOnlyHint"], hints[name]["destructiveHint"]) == (True, False), name
+
+
+@pytest.mark.parametrize(("start", "status"), [("", "failed"), (NOTIFY, "unknown")])
+async def test_a_cancelled_run_has_failed_only_if_it_changed_nothing(configured, notifying, start, status):
+    agent = await configured("use")
+
+    async def cancel(event):
+        call.cancel()
+
+    args = {"code": f"{start}print(); import time; time.sleep(20)"}
+    call = asyncio.create_task(agent.reach.call("run_python", args, agent.caller, idempotency_key="k", on_event=cancel))
+    await asyncio.wait([call])
+    assert len(await agent.reach.ledger.list(tool="run_python", state=status)) == 1
+
+
+async def test_a_large_result_that_does_not_fit_leaves_nothing(small_disk, configured, monkeypatch):
+    agent, roomy = await configured(), shutil.disk_usage("/")
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: roomy)
+    services = agent.sandbox.services
+    assert await Shelf(services.store, services.blobs).put("x" * 9 * 2**20, 60) is None
+    assert os.listdir(small_disk / "blobs") == []
