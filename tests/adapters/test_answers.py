@@ -185,3 +185,9 @@ async def test_a_fetched_page_in_another_encoding_than_it_names_says_so(upstream
     async with httpx.AsyncClient(trust_env=False) as client:
         page = await fetch._follow(client, client.build_request("GET", upstream.url))
     assert "not utf-8 text" in page.notes[0]
+
+
+async def test_a_number_keeps_the_digits_that_a_float_would_lose(opened, upstream):
+    upstream.answer(b"[1.000000000000000001, 0.10000000000000001, 2.50000000000000000000, 1.2345678901234567e-100]")
+    reply = await (await opened()).call("get_thing", {}, ANA)
+    assert reply.data["items"] == ["1.000000000000000001", 0.1, 2.5, 1.2345678901234567e-100]

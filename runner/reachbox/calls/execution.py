@@ -17,6 +17,7 @@ from reachbox.calls.spec import Receipt, backoff
 from reachbox.calls.values import dig
 from reachbox.errors import BadRequest, Busy, Unavailable
 from reachbox.redaction import without_secrets
+from reachbox.timeouts import while_awake
 
 Renew = Callable[[float], Awaitable[bool]]  # extends a claim's lease by some seconds, if it is still held
 
@@ -56,7 +57,7 @@ class Executor:
         tool, timeout_s = call.tool, call.tool.spec.timeout_s
         call.deadline, call.trail.may_have_acted = time.monotonic() + timeout_s, tool.writes
         try:
-            async with asyncio.timeout(timeout_s):
+            async with (while_awake if tool.builtin and tool.writes else asyncio.timeout)(timeout_s):
                 outcome = await tool.send(call)
         except Fault:
             raise

@@ -10,7 +10,7 @@ from reachbox.calls.adapter import Outcome
 from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Fault
 from reachbox.calls.shaping import Shaper
-from reachbox.calls.tool import Catalogue, Tool
+from reachbox.calls.tool import Catalogue
 from reachbox.calls.values import digest
 from reachbox.store import NOW, Repository, Store, insert_new, reading, writing
 from reachbox.store.tables import results
@@ -28,7 +28,7 @@ class Links(Repository):
     @writing
     def keep(self, db: Connection, call: Call, uris: Collection[str], keep_s: float) -> dict[str, str]:
         """The name under which each can be read: its own, unless that is unfit or is another upstream's already."""
-        subject, upstream, names = call.caller.subject, _upstream(call.tool), {}
+        subject, upstream, names = call.caller.subject, call.tool.upstream.id, {}
         for uri in uris:
             fit = len(uri) <= MAX_URI and ":" in uri and not any(secret in uri for secret in call.tool.secrets)
             row = {"value": {"tool": call.tool.name, "upstream": upstream, "uri": uri}, "expires_at": NOW + keep_s}
@@ -63,7 +63,7 @@ class LinkReader:
         adapter = tool.connection.adapter if tool and tool.connection else None
         if not (tool and tool.allows(call.caller) and isinstance(adapter, HasResources)):
             raise Fault(Code.NOT_FOUND, "the tool that gave this link is not available")
-        if _upstream(tool) != link["upstream"]:
+        if tool.upstream.id != link["upstream"]:
             raise Fault(Code.NOT_FOUND, "the tool that gave this link reaches another upstream")
         # As a read of that tool's, so that its secrets and sizes apply.
         read = replace(tool, spec=tool.spec.model_copy(update={"effect": "read", "output_schema": None}))
@@ -74,7 +74,3 @@ class LinkReader:
 
 def _key(subject: str, name: str) -> str:
     return f"link_{digest(subject, name)}"
-
-
-def _upstream(tool: Tool) -> str:
-    return digest(tool.connection and tool.connection.spec.upstream)

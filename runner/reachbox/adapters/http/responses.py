@@ -144,5 +144,14 @@ def _lossless(text: str) -> float | str:
     return number if Decimal(repr(number)) == Decimal(text) else text
 
 
-_PLAIN = msgspec.json.Decoder()
+def _unrounded(text: str) -> float | Decimal:
+    """Up to 17 digits may be a float's own spelling. More, such as those of an amount in ether, would be lost."""
+    return (
+        float(text)
+        if len(text) <= 18 or len(text.lower().partition("e")[0].replace(".", "").strip("-0")) <= 17
+        else _lossless(text)
+    )
+
+
+_PLAIN = msgspec.json.Decoder(float_hook=_unrounded)
 _EXACT = msgspec.json.Decoder(float_hook=_lossless)
