@@ -14,6 +14,7 @@ import click
 
 from reachbox.cli import FAILED, say
 from reachbox.cli.options import Invocation, out_option, run_options, save
+from reachbox.egress import change_notes
 from reachbox.sandbox.advice import advice
 from reachbox.sandbox.blocking import Stream
 from reachbox.sandbox.limits import Limits
@@ -114,6 +115,8 @@ def _summarise(result: Result, limits: Limits) -> None:
             say(text)
     for record in [record for record in result.egress if not record.allowed][:10]:
         say(str(record))
+    for note in change_notes(result.egress)[:10]:
+        say(note)
     for name, reason in result.skipped.items():
         say(f"left out {name}: {reason}")
     if not result.files_complete:

@@ -7,6 +7,7 @@ from typing import Any
 from reachbox.adapters.sandbox.delivery import Delivered
 from reachbox.adapters.sandbox.workspaces import Conflict, OverQuota
 from reachbox.calls.envelope import Attachment, Code, Problem
+from reachbox.egress import change_notes
 from reachbox.sandbox.advice import advice
 from reachbox.sandbox.limits import Limits
 from reachbox.sandbox.result import Result
@@ -49,6 +50,7 @@ def notes(result: Result, limits: Limits, script: str | None) -> list[str]:
         said.append("It printed nothing. Print whatever you want to see.")
     if any(not record.allowed for record in result.egress):
         said.append("The allowlist refused a request. Do not try another way round; tell the user which host you need.")
+    said += [f"{note}." for note in change_notes(result.egress)[:10]]
     if script and script in f"{result.stdout}{result.value}" and script not in result.files:
         said.append(f"/work/{script} is this script itself, not a workspace file.")
     if script in result.skipped:
