@@ -1,5 +1,6 @@
 """The proxy's guards that need no proxy, each alone. No name is resolved, and only the test's server is dialled."""
 
+import base64
 import socket
 from contextvars import Context
 from ipaddress import ip_network
@@ -89,6 +90,16 @@ def test_a_runs_own_rule_does_not_displace_the_allowlists():
 )
 def test_a_secret_is_masked_however_an_echo_spells_it(spelling):
     assert mask(b"<%s>" % spelling, ('a/b "c',)) == b"<%s>" % (b"*" * len(spelling))
+
+
+@pytest.mark.parametrize("encode", [base64.b64encode, base64.urlsafe_b64encode])
+def test_a_secret_is_masked_in_either_alphabet_of_base64(encode):
+    assert mask(encode(b"ab>ab?ab>ab?"), ("ab>ab?ab>ab?",)) == b"*" * 16
+
+
+def test_a_tunnel_is_passed_through_only_if_the_first_rule_for_it_says_so():
+    policy = Policy((Rule("reads", "*.test"), Rule("unread", "ok.test", passthrough=True)))
+    assert policy.check("CONNECT", "ok.test:443", "local").rule.name == "reads"
 
 
 def test_no_end_of_a_secret_shows_where_two_overlap():

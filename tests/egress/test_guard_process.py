@@ -11,7 +11,12 @@ from contextlib import suppress
 import pytest
 
 from reachbox.egress import Egress, door, process
+from reachbox.egress.live import LiveAllowlist
+from reachbox.egress.records import EgressRecord
 from reachbox_proxy import replies
+from reachbox_proxy.channel import Terms
+from reachbox_proxy.policy import Policy, Request
+from reachbox_proxy.runs import Run
 from tests.egress.rig import Rig, eventually
 
 
@@ -111,3 +116,26 @@ async def test_a_refused_connection_that_stays_open_gives_its_place_up(without_r
             while sock.send(b"\n"):
                 await asyncio.sleep(0.01)
     assert (await receive(sock)).startswith(b"HTTP/1.1 403")
+
+
+async def test_a_run_cannot_make_the_runner_hold_notes_without_end(without_rules):
+    way_out, _ = without_rules
+    fields = Run(Terms("run", "local"), Policy()).record(True, Request.parse("GET", "https://ok.test/"), "", None)
+    way_out.note(EgressRecord(**fields))
+    for number in range(100):
+        way_out.note_change(fields, f"change {number}")
+    assert len(way_out._records[0].changes) == door.MAX_CHANGES
+
+
+async def test_a_slow_reading_of_the_allowlist_does_not_bring_a_removed_rule_back(tmp_path, monkeypatch):
+    async def overtaken(read, last):
+        old = read(last)
+        path.write_text("rules: []")
+        allowlist.glance()
+        return old
+
+    (path := tmp_path / "allowlist.yaml").write_text("rules: [{host: ok.test}]")
+    allowlist = LiveAllowlist(path, False, lambda: None)
+    monkeypatch.setattr(asyncio, "to_thread", overtaken)
+    await allowlist.refresh()
+    assert allowlist.policy.rules == ()

@@ -167,6 +167,29 @@ def test_a_secret_cannot_be_asked_for_packed(rig, stage):
     assert [name for name in headers if name in stage.secure.requests[0].headers] == []
 
 
+@pytest.mark.parametrize("name", ["Range", "X-Ms-Range", "Request-Range"])
+def test_a_range_under_any_of_its_names_is_widened_past_the_secret(rig, stage, name):
+    stage.rules(INJECT)
+    rig.way().http.get("https://ok.test/", headers={name: "bytes=500-500"})
+    first, last = map(int, stage.secure.requests[0].headers[name].removeprefix("bytes=").split("-"))
+    assert min(500 - first, last - 500) >= len(SECRET) - 1
+
+
+@pytest.mark.parametrize("status", [200, 206])
+def test_a_range_that_starts_inside_a_secret_is_denied_whatever_its_status(exchange, status):
+    piece = f"HTTP/1.1 {status} OK\r\nContent-Range: bytes 95-99/100\r\nContent-Length: 5\r\n\r\n{SECRET[-5:]}"
+    _, sock = exchange([piece.encode()], [INJECT], "Range: bytes=95-")
+    assert b"another range than was asked for" in read_head(sock)
+
+
+def test_no_digest_of_the_bytes_around_a_range_reaches_the_script(exchange):
+    digests = "".join(f"{name}: of-the-margins\r\n" for name in ("Content-MD5", "Content-Digest", "X-Ms-Content-Crc64"))
+    piece = f"HTTP/1.1 206 OK\r\nContent-Range: bytes 0-3/4\r\nContent-Length: 4\r\n{digests}\r\nabcd"
+    _, sock = exchange([piece.encode()], [INJECT], "Range: bytes=1-2")
+    told = read_head(sock)
+    assert b"bytes 1-2/4" in told and b"of-the-margins" not in told
+
+
 def test_a_reply_packed_for_the_transfer_is_refused_under_a_secret(exchange):
     _, sock = exchange([b"HTTP/1.1 200 OK\r\nTransfer-Encoding: gzip, chunked\r\n\r\n0\r\n\r\n"], [INJECT])
     assert b"the reply is compressed" in read_head(sock)

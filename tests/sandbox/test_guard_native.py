@@ -241,12 +241,16 @@ def test_what_a_script_left_running_is_killed_without_waiting_for_the_containers
         assert not is_gone(supervisor)
 
 
-def test_a_script_whose_output_nobody_reads_is_held_back_and_still_times_out(lone):
-    events = lone.stream("import os\nfor _ in range(2**10): os.write(1, bytes(2**16))", timeout=0.5)
-    next(events)
-    scripts = keeper_of(lone).children(recursive=True)[2:]
-    eventually(lambda: all(map(is_gone, scripts)))
-    assert [*events][-1].status == "timeout"
+def test_a_script_whose_output_nobody_reads_is_held_back_and_then_stopped(lone):
+    events = lone.stream("import os\nfor _ in range(2**10): os.write(1, bytes(2**16))")
+    try:
+        next(events)
+        _, _, script = keeper_of(lone).children(recursive=True)
+        eventually(lambda: script.status() == psutil.STATUS_STOPPED)
+        assert script.io_counters().write_chars < 2**24
+    finally:
+        events.cancel()
+        [*events]
 
 
 def test_an_idle_runners_cgroups_are_not_swept_by_another(lone):
