@@ -2,7 +2,9 @@
 
 import _signal as signal  # type: ignore[import-not-found]
 import linecache
+import os
 import sys
+import time
 import traceback
 
 from reachbox_guest import flushing, hooks, import_graph, notebook, workers
@@ -18,6 +20,16 @@ class Cells:
         hooks.after_import["multiprocessing.context"] = workers.prefer_fork
         if context := import_graph.modules.get("multiprocessing.context"):
             workers.prefer_fork(context)
+
+    def take_variables(self, variables: dict[str, str]) -> None:
+        """A later cell's, which come after the interpreter has started."""
+        for name, value in variables.items():
+            if name == "TZ":
+                os.environ[name] = value
+                time.tzset()
+            elif (name.startswith(("PYTHON", "LC_")) or name == "LANG") and os.environ.get(name) != value:
+                text = f"reachbox: only new processes see {name}; for this interpreter, give it to the first cell\n"
+                os.write(2, text.encode(errors="replace"))
 
     def run(self, source: str) -> int:
         """The cell's exit code."""

@@ -46,7 +46,7 @@ class _TakeOver:
             if self._code == notebook.INTERRUPTED:
                 signal.signal(signal.SIGINT, signal.SIG_DFL)
                 os.kill(os.getpid(), signal.SIGINT)
-            if os.getpid() == self._pid:  # not a child that the script forked, whose pipes have to close now
+            if os.getpid() == self._pid and not _has_children():  # else another process waits for its pipes to close
                 # The kernel reports an exit only after it has freed the memory, which takes milliseconds with pandas.
                 syscalls.leave_memory_to_a_sleeper()
         finally:
@@ -64,6 +64,8 @@ def _release_script(observed: bool, in_threads: set[int]) -> None:
     for name in names:
         modules.pop(name, None)
     gc.collect()
+    if observed:
+        sys.modules.update(modules)  # Python might never have called the rest, so they must not fail for want of these
     # What is left, a library still reaches, as `typing` does through a class in its cache. Python would free the
     # library too, and so call these finalizers while every global still has its value.
     if not _thread._count():
@@ -120,3 +122,11 @@ def _namespaces_in_threads() -> set[int]:
             found.add(id(frame.f_globals))
             frame = frame.f_back
     return found
+
+
+def _has_children() -> bool:
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True

@@ -16,6 +16,11 @@ from typing import Any
 from reachbox_guest import import_graph as graph
 from reachbox_guest import staleness
 
+_NOTICE = (
+    "reachbox: {} was loaded ahead of this code and cannot be loaded again, so it does not see {}. "
+    "Start a new run or session, and make that change in its env (PYTHONPATH adds a folder).\n"
+)
+
 
 def _restart_clock(logging: Any) -> None:
     logging._startTime = time.time_ns() if sys.version_info >= (3, 13) else time.time()
@@ -133,8 +138,7 @@ def _usable(name: str, path: Any) -> Closure | None:
         return None
     for cause in {cause.text for cause in causes.values()} - _said:
         _said.add(cause)
-        text = f"reachbox: {name} was loaded ahead of this code and cannot be loaded again, so it does not see {cause}"
-        os.write(2, f"{text}. Do that in the first cell of a session, or pass it in env.\n".encode(errors="replace"))
+        os.write(2, _NOTICE.format(name, cause).encode(errors="replace"))
     return Closure({other for other in names if elsewhere.isdisjoint((other, other.partition(".")[0]))})
 
 

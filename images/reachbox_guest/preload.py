@@ -87,7 +87,7 @@ class Preload:
         if not (hints := job["hints"]) or "numpy" not in import_graph.modules:
             return False
         return (
-            hints["matplotlibrc"]
+            hints["fresh"]
             or any(_was_read(name) and value != os.environ.get(name, ...) for name, value in hints["variables"])
             or (hints["folders"] is not None and any(_shadows(*found) for found in _folders(hints["folders"])))
         )

@@ -57,4 +57,6 @@ def charts() -> None:
         axes.figure.savefig(io.BytesIO(), format="png")
     finally:
         pyplot.close("all")
-        pandas.plotting._core._backends.clear()  # a script's first plot must import matplotlib
+        # A script's first plot must import matplotlib, and load whichever backend the script has chosen.
+        pandas.plotting._core._backends.clear()
+        pyplot._backend_mod = None

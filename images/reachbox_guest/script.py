@@ -171,6 +171,7 @@ def _run_cells(job: dict[str, Any], link: _socket.socket) -> NoReturn:
         while (following := _receive_job(link)) is None:
             pass
         job = following
+        cells.take_variables(job["env"])
 
 
 def _put_work_on_path() -> None:

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from reachbox_guest.importer import Closure
 
 # Compiled code reads these as it loads, which no record shows.
-READ_BY_COMPILED_CODE = {
+_READ_BY_COMPILED_CODE = {
     "numpy": ("OMP_", "GOTO_", "OPENBLAS_", "MKL_", "NPY_", "NUMPY_"),
     "pyarrow": ("ARROW_", "JE_"),
     "sklearn": ("OMP_", "GOMP_"),
@@ -54,7 +54,7 @@ def causes(name: str, path: Any, closure: "Closure", ours: object) -> dict[str, 
 
 def readers(variable: str) -> set[str]:
     """The loaded modules that read ``variable`` as they loaded."""
-    compiled = {name for name, prefixes in READ_BY_COMPILED_CODE.items() if variable.startswith(prefixes)}
+    compiled = {name for name, prefixes in _READ_BY_COMPILED_CODE.items() if variable.startswith(prefixes)}
     return graph.readers.get(variable, set()) | (compiled & graph.modules.keys())
 
 

@@ -24,6 +24,8 @@ from reachbox_guest.workdir import Workdir
 _COUNTERS = ("oom_kills", "refused_forks", "cpu_ns")
 _SECONDS_TO_FLUSH = 0.1
 _SECONDS_TO_INTERRUPT = 1.0
+_SECONDS_TO_FOLLOW = 0.5  # for processes that outlive the script, as `tee` does after `exec > >(tee log)`
+_LEFT_RUNNING = b"reachbox: killed processes that outlived the script; wait for them if their work matters\n"
 
 
 class Refusal(Exception):
@@ -133,7 +135,8 @@ class Supervisor:
         self._stopped_by, self._deadline, self._outputs.dropped = None, started + job["timeout"], False
         process.tell(job, self._feed.open(job["live_stdin"]))
         sampler = Sampler(self._meters, job["sample_every"], started)
-        self._watch(process, job, sampler)
+        self._watch(process, job, sampler, lambda: process.outcome is None)
+        left_running = not (session or self._stopped_by or process.signalled) and self._follow(process, job, sampler)
         self._feed.close()
         wall = time.monotonic() - started
         sampler.take(started + wall)
@@ -145,6 +148,8 @@ class Supervisor:
             _signal_all(signal.SIGKILL)  # they run no more code from here on, so there is no need to wait for them
         self._doorway.hang_up()
         self._outputs.drain()
+        if left_running:
+            self._channel.send(wire.STDERR, _LEFT_RUNNING)
         spent = {meter: now - before[meter] for meter in _COUNTERS if (now := self._meters.read(meter)) is not None}
         return {
             "exit_code": process.outcome,
@@ -170,12 +175,20 @@ class Supervisor:
             self._python = self._spawn()
         return self._python if job["lang"] == "python" else self._spawn()
 
-    def _watch(self, process: "_Process", job: dict[str, Any], sampler: Sampler) -> None:
-        """Relay output and connections until the script, or the session's cell, has ended."""
+    def _follow(self, process: "_Process", job: dict[str, Any], sampler: Sampler) -> bool:
+        """Give what the script left running a moment to end. Whether any of it has not."""
+        if not process.has_group():
+            return False
+        self._deadline = min(self._deadline, time.monotonic() + _SECONDS_TO_FOLLOW)
+        self._watch(process, job, sampler, lambda: self._deadline > 0 and process.has_group())
+        return process.has_group()
+
+    def _watch(self, process: "_Process", job: dict[str, Any], sampler: Sampler, going: Callable[[], bool]) -> None:
+        """Relay output and connections, and keep the deadline."""
         channel, outputs = self._channel, self._outputs
         outputs.resting_until = time.monotonic() + 0.001  # most scripts end by then, and report in one message
         pauses = Pauses(channel, time.monotonic())
-        while process.outcome is None:
+        while going():
             while frame := channel.frames.next():
                 if frame[0] == wire.CANCEL:
                     self._stop(process, job, "cancel")
@@ -213,6 +226,9 @@ class Supervisor:
 
     def _stop(self, process: "_Process", job: dict[str, Any], reason: str) -> None:
         """The first call asks: a cell is interrupted, a script flushes what it printed. The second one kills."""
+        if process.outcome is not None:  # the script itself has ended in time
+            self._deadline = 0
+            return
         if self._stopped_by:
             number, patience = signal.SIGKILL, 1.0
         elif "cell" in job:
@@ -258,6 +274,14 @@ class _Process:
             self.link.close()  # it has died, or closed its end; the deadline or its exit comes next
         if stdin is not None:
             os.close(stdin)
+
+    def has_group(self) -> bool:
+        """Whether any process is left of those that it started."""
+        try:
+            os.killpg(self.pid, 0)
+        except ProcessLookupError:
+            return False
+        return True
 
     def hear(self) -> None:
         """A session's process says how its cell ended, in one byte."""

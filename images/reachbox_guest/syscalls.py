@@ -152,7 +152,9 @@ _stack = ctypes.create_string_buffer(8192)
 
 def leave_memory_to_a_sleeper() -> None:
     """Start a process that shares this one's memory and only waits to be killed. It is fine if that fails."""
-    _clone_running(_PAUSE, (ctypes.addressof(_stack) + len(_stack)) & ~15, _CLONE_VM | _CLONE_FS_FILES | _SIGCHLD, None)
+    top = (ctypes.addressof(_stack) + len(_stack)) & ~15
+    if (pid := _clone_running(_PAUSE, top, _CLONE_VM | _CLONE_FS_FILES | _SIGCHLD, None)) > 0:
+        os.setpgid(pid, pid)  # the supervisor waits for whatever is left in the script's group
 
 
 def flush_c_streams() -> None:

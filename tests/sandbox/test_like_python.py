@@ -55,3 +55,10 @@ def test_a_matplotlibrc_beside_the_script_is_read(runner):
 
 def test_a_bash_script_saved_on_windows_runs(runner):
     assert runner.run("\ufeffif true; then\r\n  echo hi\r\nfi\r\n", lang="bash").stdout == "hi\n"
+
+
+def test_what_outlives_a_script_gets_a_moment_and_is_then_killed_aloud(runner):
+    result = runner.run("exec > >(sleep 0.05; tee log); echo hi", lang="bash")
+    assert outcome(result) == (0, "hi\n", "", {"log": b"hi\n"})
+    result = runner.run("sleep 99 &", lang="bash", timeout=0.3)
+    assert (result.status, result.limits_hit) == ("ok", ()) and "outlived the script" in result.stderr

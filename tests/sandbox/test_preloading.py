@@ -43,6 +43,7 @@ ran"""
         ("import sys; sys.path.insert(0, 'a/b')\nimport numpy.random", {"a/b/secrets.py": "print('mine'); randbits = 0"}),
         ("import os; os.environ['NUMPY_MADVISE_HUGEPAGE'] = '0'\nimport numpy\n"
          "print(numpy._core.multiarray._get_madvise_hugepage())", {}),
+        ("import sys; sys.modules['secrets'] = None\ntry: import numpy.random\nexcept ImportError: print('barred')", {}),
         ("import settings, numpy\nprint(numpy._core.multiarray._get_madvise_hugepage())",
          {"settings.py": "import os\nos.environ.update(NUMPY_MADVISE_HUGEPAGE='0')"}),
     ],
@@ -80,3 +81,19 @@ def test_joblib_works_in_other_processes(runner):
         "if False: import sklearn\nimport joblib, os\nos.getpid() in joblib.Parallel(2)([joblib.delayed(os.getpid)()])"
     )
     assert runner.run(code, timeout=60).value == "False"
+
+
+def test_a_backend_that_is_chosen_before_pyplot_is_imported_draws(runner):
+    code = (
+        "import matplotlib; matplotlib.use('svg')\nfrom matplotlib import pyplot\ntype(pyplot.figure().canvas).__name__"
+    )
+    assert runner.run(code).value == "'FigureCanvasSVG'"
+
+
+def test_a_finalizer_that_pandas_holds_can_still_use_pandas(runner):
+    code = """import pandas
+@pandas.api.extensions.register_series_accessor('total')
+class Total:
+    def __del__(self): print(pandas.Series(ROWS).sum())
+ROWS, total = [1, 2], Total()"""
+    assert outcome(runner.run(code)) == (0, "3\n", "", {})

@@ -143,3 +143,10 @@ def test_a_cell_is_read_in_the_encoding_that_it_declares(runner):
     with runner.session() as session:
         assert session.run(b"# coding: latin-1\nprint('\xe9')").stdout == "é\n"
         assert "SyntaxError" in session.run(b"print('\xe9')").stderr
+
+
+def test_a_later_cells_start_up_variable_takes_effect_or_is_said_not_to(runner):
+    with runner.session() as session:
+        session.run("import time")
+        assert session.run("time.localtime(0).tm_hour", env={"TZ": "EST5"}).value == "19"
+        assert "only new processes see PYTHONPATH" in session.run("1", env={"PYTHONPATH": "lib"}).stderr

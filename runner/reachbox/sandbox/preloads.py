@@ -17,6 +17,8 @@ _SETS_VARIABLE = re.compile(
 )
 _VARIABLE = re.compile(rb"""\b([A-Z][A-Z0-9_]{1,80})\b(?:["']?\]?\s{0,9}[=,:]\s{0,9}["'](\w{0,80})["'])?""")
 _FOLDER = re.compile(rb"""["'](/[^"'\n\0]{1,200})["']""")
+_SETS_MODULE = re.compile(rb"sys\.modules(?:\[.{0,80}\]\s{0,9}=[^=]|\.(?:update|setdefault)\b|[\"']?,\s{0,9}\{)")
+_NEEDS_FRESH = (b"matplotlibrc", b"meta_path")
 _MAX_HINTS = 500
 
 
@@ -44,15 +46,17 @@ def choose(request: Request) -> str:
 def hints(request: Request) -> dict[str, object] | None:
     """What the code may change before it imports a library. The guest starts a fresh interpreter if that matters."""
     source = _source(request)
-    sets_variable, sets_path = _SETS_VARIABLE.search(source), b"sys.path" in source or b"addsitedir" in source
-    if not (sets_variable or sets_path or b"matplotlibrc" in source):
+    sets_variable = b"env" in source and _SETS_VARIABLE.search(source)
+    sets_path = b"sys.path" in source or b"addsitedir" in source
+    fresh = any(word in source for word in _NEEDS_FRESH) or bool(_SETS_MODULE.search(source))
+    if not (sets_variable or sets_path or fresh):
         return None
     variables = {(name.decode(), value.decode() or None) for name, value in _VARIABLE.findall(source)}
     folders = {folder.decode(errors="replace") for folder in _FOLDER.findall(source)}
     return {
         "variables": [*variables][:_MAX_HINTS] if sets_variable else [],
         "folders": [*folders][:_MAX_HINTS] if sets_path else None,
-        "matplotlibrc": b"matplotlibrc" in source,
+        "fresh": fresh,
     }
 
 
