@@ -250,7 +250,7 @@ def test_a_script_whose_output_nobody_reads_is_held_back_and_then_stopped(lone):
         assert script.io_counters().write_chars < 2**24
     finally:
         events.cancel()
-        [*events]
+        list(events)
 
 
 def test_an_idle_runners_cgroups_are_not_swept_by_another(lone):
