@@ -40,6 +40,17 @@ async def test_a_stand_ins_marked_fields_are_hidden(project, upstream, open_reac
     assert "Leeds" in found
 
 
+async def test_a_marked_field_that_a_script_prints_is_hidden(project, upstream, open_reach):
+    require("native")
+    project.declare(upstream.url, read_tool(redact=["street"]))
+    reach = await open_reach()
+    upstream.answer({"street": "Planted Lane", "town": "Leeds"})
+    code = "from reach import tools\nthing = tools.get_thing()\nprint(*thing.values(), sep=' in ')"
+    assert (await reach.call("run_python", {"code": code}, RUNNER)).data["stdout"] == "Planted Lane in Leeds\n"
+    assert "Planted" not in (found := await written(reach))
+    assert "[redacted] in Leeds" in found
+
+
 async def test_an_upstreams_error_body_is_traced_without_what_is_private(project, upstream, open_reach, monkeypatch):
     monkeypatch.setenv("KEY", "our/key+1")
     project.declare(upstream.url, read_tool(redact=["street"]), query={"k": "${env:KEY}"})
