@@ -68,6 +68,15 @@ def test_no_script_is_given_more_cpus_than_it_keeps_busy(peak, cpus, on_two_core
     assert sizing.runs_at_full_speed(2, peak) == on_two_cores
 
 
+@pytest.mark.parametrize(("was_busy", "said"), [(False, "2 cores run 6 at full speed"), (True, "too low")])
+def test_a_busy_host_is_not_said_to_run_more_scripts(was_busy, said):
+    from reachbox.bench import report, sizing
+
+    capacity = sizing.Capacity(2, MIB, None, by_memory=1, by_cpu=6, was_busy=was_busy)
+    verdict = report.verdict(sizing.Sizing(SimpleNamespace(backend="native"), capacity=capacity))
+    assert (said in verdict, "full speed" in verdict) == (True, not was_busy)
+
+
 def test_reading_a_large_file_is_not_mistaken_for_needing_its_size(bench, tmp_path):
     (data := tmp_path / "data").mkdir()
     with (data / "huge").open("wb") as file:

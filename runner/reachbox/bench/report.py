@@ -62,10 +62,13 @@ def verdict(sizing: Sizing) -> str:
     capacity = sizing.capacity
     where = "This host" if sizing.measured.backend == "native" else "The engine's machine"
     free = f"; {format_size(capacity.free_bytes)} is free now" if capacity.free_bytes else ""
+    speed = f"Its {capacity.cores} cores run {capacity.by_cpu:,} at full speed."
+    if capacity.was_busy:
+        speed = "Other work kept this host busy, so the CPU figures are too low; measure again when it is idle."
     return (
         f"These limits held on {' and '.join(dict.fromkeys(proof.backend for proof in sizing.proofs))}. {where} can "
         f"hold {capacity.by_memory:,} such runs at once in {format_size(capacity.memory_bytes)} of memory{free}. "
-        f"Its {capacity.cores} cores run {capacity.by_cpu:,} at full speed."
+        f"{speed}"
     )
 
 

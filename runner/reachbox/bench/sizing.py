@@ -33,6 +33,7 @@ class Capacity:
     free_bytes: int | None  # on this machine now; unknown for an engine
     by_memory: int
     by_cpu: int
+    was_busy: bool  # with other work, so the script got less CPU than it could use
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ def size(open_runner: Open, script: Script, named: dict[str, object], runs: int,
         room = min(4 * GIB, memory)
         ceiling = replace(Limits(room, min(cores, 4), 2048, room, room, timeout=300), **named)  # type: ignore[arg-type]
         trial(runner, script, ceiling, runs=1)  # waits for the template, which later runs do not
+        was_busy = sum(100 - used for used in psutil.cpu_percent(0.2, percpu=True)) < 50  # under half a core is idle
         sizing = Sizing(trial(runner, script, ceiling, runs))
         settings = runner.settings
     if not sizing.measured.is_clean:
@@ -78,9 +80,8 @@ def size(open_runner: Open, script: Script, named: dict[str, object], runs: int,
         return replace(sizing, problem=_why_not(failed, f"on {failed.backend}, under its peaks plus 30%"))
 
     free = psutil.virtual_memory().available if sizing.measured.backend == "native" else None
-    capacity = Capacity(
-        cores, memory, free, memory // int(limits.memory), runs_at_full_speed(cores, sizing.measured.cpus)
-    )
+    by_cpu = runs_at_full_speed(cores, sizing.measured.cpus)
+    capacity = Capacity(cores, memory, free, memory // int(limits.memory), by_cpu, was_busy)
     swept = tuple(_sweep(open_runner, script, limits, runs, setting, values or _steps(setting, limits, cores)))
     return replace(sizing, recommended=limits, capacity=capacity, sweep=swept)
 
