@@ -73,7 +73,7 @@ def run(*command, **options):
 @pytest.fixture(scope="session")
 def old_python(_own_folders):
     require("native")
-    return released.python()
+    return "env", "-u", "PYTHONPATH", released.python(), "-P"  # so that it can import nothing of this commit
 
 
 @pytest.fixture(scope="module")
@@ -108,8 +108,8 @@ def upgraded(old_python, store_url, bank, tmp_path_factory):
     }
     (folder / "allowlist.yaml").write_text("version: 1\nrules:\n  - {host: data.example.org}  # written by hand\n")
     rule = "api.example.com", "--name", "acme", "--method", "GET,POST", "--path", "/repos/*", "--subject", "ana"
-    run(old_python, "-m", "reachbox", "allow", "add", *rule, "--inject", "X-Api-Key: ${env:BANK_TOKEN}", env=env)
-    stored = json.loads(run(old_python, "-P", HERE / "history.py", env=env))
+    run(*old_python, "-m", "reachbox", "allow", "add", *rule, "--inject", "X-Api-Key: ${env:BANK_TOKEN}", env=env)
+    stored = json.loads(run(*old_python, HERE / "history.py", env=env))
     bank.troubled = False
 
     url = f"http://127.0.0.1:{(port := free_port())}"

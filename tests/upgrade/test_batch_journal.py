@@ -18,7 +18,7 @@ with Runner(pool=0) as runner:
 
 def test_a_journal_is_resumed(old_python, tmp_path):
     journal = tmp_path / "done.jsonl"
-    printed = json.loads(run(old_python, "-c", MAP, json.dumps(SCRIPTS), journal))
+    printed = json.loads(run(*old_python, "-c", MAP, json.dumps(SCRIPTS), journal))
     with Runner(pool=0) as runner:
         *resumed, added = runner.map([*SCRIPTS, ONCE], journal=journal)
     assert [result.stdout for result in resumed] == printed
@@ -29,7 +29,7 @@ def test_a_journal_is_resumed(old_python, tmp_path):
 def test_an_interrupted_command_is_resumed(old_python, tmp_path, cli):
     batch = tmp_path / "jobs.jsonl"
     batch.write_text(f"{json.dumps({'code': ONCE})}\n{json.dumps({'code': 'import time; time.sleep(25)'})}\n")
-    with subprocess.Popen([old_python, "-m", "reachbox", "run", "--batch", batch], stdout=subprocess.PIPE) as old:
+    with subprocess.Popen([*old_python, "-m", "reachbox", "run", "--batch", batch], stdout=subprocess.PIPE) as old:
         first = json.loads(old.stdout.readline())
         old.kill()
     batch.write_text(batch.read_text().replace("import time; time.sleep(25)", "print(2)"))
