@@ -67,15 +67,27 @@ def make_venv(folder: Path, python: str) -> None:
 
 def install(folder: Path, requirements: Path, python: str) -> None:
     make_venv(folder, python)
-    uv("pip", "install", "--compile-bytecode", "--python", folder, "--requirements", requirements)
+    uv_install(folder, "--compile-bytecode", "--requirements", requirements)
 
 
-def uv(*arguments: str | Path) -> str:
+def uv_install(folder: Path, *arguments: str | Path) -> None:
+    """Install into a virtual environment, from the indexes that the user has named to uv or to pip."""
+    from reachbox.indexes import Indexes
+
+    indexes = Indexes.of_user()
+    try:
+        offline = ["--no-index"] * indexes.no_index
+        uv("pip", "install", "--python", folder, *offline, *arguments, variables=indexes.for_uv)
+    except Unavailable as error:
+        raise Unavailable(indexes.scrubbed(str(error))) from None
+
+
+def uv(*arguments: str | Path, variables: dict[str, str] | None = None) -> str:
     """Run uv, with its progress on the terminal if there is one. Project files near the caller play no part."""
     from uv import find_uv_bin
 
     command = [find_uv_bin(), "--directory", cache_dir(), "--cache-dir", cache_dir() / "uv", *arguments]
-    return call(command, progress=sys.stderr.isatty())
+    return call(command, progress=sys.stderr.isatty(), env=os.environ | (variables or {}))
 
 
 def call(command: Iterable[str | Path], *, progress: bool = False, env: dict[str, str] | None = None) -> str:
@@ -92,6 +104,6 @@ def call(command: Iterable[str | Path], *, progress: bool = False, env: dict[str
         umask=0o022 if os.name == "posix" else -1,
     )
     if done.returncode:
-        cause = " ".join((done.stderr or "see above").split())[-600:]
+        cause = " ".join((done.stderr or "see above").split()[-100:])  # whole words, so that a password is found whole
         raise Unavailable(f"{Path(words[0]).name} failed: {cause}")
     return done.stdout

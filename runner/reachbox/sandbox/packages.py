@@ -20,6 +20,11 @@ def requirements_file(settings: SandboxSettings) -> Path:
     return path
 
 
+def requirements_key(settings: SandboxSettings) -> list[bytes]:
+    """The shipped requirements have hashes, so they give the same files from any index."""
+    return [requirements_file(settings).read_bytes(), *([_indexes_key()] if settings.requirements else [])]
+
+
 def guest_files() -> dict[str, bytes]:
     """The guest's source, by file name."""
     return {path.name: path.read_bytes() for path in sorted(Path(reachbox_guest.__file__).parent.glob("*.py"))}
@@ -42,4 +47,10 @@ class Additions:
         return ", ".join((*self.requirements, *(wheel.name for wheel in self.wheels)))
 
     def key(self) -> list[bytes]:
-        return [str(self).encode(), *(wheel.read_bytes() for wheel in self.wheels)]
+        return [str(self).encode(), _indexes_key(), *(wheel.read_bytes() for wheel in self.wheels)]
+
+
+def _indexes_key() -> bytes:
+    from reachbox.indexes import Indexes  # slow to import, and most runners have no need of it
+
+    return Indexes.of_user().key()

@@ -1,10 +1,9 @@
 """Builds the sandbox's image, and images that add wheels to it. A tag is a digest of what went in."""
 
 import io
-import json
+import re
 import sys
-import tarfile
-from collections import deque
+from collections.abc import Iterable
 from typing import Any
 
 import docker
@@ -12,16 +11,19 @@ import docker
 from reachbox import environments
 from reachbox.errors import Unavailable
 from reachbox.sandbox import packages
+from reachbox.sandbox.backends.docker import client, installer
 from reachbox.sandbox.backends.docker.client import translated
 from reachbox.settings import SandboxSettings
-from reachbox_guest import layout
 
 NAME = "reachbox-sandbox"
+_BASE_LABEL = "reachbox.base"
 
 
 def tag(settings: SandboxSettings) -> str:
     """The image that these settings run."""
-    return settings.image or f"{NAME}:{environments.digest(_context(settings).values())}"
+    return (
+        settings.image or f"{NAME}:{environments.digest([*_context().values(), *packages.requirements_key(settings)])}"
+    )
 
 
 def find(api: docker.APIClient, name: str) -> str | None:
@@ -34,6 +36,8 @@ def find(api: docker.APIClient, name: str) -> str | None:
 
 def ensure(api: docker.APIClient, settings: SandboxSettings) -> str:
     name = tag(settings)
+    if settings.base_image and not settings.image and _base_of(api, name) not in (None, settings.base_image):
+        name += f"-{environments.digest([settings.base_image.encode()])}"
     if find(api, name):
         return name
     if settings.image:
@@ -46,8 +50,24 @@ def ensure(api: docker.APIClient, settings: SandboxSettings) -> str:
 
 
 def build(api: docker.APIClient, settings: SandboxSettings, name: str, *, progress: bool) -> None:
-    arguments = {"BASE": settings.base_image} if settings.base_image else {}
-    _build(api, _context(settings), name, arguments, progress)
+    """The packages are installed first, so Dockerfile.sandbox is given them in its base, and no requirements."""
+    context = _context()
+    base = settings.base_image or re.findall(r"ARG BASE=(\S+)", context["Dockerfile"].decode())[0]
+    try:
+        if not find(api, base):
+            _show((f"{event.get('status')}\n" for event in client.pull(api, base) if "progress" not in event), progress)
+        identity = find(api, base) or base
+        installed = f"{NAME}:packages-{environments.digest([identity.encode(), *packages.requirements_key(settings)])}"
+        if not find(api, installed):
+            files = {"requirements.txt": packages.requirements_file(settings).read_bytes()}
+            _show(installer.install(api, identity, installed, ["-r", "requirements.txt"], files), progress)
+        with translated("build the image"):
+            options: dict[str, Any] = {"buildargs": {"BASE": installed}, "labels": {_BASE_LABEL: base}, "decode": True}
+            options |= {"network_mode": "host", "use_config_proxy": False, "rm": True, "forcerm": True}
+            events = api.build(fileobj=io.BytesIO(client.archive(context)), custom_context=True, tag=name, **options)
+            _show((event.get("stream", "") for event in client.checked(events, "the image did not build")), progress)
+    except Unavailable as error:
+        raise Unavailable(f"{error}; to name another base: reachbox image build --base") from None
 
 
 def add_layer(api: docker.APIClient, base: str, additions: packages.Additions) -> str:
@@ -56,48 +76,28 @@ def add_layer(api: docker.APIClient, base: str, additions: packages.Additions) -
     with environments.exclusive("image"):
         if not find(api, name):
             environments.announce(f"adding {additions}")
-            wheels = {f"wheels/{wheel.name}": wheel.read_bytes() for wheel in additions.wheels}
-            install = [
-                *("/usr/bin/env", "PATH=/usr/local/bin:/usr/bin:/bin", "python3", "-m", "pip"),
-                *("--python", layout.PYTHON, "install", "--no-cache-dir", "--only-binary", ":all:"),
-                *additions.requirements,
-                *(f"/opt/{wheel}" for wheel in wheels),
-            ]
-            steps = [f"FROM {identity}", "USER root", *["COPY wheels /opt/wheels"] * bool(wheels)]
-            steps += [f"RUN {json.dumps(install)}", f"USER {layout.UID}:{layout.UID}"]
-            _build(api, {"Dockerfile": "\n".join(steps).encode(), **wheels}, name, {}, progress=False)
+            wheels = {wheel.name: wheel.read_bytes() for wheel in additions.wheels}
+            arguments = ["--only-binary", ":all:", *additions.requirements, *(f"./{wheel}" for wheel in wheels)]
+            _show(installer.install(api, identity, name, arguments, wheels), progress=False)
     return name
 
 
-def _context(settings: SandboxSettings) -> dict[str, bytes]:
+def _base_of(api: docker.APIClient, name: str) -> str | None:
+    if not find(api, name):
+        return None
+    with translated("look for the image"):
+        return (api.inspect_image(name)["Config"].get("Labels") or {}).get(_BASE_LABEL)
+
+
+def _context() -> dict[str, bytes]:
     return {
         "Dockerfile": environments.shipped("Dockerfile.sandbox").read_bytes(),
-        "images/requirements.lock": packages.requirements_file(settings).read_bytes(),
+        "images/requirements.lock": b"",
         **{f"images/reachbox_guest/{name}": source for name, source in packages.guest_files().items()},
     }
 
 
-def _build(
-    api: docker.APIClient, files: dict[str, bytes], name: str, arguments: dict[str, str], progress: bool
-) -> None:
-    context = io.BytesIO()
-    with tarfile.open(fileobj=context, mode="w") as archive:
-        for path, data in files.items():
-            entry = tarfile.TarInfo(path)
-            entry.size = len(data)
-            archive.addfile(entry, io.BytesIO(data))
-    context.seek(0)
-    last: deque[str] = deque(maxlen=3)
-    with translated("build the image"):
-        # On the host's network, pip reaches whatever the host does, even where the engine has no bridge.
-        options: dict[str, Any] = {"network_mode": "host", "rm": True, "forcerm": True, "decode": True}
-        for event in api.build(fileobj=context, custom_context=True, tag=name, buildargs=arguments, **options):
-            if "error" in event:
-                cause = " ".join(" ".join((*last, event["error"][:300])).split())
-                raise Unavailable(
-                    f"the image did not build: {cause}; to name another base: reachbox image build --base"
-                )
-            if text := event.get("stream", ""):
-                last.append(text.replace("\x1b[91m", "").replace("\x1b[0m", "")[-300:])
-                if progress:
-                    print(text, end="", file=sys.stderr, flush=True)
+def _show(output: Iterable[str], progress: bool) -> None:
+    for text in output:
+        if progress:
+            print(text, end="", file=sys.stderr, flush=True)

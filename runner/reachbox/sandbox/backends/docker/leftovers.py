@@ -22,6 +22,8 @@ def owner() -> str:
 
 def sweep(api: docker.APIClient) -> None:
     for container in api.containers(all=True, filters={"label": LABEL}):
+        if not container["Labels"][LABEL]:  # inherited from an image
+            continue
         machine, pid, *_ = (*str(container["Labels"][LABEL]).split(), "", "")
         orphaned = machine == _machine() and pid.isdigit() and not psutil.pid_exists(int(pid))
         stopped = container["State"] in ("created", "exited", "dead")

@@ -49,7 +49,7 @@ def prepare(settings: Settings) -> tuple[Path, Path]:
 
     identity = [python.encode(), str(sys.version_info[:2]).encode()]
     guest = environments.cached("guest", [*identity, *files.values()], build_guest)
-    key = [*identity, requirements.read_bytes(), files["prepare.py"]]
+    key = [*identity, *packages.requirements_key(settings.sandbox), files["prepare.py"]]
     key += [layout.INTERPRETER.encode()] * _is_moved(Path(python))
     return environments.cached("sandbox", key, build_environment, notice="installing the sandbox's packages"), guest
 
@@ -65,8 +65,8 @@ def add_layer(environment: Path, additions: packages.Additions) -> Path:
         for link in filter(Path.is_symlink, folder.glob("bin/python*")):
             link.unlink()
         environments.make_venv(folder, interpreter())
-        wanted = (*additions.requirements, *additions.wheels)
-        environments.uv("pip", "install", "--quiet", "--python", folder, "--only-binary", ":all:", *wanted)
+        wanted: tuple[str | Path, ...] = (*additions.requirements, *additions.wheels)
+        environments.uv_install(folder, "--quiet", "--only-binary", ":all:", *wanted)
         # Not with the new environment's interpreter, which would run the wheels' .pth files on the host.
         environments.call([interpreter(), "-I", "-c", _COMPILE, folder / "lib"])
         _point_at_interpreter(folder)
