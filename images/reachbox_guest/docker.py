@@ -86,6 +86,8 @@ def _mount_checks(asked: dict[str, Any]) -> Iterator[tuple[str, bool]]:
     for path, options in layout.mount_table():
         if f"{path}/".startswith(tuple(shown)):
             yield f"read-only on {path}", "ro" in options
+        elif path not in (*layout.WRITABLE, "/dev/mqueue") and os.path.isdir(path):  # such as a VOLUME of the image's
+            yield f"a cap on {path}", not os.access(path, os.W_OK)
 
 
 def _confirm_mount(path: str, names: list[str]) -> None:

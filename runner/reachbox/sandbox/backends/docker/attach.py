@@ -23,6 +23,7 @@ class Attachment:
         self._engine = getattr(stream, "_sock", stream)
         self._engine.settimeout(None)
         self.socket, self._near = socket.socketpair()
+        self._buffer = memoryview(bytearray(wire.CHUNK))
         self.stderr = b""  # its end: what a supervisor that could not even start had to say
         self._reader = threading.Thread(target=self._from_container, daemon=True)
         self._reader.start()
@@ -31,7 +32,7 @@ class Attachment:
     def _from_container(self) -> None:
         with contextlib.suppress(Exception):  # each kind of stream has errors of its own, and all mean that it ended
             header = b""
-            while data := self._engine.recv(_HEADER.size - len(header)):
+            while data := self._receive(_HEADER.size - len(header)):
                 header += data
                 if len(header) == _HEADER.size:
                     self._relay(*_HEADER.unpack(header))
@@ -39,8 +40,14 @@ class Attachment:
         with contextlib.suppress(OSError):
             self._near.shutdown(socket.SHUT_WR)
 
+    def _receive(self, most: int) -> bytes:
+        """A Windows pipe is opened for overlapped reads, which only its ``recv_into`` makes. SSH has only ``recv``."""
+        if not hasattr(self._engine, "recv_into"):
+            return bytes(self._engine.recv(most))
+        return bytes(self._buffer[: self._engine.recv_into(self._buffer[:most])])
+
     def _relay(self, stream: int, length: int) -> None:
-        while length and (data := self._engine.recv(min(length, wire.CHUNK))):
+        while length and (data := self._receive(min(length, wire.CHUNK))):
             length -= len(data)
             if stream == _STDOUT:
                 self._near.sendall(data)

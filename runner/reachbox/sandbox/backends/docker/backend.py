@@ -14,14 +14,13 @@ from pathlib import Path
 from typing import Any
 
 import docker
-from docker.utils import version_gte
 
-from reachbox import environments
 from reachbox.errors import BadRequest, Unavailable
-from reachbox.sandbox import preloads, seccomp
+from reachbox.sandbox import preloads
 from reachbox.sandbox.backend import Autopsy, Spec
 from reachbox.sandbox.backends.docker import client, image, leftovers
 from reachbox.sandbox.backends.docker.attach import Attachment
+from reachbox.sandbox.backends.docker.dialect import Dialect
 from reachbox.sandbox.backends.docker.tunnels import Tunnels
 from reachbox.sandbox.data import Shown, Source
 from reachbox.sandbox.link import Link, one_line
@@ -46,7 +45,7 @@ class DockerBackend:
             if settings.runtime and settings.runtime not in (known := info.get("Runtimes") or {}):
                 raise Unavailable(f"the engine has no runtime {settings.runtime!r}; it has {', '.join(sorted(known))}")
             leftovers.sweep(self._api)
-            self._seccomp = _seccomp_option(self._api.version())
+            self._dialect = Dialect(self._api.version())
         self.cores: int = info["NCPU"]
         self.memory: int = info["MemTotal"]
         self._image = image.ensure(self._api, settings)
@@ -76,7 +75,7 @@ class DockerBackend:
             try:
                 self._layers[packages] = await asyncio.to_thread(image.add_layer, self._api, self._image, additions)
             except Unavailable as error:
-                raise BadRequest(f"cannot add {additions} (wheels only): {str(error).rpartition(';')[0]}") from None
+                raise BadRequest(f"cannot add {additions} (wheels only): {error}") from None
         return self._layers[packages]
 
     async def close(self) -> None:
@@ -118,7 +117,7 @@ class DockerBackend:
         user, group = _user(sources)
         files = {"Name": "nofile", "Soft": layout.MAX_OPEN_FILES, "Hard": layout.MAX_OPEN_FILES}
         writable = layout.tmpfs_options(spec.tmp, spec.work, user, group)
-        return {
+        config: dict[str, Any] = {
             "Image": spec.layer or self._image,
             "Entrypoint": ["/usr/bin/env", "-i", *variables, *supervisor],  # not even the image's own variables
             "Cmd": [],
@@ -150,22 +149,12 @@ class DockerBackend:
                 "PidsLimit": spec.pids,
                 "Ulimits": [files, *({"Name": name, "Soft": 0, "Hard": 0} for name in ("core", "rtprio", "nice"))],
                 "CapDrop": ["ALL"],
-                "SecurityOpt": ["no-new-privileges", self._seccomp],
+                "SecurityOpt": ["no-new-privileges"],
                 "MaskedPaths": [*layout.MASKED, "/sys/firmware", "/sys/devices/virtual/powercap"],
                 "ReadonlyPaths": layout.READ_ONLY,
             },
         }
-
-
-def _seccomp_option(version: dict[str, Any]) -> str:
-    """Docker takes the profile itself. Podman takes the path of a file on its own machine."""
-    podman = any("podman" in part["Name"].lower() for part in version.get("Components") or ())
-    modern = podman or version_gte(version["ApiVersion"], "1.42")  # Docker 23
-    profile = json.dumps(seccomp.docker_profile(chooses_default_error=modern))
-    if not podman:
-        return f"seccomp={profile}"
-    folder = environments.cached("seccomp", [profile.encode()], lambda new: (new / "profile.json").write_text(profile))
-    return f"seccomp={folder / 'profile.json'}"
+        return config | {"HostConfig": self._dialect.adapt(config["HostConfig"])}
 
 
 def _user(sources: dict[str, Source]) -> tuple[int, int]:
