@@ -316,9 +316,10 @@ def test_every_limit_is_asked_of_either_kind_of_cgroup(version, limits):
 
 def test_a_host_whose_swap_cannot_be_limited_is_refused(monkeypatch):
     """Such a host is simulated."""
+    (tree := object.__new__(cgroups.Tree))._limits_swap = False
     monkeypatch.setattr(meters, "host_has_swap", lambda: True)
     with pytest.raises(Unavailable, match="out of swap"):
-        cgroups.Tree.create(SimpleNamespace(_limits_swap=False), SPEC)
+        tree.create(SPEC)
 
 
 def test_a_host_that_lacks_a_controller_is_refused_by_name(tmp_path, monkeypatch):

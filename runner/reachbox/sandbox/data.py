@@ -61,7 +61,7 @@ class DataFolder:
     _called = "data"
 
     def __init__(self, path: str | os.PathLike[str], protected: Iterable[Path]) -> None:
-        self.path = Path(path).expanduser().absolute()  # its links are followed anew for each run
+        self.path = Path(os.path.expanduser(path)).absolute()  # its links are followed anew for each run
         self._protected = tuple(protected)
         self._identity: tuple[float, ...] = ()
         self._root = ""

@@ -23,9 +23,11 @@ from reachbox.sandbox.limits import Limits
 from reachbox.sandbox.link import Broken, Link, one_line
 from reachbox.sandbox.packages import Additions
 from reachbox.settings import Settings
+from reachbox_guest import layout
 
 # Forks share their template's hash seed and address layout, so a template is replaced after this much use.
 TEMPLATE_SECONDS, TEMPLATE_CLONES = 600, 5000
+_SECONDS_TO_START = 120
 
 _KEEPER = (
     "import os, sys; sys.path += sys.argv[3:]; from reachbox.sandbox.backends.native.keeper import main; "
@@ -52,7 +54,7 @@ class NativeBackend:
             await keeper.send(view)
             backend = cls(keeper, packages, view, shown)
             if not (proof := packages / ".starts").exists():
-                await backend._prove_start()
+                await backend._prove_start(settings)
                 with contextlib.suppress(OSError):  # the cache may be read-only
                     proof.touch()
         except BaseException:
@@ -93,17 +95,21 @@ class NativeBackend:
             self._closed = True
             await self._keeper.stop()
 
-    async def _prove_start(self) -> None:
-        """Once for an environment, so that ``auto`` passes over a Python that cannot start in a container."""
-        container = await self.start(Spec.of(Limits(), preloads.BARE), ahead=False)
+    async def _prove_start(self, settings: Settings) -> None:
+        """Once for an environment, so that ``auto`` passes over a host or a Python on which no container starts."""
+        limits = Limits(cpus=min(settings.sandbox.limits.cpus, 1))
+        container = await self.start(Spec.of(limits, preloads.BARE), ahead=False)
         try:
-            await container.link.receive()
-        except Broken as error:
-            cause = (await container.autopsy()).cause or error
-            raise Unavailable(
-                f"a container did not start: {cause}; if {environment.interpreter()} needs more of the host, as a "
-                "Python from Nix or Homebrew does, name that in sandbox.mounts"
-            ) from None
+            async with asyncio.timeout(_SECONDS_TO_START):
+                await container.link.receive()
+        except (Broken, TimeoutError) as error:
+            cause = (await container.autopsy()).cause or str(error) or "it gave no answer"
+            if "template died" in cause or layout.PYTHON in cause:
+                cause += (
+                    f"; if {environment.interpreter()} needs more of the host, as a Python from Nix or Homebrew does, "
+                    "name that in sandbox.mounts"
+                )
+            raise Unavailable(f"the container did not start: {cause}") from None
         finally:
             container.close()
 

@@ -68,9 +68,12 @@ class Tree:
         swap_file = "memory.swap.max" if self.version == 2 else "memory.memsw.limit_in_bytes"
         self._limits_swap = os.path.exists(f"{self._folders['memory']}/{swap_file}")
 
-    def create(self, spec: dict[str, Any]) -> "Cgroup":
+    def require_no_swap(self) -> None:
         if not self._limits_swap and meters.host_has_swap():
             raise Unavailable("this kernel cannot keep a run out of swap; boot with swapaccount=1, or run swapoff -a")
+
+    def create(self, spec: dict[str, Any]) -> "Cgroup":
+        self.require_no_swap()  # it can be turned on at any time
         self._count += 1
         cgroup = Cgroup(self.version, {name: f"{folder}/{self._count}" for name, folder in self._folders.items()})
         try:

@@ -293,8 +293,11 @@ def main() -> None:
         runner.send(str(error).encode(errors="replace"))
         return
     try:
+        tree.require_no_swap()
         with contextlib.suppress(ConnectionError, ProcessLookupError):
             runner.send(READY)
             Keeper(runner, tree, setup).serve(int(sys.argv[1]))
+    except Unavailable as error:
+        runner.send(str(error).encode())
     finally:
         tree.remove()

@@ -20,7 +20,6 @@ from reachbox_guest.syscalls import ATTR_RDONLY, MS_NODEV, MS_NOEXEC, MS_NOSUID
 MASKS = b"masks"  # comes with a descriptor for the template's folder of masks
 
 _KEEPER = 3
-_SWITCHES = "/proc/sys"
 
 
 def template(view: dict[str, Any], spec: dict[str, Any], masks: dict[str, Mask], link: socket.socket) -> int:
@@ -66,7 +65,7 @@ def _fix(cause: str) -> str:
         "user.max_user_namespaces": ("0", "user namespaces are off", 15000),
     }
     for name, (bad, meaning, good) in switches.items():
-        with contextlib.suppress(OSError), open(f"{_SWITCHES}/{name.replace('.', '/')}") as file:
+        with contextlib.suppress(OSError), open(f"/proc/sys/{name.replace('.', '/')}") as file:
             if file.read().strip() == bad:
                 return f"{meaning}: run 'sudo sysctl {name}={good}', or use Docker"
     return (

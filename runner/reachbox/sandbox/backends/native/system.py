@@ -19,16 +19,16 @@ FILTERED = {
 
 # In these names, * stands for any text and # for a digit.
 _LANGUAGES = """
-R awk gawk gcc go go-1.* golang guile lua luajit-* node_modules node_modules_* nodejs octave perl perl5 ruby tcl#*
-tcltk tk#*
+R awk dotnet erlang gawk gcc go go-1.* golang guile julia lua luajit-* mono node-#* node_modules node_modules_* nodejs
+ocaml octave perl perl5 ruby tcl#* tcltk tk#*
 """
 _TOOLS = """
 GraphicsMagick-* ImageMagick-* cmake cmake-#* file ghostscript git-core gnuplot graphviz groff libreoffice p11-kit
-pkgconfig postgresql
+pkgconfig postgresql valgrind vim
 """
 _SHOWN = {
     "lib": f"""{_LANGUAGES} {_TOOLS}
-        *.so *.so.#* *.a *.o *-linux-gnu* *-linux-musl* 7zip atlas bfd-plugins blas clang coreutils cpp
+        *.so *.so.#* *.a *.o *-linux-gnu* *-linux-musl* 7zip atlas bfd-plugins blas cargo clang coreutils cpp
         engines-#* flexiblas* gconv gdk-pixbuf-* getconf gettext gio gnupg graphblas icu java jvm jvm-common krb5
         lapack ldscripts libproxy libv4l llvm* locale lp_solve openblas* openmpi os-release ossl-modules p7zip perl-base
         php pkcs11 platform-python* pulseaudio python3.# python3.## python3.##t rustlib samba sasl2
@@ -44,7 +44,7 @@ _SHOWN = {
 # Where a language keeps what was installed for it, or a site's passwords: a folder, and the names in it that show.
 _WITHIN = {
     r"python3[^/]*": r"(?!(site|dist)-packages$).*",
-    r"node_modules[^/]*": r"npm|corepack|yarn|pnpm|semver|nopt|node-gyp",
+    r"node_modules[^/]*": r"npm|corepack|yarn|pnpm|semver|nopt|node-gyp|cjs-module-lexer|undici",
     r"R": r".*",
     r"R/etc": r"Renviron|ldpaths|Makeconf|javaconf",
 }
