@@ -144,7 +144,7 @@ def _lossless(text: str) -> float | str:
     return number if Decimal(repr(number)) == Decimal(text) else text
 
 
-def _unrounded(text: str) -> float | Decimal:
+def _unrounded(text: str) -> float | str:
     """Up to 17 digits may be a float's own spelling. More, such as those of an amount in ether, would be lost."""
     return (
         float(text)
