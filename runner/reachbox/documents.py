@@ -65,6 +65,14 @@ for _tag, _pattern, _first in (
     _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_pattern})$"), list(_first))
 
 
+class _TextLoader(_Loader):
+    """Leaves numbers as they were typed, for a file in which `1.10` or `0x1F` may be meant as text."""
+
+
+for _tag in ("int", "float"):
+    _TextLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
+
+
 @dataclass(frozen=True)
 class Document:
     """Plain data, and the text that it came from."""
@@ -78,11 +86,14 @@ class Document:
         return cls.parse(read_source(path), str(path))
 
     @classmethod
-    def parse(cls, source: bytes, name: str) -> "Document":
+    def parse(cls, source: bytes, name: str, *, numbers: bool = True) -> "Document":
         if len(source) > MAX_BYTES:
             raise ConfigError(f"{name} is over {format_size(MAX_BYTES)}; split it")
         try:
-            data = json.loads(source) if name.lower().endswith(".json") else _load_yaml(source)
+            if name.lower().endswith(".json"):
+                data = json.loads(source, parse_float=float if numbers else str)
+            else:
+                data = _load_yaml(source, _Loader if numbers else _TextLoader)
         except json.JSONDecodeError as error:
             raise ConfigError(f"{name}:{error.lineno}: {error.msg}") from None
         except yaml.MarkedYAMLError as error:
@@ -168,9 +179,9 @@ def collector_paused() -> Iterator[None]:
 
 
 @collector_paused()
-def _load_yaml(source: bytes) -> Any:
+def _load_yaml(source: bytes, loader: type[_Loader]) -> Any:
     _refuse_deep_nesting(source)
-    return yaml.load(source, _Loader)
+    return yaml.load(source, loader)
 
 
 def _refuse_deep_nesting(source: bytes) -> None:

@@ -212,3 +212,12 @@ def test_a_secret_typed_into_the_file_is_neither_listed_nor_recorded(path):
     edits.add(path, {"host": "a.test", "inject": {"Authorization": "Bearer typed-token"}}, actor="ana")
     assert "typed-token" not in json.dumps([Allowlist.read(path).to_json(), log.edits()])
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
+
+
+def test_text_that_looks_like_a_number_stays_as_it_was_typed(path):
+    rule = "{host: a.test, ports: 81, subjects: [0xAB, 1e3], inject: {X-Version: 1.10}}"
+    path.write_text(f"version: 1\nrules: [{rule}]\nbudget: {{requests: 5, sent: 1e3}}")
+    allowlist = Allowlist.read(path)
+    (entry,) = allowlist.entries
+    assert (entry.ports, entry.subjects, entry.inject) == ((81,), ("0xAB", "1e3"), {"X-Version": "1.10"})
+    assert allowlist.budget == Budget(5, 1000)

@@ -32,10 +32,10 @@ class Allowlist:
     @classmethod
     @collector_paused()
     def parse(cls, source: bytes, path: Path) -> "Allowlist":
-        document = Document.parse(source, str(path))
+        document = Document.parse(source, str(path), numbers=False)
         if not isinstance(document.data, dict):
             raise document.error((), "an allowlist starts with `version: 1` and has its rules under `rules:`")
-        if (version := document.data.get("version", VERSION)) not in (VERSION, str(VERSION)):
+        if (version := document.data.get("version", VERSION)) not in (VERSION, f"{VERSION}", f"{VERSION}.0"):
             raise document.error(("version",), f"this Reachbox reads version {VERSION}, not {version!r}")
         file = document.validate(AllowlistFile)
         return cls(path, tuple(_named(file.rules, document)), Budget(**dict(file.budget)))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
 from ipaddress import ip_network
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -76,16 +77,19 @@ def _moment(value: Any) -> datetime:
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
-def _not_a_switch(value: Any) -> Any:
+def _number(value: Any) -> Any:
+    """The file is read with its numbers as text, since `1.10` may be a header's value."""
     if isinstance(value, bool):
         raise ValueError(f"{value!r} is not a number")
+    with suppress(ValueError, TypeError):
+        return float(value)
     return value
 
 
 Several = Annotated[tuple[T, ...], BeforeValidator(_several)]
 Name = Annotated[str, _checked(lambda name: name.strip() and name.isprintable(), "must be one line of text")]
 Scheme = Annotated[Literal["https", "http"], BeforeValidator(lambda scheme: str(scheme).lower())]
-Port = Annotated[int, Field(ge=1, le=65535), BeforeValidator(_not_a_switch)]
+Port = Annotated[int, Field(ge=1, le=65535), BeforeValidator(_number)]
 Method = Annotated[
     str,
     AfterValidator(str.upper),
@@ -101,7 +105,7 @@ Header = Annotated[
 ]
 Template = Annotated[str, AfterValidator(_template)]
 Range = Annotated[str, AfterValidator(lambda text: str(ip_network(text)))]
-Size = Annotated[int, BeforeValidator(parse_size)]
+Size = Annotated[int, BeforeValidator(parse_size), BeforeValidator(_number)]
 
 
 class _Entry(BaseModel):
@@ -163,7 +167,7 @@ class RuleEntry(_Entry):
 
 
 class BudgetEntry(_Entry):
-    requests: Annotated[int, Field(ge=0), BeforeValidator(_not_a_switch)] = Budget.requests
+    requests: Annotated[int, Field(ge=0), BeforeValidator(_number)] = Budget.requests
     sent: Size = Budget.sent
     received: Size = Budget.received
 
