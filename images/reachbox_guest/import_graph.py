@@ -12,6 +12,9 @@ if TYPE_CHECKING:
     from collections.abc import Container, Iterable
     from typing import Any
 
+if sys.version_info >= (3, 13) and sys.argv[0] == "-c":
+    sys.modules.pop("linecache", None)  # `-c` loads it, and puts the command in it
+
 # What `python main.py` has before its first line.
 STARTUP = frozenset(sys.modules) - {"reachbox_guest.start", __name__}
 STARTUP_PATH = [*sys.path]
@@ -20,6 +23,7 @@ modules: "dict[str, Any]" = {}  # every other module that has been loaded
 aliases: set[str] = set()  # those that no import loaded: another module put them in sys.modules
 needs: dict[str, set[str]] = {}  # module -> all that it tried to import as it loaded, and its aliases
 readers: dict[str, set[str]] = {}  # environment variable -> the modules that read it as they loaded
+on_demand: set[str] = set()  # those first imported inside a function, which may have cached what it got
 
 _loading: list[str] = []
 _importlib: "Any" = bootstrap
@@ -62,6 +66,11 @@ def _load(name: str, importer: "Any") -> "Any":
         return _find_and_load(name, importer)
     _note_aliases()
     _loading.append(name)
+    caller = sys._getframe().f_back
+    while caller and caller.f_code.co_filename.startswith(("<frozen importlib", __file__)):
+        caller = caller.f_back
+    if caller and caller.f_code.co_name != "<module>" and len(_loading) > 1:
+        on_demand.add(name)
     if parent := name.rpartition(".")[0]:
         _need(parent)
     try:

@@ -4,6 +4,7 @@ An import then takes the loaded module, with all that it imported in its turn, u
 interpreter would load something else.
 """
 
+import contextlib
 import functools
 import os
 import sys
@@ -80,14 +81,16 @@ def hide(likely: Container[str] = (), in_use: Iterable[str] = ()) -> None:
     graph.stop()
     if len(sys.modules) == len(graph.STARTUP):
         return
+    new = [*islice(graph.modules, _indexed, None)]
+    _empty_lazy_attributes(new)
     for name in sys.modules.keys() - graph.STARTUP:
         module = sys.modules.pop(name)
         if name in graph.modules:
             graph.modules[name] = module
     _shown.clear()
-    _index([*islice(graph.modules, _indexed, None)], likely)
+    _index(new, likely)
     _indexed = len(graph.modules)
-    for name in graph.reached(in_use) & _detached.keys():
+    for name in graph.reached({*in_use, *graph.on_demand.intersection(new)}) & _detached.keys():
         package, attribute = _detached.pop(name)
         package[attribute] = graph.modules[name]
     for package, attribute in _detached.values():
@@ -95,6 +98,19 @@ def hide(likely: Container[str] = (), in_use: Iterable[str] = ()) -> None:
     if _Finder not in sys.meta_path:
         sys.meta_path.insert(0, _Finder)
     staleness.remember_surroundings()
+
+
+def _empty_lazy_attributes(new: list[str]) -> None:
+    """``concurrent.futures``, for one, imports a submodule when its class is first asked for, and keeps the class."""
+    for name in graph.on_demand.intersection(new):
+        parent = name.rpartition(".")[0]
+        package = getattr(graph.modules.get(parent), "__dict__", {})
+        if "__getattr__" in package and name not in graph.reached([parent]):
+            for attribute, value in [*package.items()]:
+                if isinstance(value, type) and value.__module__ == name:
+                    with contextlib.suppress(AttributeError):  # then it is not lazy, and has to stay
+                        package["__getattr__"](attribute)
+                        del package[attribute]
 
 
 def _index(new: list[str], likely: Container[str]) -> None:

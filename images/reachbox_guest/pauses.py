@@ -1,5 +1,6 @@
 """Time that does not count against a script's timeout, since the script could not use it."""
 
+import select
 import time
 
 from reachbox_guest.channel import Channel
@@ -25,8 +26,10 @@ class Pauses:
         return now - self._heard >= TICK
 
     def wait_for_host(self) -> float:
-        """For how long."""
-        started = time.monotonic()
-        self._channel.flush(down_to=len(self._channel.backlog) - 1)
+        """For a tick at most. Says for how long it was."""
+        started, channel = time.monotonic(), self._channel
+        if select.select([channel.incoming], [channel.outgoing], [], TICK)[0]:
+            channel.pull()
+        channel.push()
         self._looked = time.monotonic()
         return self._looked - started

@@ -10,8 +10,20 @@ from tests.conftest import require
 from tests.sandbox.plain_python import outcome, under_plain_python
 from tests.sandbox.programs import CORPUS
 
-# A cell has no file, and its interpreter does not end with it.
-NOT_AS_CELLS = ("shutdown/", "/last-expression-", "/main-module", "/imports-itself", "/signal-handler-exits")
+# Those that take another way as cells
+AS_CELLS = (
+    "path",
+    "written",
+    "dependency",
+    "imported",
+    "recursion",
+    "stack",
+    "tracer",
+    "hook-",
+    "pool",
+    "executor",
+    "spawn",
+)
 ON_DOCKER = (
     *("imports/path-before-a-preloaded-module", "imports/nothing-is-imported-yet", "frames/deepest-recursion"),
     *("shutdown/del-reads-a-global-and-writes-a-file", "shutdown/whole-order", "process/signals-of-a-child"),
@@ -41,7 +53,9 @@ def test_a_script(python, name):
     assert outcome(runner.run(CORPUS[name])) == under_plain_python(CORPUS[name], path)
 
 
-@pytest.mark.parametrize("name", [name for name in CORPUS if not any(part in name for part in NOT_AS_CELLS)])
+@pytest.mark.parametrize(
+    "name", [name for name in CORPUS if any(map(name.__contains__, AS_CELLS)) and "shutdown" not in name]
+)
 def test_a_cell(python, name):
     """Standard error names the cell, where plain Python names the file."""
     path, runner = python

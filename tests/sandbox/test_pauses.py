@@ -97,13 +97,20 @@ def test_a_host_that_was_stopped_past_the_timeout_gives_the_result(native):
 
 
 def test_a_script_does_not_run_on_while_its_output_is_not_taken(native):
-    code = "import os, time\nif os.fork():\n    while True: print('x' * 60000)\nwhile True: pass"
+    spins = "import os\nif os.fork():\n    while True: print('x' * 60000)\n{}\nwhile True: pass"
+    wakes = """import ctypes, struct
+libc, timer = ctypes.CDLL(None), ctypes.c_void_p()
+assert not libc.timer_create(1, struct.pack('qii48x', 0, 18, 0), ctypes.byref(timer))
+assert not libc.timer_settime(timer, 0, struct.pack('4q', 0, 10**7, 0, 10**7), None)"""
     with Runner(native, pool=0) as runner:
-        events = runner.stream(code, timeout=1.2)
-        next(events)
+        streams = [runner.stream(spins.format(middle), timeout=0.8) for middle in ("", wakes)]
+        for events in streams:
+            next(events)
         time.sleep(2)
-        result = [*events][-1]
-    assert result.status == "timeout" and result.usage.cpu_ms < 2000
+        results = [[*events][-1] for events in streams]
+    assert [(result.status, result.stderr, result.usage.cpu_ms < 1600) for result in results] == [
+        ("timeout", "", True)
+    ] * 2
 
 
 def test_signals_that_the_host_ignores_or_blocks_work_in_a_script(backend):

@@ -97,3 +97,11 @@ class Total:
     def __del__(self): print(pandas.Series(ROWS).sum())
 ROWS, total = [1, 2], Total()"""
     assert outcome(runner.run(code)) == (0, "3\n", "", {})
+
+
+def test_a_class_that_a_library_loaded_on_demand_works_without_that_library(runner):
+    code = """if False: import scipy
+from concurrent.futures import ThreadPoolExecutor
+import sys
+ThreadPoolExecutor().submit(abs, -1).result(), ThreadPoolExecutor.__module__ in sys.modules"""
+    assert runner.run(code).value == "(1, True)"
