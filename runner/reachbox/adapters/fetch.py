@@ -1,6 +1,7 @@
 """``fetch_url``: one GET, under the allowlist that holds for the caller's runs."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from reachbox.adapters.sandbox.specs import arguments, text
@@ -46,9 +47,11 @@ class Fetch(Toolset):
         # Uncompressed, so that the cap on bytes is a cap on memory too.
         options = {"timeout": 20, "headers": {"accept-encoding": "identity"}}
         egress = self.services.egress
+        notes: list[str] = []
         try:
-            async with fetch.client(egress, call.trail.span_id, call.caller.subject, **options) as client:
-                return await _follow(client, client.build_request("GET", call.args["url"].strip()))
+            async with fetch.client(egress, call.trail.span_id, call.caller.subject, notes, **options) as client:
+                outcome = await _follow(client, client.build_request("GET", call.args["url"].strip()))
+            return replace(outcome, notes=(*outcome.notes, *notes))
         except fetch.Denied as error:
             raise Fault(Code.PERMISSION_DENIED, str(error)) from None
         except (httpx.InvalidURL, UnicodeError) as error:
