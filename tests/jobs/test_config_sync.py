@@ -121,7 +121,7 @@ async def test_a_rule_or_tool_removed_from_every_stopped_node_is_not_written_bac
 
 async def test_a_new_node_with_the_shipped_allowlist_erases_nothing_and_shows_no_secret(node):
     text = rules("a.test") + "    inject: {X-Key: typed-in-the-file}\n"
-    first = await node("a", text).start()
+    first = await node("a", text, []).start()
     new = node("b", shipped("allowlist.yaml").read_text(), ["unseen"])
     shown = await new.refusal()
     assert "-  - host: a.test" in shown and "typed-in" not in str(shown)
@@ -185,12 +185,13 @@ async def test_of_two_edits_at_once_neither_is_lost_and_no_removal_is_undone(nod
 
 async def test_a_file_that_is_deleted_emptied_or_broken_spreads_nowhere(node):
     first, second = await node("a", rules("a.test"), ["one"]).start(), await node("b").start()
+    first.allowlist.write_text(rules("a.test")[:-3])
+    await first.alerted("allowlist.yaml is gone, empty or cut short")
     first.allowlist.write_text("")
     shutil.rmtree(first.tools)
-    for name in "allowlist.yaml", "tools":
-        await first.alerted(f"{name} is gone or empty")
+    await first.alerted("tools is gone")
     first.allowlist.write_text("rules: [{host: a.te")
-    await first.alerted("out of sync with the cluster: " + str(first.allowlist))
+    await first.alerted("allowlist.yaml:2")
     assert (first.offers, second.offers) == (([], []), (["a.test"], ["one"]))
 
 
@@ -210,7 +211,7 @@ async def test_a_node_that_cannot_write_or_load_the_clusters_files_drops_what_th
 
 
 async def test_rules_sent_to_two_servers_at_once_all_hold(node):
-    nodes = [await node("a", rules("a.test")).start(), await node("b").start()]
+    nodes = [await node("a", rules("a.test"), []).start(), await node("b", None, []).start()]
     headers = {"authorization": f"Bearer {await Keys(nodes[0].reach.store).create('ana', {'admin'})}"}
     async with contextlib.AsyncExitStack() as stack:
         transports = (httpx.ASGITransport(create_app(each.reach)) for each in nodes)
@@ -241,7 +242,8 @@ async def test_the_commands_show_push_and_pull_a_difference(node, cli):
     await until(lambda: running.offers == (["b.test"], ["one"]))
 
     other.allowlist.write_text("rules: [")
-    assert (await config("push", "--only", "allowlist")).returncode == 125
+    broken = await config("push", "--force")
+    assert (broken.returncode, "published" in broken.stderr) == (125, False)
     pulled = await config("pull")
     (kept,) = Path(os.environ["REACHBOX_STATE"]).glob("before-pull-*/**/allowlist.yaml")
     assert (pulled.returncode, kept.read_text()) == (0, "rules: [")

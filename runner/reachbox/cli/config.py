@@ -34,10 +34,12 @@ def command() -> None:
 def diff(only: str | None) -> int:
     """Show how this node's files differ from the cluster's. Exits with 1 if they do."""
 
-    def show(sync: Sync) -> None:
-        _print(sync.difference())
+    def show(differing: list[Sync]) -> int:
+        for sync in differing:
+            _print(sync.difference())
+        return DIFFERENT
 
-    return DIFFERENT if _each_that_differs(Settings.load(config_path()), only, show) else 0
+    return _if_different(Settings.load(config_path()), only, show)
 
 
 @command.command()
@@ -46,55 +48,58 @@ def diff(only: str | None) -> int:
 @config_option
 def push(only: str | None, force: bool) -> int:
     """Make the cluster's files the same as this node's. Running nodes take them at once."""
-    settings, left = Settings.load(config_path()), []
+    settings = Settings.load(config_path())
 
-    def publish(sync: Sync) -> None:
-        files, now = sync.files, sync.now
-        if now.may_take and not force:
-            left.append(files.name)
-            return
-        if isinstance(files, AllowlistFile):
-            files.parse(now.here)
-        elif Reach(settings).registry.catalogue.files != files.sources(now.here):
-            raise ConfigError("somebody changed the tool files meanwhile; push again")
-        _print(sync.difference())
-        sync.publish()
+    def publish(differing: list[Sync]) -> int:
+        chosen = [sync for sync in differing if force or not sync.now.may_take]
+        for sync in chosen:  # all of them first, since an error undoes the whole push
+            if isinstance(sync.files, AllowlistFile):
+                sync.files.parse(sync.now.here)
+            elif Reach(settings).registry.catalogue.files != sync.files.sources(sync.now.here):
+                raise ConfigError("somebody changed the tool files meanwhile; push again")
+        for sync in differing:
+            if sync in chosen:
+                _print(sync.difference())
+                sync.publish()
+            else:
+                say(f"did not push the {sync.files.name}: absent or only out of date here; pull, or push with --force")
+        return 0 if chosen else DIFFERENT
 
-    differing = _each_that_differs(settings, only, publish)
-    for name in left:
-        say(f"did not push the {name}, which nobody has edited here; --force undoes what other nodes did")
-    return DIFFERENT if left and len(left) == differing else 0
+    return _if_different(settings, only, publish)
 
 
 @command.command()
 @_only_option
 @config_option
-def pull(only: str | None) -> None:
+def pull(only: str | None) -> int:
     """Make this node's files the same as the cluster's. Edits that this undoes are kept in the state folder."""
 
-    def take(sync: Sync) -> None:
-        files, now = sync.files, sync.now
-        if not now.version:
-            say(f"the cluster has no {files.name} yet, so nothing was pulled")
-            return
-        if edited := [files.path(name) for name in now.edited if name in now.here]:
-            say(f"this node's edits of the {files.name} are kept in {_kept(edited)}")
-        _print(files.difference(now.here, now.cluster, ("here", f"cluster-{now.version}")))
-        sync.take(now.cluster)
+    def take(differing: list[Sync]) -> int:
+        for sync in differing:
+            files, now = sync.files, sync.now
+            if not now.version:
+                say(f"the cluster has no {files.name} yet, so there is nothing to pull")
+                continue
+            if edited := [files.path(name) for name in now.edited if name in now.here]:
+                say(f"this node's edits of the {files.name} are kept in {_kept(edited)}")
+            sync.take(now.cluster)
+            _print(files.difference(now.here, now.cluster, ("here", f"cluster-{now.version}")))
+        return 0
 
-    _each_that_differs(Settings.load(config_path()), only, take)
+    return _if_different(Settings.load(config_path()), only, take)
 
 
-def _each_that_differs(settings: Settings, only: str | None, act: Callable[[Sync], None]) -> int:
+def _if_different(settings: Settings, only: str | None, act: Callable[[list[Sync]], int]) -> int:
+    """Gives the exit code."""
     kinds: dict[str, ConfigFiles] = {"tools": ToolFiles(settings), "allowlist": AllowlistFile(settings)}
     logging.basicConfig(format="reachbox: %(message)s")
 
     def work(db: Connection) -> int:
         syncs = [Sync(db, files) for kind, files in kinds.items() if only in (None, kind)]
-        differing = [sync for sync in syncs if sync.now.here != sync.now.cluster]
-        for sync in differing:
-            act(sync)
-        return len(differing)
+        if differing := [sync for sync in syncs if sync.now.here != sync.now.cluster]:
+            return act(differing)
+        say("this node's files are the same as the cluster's")
+        return 0
 
     async def opened() -> int:
         store = Store(settings.database_url)
@@ -103,9 +108,7 @@ def _each_that_differs(settings: Settings, only: str | None, act: Callable[[Sync
         async with store:
             return await store.write(work)
 
-    if not (count := asyncio.run(opened())):
-        say("this node's files are the same as the cluster's")
-    return count
+    return asyncio.run(opened())
 
 
 def _kept(paths: list[Path]) -> Path:

@@ -56,11 +56,6 @@ class ConfigFiles(ABC):
         """By their paths on this node."""
         return {str(self.path(name)): text.encode(errors="surrogateescape") for name, text in files.items()}
 
-    def vanished(self, before: Files, after: Files) -> list[Path]:
-        """The roots that have nothing left in them, as when a volume is unmounted or an editor is about to write."""
-        had, has = ({name.partition("/")[0] for name, text in files.items() if text} for files in (before, after))
-        return [self.path(number) for number in sorted(had - has)]
-
     def write(self, before: Files, after: Files, actor: str) -> None:
         if self.read() != before:
             raise ConfigError(f"somebody changed the {self.name} meanwhile")

@@ -154,11 +154,13 @@ def start(db: Connection, mirrors: Sequence[Mirror]) -> None:
         for line in lines[:SHOWN_LINES] + ["`reachbox config diff` shows the rest"] * (len(lines) > SHOWN_LINES):
             error.add_note(line)
         raise error
-    for mirror, sync in zip(mirrors, syncs, strict=True):
+    pairs = zip(mirrors, syncs, strict=True)
+    first = [sync for mirror, sync in pairs if not sync.now.may_take and mirror.loads(sync.now.here)]
+    for sync in syncs:
         if sync.now.may_take:
             sync.take(sync.now.cluster)
-        elif mirror.loads(sync.now.here):
-            sync.publish()
+    for sync in first:
+        sync.publish()
 
 
 async def edit_allowlist(services: Services, edit: Callable[[], T]) -> T:

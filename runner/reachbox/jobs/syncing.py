@@ -39,6 +39,18 @@ class Comparison:
         return [name for name in self.edited if self.base is None or self.cluster.get(name) != self.base.get(name)]
 
     @property
+    def damaged(self) -> list[str]:
+        """What looks like an accident: a root with nothing left, or a file that is emptied or cut off in mid-line."""
+        roots, found = {name.partition("/")[0] for name in self.here}, []
+        for name in self.edited:
+            old, new = (self.base or {}).get(name, ""), self.here.get(name)
+            if (root := name.partition("/")[0]) not in roots:
+                found.append(root)
+            elif new is not None and old.startswith(new) and old != new:
+                found += [name] * (not new or not {new[-1], old[len(new)]} & {"\r", "\n"})
+        return found
+
+    @property
     def merged(self) -> Files:
         """The cluster's files with the edits made here."""
         files = {name: text for name, text in self.cluster.items() if name not in self.edited}
@@ -96,8 +108,8 @@ class Sync:
     def catch_up(self) -> None:
         """A running node takes what others changed. It raises, and changes nothing, if that needs a person."""
         now, files = self.now, self.files
-        if now.edited and (gone := files.vanished(now.base or {}, now.here)):
-            raise ConfigError(f"{gone[0]} is gone or empty, which is not passed on; {REMEDY}")
+        if damaged := now.damaged:
+            raise ConfigError(f"{files.path(damaged[0])} is gone, empty or cut short, which is not passed on; {REMEDY}")
         if now.conflicts:
             raise ConfigError(f"{files.path(now.conflicts[0])} was changed both here and on another node; {REMEDY}")
         self.take(now.merged)
