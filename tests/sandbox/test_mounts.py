@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -59,6 +60,21 @@ def test_a_switched_link_is_followed_and_a_session_on_the_old_folder_ends_aloud(
             with pytest.raises(SessionEnded, match=r"current was replaced.*start a new one"):
                 session.run(code)
         assert runner.run(code).value == "'2'"
+
+
+def test_a_filesystem_that_is_mounted_inside_data_later_shows(native, tmp_path):
+    if os.getuid():
+        pytest.skip("it needs root")
+    disk = folder(tmp_path / "data" / "disk", "1")
+    with Runner(native, data=disk.parent, pool=1) as runner:
+        runner.warm("bare")
+        subprocess.run(["mount", "-t", "tmpfs", "tmpfs", disk], check=True)
+        try:
+            (disk / "version").write_text("2")
+            assert runner.run("cat /data/disk/version", lang="bash").stdout == "2"
+        finally:
+            subprocess.run(["umount", "--lazy", disk], check=True)
+        assert runner.run("cat /data/disk/version", lang="bash").stdout == "1"
 
 
 def test_a_folder_that_takes_the_place_of_data_is_judged_afresh(native, tmp_path):

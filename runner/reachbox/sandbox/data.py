@@ -26,9 +26,9 @@ class Source(NamedTuple):
     identity: tuple[float, ...]
 
     @classmethod
-    def of(cls, path: Path) -> "Source":
+    def of(cls, path: Path, devices: tuple[int, ...] = ()) -> "Source":
         try:
-            return cls(os.path.realpath(path), _identity(path))
+            return cls(os.path.realpath(path), _identity(path) + devices)
         except OSError as error:
             raise Unavailable(f"cannot show runs {str(path)!r}: {error.strerror}") from None
 
@@ -44,16 +44,16 @@ class Shown:
         self.folders |= {layout.DATA: self.data} if self.data else {}
 
     def sources(self) -> dict[str, Source]:
-        return {inside: Source.of(folder.path) for inside, folder in self.folders.items()}
+        return {inside: Source.of(folder.path, folder.devices) for inside, folder in self.folders.items()}
 
     def replaced(self, sources: dict[str, Source]) -> Path | None:
         """A path that no longer leads where it did when ``sources`` were taken."""
         for inside, source in sources.items():
-            path = self.folders[inside].path
+            folder = self.folders[inside]
             with contextlib.suppress(OSError):
-                if _identity(path) == source.identity:
+                if _identity(folder.path) + folder.devices == source.identity:
                     continue
-            return path
+            return folder.path
         return None
 
 
@@ -65,6 +65,7 @@ class DataFolder:
         self._protected = tuple(protected)
         self._identity: tuple[float, ...] = ()
         self._root = ""
+        self.devices: tuple[int, ...] = ()  # of the filesystems in it: a container does not see one mounted later
         self._folders: dict[str, int] = {}  # each folder in it -> when it had last changed, as of its last scan
         self.check()
 
@@ -79,11 +80,12 @@ class DataFolder:
         """
         self._follow()
         root, known, seen = self._root, self._folders, {}
-        pending = [*known]
+        pending, devices = [*known], set()
         while pending:
             folder = pending.pop()
             try:
-                changed = os.lstat(folder).st_ctime_ns
+                changed = (info := os.lstat(folder)).st_ctime_ns
+                devices.add(info.st_dev)
                 if changed != known.get(folder):
                     pending += [inner for inner in _subfolders(folder, self._called) if inner not in known]
             except (FileNotFoundError, NotADirectoryError):
@@ -96,7 +98,7 @@ class DataFolder:
             # Timestamps are coarse: a folder that changed just now may change again and show the same one.
             seen[folder] = changed if time.time_ns() - changed > 2 * 10**9 else -1
         if root == self._root:  # else a check on another thread has found it replaced
-            self._folders = {root: -1, **seen}
+            self._folders, self.devices = {root: -1, **seen}, tuple(sorted(devices))
 
     def confirm(self, listed: list[str]) -> None:
         """A remote engine would mount a folder of its own machine that happens to have the same path."""

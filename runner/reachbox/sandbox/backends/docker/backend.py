@@ -159,7 +159,8 @@ class DockerBackend:
 
 def _user(sources: dict[str, Source]) -> tuple[int, int]:
     """An ordinary user's private folder opens only to that user's id."""
-    private = any(not os.stat(source.path).st_mode & stat.S_IROTH for source in sources.values())
+    modes = (os.stat(source.path).st_mode for source in sources.values())
+    private = any(~mode & (0o005 if stat.S_ISDIR(mode) else 0o004) for mode in modes)
     return (os.getuid() if private and hasattr(os, "getuid") else 0) or layout.UID, layout.UID
 
 
