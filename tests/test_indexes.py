@@ -21,13 +21,14 @@ from tests.servers import free_port, program, serving
 PASSWORD = "open-sesame"
 
 
-def wheel(name, files):
+def wheel(name, files, version="1.0"):
     packed = io.BytesIO()
     files = files | {
-        f"{name}-1.0.dist-info/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n",
-        f"{name}-1.0.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        f"{name}-{version}.dist-info/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
+        f"{name}-{version}.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
     }
-    files[f"{name}-1.0.dist-info/RECORD"] = "".join(f"{path},,\n" for path in files)
+    record = f"{name}-{version}.dist-info/RECORD"
+    files[record] = "".join(f"{path},,\n" for path in (*files, record))
     with zipfile.ZipFile(packed, "w") as archive:
         for path, text in files.items():
             (entry := zipfile.ZipInfo(path)).external_attr = 0o100755 << 16
@@ -184,6 +185,23 @@ subprocess.run([sys.executable, "-I", "-c", "import by_path"], env={})
         assert (result.stdout, result.stderr) == ("table\ntool\n", "")
         assert "No module named 'by_path'" in runner.run("import by_path").stderr
     assert not mark.exists()
+
+
+def test_an_added_wheel_replaces_a_package_whole_and_changes_no_other_run(native, home, own_packages, monkeypatch):
+    monkeypatch.setenv("UV_LINK_MODE", "copy")
+    wheels = {
+        "kept-1.0": wheel("kept", {"kept.py": "TEXT = 'kept'"}),
+        "old-1.0": wheel("old", {"old/__init__.py": "", "old/dropped/__init__.py": ""}),
+        "old-2.0": wheel("old", {"old/__init__.py": "", "kept.py": "TEXT = 'overwritten'"}, "2.0"),
+    }
+    for name, data in wheels.items():
+        (home / f"{name}-py3-none-any.whl").write_bytes(data)
+    (home / "requirements.txt").write_text("\n".join(map(str, home.glob("*-1.0-*.whl"))))
+    code = "import importlib.metadata as m, importlib.util as u, kept\n"
+    code += "kept.TEXT, [d.version for d in m.distributions(name='old')], bool(u.find_spec('old.dropped'))"
+    with Runner(native, pool=0) as runner:
+        assert runner.run(code, packages=[*home.glob("old-2*")]).value == "('overwritten', ['2.0'], False)"
+        assert runner.run(code).value == "('kept', ['1.0'], True)"
 
 
 def of_user():

@@ -1,10 +1,12 @@
 """What a native container is shown of the host: the system's programs, an interpreter, and the sandbox's packages."""
 
+import contextlib
 import os
 import shutil
 import sys
 import sysconfig
 from collections.abc import Iterable
+from importlib.util import cache_from_source
 from pathlib import Path
 from typing import Any
 
@@ -58,21 +60,44 @@ def add_layer(environment: Path, additions: packages.Additions) -> Path:
     """A copy of the environment, with the wheels installed as they would be in any other."""
 
     def build(folder: Path) -> None:
-        # uv replaces a package's files and never writes into one, so the two environments can share them.
-        for name in set(os.listdir(environment)) & {"bin", "lib", "share", "include", "etc"}:
-            copy = os.link if name == "lib" else shutil.copy2
-            shutil.copytree(environment / name, folder / name, symlinks=True, copy_function=copy)
-        for link in filter(Path.is_symlink, folder.glob("bin/python*")):
-            link.unlink()
+        # uv is shown only the record of what is installed. The files are shared, and a wheel must not write into one.
+        records = [path.relative_to(environment) for path in environment.glob("lib/python*/site-packages/*.dist-info")]
         environments.make_venv(folder, interpreter())
+        for record in records:
+            shutil.copytree(environment / record, folder / record)
         wanted: tuple[str | Path, ...] = (*additions.requirements, *additions.wheels)
         environments.uv_install(folder, "--quiet", "--only-binary", ":all:", *wanted)
         # Not with the new environment's interpreter, which would run the wheels' .pth files on the host.
         environments.call([interpreter(), "-I", "-c", _COMPILE, folder / "lib"])
+        replaced = [environment / record for record in records if not (folder / record).exists()]
+        _link_the_rest(environment, folder, replaced)
         _point_at_interpreter(folder)
 
-    key = [b"environment", os.fsencode(environment), *additions.key()]
+    key = [b"whole", os.fsencode(environment), *additions.key()]
     return environments.cached("layer", key, build, notice=f"adding {additions}")
+
+
+def _link_the_rest(environment: Path, layer: Path, replaced: list[Path]) -> None:
+    """Hard links to the environment's files, except those of the packages that the layer has another version of."""
+    from importlib.metadata import Distribution
+
+    left_out = {os.path.normpath(file.locate()) for record in replaced for file in Distribution.at(record).files or ()}
+    left_out |= {cache_from_source(path) for path in left_out if path.endswith(".py")}
+    for folder, _, names in os.walk(environment):
+        target = layer / Path(folder).relative_to(environment)
+        if target == layer:  # it has its own settings, and is not complete yet
+            continue
+        for name in (name for name in names if f"{folder}/{name}" not in left_out):
+            with contextlib.suppress(FileExistsError, NotADirectoryError):
+                _make_public(target)
+                os.link(f"{folder}/{name}", target / name, follow_symlinks=False)
+
+
+def _make_public(folder: Path) -> None:
+    if not folder.is_dir():
+        _make_public(folder.parent)
+        folder.mkdir()
+        folder.chmod(0o755)
 
 
 def view(environment: Path, guest: Path, private: Iterable[Path]) -> dict[str, Any]:
