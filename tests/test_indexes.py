@@ -37,14 +37,14 @@ def wheel(name, files, version="1.0"):
 
 
 class Index(BaseHTTPRequestHandler):
-    """Serves ``inhouse`` and ``addon``, to whoever has the password."""
+    """Serves ``reachboxtestbase`` and ``reachboxtestextra``, to whoever has the password."""
 
     def do_GET(self):
         file = self.path.strip("/").rpartition("/")[2]
         name = file.partition("-")[0]
         if self.headers["Authorization"] != f"Basic {base64.b64encode(f'me:{PASSWORD}'.encode()).decode()}":
             status, body = 401, b""
-        elif name not in ("inhouse", "addon"):
+        elif name not in ("reachboxtestbase", "reachboxtestextra"):
             status, body = 404, b""
         elif file.endswith(".whl"):
             status, body = 200, wheel(name, {f"{name}.py": "ORIGIN = 'private'"})
@@ -91,7 +91,7 @@ def index(home):
 
 @pytest.fixture
 def own_packages(home, monkeypatch):
-    (home / "requirements.txt").write_text("inhouse\n")
+    (home / "requirements.txt").write_text("reachboxtestbase\n")
     monkeypatch.setenv("REACHBOX_REQUIREMENTS", str(home / "requirements.txt"))
     monkeypatch.setenv("REACHBOX_CACHE", str(home / "cache"))
 
@@ -110,7 +110,7 @@ def engine():
         yield api
 
 
-BOTH = "import inhouse, addon\ninhouse.ORIGIN, addon.ORIGIN"
+BOTH = "import reachboxtestbase, reachboxtestextra\nreachboxtestbase.ORIGIN, reachboxtestextra.ORIGIN"
 
 
 def test_native_installs_from_pips_index_through_its_proxy(native, index, home, own_packages, monkeypatch):
@@ -120,22 +120,25 @@ def test_native_installs_from_pips_index_through_its_proxy(native, index, home, 
     (home / "pip.conf").write_text(f"[global]\n{settings}\n")
     monkeypatch.delenv("NO_PROXY")
     with serving([program("tinyproxy"), "-d", "-c", home / "proxy.conf"], port), Runner(native, pool=0) as runner:
-        assert runner.run(BOTH, packages=["addon"]).value == "('private', 'private')"
-        assert PASSWORD not in runner.run("grep -rh sesame /opt/sandbox; env", lang="bash", packages=["addon"]).stdout
-        with pytest.raises(BadRequest, match="absent") as refusal:
-            runner.run("pass", packages=["absent"])
+        assert runner.run(BOTH, packages=["reachboxtestextra"]).value == "('private', 'private')"
+        assert (
+            PASSWORD
+            not in runner.run("grep -rh sesame /opt/sandbox; env", lang="bash", packages=["reachboxtestextra"]).stdout
+        )
+        with pytest.raises(BadRequest, match="reachboxtestnone") as refusal:
+            runner.run("pass", packages=["reachboxtestnone"])
         assert PASSWORD not in str(refusal.value)
         # What one index gave is not taken for what another would.
         monkeypatch.setenv("PIP_INDEX_URL", f"https://{index}/other")
-        with pytest.raises(BadRequest, match="cannot add addon"):
-            runner.run("pass", packages=["addon"])
+        with pytest.raises(BadRequest, match="cannot add reachboxtestextra"):
+            runner.run("pass", packages=["reachboxtestextra"])
     assert f"CONNECT {index}" in (home / "proxy.log").read_text()
 
 
 def test_an_image_is_built_from_the_users_index_and_keeps_no_password(
     engine, index, home, own_packages, monkeypatch, cli
 ):
-    (home / "requirements.txt").write_text(f"--extra-index-url https://me:{PASSWORD}@{index}/more\ninhouse\n")
+    (home / "requirements.txt").write_text(f"--extra-index-url https://me:{PASSWORD}@{index}/more\nreachboxtestbase\n")
     monkeypatch.setenv("PIP_INDEX_URL", f"https://me:{PASSWORD}@{index}/simple")
     monkeypatch.setenv("PIP_CERT", str(home / "ca.pem"))
     built = cli("image", "build")
@@ -143,13 +146,13 @@ def test_an_image_is_built_from_the_users_index_and_keeps_no_password(
     made = [built.stdout.strip()]
     try:
         with Runner("docker", pool=0) as runner:
-            with pytest.raises(BadRequest, match="No matching distribution found for absent") as refusal:
-                runner.run("pass", packages=["absent"])
+            with pytest.raises(BadRequest, match="No matching distribution found for reachboxtestnone") as refusal:
+                runner.run("pass", packages=["reachboxtestnone"])
             assert PASSWORD not in str(refusal.value)
-            assert runner.run(BOTH, packages=["addon"]).value == "('private', 'private')"
-            made.insert(0, runner._runner._engine.pool.backend._layers["addon",])
+            assert runner.run(BOTH, packages=["reachboxtestextra"]).value == "('private', 'private')"
+            made.insert(0, runner._runner._engine.pool.backend._layers["reachboxtestextra",])
             search = "grep -rls open-sesam[e] /opt /mnt /tmp /root /etc /home /run; ls -A /mnt/reachbox"
-            assert runner.run(search, lang="bash", packages=["addon"]).stdout == ""
+            assert runner.run(search, lang="bash", packages=["reachboxtestextra"]).stdout == ""
         history = engine.history(made[0])
         layers = [engine.inspect_image(step["Id"]) for step in history if step["Id"] != "<missing>"]
         assert PASSWORD not in json.dumps([history, layers])
@@ -243,6 +246,15 @@ def test_what_uv_was_told_reaches_pip_in_an_image(home, monkeypatch):
         "https_proxy=http://host.docker.internal:7890",
     }
     assert of_user().scrubbed("p@ss word, second, https://token@x.test/") == "****, ****, https://****@x.test/"
+
+
+def test_a_private_ca_is_trusted_beside_the_public_ones_and_a_missing_one_is_named(home, monkeypatch):
+    monkeypatch.setenv("PIP_CERT", str(home / "ca.pem"))
+    with pytest.raises(Unavailable, match=r"cannot read .*ca\.pem"):
+        of_user().authorities()
+    private = write_certificates(home, ["a.test"])[0].read_bytes()
+    trusted = of_user().authorities()
+    assert private in trusted and trusted.count(b"BEGIN CERTIFICATE") > 50
 
 
 def test_unreadable_settings_are_named_without_their_text(home):

@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
@@ -67,27 +68,30 @@ def make_venv(folder: Path, python: str) -> None:
 
 def install(folder: Path, requirements: Path, python: str) -> None:
     make_venv(folder, python)
-    uv_install(folder, "--compile-bytecode", "--requirements", requirements)
+    uv("pip", "install", "--compile-bytecode", "--python", folder, "--requirements", requirements)
 
 
-def uv_install(folder: Path, *arguments: str | Path) -> None:
-    """Install into a virtual environment, from the indexes that the user has named to uv or to pip."""
+def uv(*arguments: str | Path) -> str:
+    """Run uv, with its progress on the terminal if there is one, and with what the user has told pip.
+
+    Project files near the caller play no part.
+    """
+    from uv import find_uv_bin
+
     from reachbox.indexes import Indexes
 
     indexes = Indexes.of_user()
-    try:
-        offline = ["--no-index"] * indexes.no_index
-        uv("pip", "install", "--python", folder, *offline, *arguments, variables=indexes.for_uv)
-    except Unavailable as error:
-        raise Unavailable(indexes.scrubbed(str(error))) from None
-
-
-def uv(*arguments: str | Path, variables: dict[str, str] | None = None) -> str:
-    """Run uv, with its progress on the terminal if there is one. Project files near the caller play no part."""
-    from uv import find_uv_bin
-
     command = [find_uv_bin(), "--directory", cache_dir(), "--cache-dir", cache_dir() / "uv", *arguments]
-    return call(command, progress=sys.stderr.isatty(), env=os.environ | (variables or {}))
+    command += ["--no-index"] * (indexes.no_index and arguments[0] == "pip")
+    variables = os.environ | indexes.for_uv
+    with tempfile.TemporaryDirectory() as scratch:
+        if indexes.ca:  # uv would trust that file alone
+            variables["SSL_CERT_FILE"] = os.path.join(scratch, "authorities.pem")
+            Path(variables["SSL_CERT_FILE"]).write_bytes(indexes.authorities())
+        try:
+            return call(command, progress=sys.stderr.isatty(), env=variables)
+        except Unavailable as error:
+            raise Unavailable(indexes.scrubbed(str(error))) from None
 
 
 def call(command: Iterable[str | Path], *, progress: bool = False, env: dict[str, str] | None = None) -> str:

@@ -8,6 +8,7 @@ import contextlib
 import netrc
 import os
 import re
+import ssl
 import sys
 import tomllib
 from collections.abc import Iterator
@@ -17,6 +18,7 @@ from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 from urllib.request import url2pathname
 
+import certifi
 import platformdirs
 
 from reachbox.errors import Unavailable
@@ -33,7 +35,7 @@ class Indexes:
     no_index: bool = False
     insecure_hosts: list[str] = field(default_factory=list)
     proxies: dict[str, str] = field(default_factory=dict)
-    ca: str = ""
+    ca: str = ""  # a file or folder that pip trusts besides the system's store
     client_certificate: str = ""
     for_uv: dict[str, str] = field(default_factory=dict)  # variables for what only pip was told
 
@@ -46,7 +48,8 @@ class Indexes:
         default = _located(pip["index-url"]) if use_pips else ""
         extra, links = (_present(pip.get(name, "").split()) for name in ("extra-index-url", "find-links"))
         insecure = pip.get("trusted-host", "").split()
-        bundles = (pip.get("cert"), *map(variables.get, ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")))
+        bundles = (pip.get("cert"), *map(variables.get, ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")))
+        has_store = sys.platform != "linux" or any(Path("/etc/ssl/certs").glob("*"))
         ca, client = _file(next(filter(None, bundles), "")), _file(pip.get("client-cert", ""))
         proxies = {name: value for name in _PROXY_VARIABLES if (value := _either_case(name))}
         if proxy := pip.get("proxy"):
@@ -58,11 +61,11 @@ class Indexes:
         unless_set = {
             "UV_INDEX_STRATEGY": "unsafe-first-match" if extra else "",  # as pip, look on if an index lacks a version
             "UV_KEYRING_PROVIDER": "subprocess" if pip.get("keyring-provider") in ("import", "subprocess") else "",
-            "UV_SYSTEM_CERTS": "true",  # pip trusts what the system does
+            "UV_SYSTEM_CERTS": "true" * has_store,  # pip trusts what the system does
             "SSL_CLIENT_CERT": client,
         }
         for_uv = {name: value for name, value in unless_set.items() if name not in variables}
-        for_uv |= {"UV_DEFAULT_INDEX": default, "SSL_CERT_FILE": ca, **proxies}
+        for_uv |= {"UV_DEFAULT_INDEX": default, **proxies}
         for_uv |= added("UV_EXTRA_INDEX_URL", extra) | added("UV_FIND_LINKS", links, ",")
         for_uv |= added("UV_INSECURE_HOST", insecure)
         return cls(
@@ -85,6 +88,12 @@ class Indexes:
         """Another index may have another package of the same name. Another password does not."""
         return _CREDENTIALS.sub("", " ".join(self.addresses)).encode()
 
+    def authorities(self) -> bytes:
+        """All that pip would trust on this host, in PEM: the user's CA, the system's store, and the public ones."""
+        system = "".join(map(ssl.DER_cert_to_PEM_cert, ssl.create_default_context().get_ca_certs(binary_form=True)))
+        named = filter(Path.is_file, Path(self.ca).iterdir()) if os.path.isdir(self.ca) else filter(None, [self.ca])
+        return b"\n".join((*map(certificate, (*named, certifi.where())), system.encode()))
+
     def scrubbed(self, text: str) -> str:
         """An installer's output, fit to be shown."""
         text = _CREDENTIALS.sub("****@", text)
@@ -94,6 +103,13 @@ class Indexes:
                 for secret in {password or user, unquote(password or user)}:
                     text = text.replace(secret, "****") if len(secret) > 3 else text
         return text
+
+
+def certificate(path: str | Path) -> bytes:
+    try:
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise Unavailable(f"cannot read {path}, a certificate that pip or uv is set to use: {error.strerror}") from None
 
 
 def local_path(address: str) -> Path | None:

@@ -7,7 +7,6 @@ settings on a volume, and the container is committed, which leaves volumes out.
 import json
 import re
 import shlex
-import ssl
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ from urllib.parse import quote
 import docker
 
 from reachbox.errors import Unavailable
-from reachbox.indexes import Indexes, local_path, with_login
+from reachbox.indexes import Indexes, certificate, local_path, with_login
 from reachbox.sandbox.backends.docker import client, leftovers
 from reachbox_guest import layout
 
@@ -27,7 +26,7 @@ cd {FOLDER}
 set -a; . ./settings; set +a; rm settings
 trap 'rm -f client.pem requirements.txt' EXIT
 cat "${{PIP_CERT:-/etc/ssl/certs/ca-certificates.crt}}" >> ca.pem 2>/dev/null || true
-[ ! -s ca.pem ] || export PIP_CERT=$PWD/ca.pem
+export PIP_CERT=$PWD/ca.pem
 export PATH=$PATH:/usr/local/bin:/usr/bin:/bin
 [ -e {layout.PYTHON} ] || python3 -m venv --without-pip {layout.ENVIRONMENT}
 python=$(command -v python3)
@@ -106,22 +105,8 @@ def _settings(api: docker.APIClient, indexes: Indexes) -> dict[str, bytes]:
         **{spelt: value for name, value in proxies.items() for spelt in (name.upper(), name.lower())},
     }
     text = "".join(f"{name}={shlex.quote(value)}\n" for name, value in variables.items() if value)
-    files = {"settings": text.encode(), "ca.pem": _authorities(indexes.ca)}
-    return files | ({"client.pem": _read(indexes.client_certificate)} if indexes.client_certificate else {})
-
-
-def _authorities(named: str) -> bytes:
-    """Those that the user names, or else those that the host trusts. The image's own are added to them."""
-    if named and not Path(named).is_dir():
-        return _read(named) + b"\n"
-    return "".join(map(ssl.DER_cert_to_PEM_cert, ssl.create_default_context().get_ca_certs(True))).encode()
-
-
-def _read(path: str) -> bytes:
-    try:
-        return Path(path).read_bytes()
-    except OSError as error:
-        raise Unavailable(f"cannot read {path}, a certificate that pip or uv is set to use: {error.strerror}") from None
+    files = {"settings": text.encode(), "ca.pem": indexes.authorities()}
+    return files | ({"client.pem": certificate(indexes.client_certificate)} if indexes.client_certificate else {})
 
 
 def _inside(path: Path) -> str:

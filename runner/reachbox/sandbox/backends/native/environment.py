@@ -66,7 +66,7 @@ def add_layer(environment: Path, additions: packages.Additions) -> Path:
         for record in records:
             shutil.copytree(environment / record, folder / record)
         wanted: tuple[str | Path, ...] = (*additions.requirements, *additions.wheels)
-        environments.uv_install(folder, "--quiet", "--only-binary", ":all:", *wanted)
+        environments.uv("pip", "install", "--python", folder, "--quiet", "--only-binary", ":all:", *wanted)
         # Not with the new environment's interpreter, which would run the wheels' .pth files on the host.
         environments.call([interpreter(), "-I", "-c", _COMPILE, folder / "lib"])
         replaced = [environment / record for record in records if not (folder / record).exists()]
