@@ -91,12 +91,16 @@ class DockerBackend:
             leftovers.remove_all(self._api, self._owner)
         self._api.close()
 
+    def _remove(self, identity: str) -> None:
+        if not self._closed:  # closing removes them all, and a later request would leave a connection open
+            leftovers.remove(self._api, identity)
+
     def _start(self, spec: Spec, preload: str, sources: dict[str, Source]) -> tuple[str, Attachment]:
         with client.translated("start a container"):
             identity = self._api.create_container_from_config(self._config(spec, preload, sources))["Id"]
             try:
                 stream = self._api.attach_socket(identity, {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1})
-                attachment = Attachment(stream, partial(leftovers.remove, self._api, identity))
+                attachment = Attachment(stream, partial(self._remove, identity))
             except BaseException:
                 leftovers.remove(self._api, identity)
                 raise
