@@ -55,6 +55,23 @@ def test_a_target_that_is_no_plain_path_is_refused(target):
         Request.to("GET", "https", "ok.test", 443, target, False)
 
 
+@pytest.mark.parametrize(
+    ("method", "url", "subject"),
+    [
+        ("GET", "https://ok.test/a", "bob"),
+        ("GET", "http://ok.test:443/a", "ana"),
+        ("GET", "https://ok.test:8443/a", "ana"),
+        ("PUT", "https://ok.test/a", "ana"),
+        ("GET", "https://ok.test/b", "ana"),
+    ],
+    ids=["subject", "scheme", "port", "method", "path"],
+)
+def test_a_rule_checks_each_of_its_limits_itself_whatever_the_index_found(method, url, subject):
+    rule = Rule("r", "ok.test", ports=(443,), paths=("/a",), subjects=("ana",))
+    assert rule.miss(Request.parse("GET", "https://ok.test/a"), "ana") is None
+    assert rule.miss(Request.parse(method, url), subject)
+
+
 def test_a_name_that_is_too_long_as_typed_or_as_dialled_is_refused():
     padded = "ok" + "\N{SOFT HYPHEN}" * 300 + ".test"  # IDNA drops these
     for text in (padded, "a." * 125 + "test"):
