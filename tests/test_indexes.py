@@ -262,3 +262,13 @@ def test_unreadable_settings_are_named_without_their_text(home):
     with pytest.raises(Unavailable, match=r"pip\.conf cannot be read") as refusal:
         of_user()
     assert PASSWORD not in str(refusal.value)
+    (home / "uv").mkdir()
+    (home / "uv/uv.toml").write_text('index = "https://a.test/"')
+    with pytest.raises(Unavailable, match=r"index in uv\.toml"):
+        of_user()
+
+
+def test_a_password_is_hidden_however_it_is_written_and_a_path_is_not(home):
+    assert of_user().scrubbed("'https://me:a/b@c@a.test/'") == "'https://****@a.test/'"
+    for address in ("https://a.test/feed@release/simple", "https://a.test:8443/feed@release/simple"):
+        assert of_user().scrubbed(address) == address

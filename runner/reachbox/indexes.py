@@ -23,7 +23,7 @@ import platformdirs
 
 from reachbox.errors import Unavailable
 
-_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")
+_CREDENTIALS = re.compile(r"(?<=://)(?:[^/\s:\[]*:(?!\d+/)\S*|[^/\s]*)@")  # a password may have an unescaped slash
 _PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
 
 
@@ -42,7 +42,11 @@ class Indexes:
     @classmethod
     def of_user(cls) -> "Indexes":
         """Where the two name different default indexes, a variable wins over a file, and then uv over pip."""
-        pip, uv, variables = _pip_options(), _uv_indexes(), os.environ
+        try:
+            uv = _uv_indexes()
+        except (TypeError, AttributeError):
+            raise Unavailable("an index in uv.toml is not written as uv expects; check it with: uv pip list") from None
+        pip, variables = _pip_options(), os.environ
         named_to_uv = variables.get("UV_DEFAULT_INDEX") or variables.get("UV_INDEX_URL")
         use_pips = pip.get("index-url") and not named_to_uv and (variables.get("PIP_INDEX_URL") or not uv.default)
         default = _located(pip["index-url"]) if use_pips else ""

@@ -89,7 +89,7 @@ def translated(doing: str) -> Iterator[None]:
             cause = f"it cannot see a folder of this machine ({cause}); for data, pass the files with --file instead"
         raise Unavailable(f"the engine refused to {doing}: {cause}") from None
     except (docker.errors.DockerException, requests.RequestException, urllib3.exceptions.HTTPError, OSError) as error:
-        where = os.environ.get("DOCKER_HOST", "the current Docker context")
+        where = os.environ.get("DOCKER_HOST") or "the current Docker context"
         if "Permission denied" in str(error):
             raise Unavailable(f"this user may not use the engine at {where}; join the docker group") from None
         cause = "no answer" if "Connection" in str(error) else " ".join(str(error).split())[:300]
