@@ -28,13 +28,19 @@ class _TakeOver:
     def __init__(self, code: int, pid: int) -> None:
         self._code, self._pid = code, pid
         self._spared = sys.path_importer_cache  # freeing it would touch a page for every few files of every library
-        self._in_threads = _namespaces_in_threads() if _thread._count() else set()
+        self._in_threads: set[int] = set()
+        self._streams: list[Any] = []
+        if _thread._count():  # a daemon thread may be stopped with a file's lock held, and then it is too late
+            self._in_threads = _namespaces_in_threads()
+            flushing.flush_files(gc.get_objects())
+            self._streams = flushing.unlock_streams()
 
     def __del__(self) -> None:
         code = self._code
         try:
             things = gc.get_objects()  # what was preloaded is frozen, so these are the script's
-            flushing.flush_files(things)
+            if not _thread._count():
+                flushing.flush_files(things + self._streams)
             code = code if flushing.flush_streams() else 120
             for name in ("stdin", "stdout", "stderr"):
                 setattr(sys, name, getattr(sys, f"__{name}__", None))

@@ -56,6 +56,19 @@ def flush_streams() -> bool:
     return flushed[0] and flushed[1]
 
 
+def unlock_streams() -> list[Any]:
+    """Put streams that take no lock in place of standard output and standard error. Returns the old ones."""
+    old = []
+    for name, number in (("stdout", 1), ("stderr", 2)):
+        stream = vars(sys).get(name, 0)
+        if stream is vars(sys).get(f"__{name}__") and _descriptor(stream) == number and _flushed(stream):
+            raw: Any = _io.FileIO(number, "w", closefd=False)
+            new = _io.TextIOWrapper(raw, stream.encoding, stream.errors, line_buffering=True)
+            vars(sys).update({name: new, f"__{name}__": new})
+            old.append(stream)
+    return old
+
+
 def _buffered(things: list[Any]) -> Iterator[Any]:
     return compress(things, map(_BUFFERED.__contains__, map(type, things)))
 

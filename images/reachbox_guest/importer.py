@@ -55,9 +55,7 @@ class Closure:
             package, attribute = _detached[name]
             package.setdefault(attribute, self.modules[name])
         _shown.append(self)
-        module = self.modules[spec.name]
-        spec.loader_state = getattr(module, "__spec__", None)
-        return module
+        return self.modules[spec.name]
 
     def exec_module(self, module: Any) -> None:
         if (spec := getattr(module, "__spec__", None)) and spec.loader is self:
@@ -136,12 +134,17 @@ class _Finder:
         if not (caller := sys._getframe(1).f_back) or caller.f_code.co_name != "_find_and_load_unlocked":
             return None
         for shown in _shown:
-            if name in shown.modules:
+            if name in shown.modules and name not in sys.modules:
                 return None  # the script took it out of sys.modules, to have it run again
         closure = _closures.get(name)
         if closure is None or staleness.causes(name, path, closure, _Finder):
             closure = _usable(name, path)
-        return ModuleSpec(name, closure) if closure else None  # type: ignore[arg-type]
+        if closure is None:
+            return None
+        real = getattr(module := graph.modules[name], "__spec__", None)
+        # Should another thread show the module meanwhile, Python takes the module's own spec in place of this one.
+        module.__spec__ = spec = ModuleSpec(name, closure, origin=real and real.origin, loader_state=real)  # type: ignore[arg-type]
+        return spec
 
 
 def _usable(name: str, path: Any) -> Closure | None:

@@ -1,6 +1,7 @@
 """The programs in corpus/ give what plain Python gives, as scripts and as cells, on this Python and on the newest."""
 
 import os
+import random
 import shutil
 
 import pytest
@@ -64,6 +65,37 @@ def test_a_cell(python, name):
         result = session.run(CORPUS[name], timeout=10)
     assert (result.exit_code, result.stdout, bool(result.stderr)) == (code, stdout, bool(stderr)), result.stderr
     assert "reachbox" not in result.stderr
+
+
+def random_imports(seed):
+    """Imports, among modules that are shadowed by a copy that says so, barred, or removed again."""
+    draw = random.Random(seed)
+    names = "bisect csv dataclasses fractions hashlib heapq json pathlib random statistics string textwrap".split()
+    steps = (
+        *["load({0!r})"] * 4,
+        "shadow({0!r})",
+        "shadow({0!r})",
+        "sys.modules.setdefault({0!r}, None)",
+        "sys.modules.pop({0!r}, None)",
+    )
+    return f"""import os, sys
+if False: import json
+os.mkdir("lib"); sys.path.insert(0, "lib")
+def load(name):
+    try: __import__(name)
+    except ImportError as error: print(name, error)
+    print([name for name in {names} if name in sys.modules])
+def shadow(name):
+    if os.path.exists(real := f"{{os.path.dirname(os.__file__)}}/{{name}}.py"):
+        with open(f"lib/{{name}}.py", "w") as file: file.write(f"print('my {{name}}'); exec(open({{real!r}}).read())")
+        sys.path_importer_cache.clear()
+""" + "\n".join(draw.choice(steps).format(draw.choice(names)) + ";" for _ in range(12))
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_random_imports(python, seed):
+    path, runner = python
+    assert outcome(runner.run(random_imports(seed)))[:3] == under_plain_python(random_imports(seed), path)[:3]
 
 
 def test_a_pool_has_what_earlier_cells_defined_and_repeats_none_of_them(python):

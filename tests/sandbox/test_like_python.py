@@ -62,3 +62,9 @@ def test_what_outlives_a_script_gets_a_moment_and_is_then_killed_aloud(runner):
     assert outcome(result) == (0, "hi\n", "", {"log": b"hi\n"})
     result = runner.run("sleep 99 &", lang="bash", timeout=0.3)
     assert (result.status, result.limits_hit) == ("ok", ()) and "outlived the script" in result.stderr
+
+
+def test_a_daemon_thread_that_is_printing_does_not_abort_the_exit(runner):
+    code = "import threading, time\ndef talk():\n    while True: print()\n"
+    result = runner.run(code + "threading.Thread(target=talk, daemon=True).start(); time.sleep(0.01)")
+    assert (result.exit_code, result.stderr) == (0, "")

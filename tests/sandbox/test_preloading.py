@@ -105,3 +105,14 @@ from concurrent.futures import ThreadPoolExecutor
 import sys
 ThreadPoolExecutor().submit(abs, -1).result(), ThreadPoolExecutor.__module__ in sys.modules"""
     assert runner.run(code).value == "(1, True)"
+
+
+def test_threads_that_import_at_once_load_nothing_twice(runner):
+    code = """import sys, threading
+if False: import pandas
+sys.setswitchinterval(1e-6); ran, start = [], threading.Barrier(6)
+sys.addaudithook(lambda event, args: event == 'exec' and ran.append(args[0].co_filename))
+threads = [threading.Thread(target=lambda n=n: (start.wait(), __import__(n))) for n in 'pandas numpy json decimal re csv'.split()]
+[thread.start() for thread in threads]; [thread.join() for thread in threads]
+ran"""
+    assert {runner.run(code).value for _ in range(20)} == {"[]"}
