@@ -48,7 +48,7 @@ class World:
         self.files, self.landed = {}, {}
         self.ours = {}  # what was last delivered under each name
         self.held = {}  # the names that each session has open
-        self.count = 0
+        self.cancelled, self.count = set(), 0
 
     async def restart(self):
         await self.stack.aclose()
@@ -154,13 +154,17 @@ class World:
         session = self.chance.choice([None, "s", "s", "t"])
         ending = self.chance.choices([*ENDINGS], [12, 2, 1, 1, 2, 3])[0]
         before = dict(self.files)
-        if session and session not in self.held:
-            await self.agent.python("", session=session)  # one whose first cell is cancelled would end
+        if session and (session not in self.held or session in self.cancelled):
+            # A cancelled cell may cost a session its variables, and the first always does. The next call says so.
+            self.cancelled.discard(session)
+            if "variables" in str((await self.agent.python("", session=session))["notes"]):
+                self.held[session] = set()
         code, after, written, through = self.script(self.held.setdefault(session, set()) if session else None)
         touched = written | (before.keys() - after.keys())
         args = {"code": f"{PRELUDE}{code}\n{ENDINGS[ending]}"} | ({"session": session} if session else {})
         reply = await self.call(args, ending)
         if not reply:
+            self.cancelled.add(session)
             return
         conflict = any(before.get(name) != self.files.get(name) for name in touched)
         merged = {name: text for name, text in self.files.items() if name not in touched}
@@ -184,7 +188,7 @@ class World:
             assert reply.error.code == ("CONFLICT" if conflict else "RESULT_TOO_LARGE")
             assert (reply.status, data.get("files")) == (("succeeded", []) if session else ("failed", None))
         else:
-            assert (reply.error, data["status"]) == (None, "error" if ending == "error" else "ok"), (code, data)
+            assert (reply.error, data["status"]) == (None, "error" if ending == "error" else "ok"), str(data)
             assert {file["path"] for file in data["files"]} == written
             self.files = merged
             self.delivered(data, {name: after[name] for name in written})
