@@ -60,8 +60,9 @@ def unlock_streams() -> list[Any]:
     """Put streams that take no lock in place of standard output and standard error. Returns the old ones."""
     old = []
     for name, number in (("stdout", 1), ("stderr", 2)):
-        stream = vars(sys).get(name, 0)
-        if stream is vars(sys).get(f"__{name}__") and _descriptor(stream) == number and _flushed(stream):
+        stream: Any = getattr(sys, name, None)
+        is_original = stream is getattr(sys, f"__{name}__", None)
+        if is_original and _descriptor(stream) == number and _flushed(stream):
             raw: Any = _io.FileIO(number, "w", closefd=False)
             new = _io.TextIOWrapper(raw, stream.encoding, stream.errors, line_buffering=True)
             vars(sys).update({name: new, f"__{name}__": new})

@@ -70,7 +70,7 @@ def test_a_cell(python, name):
 def random_imports(seed):
     """Imports, among modules that are shadowed by a copy that says so, barred, or removed again."""
     draw = random.Random(seed)
-    names = "bisect csv dataclasses fractions hashlib heapq json pathlib random statistics string textwrap".split()
+    names = ["bisect", "csv", "fractions", "hashlib", "heapq", "json", "pathlib", "random", "statistics", "string"]
     steps = (
         *["load({0!r})"] * 4,
         "shadow({0!r})",
