@@ -8,10 +8,12 @@ import random
 import httpx
 import pytest
 
-from reachbox import egress
+from reachbox import Caller, Reach, egress
 from reachbox.egress import fetch
 from reachbox.egress.allowlist import Allowlist, shown
+from reachbox.settings import SandboxSettings, Settings
 from reachbox_proxy.masking import mask
+from tests.conftest import require
 
 SECRET = "s3cret/&t0ken-42"
 INJECT = {"inject": {"Authorization": "${env:TEST_TOKEN}"}}
@@ -160,3 +162,15 @@ def test_a_download_whose_upstream_is_reset_never_looks_whole(rig, stage, scheme
     stage.rules({"schemes": [scheme]})
     with pytest.raises(httpx.TransportError):
         rig.way().http.get(f"{scheme}://ok.test/reset")
+
+
+async def test_a_model_is_told_of_stars_in_what_it_fetched(stage):
+    require("native")
+    stage.rules(INJECT)
+    url, caller = f"{FILE}?text=@", Caller("ana", {"sandbox:run", "web:fetch"})
+    code = f"import urllib.request; print(urllib.request.urlopen({url!r}).read())"
+    async with Reach(Settings(SandboxSettings("native", pool=0), stage.allowlist)) as reach:
+        ran = await reach.call("run_python", {"code": code}, caller)
+        fetched = await reach.call("fetch_url", {"url": url}, caller)
+    assert "put stars in its place" in str(ran.data["notes"])
+    assert "put stars in its place" in str(fetched.notes)

@@ -49,7 +49,7 @@ async def test_the_password_goes_only_to_a_verified_broker_on_every_connection(l
 
     def as_a_worker():
         with suppress(Exception), broker._celery.connection_for_read() as connection:
-            connection.clone().connect()
+            connection.clone().ensure_connection(max_retries=0)
 
     async def as_a_waiter():
         with pytest.raises(Unavailable):

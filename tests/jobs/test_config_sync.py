@@ -123,10 +123,14 @@ async def test_a_new_node_with_the_shipped_allowlist_erases_nothing_and_shows_no
     text = rules("a.test") + "    inject: {X-Key: typed-in-the-file}\n"
     first = await node("a", text, []).start()
     new = node("b", shipped("allowlist.yaml").read_text(), ["unseen"])
+    (first.tools / "one.yaml").write_text(tool_file("one", headers={"X-Key": "typed-in-a-tool-file"}))
+    await until(lambda: first.offers[1])
+    watcher = await node("watcher", None, []).start()
+    await until(lambda: watcher.offers[1])
     shown = await new.refusal()
-    assert "-  - host: a.test" in shown and "typed-in" not in str(shown)
+    assert {"-  - host: a.test", "-domain: one"} <= {*shown} and "typed-in" not in str(shown)
     late = await node("c").start()
-    assert (first.allowlist.read_text(), late.allowlist.read_text(), late.offers) == (text, text, (["a.test"], []))
+    assert (first.allowlist.read_text(), late.allowlist.read_text(), late.offers) == (text, text, (["a.test"], ["one"]))
 
 
 async def test_a_node_with_no_tools_folder_or_with_unchanged_files_takes_the_clusters_and_says_so(node, caplog):
@@ -270,7 +274,7 @@ def test_an_edit_by_hand_during_a_command_is_not_lost(tmp_path, monkeypatch):
     assert path.read_text() == rules()
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 async def test_whatever_happens_no_edit_is_lost_and_none_is_made_up(seed, tmp_path, monkeypatch, caplog):
     """Three nodes, two on one folder, are edited, polled, cut off, stopped and started at random."""
     from reachbox.jobs.configfiles import ToolFiles

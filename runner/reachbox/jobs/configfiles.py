@@ -2,8 +2,9 @@
 
 import contextlib
 import json
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from reachbox.calls.functions import Stamp, stamp
@@ -22,6 +23,7 @@ Files = Mapping[str, str]  # by the number of their root, then their path below 
 Mark = tuple[int, str]  # a version's number and digest
 
 _LONGEST_LINE = 500
+_NAMED_VALUE = re.compile(r"""\b(?=([\w-]+)["']?: +["']?([^"'{}#]*[^"'{}#\s$]))""")
 
 
 class ConfigFiles(ABC):
@@ -63,9 +65,7 @@ class ConfigFiles(ABC):
 
     def difference(self, before: Files, after: Files, labels: tuple[str, str]) -> list[str]:
         """A unified diff that may be logged."""
-        redactor = Redactor({*self._typed_secrets(before), *self._typed_secrets(after)})
-        lines = difference(self.sources(before), self.sources(after), labels)
-        return [redactor.text(line, _LONGEST_LINE) for line in lines]
+        return [*map(_without_secrets, difference(self.sources(before), self.sources(after), labels))]
 
     def marks(self) -> list[Mark]:
         """The versions that these files were last synced with, the newest first."""
@@ -85,9 +85,6 @@ class ConfigFiles(ABC):
     def _marks_path(self) -> Path | None:
         root = next((root.resolve() for root in self.roots if root.exists()), None)
         return root and (root / ".synced" if root.is_dir() else root.with_name(f".{root.name}.synced"))
-
-    def _typed_secrets(self, files: Files) -> Iterator[str]:
-        yield from ()
 
 
 class ToolFiles(ConfigFiles):
@@ -122,12 +119,13 @@ class AllowlistFile(ConfigFiles):
             super().write(before, after, actor)
             edits.record(path, edits.between(self._readable(before), self._readable(after)), actor=actor, remote=True)
 
-    def _typed_secrets(self, files: Files) -> Iterator[str]:
-        for entry in self._readable(files).entries:
-            yield from typed_secrets((*entry.inject.items(), *entry.inject_query.items()))
-
     def _readable(self, files: Files) -> Allowlist:
         try:
             return self.parse(files)
         except ConfigError:
             return Allowlist(self.roots[0])
+
+
+def _without_secrets(line: str) -> str:
+    """It goes by the line alone, since the file may be too broken to parse."""
+    return Redactor(typed_secrets(_NAMED_VALUE.findall(line[: 2 * _LONGEST_LINE]))).text(line, _LONGEST_LINE)
