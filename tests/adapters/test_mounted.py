@@ -13,7 +13,7 @@ from reachbox.calls.capabilities import export
 from tests.adapters.peers.canned_mcp import CannedMcp
 from tests.adapters.rigs import declare, outcome
 from tests.adapters.test_mcp import READS, WRITES
-from tests.calls.fixtures import ANA, BO
+from tests.calls.fixtures import ANA, BO, BOSS
 from tests.server.fixtures import serve  # noqa: F401
 from tests.server.mcp_client import connected
 
@@ -60,6 +60,19 @@ async def test_no_error_of_the_protocol_frees_a_write(opened, canned):
     canned.give(text('{"success": false}'))
     assert outcome(await reach.call("act", {}, ANA)) == UNKNOWN
     assert len(canned.calls) == 3
+
+
+@pytest.mark.parametrize("keys", [{}, {"reversible": False}, {"resource": ["path"]}])
+async def test_a_file_that_is_written_a_b_a_ends_as_a(keys, opened, canned):
+    canned.schemas["act"] = {"type": "object", "properties": {"path": {}, "content": {}}}
+    canned.give(text("written"))
+    reach, asked = await opened("write", **keys), []
+    for content in "ABA":
+        reply = await reach.call("act", {"path": "f", "content": content}, ANA)
+        asked.append(reply.status == "pending")
+        if asked[-1]:
+            await reach.desk.approve(reply.data["approval_id"], BOSS)
+    assert ([call["content"] for call in canned.calls], asked[2]) == ([*"ABA"], "resource" not in keys)
 
 
 async def test_a_server_that_dies_in_mid_answer_has_not_been_unreachable(opened, canned):

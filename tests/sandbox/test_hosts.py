@@ -133,6 +133,14 @@ def test_broken_docker_settings_are_refused_in_words(docker_settings, text):
         runner.run("pass")
 
 
+def test_a_docker_context_that_does_not_exist_is_not_taken_for_the_default(monkeypatch, tmp_path):
+    monkeypatch.delenv("DOCKER_HOST", raising=False)
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+    monkeypatch.setenv("DOCKER_CONTEXT", "misspelt")
+    with pytest.raises(Unavailable, match="context does not exist"):
+        client.connect()
+
+
 def test_a_build_that_fails_only_in_error_detail_is_a_failure(engine, monkeypatch):
     """An engine that has dropped the older field is simulated."""
     monkeypatch.setattr(engine, "build", lambda **_: iter([{"stream": "Step 1"}, {"errorDetail": {"message": "full"}}]))

@@ -24,6 +24,11 @@ def connect() -> docker.APIClient:
     """Follows DOCKER_HOST, else the current Docker context, and negotiates the API's version."""
     with translated("reach the Docker engine"):
         try:
+            if not os.environ.get("DOCKER_HOST") and not docker.ContextAPI.get_context(
+                os.environ.get("DOCKER_CONTEXT")
+            ):
+                # The SDK would send code and files to the default engine instead.
+                raise Unavailable("the current Docker context does not exist; see `docker context ls`")
             api = docker.from_env(version="auto", max_pool_size=64).api
         except (ValueError, TypeError, AttributeError, KeyError) as error:  # the SDK takes its files on trust
             cause = type(error).__name__  # its text may quote a password
