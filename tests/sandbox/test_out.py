@@ -65,11 +65,11 @@ def test_an_out_folder_that_becomes_the_data_is_not_written_to(tmp_path):
     assert folder.write({"a": b""}) == {"a": "it would write in the data folder"}
 
 
-@pytest.mark.parametrize("options", [[], ["--json"]], ids=str)
-def test_files_arrive_though_nobody_reads_the_output(native, tmp_path, options):
+@pytest.mark.parametrize(("options", "ending"), [([], "while True: pass"), (["--json"], "")], ids=str)
+def test_files_arrive_though_nobody_reads_the_output(native, tmp_path, options, ending):
     reading, writing = os.pipe()
     os.close(reading)
-    words = [*RUN, *options, "--out", tmp_path, "-c", "print(open('a', 'w').write('x'))"]
+    words = [*RUN, *options, "--out", tmp_path, "-c", f"print(open('a', 'w').write('x'))\n{ending}"]
     done = subprocess.run(words, stdin=subprocess.DEVNULL, stdout=writing, stderr=writing)
     os.close(writing)
     assert (done.returncode, [*tree(tmp_path).values()]) == (141, ["x"])

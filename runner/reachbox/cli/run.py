@@ -57,7 +57,10 @@ def command(out: Path | None, as_json: bool, batch: Path | None, server: str | N
         unheard = _tell(click.echo, json.dumps(event.to_json()))
     elif not unheard:
         unheard = _tell(_summarise, event, call.options["limits"] or runner.limits)
-    saved = save(event, folder, quiet=as_json or bool(unheard), given=call.options["files"])
+    try:
+        saved = save(event, folder, quiet=as_json or bool(unheard), given=call.options["files"])
+    except OSError as error:  # from its remarks, which follow the files
+        return _fall_silent(error)
     return unheard or _EXIT_CODES.get(event.status, event.exit_code) or (0 if saved else FAILED)
 
 
@@ -66,15 +69,19 @@ def _tell(show: Callable[..., None], *args: object) -> int:
     try:
         show(*args)
     except OSError as error:
-        left = isinstance(error, BrokenPipeError)
-        with contextlib.suppress(OSError):
-            if not left:
-                say(f"cannot write the output: {error.strerror}")
-        for stream in (sys.stdout, sys.stderr):
-            if stream is sys.stdout or not _flushes(stream):
-                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-        return _READER_LEFT if left else FAILED
+        return _fall_silent(error)
     return 0
+
+
+def _fall_silent(error: OSError) -> int:
+    left = isinstance(error, BrokenPipeError)
+    with contextlib.suppress(OSError):
+        if not left:
+            say(f"cannot write the output: {error.strerror}")
+    for stream in (sys.stdout, sys.stderr):
+        if stream is sys.stdout or not _flushes(stream):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    return _READER_LEFT if left else FAILED
 
 
 def _flushes(stream: TextIO) -> bool:
