@@ -104,11 +104,16 @@ import os, stat, time
 for number in range(3, 4096):
     if os.path.exists(f"/proc/self/fd/{number}") and stat.S_ISSOCK(os.fstat(number).st_mode):
         print(os.write(number, bytes(1)), flush=True)
-time.sleep(0.05)
+time.sleep(0.7)  # longer than the supervisor follows a script that has ended
 os._exit(3)
 """
     result = runner.run("pass", files={"early/sitecustomize.py": early}, env={"PYTHONPATH": "/work/early"})
     assert (result.stdout, result.exit_code) == ("1\n", 3)
+
+
+def test_a_child_left_in_the_scripts_own_group_does_not_hold_the_run_until_its_timeout(runner):
+    result = runner.run("(sleep 10; echo late) & echo done", lang="bash", timeout=200)
+    assert (result.status, result.stdout) == ("ok", "done\n")
 
 
 def test_the_proxys_certificate_is_written_through_no_link_that_a_cell_left(runner):

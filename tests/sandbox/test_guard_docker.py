@@ -9,6 +9,7 @@ import pytest
 from reachbox import Runner, Unavailable
 from reachbox.sandbox.backends.docker import leftovers
 from reachbox.sandbox.backends.docker.backend import DockerBackend
+from reachbox.sandbox.backends.docker.dialect import Dialect
 from reachbox_guest import docker, layout, meters
 
 
@@ -21,9 +22,17 @@ def test_nothing_that_confines_a_container_is_left_to_the_engines_or_the_images_
     whole, host = asked[0], asked[0]["HostConfig"]
     assert (whole["User"], whole["Healthcheck"]) == ("65531:65531", {"Test": ["NONE"]})
     assert (host["NetworkMode"], host["IpcMode"], host["Init"]) == ("none", "private", False)
+    assert (host["Dns"], host["DnsSearch"]) == (["127.0.0.1"], ["."])
     assert host["MemorySwap"] == host["Memory"]
     assert {"/sys/firmware", "/sys/devices/virtual/powercap"} <= set(host["MaskedPaths"])
     assert {limit["Name"] for limit in host["Ulimits"] if not limit["Hard"]} == {"core", "rtprio", "nice"}
+
+
+def test_the_folders_that_podman_would_add_without_a_cap_are_read_only():
+    """Podman is simulated: only the request is looked at."""
+    asked = {"SecurityOpt": [], "MaskedPaths": [], "Tmpfs": {}, "Mounts": []}
+    tmpfs = Dialect({"Components": [{"Name": "Podman Engine"}]}).adapt(asked)["Tmpfs"]
+    assert all("ro" in tmpfs[path].split(",") for path in ("/run", "/var/tmp"))
 
 
 def test_a_container_that_the_engine_runs_as_root_refuses_code(engine, monkeypatch):

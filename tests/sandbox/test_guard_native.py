@@ -138,13 +138,13 @@ with reachbox.Runner("native", data=data, pool=0) as runner, runner.session() as
     syscalls.numbers.update({name: Libseccomp().number(name) for name in syscalls.UNWRAPPED})
     syscalls.restrict_tree(tree := syscalls.copy_tree(data), syscalls.ATTR_RDONLY)
     syscalls.attach_tree(tree, copy)
-    syscalls.mount("tmpfs", f"{data}/later", "tmpfs", 0)
-    print(os.path.ismount(f"{copy}/later"), session.run("import os\\nos.path.ismount('/data/later')").value)
+    syscalls.mount(data, f"{data}/later", "", syscalls.MS_BIND)  # of the same filesystem, or the session would end
+    print(os.listdir(f"{copy}/later"), session.run("import os\\nos.listdir('/data/later')").value)
 """
     (tmp_path / "data" / "later").mkdir(parents=True)
     (tmp_path / "copy").mkdir()
     command = ["unshare", "--mount", sys.executable, "-c", code, tmp_path / "data", tmp_path / "copy"]
-    assert subprocess.check_output(command, text=True) == "True\nFalse False\n"
+    assert subprocess.check_output(command, text=True) == "True\n[] []\n"
 
 
 def test_the_keeper_takes_nothing_from_the_runners_environment(native, monkeypatch):
