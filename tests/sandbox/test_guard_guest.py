@@ -4,6 +4,8 @@ import os
 import signal
 import subprocess
 import sys
+import time
+from itertools import count
 from types import SimpleNamespace
 
 import pytest
@@ -36,6 +38,14 @@ def test_a_supervisor_that_fails_kills_everything_before_it_waits_for_the_host(s
         patch.setattr(os, "_exit", sys.exit)
         supervisor.serve(channel, lambda: 1 / 0)
     assert signalled == [(-1, signal.SIGKILL), "flushed"]
+
+
+def test_cpu_time_that_a_script_takes_while_it_is_held_comes_off_its_timeout(signalled):
+    """Three waits of a second are simulated, in each of which a script that woke itself ran for half."""
+    stalls, used, deadline = iter([True] * 3 + [False]), count(step=5 * 10**8), time.monotonic() + 600
+    held = SimpleNamespace(_deadline=deadline, _meters=SimpleNamespace(read=lambda _: next(used)))
+    supervisor.Supervisor._pause(held, SimpleNamespace(is_host_stalled=lambda _: next(stalls), wait_for_host=lambda: 1))
+    assert held._deadline - deadline == pytest.approx(1.5)
 
 
 def test_a_channel_that_the_host_has_closed_ends_the_supervisor():
