@@ -8,7 +8,7 @@ import pytest
 
 from reachbox import BadRequest, Runner, Unavailable
 from reachbox.sandbox.backends.native import environment, rootfs, system
-from reachbox.sandbox.data import DataFolder, Shown, Source
+from reachbox.sandbox.data import DataFolder, Source
 from reachbox.sandbox.packages import Additions
 from reachbox.sandbox.pool import Pool
 from reachbox_guest import syscalls
@@ -102,10 +102,10 @@ def test_what_root_keeps_private_in_a_public_mount_stays_private(native, tmp_pat
         assert "Permission denied" in runner.run(f"cat {tmp_path}/ssl/key", lang="bash").stderr
 
 
-def test_a_folder_that_is_swapped_as_it_is_mounted_takes_no_code(backend, tmp_path, monkeypatch):
+def test_a_folder_that_is_swapped_as_it_is_mounted_takes_no_code(backend, tmp_path):
     data, other = folder(tmp_path / "data", "1"), folder(tmp_path / "other", "2")
-    monkeypatch.setattr(Shown, "sources", lambda _: {"/data": Source(str(data), Source.of(other).identity)})
     with Runner(backend, data=data, pool=0) as runner, pytest.raises(Unavailable, match="as the container started"):
+        runner._runner._shown.sources = lambda: {"/data": Source(str(data), Source.of(other).identity)}
         runner.run("print('ran')")
 
 
