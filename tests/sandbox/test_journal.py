@@ -96,3 +96,17 @@ def test_a_denial_is_replayed_only_while_the_allowlist_still_denies(native, tmp_
     allowlist.write_text("version: 1\nrules:\n  - {name: shop, host: shop.test}\n")
     widened = Surroundings(runner.settings.sandbox, Shown(None, (), ()), Egress(allowlist), None)
     assert not widened.still_denies(denied, "local")
+
+
+def test_a_denied_tunnel_is_replayed_while_no_rule_names_its_host(native, tmp_path):
+    from reachbox.egress import Egress
+    from reachbox.sandbox.data import Shown
+    from reachbox.sandbox.surroundings import Surroundings
+
+    (allowlist := tmp_path / "allowlist.yaml").write_text("version: 1\nrules:\n  - {host: other.test}\n")
+    with Runner(native, allowlist=allowlist, pool=0) as runner:
+        code = "import http.client, os\nc = http.client.HTTPSConnection(os.environ['https_proxy'].split('/')[2])\nc.set_tunnel('shop.test')\nc.connect()"
+        denied = runner.run(code)
+    assert [record.method for record in denied.egress] == ["CONNECT"]
+    same = Surroundings(runner.settings.sandbox, Shown(None, (), ()), Egress(allowlist), None)
+    assert same.still_denies(denied, "local")

@@ -50,7 +50,7 @@ class Surroundings:
 
     def _allows(self, record: "EgressRecord", subject: str) -> bool:
         if record.method == "CONNECT":  # what it would have asked for is not known
-            return bool(self._egress.policy.naming(record.host))
+            return any(self._egress.policy.naming(record.host))
         return self._egress.policy.check(record.method, record.url, subject).allowed
 
     def _paths(self, request: Request) -> Iterator[Path]:
