@@ -68,10 +68,11 @@ async def test_a_call_is_audited_whatever_it_held(database, project, upstream, o
     json.dumps([record.hops for record in records], allow_nan=False)
 
 
-async def test_an_odd_alert_holds_up_no_other(database, project, open_reach):
+async def test_an_odd_alert_holds_up_no_other(database, project, open_reach, caplog):
     reach = await open_reach()
-    for tool in "a", "b\0", "c\ud800", "d":
+    for tool in "a", "b\0", "c\ud800", "d\nforged":
         reach.alerts.send("mount", "\ud800\0", tool)
+    assert [line.isprintable() for line in caplog.messages] == [True] * 4
     assert [alert.tool[0] for alert in await reach.alerts.recent()] == ["d", "c", "b", "a"]
 
 

@@ -48,7 +48,8 @@ class Alerts(Repository):
         self._sent.add((kind, message, tool))
         alert = Alert(time.time(), kind, Redactor().text(message, 1000), tool, trace_id and pseudonym(trace_id))
         fields = {"kind": kind, "tool": tool, "trace_id": alert.trace_id}
-        log.warning("%s alert%s: %r", kind, f" on {tool}" if tool else "", alert.message, extra={"fields": fields})
+        where = f" on {repr(tool)[1:-1]}" if tool else ""  # a mounted server chooses its tools' names
+        log.warning("%s alert%s: %r", kind, where, alert.message, extra={"fields": fields})
         self.batch.add(asdict(alert))
         for listener in self.listeners:
             try:
