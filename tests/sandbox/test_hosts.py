@@ -199,3 +199,9 @@ def test_the_attach_stream_is_read_as_a_windows_pipe_must_be():
     with engine, attachment.socket as ours:
         engine.sendall(struct.pack(">BxxxI", 1, 5) + b"hello")
         assert ours.recv(5, socket.MSG_WAITALL) == b"hello"
+
+
+def test_a_host_that_allows_too_few_open_files_is_refused_with_the_cause(native, monkeypatch):
+    in_keeper(monkeypatch, "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (150, 150))")
+    with pytest.raises(Unavailable, match="open files is 150"), Runner(native, pool=0) as runner:
+        runner.run("1")

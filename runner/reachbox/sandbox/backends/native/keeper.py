@@ -28,6 +28,7 @@ from reachbox.sandbox.backends.native.masks import Watcher
 from reachbox_guest import syscalls
 
 READY = b"ready"
+_FEWEST_FILES = 256  # the guest keeps its link to a script at descriptor 200
 OUT_OF_MEMORY = b"out of memory"
 
 _MAX_TEMPLATES = 12
@@ -284,6 +285,8 @@ def main() -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     try:
+        if most_files < _FEWEST_FILES:
+            raise Unavailable(f"the hard limit of open files is {most_files}; raise it to {_FEWEST_FILES} or more")
         library = Libseccomp()
         syscalls.numbers.update({name: library.number(name) for name in syscalls.UNWRAPPED})
         setup = json.dumps({"numbers": syscalls.numbers, "seccomp": library.compile().hex()}).encode()
