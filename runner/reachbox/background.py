@@ -1,4 +1,4 @@
-"""Tasks that nobody awaits at once."""
+"""Tasks that nobody awaits at once, and steps that a cancellation does not stop."""
 
 import asyncio
 from collections.abc import Coroutine
@@ -26,3 +26,20 @@ class Background:
     async def finish(self) -> None:
         while pending := [task for task in self._tasks if not task.done()]:
             await asyncio.wait(pending)
+
+
+async def to_the_end(step: Coroutine[Any, Any, T] | asyncio.Future[T], *, then_cancel: bool) -> T:
+    """A cancellation waits for ``step`` to end. It is then raised, or dropped as too late."""
+    task, caller, cancelled = asyncio.ensure_future(step), asyncio.current_task(), None
+    assert caller
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError as error:
+            if then_cancel:
+                cancelled = error
+            else:
+                caller.uncancel()
+    if cancelled:
+        raise cancelled
+    return task.result()

@@ -3,10 +3,10 @@
 import asyncio
 import contextlib
 import functools
-from collections.abc import Awaitable, Coroutine
+from collections.abc import Awaitable
 from dataclasses import replace
-from typing import Any, TypeVar
 
+from reachbox.background import to_the_end
 from reachbox.calls.alerts import Alerts
 from reachbox.calls.call import Call
 from reachbox.calls.claims import Claim, Claims
@@ -18,8 +18,6 @@ from reachbox.calls.routing import Answer, Router
 from reachbox.calls.shaping import Shaper
 from reachbox.calls.verifying import Verifier
 from reachbox.store import StoreError
-
-T = TypeVar("T")
 
 CANCELLED = Reply("failed", error=Problem(Code.CANCELLED, "the caller cancelled the call"))
 _CUT_SHORT = Problem(
@@ -54,7 +52,7 @@ class Writes:
         """Claims the write, sends it and records its outcome. None if an identical call claimed it first."""
         claiming = asyncio.ensure_future(self._claims.claim(call, intent))
         try:
-            if not (claim := await _whole(claiming)):
+            if not (claim := await to_the_end(claiming, then_cancel=True)):
                 return None
             call.key, call.sent_key = claim.key, claim.sent_key
             call.trail.note("key", claim.key)
@@ -62,11 +60,11 @@ class Writes:
         except (Exception, asyncio.CancelledError) as error:
             if claiming.cancelled() or claiming.exception() or not (claim := claiming.result()):
                 raise
-            reply = await _whole(self._failed(call, claim, self.failure(call, error)))
+            reply = await to_the_end(self._failed(call, claim, self.failure(call, error)), then_cancel=True)
             if isinstance(error, asyncio.CancelledError):
                 raise
             return await self._verified(claim, reply) if reply.status == "unknown" else reply
-        return await _whole(self._succeeded(call, claim, answer))
+        return await to_the_end(self._succeeded(call, claim, answer), then_cancel=True)
 
     def failure(self, call: Call, error: BaseException) -> Reply:
         """What a call that ends in this error is told, and recorded as."""
@@ -121,16 +119,3 @@ class Writes:
                 )
         except StoreError as error:
             self._alerts.about(call, "ledger", f"the outcome of {call.key} was not recorded: {error}")
-
-
-async def _whole(step: Coroutine[Any, Any, T] | asyncio.Future[T]) -> T:
-    """A cancellation waits for ``step`` to end, so that the ledger and the caller are told the same."""
-    task, cancelled = asyncio.ensure_future(step), None
-    while not task.done():
-        try:
-            await asyncio.wait([task])
-        except asyncio.CancelledError as error:
-            cancelled = error
-    if cancelled:
-        raise cancelled
-    return task.result()

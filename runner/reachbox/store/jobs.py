@@ -19,7 +19,7 @@ jobs = Table(
     Column("waiter", Text),  # the node on which a caller waits for it
     Column("attempt", Integer, nullable=False),
     Column("cancelled", Boolean, nullable=False),
-    Column("key", Text),  # its claim in the ledger, set in that claim's transaction
+    Column("key", Text),  # its claim in the ledger, set in that claim's transaction, or the approval that it waits for
     Column("key_attempt", Text),
     Column("reply", Json),
     Column("callback", Text),

@@ -4,17 +4,16 @@ import asyncio
 import contextlib
 import logging
 import os
-from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
 
 from reachbox.adapters.sandbox.delivery import Delivered, Delivery
 from reachbox.adapters.sandbox.records import RunRecords
 from reachbox.adapters.sandbox.room import limits_for, usual_limits
 from reachbox.adapters.sandbox.workspaces import Conflict, Manifest, Workspaces
-from reachbox.background import Background
+from reachbox.background import Background, to_the_end
 from reachbox.calls.adapter import Services
 from reachbox.calls.call import Event
 from reachbox.calls.envelope import Code, Fault
@@ -28,7 +27,6 @@ from reachbox.sandbox.stream import AsyncStream
 from reachbox.settings import state_dir
 from reachbox_guest import layout
 
-T = TypeVar("T")
 logger = logging.getLogger("reachbox.sandbox")
 
 
@@ -87,13 +85,14 @@ class Runs:
         """Commits a run's changes, then delivers all that it wrote. Raises as a commit does."""
         if not (result.files or result.rewritten or deleted):
             return Saved()
-        return await _to_the_end(self._save(subject, base, result, deleted))
+        # It is too late to cancel: the caller would be told that nothing was saved.
+        return await to_the_end(self._save(subject, base, result, deleted), then_cancel=False)
 
     async def deliver(self, files: Mapping[str, bytes]) -> Delivered | None:
         """For what is no part of the workspace. None if there is no out folder."""
         if not self.out or not files:
             return None
-        return await _to_the_end(asyncio.to_thread(self.out.deliver, files))
+        return await to_the_end(asyncio.to_thread(self.out.deliver, files), then_cancel=False)
 
     async def _save(self, subject: str, base: Manifest, result: Result, deleted: Collection[str]) -> Saved:
         # In turns, or the folder could end with the earlier of two versions.
@@ -130,18 +129,6 @@ class Runs:
             await self.runner.warm("bare", "standard", "pandas", "plot")
         except ReachboxError as error:
             logger.warning("the sandbox was not warmed: %s", error)
-
-
-async def _to_the_end(work: Coroutine[Any, Any, T]) -> T:
-    """It is too late to cancel: the caller would be told that nothing was saved."""
-    task, caller = asyncio.create_task(work), asyncio.current_task()
-    assert caller
-    while not task.done():
-        try:
-            await asyncio.wait([task])
-        except asyncio.CancelledError:
-            caller.uncancel()
-    return task.result()
 
 
 async def relay(stream: AsyncStream, emit: Callable[[Event], Awaitable[None]]) -> Result:
