@@ -25,3 +25,8 @@ def test_an_allowlist_and_readme_that_are_there_are_kept(cli):
     assert (done.returncode, done.stdout.count("Kept your own")) == (0, 2)
     assert {name: (config_dir() / name).read_text() for name in own} == own
     assert Settings.load().allowlist == config_dir() / "allowlist.yaml"
+
+
+def test_the_home_of_an_unknown_user_is_a_plain_name_as_in_a_shell(cli, tmp_path):
+    assert cli("init", "~no-such-user", cwd=tmp_path).returncode == 0
+    assert names(tmp_path / "~no-such-user") == names(SHOP)

@@ -1,5 +1,6 @@
 """Paths in a connection's keys."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -7,7 +8,7 @@ from pydantic import AfterValidator, ValidationInfo
 
 
 def _beside_the_tool_file(path: Path, info: ValidationInfo) -> Path:
-    found = Path((info.context or {})["folder"], path.expanduser()).absolute()
+    found = Path((info.context or {})["folder"], os.path.expanduser(path)).absolute()
     if not found.exists():
         raise ValueError(f"{found} does not exist")
     return found

@@ -2,6 +2,7 @@
 
 import getpass
 import json
+import os
 import sys
 from collections.abc import Callable, Sequence
 from datetime import datetime
@@ -201,7 +202,7 @@ def suggest_rules(accept: bool, file: Path | None, as_json: bool, **filters: Any
 def _locate(file: Path | None) -> tuple[Path, bool]:
     """The allowlist, and whether it may be absent."""
     if file:
-        return file.expanduser().absolute(), False
+        return Path(os.path.expanduser(file)).absolute(), False
     settings = Settings.load(config_path())
     return settings.allowlist_path, settings.allowlist is None
 

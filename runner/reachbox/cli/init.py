@@ -22,7 +22,7 @@ def command(folder: Path | None) -> None:
 
     Without DIR they go to your config folder, where every command finds them. Nothing is overwritten.
     """
-    folder = (folder or config_dir()).expanduser()
+    folder = Path(os.path.expanduser(folder or config_dir()))
     example = shipped("examples/shop")
     sources = {
         path.relative_to(example).as_posix(): path

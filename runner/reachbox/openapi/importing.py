@@ -1,5 +1,6 @@
 """Imports a whole spec, and reports what became of each operation."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -59,7 +60,7 @@ def import_spec(spec: Path, options: Options, tool_paths: Sequence[Path] = (), r
     """New tools avoid the ``reserved`` names, and those of the tools in ``tool_paths`` and the output folder."""
     source, report = Source(spec), Report()
     api = _api_name(source, options.name, spec)
-    folder = (options.out or next((path for path in tool_paths if path.is_dir()), Path("tools"))).expanduser()
+    folder = Path(os.path.expanduser(options.out or next((path for path in tool_paths if path.is_dir()), "tools")))
     try:
         drafter = Drafter(source, api, _checked_url(options.base_url), options.auth)
     except Skip as reason:

@@ -1,5 +1,6 @@
 """The keys of an HTTP connection and of a tool's request."""
 
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -85,7 +86,7 @@ class HttpConnection(BuiltinConnection):
     @field_validator("ca_file")
     @classmethod
     def _beside_the_tool_file(cls, path: Path | None, info: ValidationInfo) -> Path | None:
-        return path and Path((info.context or {}).get("folder", ""), path.expanduser())
+        return path and Path((info.context or {}).get("folder", ""), os.path.expanduser(path))
 
 
 class Paging(Model):

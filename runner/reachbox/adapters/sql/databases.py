@@ -202,4 +202,4 @@ def parse_url(text: object, folder: Path) -> URL:
     kind = KINDS.get(url.get_backend_name())
     if kind is None or (kind is Sqlite and url.database in (None, "", ":memory:")):
         raise ValueError("it must look like sqlite:///FILE, or postgresql:// or mariadb://USER:PASSWORD@HOST/NAME")
-    return url.set(database=str((folder / Path(str(url.database)).expanduser()).absolute())) if kind is Sqlite else url
+    return url.set(database=str((folder / os.path.expanduser(str(url.database))).absolute())) if kind is Sqlite else url
