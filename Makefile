@@ -3,13 +3,16 @@ BIN := .venv/bin
 UV := $(BIN)/uv
 LOCK := $(UV) pip compile --quiet --universal --generate-hashes --no-header
 
-.PHONY: demo test lint test-vm bench lock
+.PHONY: demo test test-slow lint test-vm bench lock
 
 demo: .venv/.installed
 	$(BIN)/reachbox run examples/sales_report/report.py --file examples/sales_report/sales.csv --out out
 
 test: .venv/.dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow" $(ARGS)
+
+test-slow: .venv/.dev
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m slow $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -1,8 +1,10 @@
 """Every test gets settings and state of its own; only the cache of environments is the user's."""
 
+import gc
 import os
 import subprocess
 import sys
+import tempfile
 
 import pytest
 
@@ -16,13 +18,13 @@ def _own_folders(tmp_path_factory):
             patch.delenv(variable, raising=False)
         patch.setenv("REACHBOX_STATE", str(tmp_path_factory.mktemp("state")))
         patch.setenv("REACHBOX_CONFIG_DIR", str(tmp_path_factory.mktemp("config")))
-        yield
+        yield tmp_path_factory.mktemp("own")
 
 
 @pytest.fixture(autouse=True)
-def _own_folders_for_one_test(_own_folders, monkeypatch, tmp_path_factory):
-    monkeypatch.setenv("REACHBOX_STATE", str(tmp_path_factory.mktemp("state")))
-    monkeypatch.setenv("REACHBOX_CONFIG_DIR", str(tmp_path_factory.mktemp("config")))
+def _own_folders_for_one_test(_own_folders, monkeypatch):
+    for variable in "REACHBOX_STATE", "REACHBOX_CONFIG_DIR":
+        monkeypatch.setenv(variable, tempfile.mkdtemp(dir=_own_folders))  # mktemp would list every earlier folder
 
 
 def require(backend):
@@ -68,6 +70,10 @@ def cli():
         return subprocess.run(command, capture_output=True, text=True, env={**os.environ, **(env or {})}, **options)
 
     return run
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks every module and test
 
 
 def pytest_sessionfinish(session):

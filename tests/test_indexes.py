@@ -135,6 +135,7 @@ def test_native_installs_from_pips_index_through_its_proxy(native, index, home, 
     assert f"CONNECT {index}" in (home / "proxy.log").read_text()
 
 
+@pytest.mark.slow
 def test_an_image_is_built_from_the_users_index_and_keeps_no_password(
     engine, index, home, own_packages, monkeypatch, cli
 ):

@@ -1,10 +1,13 @@
 import contextlib
 
+import pytest
+
 from reachbox.bench import endurance, orders, servers
 from reachbox.bench.doors import Rest
 from tests.conftest import require
 
 
+@pytest.mark.slow
 def test_500_callers_at_once_each_get_their_own_answer_or_busy():
     require("native")
     with servers.baseline() as shop, servers.home(shop, concurrency=2, queue=64) as home, home.serving() as server:

@@ -17,12 +17,14 @@ def assert_measured(figures):
 
 
 @pytest.mark.parametrize("suite", ["calls", "endurance", "memory"])
+@pytest.mark.slow
 def test_a_quick_run_gives_figures(suite):
     require("native")
     assert suite in SUITES
     assert_measured(import_module(f"reachbox.bench.{suite}").measure(quick=True))
 
 
+@pytest.mark.slow
 def test_wide_times_every_case_and_uses_every_door(monkeypatch):
     require("native")
     monkeypatch.delitem(wide.BACKENDS, "docker")

@@ -91,7 +91,8 @@ def test_tools_lists_exports_lints_and_rolls_back_a_broken_file(project, shop):
 
 def test_the_shops_readme(project, shop):
     project.add_shop(shop)
-    read, refund, listing = re.findall(r"^reachbox (.*)", blocks(SHOP / "README.md", "sh")[0], re.MULTILINE)
+    read, refund, listing, evals = re.findall(r"^reachbox (.*)", blocks(SHOP / "README.md", "sh")[0], re.MULTILINE)
+    assert evals == "eval evals"  # which tests/evals runs
     assert json.loads(run(read))["status"] == "succeeded"
     assert json.loads(run(refund, 3))["data"]["approval_id"] in run(listing)
 

@@ -38,6 +38,7 @@ async def test_a_clusters_settings_run_their_cases_here(cases, monkeypatch):
     assert [score.passed for score in await scores(cases, only="note-repeat-under-one-key")] == [True]
 
 
+@pytest.mark.slow
 async def test_the_shops_cases_all_pass_and_so_does_their_replay(cases, cli, open_reach, tmp_path, shop):
     done = cli("eval", "--json", env={"REACHBOX_RECORD": str(tmp_path / "calls.jsonl")})
     report = json.loads(done.stdout)

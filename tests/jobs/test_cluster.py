@@ -21,6 +21,7 @@ async def python(user, code, **args):
     return reply["data"]
 
 
+@pytest.mark.slow
 async def test_runs_workspaces_and_sessions_live_on_workers_and_s3(cluster, s3):
     require("native")
     variables, objects = s3

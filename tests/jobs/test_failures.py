@@ -31,6 +31,7 @@ def site(request):
     return request.getfixturevalue(request.param)
 
 
+@pytest.mark.slow
 async def test_a_dead_runners_jobs_are_noticed_and_only_the_harmless_run_again(site, project, upstream):
     require("native")
     site.configure(concurrency=3)
@@ -48,6 +49,7 @@ async def test_a_dead_runners_jobs_are_noticed_and_only_the_harmless_run_again(s
     assert Counter(seen.method for seen in upstream.seen) == {"GET": 2, "POST": 2}
 
 
+@pytest.mark.slow
 async def test_mixed_jobs_all_end_and_none_acts_twice_while_everything_is_killed(cluster, backbone, project, upstream):
     require("native")
     cluster.configure(concurrency=8)

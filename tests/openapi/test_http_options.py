@@ -11,7 +11,7 @@ from tests.openapi.conftest import LIBRARY
 
 
 async def test_the_documented_request(project, upstream, open_reach):
-    [text] = re.findall(r"```yaml\n(.*?)```", (LIBRARY.parents[2] / "docs" / "http.md").read_text(), re.DOTALL)
+    text, _ = re.findall(r"```yaml\n(.*?)```", (LIBRARY.parents[2] / "docs" / "http.md").read_text(), re.DOTALL)
     params = schema("id", sizes={}, theme={}, photo={}, caption={})
     project.declare(upstream.url, write_tool(params_schema=params, **yaml.safe_load(text)))
     args = {"id": "7", "sizes": ["s", "m"], "theme": "dark", "photo": "aG\nk=", "caption": "Hello"}

@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from reachbox import Runner
+from reachbox_guest import layout
 from tests.conftest import require
 from tests.sandbox.plain_python import outcome, under_plain_python
 from tests.sandbox.programs import CORPUS
@@ -51,7 +52,9 @@ def python(request, tmp_path_factory):
 @pytest.mark.parametrize("name", CORPUS)
 def test_a_script(python, name):
     path, runner = python
-    assert outcome(runner.run(CORPUS[name])) == under_plain_python(CORPUS[name], path)
+    code, stdout, stderr, files = outcome(runner.run(CORPUS[name]))
+    stderr = stderr.replace(layout.INTERPRETER, os.path.dirname(os.path.dirname(path)))  # for one in a temporary folder
+    assert (code, stdout, stderr, files) == under_plain_python(CORPUS[name], path)
 
 
 @pytest.mark.parametrize(

@@ -164,6 +164,7 @@ def own_engine(engine, monkeypatch):
         shutil.rmtree(folder, ignore_errors=True)
 
 
+@pytest.mark.slow
 def test_a_restarted_engine_heals(own_engine):
     stop, restart = own_engine
     with Runner(image="lean") as runner:

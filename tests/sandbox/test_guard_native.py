@@ -134,7 +134,7 @@ syscalls.mount("", "/", "", syscalls.MS_REC | 0x100000)
 before = mounts.read_text()
 with reachbox.Runner("native", data=data, pool=0) as runner, runner.session() as session:
     session.run("pass")
-    print(mounts.read_text() == before)
+    print({*mounts.read_text().splitlines()} <= {*before.splitlines()})  # other tests may remove theirs
     syscalls.numbers.update({name: Libseccomp().number(name) for name in syscalls.UNWRAPPED})
     syscalls.restrict_tree(tree := syscalls.copy_tree(data), syscalls.ATTR_RDONLY)
     syscalls.attach_tree(tree, copy)

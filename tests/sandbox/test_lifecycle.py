@@ -60,6 +60,7 @@ def keeper_of(runner):
     return psutil.Process(runner._runner._engine.pool.backend._keeper._process.pid)
 
 
+@pytest.mark.slow
 def test_mixed_runs_leave_nothing_and_see_nothing_of_each_other(backend):
     assert soak.faults(backend, runs=200 if backend == "native" else 24) == []
 

@@ -4,6 +4,8 @@ import asyncio
 import re
 from base64 import b64decode, b64encode
 
+import pytest
+
 from tests.calls.fixtures import until
 from tests.conftest import require
 from tests.server.fixtures import code_of, events
@@ -66,6 +68,7 @@ async def test_files_go_in_and_out_of_a_workspace(project, serve):
     assert (await ana.get("/v1/workspace")).json() == (await ana.get("/v1/workspace/")).json() == listed
 
 
+@pytest.mark.slow
 async def test_200_callers_at_once_get_only_their_own(project, shop, serve):
     require("native")
     project.settings(sandbox={"limits": {"memory": "32m"}})  # each open session holds its whole limit

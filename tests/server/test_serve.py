@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.calls.fixtures import SCOPES, until, write_tool
 from tests.conftest import require
 from tests.server.fixtures import SANDBOX, User
@@ -48,6 +50,7 @@ async def test_the_manuals_examples_work(serve_command, open_reach, tmp_path):
     assert subprocess.check_output([sys.executable, "-c", code], **options) == "succeeded 42\n\n"
 
 
+@pytest.mark.slow
 async def test_schemathesis_finds_no_5xx(served, tmp_path):
     require("native")
     user = await served.user("ana", SCOPES | SANDBOX | {"admin", "approvals:decide"})
