@@ -2,10 +2,12 @@
 
 import base64
 import contextlib
+import hashlib
 import io
 import json
 import os
 import ssl
+import sys
 import threading
 import zipfile
 from functools import partial
@@ -13,7 +15,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from reachbox import BadRequest, Runner, Unavailable
+from reachbox import BadRequest, Runner, Unavailable, environments
 from reachbox.bench.egress_parts import write_certificates
 from tests.conftest import require
 from tests.servers import free_port, program, serving
@@ -273,3 +275,20 @@ def test_a_password_is_hidden_however_it_is_written_and_a_path_is_not(home):
     assert of_user().scrubbed("'https://me:a/b@c@a.test/'") == "'https://****@a.test/'"
     for address in ("https://a.test/feed@release/simple", "https://a.test:8443/feed@release/simple"):
         assert of_user().scrubbed(address) == address
+
+
+@pytest.mark.parametrize(("pin", "origin"), [("==2.0 --hash=sha256:{}", "default"), ("  # no --hash=here", "extra")])
+def test_only_a_hash_lets_a_package_come_from_past_the_extra_index(home, own_packages, monkeypatch, pin, origin):
+    """The extra index has the newest version too, but only for another Python."""
+    for place, version, tag in ("extra", "1.0", "py3"), ("extra", "2.0", "py2"), ("default", "2.0", "py3"):
+        (folder := home / place / "both").mkdir(parents=True, exist_ok=True)
+        name, packed = f"both-{version}-{tag}-none-any.whl", wheel("both", {"both.py": place}, version)
+        (folder / name).write_bytes(packed)
+        with open(folder / "index.html", "a") as page:
+            page.write(f'<a href="{name}">{name}</a>')
+    monkeypatch.setenv("PIP_INDEX_URL", (home / "default").as_uri())
+    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", (home / "extra").as_uri())
+    (home / "cache").mkdir()
+    (home / "requirements.txt").write_text(f"both{pin.format(hashlib.sha256(packed).hexdigest())}\n")
+    environments.install(home / "env", home / "requirements.txt", sys.executable)
+    assert [path.read_text() for path in (home / "env").rglob("both.py")] == [origin]

@@ -9,7 +9,7 @@ from packaging import tags
 from packaging.markers import Marker
 from packaging.utils import parse_wheel_filename
 
-from reachbox.environments import cached, uv
+from reachbox.environments import ANY_INDEX, cached, uv
 
 ROOT = Path(__file__).parent.parent
 # Each lock, and the minor versions of Python 3 that it serves.
@@ -43,7 +43,7 @@ def _packages(lock):
 
     def build(folder):
         options = "--quiet", "--no-deps", "--universal", "--python-version", oldest
-        uv("pip", "compile", *options, source, "--output-file", folder / "pylock.toml")
+        uv("pip", "compile", *ANY_INDEX, *options, source, "--output-file", folder / "pylock.toml")
 
     return tomllib.loads((cached("wheels", [source.read_bytes()], build) / "pylock.toml").read_text())["packages"]
 

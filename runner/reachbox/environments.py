@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -14,6 +15,9 @@ from reachbox.errors import Unavailable
 from reachbox.settings import cache_dir
 
 _DONE = ".complete"
+
+ANY_INDEX = ("--index-strategy", "unsafe-best-match")
+_HASH = re.compile(rb"^[^#\n]*--hash[= ]", re.MULTILINE)
 
 
 def shipped(name: str) -> Path:
@@ -68,7 +72,9 @@ def make_venv(folder: Path, python: str) -> None:
 
 def install(folder: Path, requirements: Path, python: str) -> None:
     make_venv(folder, python)
-    uv("pip", "install", "--compile-bytecode", "--python", folder, "--requirements", requirements)
+    # An extra index may have a version, but no wheel of it for this Python. Hashes make it safe to look in the others.
+    locked = ("--require-hashes", *ANY_INDEX) if _HASH.search(requirements.read_bytes()) else ()
+    uv("pip", "install", "--compile-bytecode", "--python", folder, *locked, "--requirements", requirements)
 
 
 def uv(*arguments: str | Path) -> str:

@@ -9,7 +9,7 @@ import sys
 import tarfile
 from pathlib import Path
 
-from reachbox.environments import cached, uv
+from reachbox.environments import ANY_INDEX, cached, uv
 
 COMMIT = "cc85d0944954ef0ff4bb20ec9ed5269422022528"
 
@@ -27,7 +27,16 @@ def _install(folder):
     lock = source / "requirements-dev.lock"  # that commit's own versions, whatever this one depends on
     uv("venv", "--quiet", "--allow-existing", "--no-project", "--python", sys.executable, folder)
     pinned = "--constraints", lock, "--build-constraints", lock
-    uv("pip", "install", "--compile-bytecode", "--python", folder, *pinned, f"reachbox[postgres] @ {source.as_uri()}")
+    uv(
+        "pip",
+        "install",
+        "--compile-bytecode",
+        "--python",
+        folder,
+        *ANY_INDEX,
+        *pinned,
+        f"reachbox[postgres] @ {source.as_uri()}",
+    )
 
 
 if __name__ == "__main__":
