@@ -292,3 +292,10 @@ def test_only_a_hash_lets_a_package_come_from_past_the_extra_index(home, own_pac
     (home / "requirements.txt").write_text(f"both{pin.format(hashlib.sha256(packed).hexdigest())}\n")
     environments.install(home / "env", home / "requirements.txt", sys.executable)
     assert [path.read_text() for path in (home / "env").rglob("both.py")] == [origin]
+
+
+@pytest.mark.parametrize(("variable", "extra"), [("", ["https://extra.test/simple"]), (" ", [])])
+def test_a_blank_variable_clears_what_a_file_says_and_an_empty_one_does_not(home, monkeypatch, variable, extra):
+    (home / "pip.conf").write_text("[global]\nextra-index-url = https://extra.test/simple\n")
+    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", variable)
+    assert of_user().extra == extra

@@ -1,15 +1,17 @@
 """Which wheels the locked packages have. `python -m tests.wheels` asks the index, so that the tests fetch nothing."""
 
 import functools
+import os
 import tomllib
 from pathlib import Path
+from unittest import mock
 from urllib.parse import unquote
 
 from packaging import tags
 from packaging.markers import Marker
 from packaging.utils import parse_wheel_filename
 
-from reachbox.environments import ANY_INDEX, cached, uv
+from reachbox.environments import cached, uv
 
 ROOT = Path(__file__).parent.parent
 # Each lock, and the minor versions of Python 3 that it serves.
@@ -43,7 +45,9 @@ def _packages(lock):
 
     def build(folder):
         options = "--quiet", "--no-deps", "--universal", "--python-version", oldest
-        uv("pip", "compile", *ANY_INDEX, *options, source, "--output-file", folder / "pylock.toml")
+        # The default index alone: another may hold only this host's wheels of a version.
+        with mock.patch.dict(os.environ, PIP_EXTRA_INDEX_URL=" ", PIP_FIND_LINKS=" "):
+            uv("pip", "compile", *options, source, "--output-file", folder / "pylock.toml")
 
     return tomllib.loads((cached("wheels", [source.read_bytes()], build) / "pylock.toml").read_text())["packages"]
 

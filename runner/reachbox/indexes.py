@@ -148,7 +148,8 @@ def _pip_options() -> dict[str, str]:
             raise Unavailable(f"pip's settings in {file} cannot be read; check them with: pip config list") from None
     found = [pair for section in ("global", "install") if section in parser for pair in parser.items(section)]
     found += [(name[4:], value) for name, value in os.environ.items() if name.startswith("PIP_")]
-    return {name.lower().replace("_", "-").removeprefix("--"): value.strip() for name, value in found if value.strip()}
+    # As for pip, an empty value is no value, and a blank one clears an earlier one.
+    return {name.lower().replace("_", "-").removeprefix("--"): value.strip() for name, value in found if value}
 
 
 def _pip_files() -> Iterator[Path]:
