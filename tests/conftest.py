@@ -72,6 +72,15 @@ def cli():
     return run
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A Docker container takes a hundred times as long as a native one, so only its isolation is tested every time."""
+    for item in items:
+        on_docker = hasattr(item, "callspec") and item.callspec.params.get("backend") == "docker"
+        if on_docker and item.path.name not in ("test_limits.py", "test_container.py", "test_guard_container.py"):
+            item.add_marker(pytest.mark.slow)
+
+
 def pytest_collection_finish():
     gc.freeze()  # or each full collection walks every module and test
 

@@ -15,6 +15,8 @@ kombu = pytest.importorskip("kombu")
 
 SERVER = "/usr/lib/rabbitmq/bin/rabbitmq-server"  # Debian's command of that name only switches to its own user
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def rabbit(certificates):

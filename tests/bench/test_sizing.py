@@ -21,6 +21,8 @@ open("/tmp/scratch", "wb").write(bytes(10 * 2**20))
 time.sleep(0.05)
 """
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def bench(cli, tmp_path):
@@ -29,7 +31,6 @@ def bench(cli, tmp_path):
     return lambda *words, **options: cli("bench", *words, env={"DOCKER_HOST": f"unix://{tmp_path}/none"}, **options)
 
 
-@pytest.mark.slow
 def test_memory_processes_and_files_are_measured_within_a_tenth(cli, backend):
     done = cli("bench", "-c", GREEDY, "--runs", "1", "--backend", backend, "--json")
     found = json.loads(done.stdout)
@@ -87,7 +88,6 @@ def test_reading_a_large_file_is_not_mistaken_for_needing_its_size(bench, tmp_pa
     assert json.loads(done.stdout)["recommended"]["memory"] < 100 * MIB
 
 
-@pytest.mark.slow
 def test_the_manuals_example_prints_limits_that_hold_on_both_backends(bench, backend, tmp_path):
     (example,) = re.findall(r"^reachbox bench (.*) sizing.html$", (ROOT / "docs/sizing.md").read_text(), re.MULTILINE)
     if "output" not in _example:

@@ -9,6 +9,8 @@ from reachbox.bench import gateways, wide
 from reachbox.cli.bench import SUITES
 from tests.conftest import require
 
+pytestmark = pytest.mark.slow
+
 
 def assert_measured(figures):
     assert figures
@@ -17,14 +19,12 @@ def assert_measured(figures):
 
 
 @pytest.mark.parametrize("suite", ["calls", "endurance", "memory"])
-@pytest.mark.slow
 def test_a_quick_run_gives_figures(suite):
     require("native")
     assert suite in SUITES
     assert_measured(import_module(f"reachbox.bench.{suite}").measure(quick=True))
 
 
-@pytest.mark.slow
 def test_wide_times_every_case_and_uses_every_door(monkeypatch):
     require("native")
     monkeypatch.delitem(wide.BACKENDS, "docker")

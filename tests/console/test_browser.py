@@ -76,7 +76,8 @@ async def test_a_refund_is_approved_and_an_unknown_one_is_settled(served, shop, 
     assert (again.status, again.replayed, again.data) == ("succeeded", True, {"id": "R9"})
 
     await tab.press("See the trace", "link")
-    assert await page.locator(".call > summary b").all_inner_texts() == [
+    calls = await page.locator(".call > summary b").all_inner_texts()
+    assert [name for name in calls if name != "query_refunds"] == [  # one trace in ten keeps its reads
         *("refund_order", "desk.approve", "refund_order", "desk.settle_succeeded")
     ]
 

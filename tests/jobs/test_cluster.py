@@ -14,6 +14,8 @@ from tests.conftest import require
 from tests.jobs.conftest import allowlist_for, ended, later, metric, shows
 from tests.server.fixtures import code_of
 
+pytestmark = pytest.mark.slow
+
 
 async def python(user, code, **args):
     reply = await user.call("run_python", {"code": code, **args})
@@ -21,7 +23,6 @@ async def python(user, code, **args):
     return reply["data"]
 
 
-@pytest.mark.slow
 async def test_runs_workspaces_and_sessions_live_on_workers_and_s3(cluster, s3):
     require("native")
     variables, objects = s3

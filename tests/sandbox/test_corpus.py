@@ -32,7 +32,7 @@ ON_DOCKER = (
 )
 
 
-@pytest.fixture(scope="module", params=["usual", "python3.14"])
+@pytest.fixture(scope="module", params=["usual", pytest.param("python3.14", marks=pytest.mark.slow)])
 def python(request, tmp_path_factory):
     """An interpreter, and a runner whose containers have that interpreter."""
     require("native")

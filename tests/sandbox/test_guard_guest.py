@@ -83,6 +83,7 @@ from reachbox_guest import confine, syscalls
 for step in ("_join_cgroups", "map_user", "_mount_private_folders", "_raise_loopback"):
     setattr(confine, step, lambda *_: None)
 confine.Confinement._mount_proc = lambda _: None
+confine.layout.mount_table = list
 syscalls.SeccompFilter.load = lambda _: None
 syscalls.unshare(syscalls.CLONE_NEWUSER)
 confine.Confinement(b"").apply([], 0, 0)

@@ -122,7 +122,8 @@ signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGALRM])
 with Runner({backend!r}, pool=0) as runner:
     print(runner.run("grep -E 'Sig(Blk|Ign)' /proc/self/status", lang="bash").stdout)
 """
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).split()[1::2] == ["0" * 16] * 2
+    masks = subprocess.check_output([sys.executable, "-c", code], text=True).split()[1::2]
+    assert [int(mask, 16) & ~(3 << 31) for mask in masks] == [0, 0]  # the signals 32 and 33 are the C library's own
 
 
 def test_the_guest_takes_no_ignored_signal_from_an_engine_started_in_the_background():
