@@ -17,6 +17,7 @@ from reachbox.sandbox.backends.docker.attach import Attachment
 from reachbox.sandbox.backends.docker.backend import DockerBackend
 from reachbox.sandbox.backends.native import backend, environment
 from reachbox.settings import SandboxSettings, Settings
+from tests.conftest import require
 from tests.servers import free_port
 
 
@@ -205,3 +206,10 @@ def test_a_host_that_allows_too_few_open_files_is_refused_with_the_cause(native,
     in_keeper(monkeypatch, "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (150, 150))")
     with pytest.raises(Unavailable, match="open files is 150"), Runner(native, pool=0) as runner:
         runner.run("1")
+
+
+def test_a_request_to_a_local_engine_does_not_walk_variables_that_another_thread_may_remove(monkeypatch):
+    require("docker")
+    with client.connect() as api:
+        monkeypatch.setattr(os.environ, "items", lambda: [os.environ["REMOVED_MEANWHILE"]])
+        assert api.ping()

@@ -37,6 +37,8 @@ def connect() -> docker.APIClient:
             ) from None
     # A build would first ask every credential helper for every password. Its base is pulled beforehand instead.
     api._set_auth_headers = lambda headers: None  # type: ignore[attr-defined]
+    # A socket, a pipe or SSH takes no proxy, and looking for one fails if another thread removes a variable meanwhile.
+    api.trust_env = not api.base_url.startswith("http+docker://")
     return api
 
 
