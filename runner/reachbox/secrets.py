@@ -8,6 +8,7 @@ from pathlib import Path
 from reachbox.errors import ConfigError
 from reachbox.units import KIB, format_size
 
+SHORTEST_SECRET = 6  # removing shorter ones, such as a port, from results would damage them
 MAX_BYTES = 64 * KIB
 _REFERENCE = re.compile(r"\$\{(env|file):([^{}]+)\}")
 

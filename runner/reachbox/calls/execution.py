@@ -98,14 +98,14 @@ class Executor:
 
 
 def _may_retry(call: Call, fault: Fault, retry: int, surprises: int) -> bool:
-    spec, connection = call.tool.spec, call.tool.connection
+    spec = call.tool.spec
     if retry >= spec.max_retry:
         return False
     if not call.tool.writes:
         return fault.problem.retryable or (fault.problem.code == Code.INTERNAL_ERROR and surprises == 1)
     if not fault.problem.retryable or (spec.idempotency and spec.idempotency.mode == "caller"):
         return False
-    return fault.effect == Effect.NEVER_LEFT or bool(connection and connection.spec.deduplicates)
+    return fault.effect == Effect.NEVER_LEFT or call.tool.deduplicates
 
 
 def verdict(receipt: Receipt, data: Any) -> bool | None:

@@ -18,11 +18,9 @@ from reachbox.calls.spec import DeclaredTool, ToolFile
 from reachbox.calls.tool import Catalogue, Connection, Hook, Place, Tool, Upstream
 from reachbox.calls.values import digest, map_text
 from reachbox.documents import Document, first_problem, read_source
-from reachbox.secrets import expand
+from reachbox.secrets import SHORTEST_SECRET, expand
 
 M = TypeVar("M", bound=BaseModel)
-
-SHORTEST_SECRET = 6  # removing shorter ones, such as a port, from results would damage them
 
 
 def yaml_files(paths: Iterable[Path]) -> list[Path]:

@@ -7,9 +7,9 @@ from typing import Any
 from reachbox.calls.call import Request, Trail
 from reachbox.credentials import is_secret_name
 from reachbox.redaction import MAX_KEYS, Redactor, marked_values
+from reachbox.secrets import SHORTEST_SECRET
 
 _MOST_OF_A_RUN = 1000  # values, each of which costs a pass over its output
-_SHORTEST = 6  # as for a connection's secrets: a shorter one would be found in ordinary words
 
 
 def redactor_for(request: Request, trail: Trail, values: Any) -> Redactor:
@@ -37,5 +37,5 @@ def _credentials_in(args: Any, depth: int = 3) -> Iterator[str]:
         for name, value in itertools.islice(args.items(), MAX_KEYS):
             if not isinstance(value, str):
                 yield from _credentials_in(value, depth - 1)
-            elif len(value) >= _SHORTEST and is_secret_name(str(name)[-100:]):
+            elif len(value) >= SHORTEST_SECRET and is_secret_name(str(name)[-100:]):
                 yield value

@@ -102,6 +102,11 @@ class Tool:
         return self.place is not None and self.place.location[0] == "connections"
 
     @property
+    def deduplicates(self) -> bool:
+        """Whether its upstream is sent a key by which it knows a repeat."""
+        return bool(self.connection and self.connection.spec.deduplicates)
+
+    @property
     def sets_state(self) -> bool:
         """Whether it may well set what a later write can undo, rather than add something such as a payment."""
         return self.spec.reversible or self.mounted

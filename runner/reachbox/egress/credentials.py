@@ -5,12 +5,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from reachbox.errors import ConfigError
-from reachbox.secrets import expand, references
+from reachbox.secrets import SHORTEST_SECRET, expand, references
 from reachbox_proxy.policy import Credentials
 
 Templates = tuple[tuple[str, str], ...]  # names of headers or query parameters, with their values as written
 
-_SHORTEST = 6  # masking a shorter word wherever it occurs would spoil replies
 _RANDOM = re.compile(r"(?=.*[0-9])(?=.*[A-Za-z]).{16,}")
 # Both are for a name in lower case, with only its letters and digits.
 _CREDENTIAL = re.compile(
@@ -41,13 +40,13 @@ def typed_secrets(templates: Iterable[tuple[str, str]]) -> Iterator[str]:
     """The secrets that are written in the file itself: those under a name such as Authorization or api_key."""
     for name, template in templates:
         if _is_credential(name):
-            yield from (part for part in _parts(template) if len(part) >= _SHORTEST and "${" not in part)
+            yield from (part for part in _parts(template) if len(part) >= SHORTEST_SECRET and "${" not in part)
 
 
 def _parts(template: str) -> Iterator[str]:
     scheme = _SCHEME.match(template)
     token = template[scheme.end() :] if scheme else template  # of "Bearer abc"
-    yield token if len(token) >= _SHORTEST else template
+    yield token if len(token) >= SHORTEST_SECRET else template
     for name, quoted, bare in _PAIR.findall(token):  # of a cookie, or of `Token token="abc", realm="shop"`
         if _is_credential(name) or _RANDOM.fullmatch(quoted or bare):
             yield quoted or bare

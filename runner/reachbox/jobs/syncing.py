@@ -11,10 +11,11 @@ from reachbox.calls.values import digest
 from reachbox.errors import ConfigError
 from reachbox.jobs.configfiles import ConfigFiles, Files, Mark
 from reachbox.store.jobs import shared
+from reachbox.store.locks import take_turn
 
 REMEDY = "`reachbox config push` gives the cluster this node's, and `reachbox config pull` takes the cluster's"
 _NONE: Mark = (0, "")  # of a cluster that has no files yet
-_LOCK = 0x7265616366  # any number that all nodes agree on
+_LOCK = "7265616366"  # any hexadecimal number that all nodes agree on
 
 log = logging.getLogger("reachbox.cluster")
 
@@ -67,9 +68,9 @@ class Sync:
 
     def __init__(self, db: Connection, files: ConfigFiles) -> None:
         self._db, self.files = db, files
-        if db.dialect.name == "postgresql":  # on SQLite, writers take turns anyway
+        if db.dialect.name == "postgresql":
             db.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '30s'")  # if this node is cut off
-            db.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_LOCK})")
+        take_turn(db, _LOCK)
         self.compare()
 
     def compare(self) -> Comparison:

@@ -199,7 +199,7 @@ def _fault(call: Call, error: grpc.aio.AioRpcError) -> Fault:
     if code := _REFUSALS.get(status):
         message = said if code == Code.UPSTREAM_ERROR else faults.quoting(call, said, details)
         # To a key, these also mean that a call with that key is running, or has been done.
-        keyed = call.tool.writes and call.tool.connection and call.tool.connection.spec.deduplicates
+        keyed = call.tool.writes and call.tool.deduplicates
         doubtful = keyed and status in ("ALREADY_EXISTS", "ABORTED")
         return Fault(code, message, effect=Effect.UNKNOWN if doubtful else Effect.REFUSED)
     if status == "RESOURCE_EXHAUSTED" and "larger than max" in details:

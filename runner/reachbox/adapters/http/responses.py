@@ -110,7 +110,7 @@ class Response:
         if status in _CODES and (detail := verdicts.message_in(body)):
             said += f": {Redactor(call.tool.secrets).text(detail, 200)}"
         # To a key, 409 also means that a request with that key is running, or has been done.
-        keyed = status == 409 and call.tool.connection and call.tool.connection.spec.deduplicates
+        keyed = status == 409 and call.tool.deduplicates
         doubtful = call.tool.writes and (keyed or status not in _REFUSALS)
         return Fault(
             _CODES.get(status, Code.UPSTREAM_ERROR), said, effect=Effect.UNKNOWN if doubtful else Effect.REFUSED

@@ -20,12 +20,12 @@ from reachbox.adapters.upstream import BuiltinConnection, settings, spelled
 from reachbox.calls.adapter import Abilities, Adapter, Outcome, Services
 from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Denied, Effect, Fault, Problem
-from reachbox.calls.loading import SHORTEST_SECRET
 from reachbox.calls.projection import finite
 from reachbox.calls.schemas import Schema
 from reachbox.calls.spec import Model, ToolSpec
 from reachbox.calls.values import map_text
 from reachbox.redaction import without_secrets
+from reachbox.secrets import SHORTEST_SECRET
 
 
 def _found(reference: object, info: ValidationInfo) -> Any:
