@@ -8,7 +8,7 @@ import tempfile
 
 import pytest
 
-from reachbox import settings
+from reachbox.config import settings
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from tests.conftest import require
+from tests.support import ROOT
 
-ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 STANDALONE = ["README.md", "docs/running.md"]
 

@@ -4,8 +4,8 @@ import pytest
 
 from reachbox import BadRequest, Limits
 from reachbox.calls.spec import ToolSpec
+from reachbox.config.settings import Settings
 from reachbox.errors import ConfigError
-from reachbox.settings import Settings
 from tests.conftest import require
 
 SPELLINGS = [("30s", 30), ("30", 30), (30, 30), ("2m", 120), ("1.5 MIN", 90), ("250ms", 0.25), (".5", 0.5), ("1e1", 10)]

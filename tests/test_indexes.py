@@ -16,9 +16,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from reachbox import BadRequest, Runner, Unavailable, environments
-from reachbox.bench.egress_parts import write_certificates
+from reachbox.benchmarks.egress_baseline import write_certificates
 from tests.conftest import require
-from tests.servers import free_port, program, serving
+from tests.support.services import free_port, program, serving
 
 PASSWORD = "open-sesame"
 

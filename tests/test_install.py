@@ -5,15 +5,13 @@ import shutil
 import subprocess
 import sys
 import sysconfig
-from pathlib import Path
 
 import pytest
 from uv import find_uv_bin
 
 import reachbox
 from tests.conftest import require
-
-ROOT = Path(__file__).parent.parent
+from tests.support import ROOT
 
 
 def call(*words, **options):

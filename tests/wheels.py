@@ -3,7 +3,6 @@
 import functools
 import os
 import tomllib
-from pathlib import Path
 from unittest import mock
 from urllib.parse import unquote
 
@@ -12,8 +11,8 @@ from packaging.markers import Marker
 from packaging.utils import parse_wheel_filename
 
 from reachbox.environments import cached, uv
+from tests.support import ROOT
 
-ROOT = Path(__file__).parent.parent
 # Each lock, and the minor versions of Python 3 that it serves.
 LOCKS = {
     "requirements-dev.lock": range(11, 16),

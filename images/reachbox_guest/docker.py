@@ -8,7 +8,7 @@ from typing import Any
 
 from reachbox_guest import layout, meters, supervisor
 from reachbox_guest.channel import Channel
-from reachbox_guest.doorway import TunnelDoorway
+from reachbox_guest.connections import TunnelDoorway
 from reachbox_guest.preload import Preload
 
 _CGROUP = "/sys/fs/cgroup"

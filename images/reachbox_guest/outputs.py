@@ -9,7 +9,7 @@ from functools import partial
 
 from reachbox_guest import layout, wire
 from reachbox_guest.channel import Channel
-from reachbox_guest.doorway import Handlers
+from reachbox_guest.connections import Handlers
 
 _PIPE_BYTES = 2**16
 # After a short read the pipes rest for this long, so that a script printing line by line travels in batches.

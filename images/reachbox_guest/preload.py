@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from reachbox_guest import import_graph, importer, layout, rehearsals, staleness
+from reachbox_guest import import_graph, importer, layout, staleness, warmup
 
 _STANDARD = (
     *("collections", "csv", "dataclasses", "datetime", "decimal", "fractions", "functools", "hashlib", "heapq"),
@@ -24,7 +24,7 @@ MODULES: dict[str, tuple[str, ...]] = {
     "plot": (*_STANDARD, *_PLOT),
     "science": (*_STANDARD, *_PLOT, "scipy.stats", "seaborn", *(f"sklearn.{name}" for name in _SKLEARN)),
 }
-_REHEARSALS = {"numpy": rehearsals.arrays, "pandas": rehearsals.tables, "matplotlib.pyplot": rehearsals.charts}
+_REHEARSALS = {"numpy": warmup.arrays, "pandas": warmup.tables, "matplotlib.pyplot": warmup.charts}
 
 # Variables that the interpreter or the C library reads as it starts.
 _READ_AT_START = ("PYTHON", "LD_", "LC_", "LANG", "TZ", "GLIBC_", "MALLOC_", "OPENSSL_", "KMP_")
@@ -57,7 +57,7 @@ class Preload:
         """Use each library once. That finishes its lazy imports and, after a fork, faults its pages in."""
         before = {*import_graph.modules}
         import_graph.record()
-        rehearsals.plain()
+        warmup.plain()
         for module, rehearsal in _REHEARSALS.items():
             if module in self._modules and module in before and not until():
                 _quietly(rehearsal)

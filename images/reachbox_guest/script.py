@@ -10,7 +10,7 @@ import select
 import sys
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from reachbox_guest import displays, ending, flushing, import_graph, importer, layout, notebook, syscalls
+from reachbox_guest import displays, exit, flushing, import_graph, importer, layout, notebook, syscalls
 
 if TYPE_CHECKING:
     from reachbox_guest.preload import Preload
@@ -152,7 +152,7 @@ def _run_python(job: dict[str, Any], link: _socket.socket) -> NoReturn:
     _adopt(job, job["script"])
     pid = os.getpid()
     code = notebook.MainModule().run_file(f"{layout.WORK}/{job['script']}")
-    ending.finish(code, pid)
+    exit.finish(code, pid)
 
 
 def _run_cells(job: dict[str, Any], link: _socket.socket) -> NoReturn:

@@ -12,13 +12,13 @@ from typing import Any, NoReturn
 
 from reachbox_guest import layout, script, syscalls, wire
 from reachbox_guest.channel import Channel, HostGone
-from reachbox_guest.doorway import Doorway, Handlers
-from reachbox_guest.feed import Feed
+from reachbox_guest.connections import Doorway, Handlers
 from reachbox_guest.meters import Meters
 from reachbox_guest.outputs import Outputs
 from reachbox_guest.pauses import TICK, Pauses
 from reachbox_guest.preload import Preload
 from reachbox_guest.sampler import Sampler
+from reachbox_guest.stdin import Feed
 from reachbox_guest.workdir import Workdir
 
 _COUNTERS = ("oom_kills", "refused_forks", "cpu_ns")

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 from reachbox_guest import confine, layout, pages, supervisor, syscalls
 from reachbox_guest.channel import Channel
-from reachbox_guest.doorway import Doorway
+from reachbox_guest.connections import Doorway
 from reachbox_guest.meters import Meters
 from reachbox_guest.preload import Preload
 

@@ -7,10 +7,10 @@ if TYPE_CHECKING:
     from reachbox.calls.caller import Caller
     from reachbox.calls.envelope import Denied, Reply
     from reachbox.client import Client
+    from reachbox.config.limits import Limits
     from reachbox.errors import BadRequest, Busy, ConfigError, ContainerLost, ReachboxError, SessionEnded, Unavailable
     from reachbox.reach import Reach
     from reachbox.sandbox.blocking import Runner
-    from reachbox.sandbox.limits import Limits
     from reachbox.sandbox.result import Display, Output, Result, Status, Usage
     from reachbox.sandbox.runner import AsyncRunner
 
@@ -45,7 +45,7 @@ _HOMES = {
     "reach": ("Reach",),
     "errors": ("BadRequest", "Busy", "ConfigError", "ContainerLost", "ReachboxError", "SessionEnded", "Unavailable"),
     "sandbox.blocking": ("Runner",),
-    "sandbox.limits": ("Limits",),
+    "config.limits": ("Limits",),
     "sandbox.result": ("Display", "Output", "Result", "Status", "Usage"),
     "sandbox.runner": ("AsyncRunner",),
 }

@@ -13,7 +13,7 @@ from reachbox.calls.caller import Caller, Forbidden, NotFound
 from reachbox.calls.capabilities import Capability
 from reachbox.calls.envelope import Code, Problem, Reply
 from reachbox.errors import BadRequest, Unavailable
-from reachbox.sandbox.remote import connect
+from reachbox.sandbox.batch.remote import connect
 
 OnEvent = Callable[[Event], Awaitable[None]]
 _NEVER_LEFT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)

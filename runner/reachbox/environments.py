@@ -11,8 +11,8 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+from reachbox.config.settings import cache_dir
 from reachbox.errors import Unavailable
-from reachbox.settings import cache_dir
 
 _DONE = ".complete"
 

@@ -8,46 +8,46 @@ from dataclasses import replace
 from typing import Any, Self
 
 from reachbox import adapters, telemetry
-from reachbox.adapters.toolsets import DEFAULT
 from reachbox.calls.adapter import Services, Toolset
-from reachbox.calls.alerts import Alerts
-from reachbox.calls.approvals import Approvals
-from reachbox.calls.audit import Audit
-from reachbox.calls.breakers import Breakers
+from reachbox.calls.audit.alerts import Alerts
+from reachbox.calls.audit.history import History
+from reachbox.calls.audit.log import Audit
+from reachbox.calls.audit.recording import recording
+from reachbox.calls.audit.webhook import Webhook
+from reachbox.calls.builtin.follow_up import FollowUps
+from reachbox.calls.builtin.search_tools import Finder
 from reachbox.calls.call import Event, Request
 from reachbox.calls.caller import Caller
 from reachbox.calls.capabilities import Capability, capability
-from reachbox.calls.claims import Claims
-from reachbox.calls.context import Context
-from reachbox.calls.desk import Desk
+from reachbox.calls.catalogue.load import Loader
+from reachbox.calls.catalogue.registry import Registry
 from reachbox.calls.envelope import Reply
-from reachbox.calls.execution import Executor
-from reachbox.calls.finding import Finder
-from reachbox.calls.followups import FollowUps
-from reachbox.calls.gates import Gates
-from reachbox.calls.history import History
-from reachbox.calls.hooks import Hooks
-from reachbox.calls.inbox import Inbox
 from reachbox.calls.keys import REFRESH_S, Keys
-from reachbox.calls.ledger import Entry, Ledger
-from reachbox.calls.links import LinkReader
-from reachbox.calls.loading import Loader
+from reachbox.calls.ledger.claims import Claims
+from reachbox.calls.ledger.entries import Entry, Ledger
+from reachbox.calls.ledger.verify import Verifier
+from reachbox.calls.ledger.writes import Writes
 from reachbox.calls.pipeline import Pipeline
-from reachbox.calls.recording import recording
-from reachbox.calls.registry import Registry
-from reachbox.calls.results import Results
-from reachbox.calls.retention import Retention
-from reachbox.calls.routing import Router
-from reachbox.calls.shaping import Shaper
-from reachbox.calls.streaks import Streaks
-from reachbox.calls.verifying import Verifier
-from reachbox.calls.webhook import Webhook
-from reachbox.calls.writes import Writes
+from reachbox.calls.results.links import LinkReader
+from reachbox.calls.results.shape import Shaper
+from reachbox.calls.results.stored import Results
+from reachbox.calls.review.decisions import Desk
+from reachbox.calls.review.inbox import Inbox
+from reachbox.calls.review.repeated_failures import Streaks
+from reachbox.calls.stages.approval import Approvals
+from reachbox.calls.stages.breakers import Breakers
+from reachbox.calls.stages.context import Context
+from reachbox.calls.stages.hooks import Hooks
+from reachbox.calls.stages.rate_limits import Gates
+from reachbox.calls.stages.retries import Executor
+from reachbox.calls.stages.routing import Router
+from reachbox.config.settings import Settings
 from reachbox.errors import BadRequest
 from reachbox.jobs import Jobs
-from reachbox.settings import Settings
 from reachbox.store import Store, StoreError
-from reachbox.store.shelf import Shelf
+from reachbox.store.large_values import Shelf
+from reachbox.store.retention import Retention
+from reachbox.tools.toolsets import DEFAULT
 
 POLL_S, FLUSH_S, SWEEP_S, MOUNT_S, VERIFY_S = 0.15, 0.5, 5, 5, 30
 PRUNE_S = 300

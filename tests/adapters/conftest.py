@@ -1,3 +1,3 @@
 from tests.adapters.rigs import *  # noqa: F403
-from tests.calls.fixtures import *  # noqa: F403
-from tests.servers import *  # noqa: F403
+from tests.support.calls import *  # noqa: F403
+from tests.support.services import *  # noqa: F403

@@ -16,17 +16,17 @@ import pytest
 import sqlalchemy
 
 from reachbox import Reach
-from reachbox.bench.egress_parts import write_certificates
+from reachbox.benchmarks.egress_baseline import write_certificates
 from reachbox.errors import ConfigError
 from tests.adapters.peers import notes
 from tests.adapters.peers.notes import REFUSE, SECRET
 from tests.adapters.peers.relay import Relay
-from tests.calls.fixtures import Project, Upstream, read_tool, schema, write_tool
-from tests.servers import free_port, redis_server, serving
+from tests.support import ROOT
+from tests.support.calls import Project, Upstream, read_tool, schema, write_tool
+from tests.support.services import free_port, redis_server, serving
 
 __all__ = ["_locked_redis", "_mcp_server", "certificates", "grpc_notes", "other_reachbox", "rig", "sql_database"]
 
-ROOT = Path(__file__).parents[2]
 NOTES = notes.__name__
 HIDDEN = "${env:NOTES_SECRET}"
 KINDS = "http sqlite postgresql mariadb mcp_stdio mcp_http grpc queue webhook python agent".split()  # noqa: SIM905

@@ -1,11 +1,11 @@
 import pytest
 
 from reachbox import Caller, Reach
-from reachbox.adapters.health import check_health
+from reachbox.adapters.base.health import check_health
 from reachbox.calls.call import Request
 from tests.adapters.manual import example
 from tests.adapters.rigs import declare, note_tool, outcome
-from tests.calls.fixtures import ANA, read_tool
+from tests.support.calls import ANA, read_tool
 
 
 @pytest.fixture

@@ -5,9 +5,9 @@ import sys
 import psutil
 
 from reachbox import Caller, Reach
-from reachbox.adapters.health import check_health
+from reachbox.adapters.base.health import check_health
 from tests.adapters.rigs import ROOT, outcome
-from tests.servers import CHROMIUM_FLAGS, free_port, serving
+from tests.support.services import CHROMIUM_FLAGS, free_port, serving
 
 EXAMPLE = ROOT / "examples" / "browser"
 ANA, BO = (Caller(name, {"seats:book", "seats:read"}) for name in ("ana", "bo"))

@@ -6,12 +6,12 @@ import uuid
 import pytest
 
 from reachbox.adapters import KINDS
-from reachbox.adapters.health import check_health
+from reachbox.adapters.base.health import check_health
 from reachbox.calls.adapter import Abilities
 from tests.adapters import rigs
 from tests.adapters.peers.notes import CUT, REFUSE, SECRET, STALL
 from tests.adapters.rigs import declare, note_tool, outcome
-from tests.calls.fixtures import ANA
+from tests.support.calls import ANA
 
 ABILITIES = {
     "sql": Abilities(deadline=True, batch=True),

@@ -5,10 +5,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from reachbox.adapters import extras
+from reachbox import extras
 from tests.adapters.manual import example
 from tests.adapters.rigs import declare, refusal
-from tests.calls.fixtures import ANA, read_tool, schema
+from tests.support.calls import ANA, read_tool, schema
 
 
 async def test_another_package_adds_an_adapter_by_entry_point(project, open_reach, tmp_path, monkeypatch):

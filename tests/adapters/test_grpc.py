@@ -1,10 +1,10 @@
 import pytest
 
 from reachbox import Reach
-from reachbox.adapters.health import check_health
+from reachbox.adapters.base.health import check_health
 from tests.adapters.manual import example
 from tests.adapters.rigs import declare, note_tool, outcome, refusal
-from tests.calls.fixtures import ANA, schema
+from tests.support.calls import ANA, schema
 
 ADD = note_tool({"method": "notes.Notes/Add"}, params_schema=schema(text={}, big_number={}, at={}))
 

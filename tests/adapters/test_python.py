@@ -3,7 +3,7 @@ import pytest
 from reachbox import Reach
 from tests.adapters.manual import example
 from tests.adapters.rigs import declare, lines, outcome, refusal
-from tests.calls.fixtures import ANA, read_tool, schema, until, write_tool
+from tests.support.calls import ANA, read_tool, schema, until, write_tool
 
 CODE = """
 from __future__ import annotations

@@ -3,8 +3,8 @@ import pytest
 from reachbox import Caller
 from tests.adapters.manual import example
 from tests.adapters.rigs import declare, note_tool, refusal
-from tests.calls.fixtures import ANA, BOSS
-from tests.servers import free_port, redis_server
+from tests.support.calls import ANA, BOSS
+from tests.support.services import free_port, redis_server
 
 kombu = pytest.importorskip("kombu")
 

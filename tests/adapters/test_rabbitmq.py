@@ -8,8 +8,8 @@ import pytest
 
 from reachbox.adapters.queue import QueueAdapter
 from tests.adapters.rigs import declare, note_tool, outcome
-from tests.calls.fixtures import ANA
-from tests.servers import free_port, program, serving
+from tests.support.calls import ANA
+from tests.support.services import free_port, program, serving
 
 kombu = pytest.importorskip("kombu")
 

@@ -5,7 +5,7 @@ import pytest
 from reachbox import Caller
 from tests.adapters.manual import example
 from tests.adapters.rigs import declare, make_database, outcome, refusal
-from tests.calls.fixtures import ANA, read_tool, schema, write_tool
+from tests.support.calls import ANA, read_tool, schema, write_tool
 
 HOSTILE = ["'; DROP TABLE books; --", "\\' OR 1=1 #", "%s %(x)s :a ?", "红楼梦 🙂", '"', "\\"]
 ENDLESS = ", ".join(f"books b{n}" for n in range(25))

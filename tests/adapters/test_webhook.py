@@ -5,7 +5,7 @@ import pytest
 from reachbox import Caller
 from tests.adapters.manual import example
 from tests.adapters.rigs import declare, note_tool, refusal
-from tests.calls.fixtures import ANA
+from tests.support.calls import ANA
 
 standard = pytest.importorskip("standardwebhooks")
 

@@ -3,7 +3,6 @@ import re
 import shlex
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -11,9 +10,10 @@ from click.testing import CliRunner
 from reachbox import BadRequest, Reach
 from reachbox.calls.envelope import Code
 from reachbox.cli import reachbox
-from tests.calls.fixtures import SHOP
+from tests.support import ROOT
+from tests.support.calls import SHOP
 
-DOCS = Path(__file__).parents[2] / "docs"
+DOCS = ROOT / "docs"
 
 
 def run(line, code=None):

@@ -7,9 +7,9 @@ import pytest
 from reachbox import Caller, Reply, Unavailable
 from reachbox.calls.adapter import Builtin, Outcome, Toolset
 from reachbox.calls.envelope import Attachment
-from reachbox.calls.gates import Bucket
 from reachbox.calls.spec import Rate, ToolSpec
-from tests.calls.fixtures import ANA, BO, SCOPES, read_tool, schema, until, write_tool
+from reachbox.calls.stages.rate_limits import Bucket
+from tests.support.calls import ANA, BO, SCOPES, read_tool, schema, until, write_tool
 
 HOOKS = """
 from reachbox import Denied

@@ -3,7 +3,7 @@ import re
 
 import jsonschema_rs
 
-from reachbox.calls.portable import aliases, portable
+from reachbox.calls.portable_schemas import aliases, portable
 from reachbox.calls.schemas import simplified
 
 NAMES = ["a", "$a", "a[]", "@a", "名", "价", "items", "x" * 70, "x" * 71, "é", ""]

@@ -1,7 +1,7 @@
 import pytest
 
 from reachbox import egress
-from reachbox.bench.egress_parts import write_certificates
+from reachbox.benchmarks.egress_baseline import write_certificates
 from tests.egress.rig import Rig, Stage
 from tests.egress.upstream import Upstream
 
@@ -23,7 +23,7 @@ def _stage(tmp_path_factory, certificates):
 
 @pytest.fixture
 def stage(_stage, monkeypatch):
-    monkeypatch.setattr("reachbox.egress.process.command", _stage.command)
+    monkeypatch.setattr("reachbox.egress.proxy.process.command", _stage.command)
     _stage.fault = ()
     _stage.reset()
     return _stage

@@ -11,7 +11,8 @@ from pathlib import Path
 
 import httpx
 
-from reachbox.egress import Egress, process
+from reachbox.egress import Egress
+from reachbox.egress.proxy import process
 
 _real_command = process.command
 

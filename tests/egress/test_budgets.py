@@ -6,7 +6,7 @@ import httpx
 import psutil
 import pytest
 
-from reachbox.egress import door, log
+from reachbox.egress import access, log
 from tests.egress.rig import eventually
 from tests.egress.upstream import raw_reply
 
@@ -75,7 +75,7 @@ def test_an_upload_is_not_held_while_its_upstream_is_slow_to_answer(rig, stage):
 
 
 def test_open_connections_are_bounded_for_each_run(rig, stage, monkeypatch):
-    monkeypatch.setattr(door, "MAX_CONNECTIONS", 3)
+    monkeypatch.setattr(access, "MAX_CONNECTIONS", 3)
     stage.rules({})
     way = rig.way()
     tunnels = [way.tunnel() for _ in range(3)]
@@ -88,7 +88,7 @@ def test_open_connections_are_bounded_for_each_run(rig, stage, monkeypatch):
 
 
 def test_records_are_bounded_and_denials_cannot_flood_the_log(rig, stage, monkeypatch):
-    monkeypatch.setattr(door, "MAX_RECORDS", 2)
+    monkeypatch.setattr(access, "MAX_RECORDS", 2)
     stage.rules({})
     way = rig.way()
     for method in ["GET"] * 3 + ["POST"] * 5:

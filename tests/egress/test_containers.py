@@ -6,9 +6,9 @@ import json
 import pytest
 
 from reachbox import AsyncRunner, Runner
-from reachbox.bench.egress import measure
-from reachbox.egress import authority
-from reachbox.settings import state_dir
+from reachbox.benchmarks.suites.egress import measure
+from reachbox.config.settings import state_dir
+from reachbox.egress.proxy import ca
 from tests.conftest import require
 from tests.egress.upstream import CSV, Upstream
 
@@ -102,7 +102,7 @@ for folder in os.environ["HOME"], "/tmp", "/work", "/dev/shm":
         result = runner.run(code)
     assert stage.secure.requests[0].headers["Authorization"] == "Bearer s3cret-token"
     assert result.files["drip"] == b"<Bearer ************>"
-    assert authority.certificates(authority.load()).split()[2].decode() in result.stdout
+    assert ca.certificates(ca.load()).split()[2].decode() in result.stdout
     everything = f"{vars(result)} {caplog.text} {[file.read_text() for file in state_dir().rglob('*.jsonl')]}"
     assert "s3cret" not in everything
     assert "PRIVATE KEY" not in everything

@@ -1,8 +1,8 @@
+from reachbox.config.settings import state_dir
 from reachbox.egress import log
-from reachbox.egress.allowlist import Allowlist
+from reachbox.egress.allowlist.load import Allowlist
+from reachbox.egress.allowlist.suggest import suggest
 from reachbox.egress.records import EgressRecord
-from reachbox.egress.suggest import suggest
-from reachbox.settings import state_dir
 
 PLANTED = ("13812345678", "ghp_" + "a1" * 10, "11010519491231002X", "%2B1%20415%20555%200132")
 

@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from filelock import BaseFileLock, FileLock
 
-from reachbox import secrets
+from reachbox.config import secrets
 from reachbox.egress import log, state
 from tests.egress.rig import Rig, eventually
 

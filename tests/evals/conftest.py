@@ -2,7 +2,7 @@ import pytest
 from click.testing import CliRunner
 
 from reachbox.cli import init
-from tests.calls.fixtures import *  # noqa: F403
+from tests.support.calls import *  # noqa: F403
 
 
 @pytest.fixture

@@ -6,14 +6,15 @@ from collections import Counter
 import pytest
 import yaml
 
-from reachbox.calls.lint import lint
+from reachbox.calls.catalogue.lint import lint
+from reachbox.config.settings import Settings
 from reachbox.errors import ReachboxError
 from reachbox.evals import running
 from reachbox.evals.cases import load
 from reachbox.evals.model import ChatModel
 from reachbox.evals.scores import Score, regressions
-from reachbox.settings import Settings
-from tests.calls.fixtures import SHOP, write_tool
+from tests.support import ROOT
+from tests.support.calls import SHOP, write_tool
 
 
 async def scores(*paths, only="", model=None):
@@ -165,6 +166,6 @@ async def test_a_wrong_case_is_named_with_its_line(project, keys, message):
 
 
 async def test_the_manuals_case_passes(cases, project, shop):
-    text = (SHOP.parents[1] / "docs" / "evals.md").read_text("utf-8").split("```yaml\n")[1].partition("```")[0]
+    text = (ROOT / "docs" / "evals.md").read_text("utf-8").split("```yaml\n")[1].partition("```")[0]
     (project.folder / "manual.yaml").write_text(text.replace("http://127.0.0.1:8700", shop.url))
     assert [score.passed for score in await scores(project.folder / "manual.yaml")] == [True]

@@ -1,5 +1,5 @@
-from reachbox.settings import Settings, config_dir
-from tests.calls.fixtures import SHOP
+from reachbox.config.settings import Settings, config_dir
+from tests.support.calls import SHOP
 
 
 def names(folder):

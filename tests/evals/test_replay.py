@@ -3,10 +3,10 @@ import json
 import pytest
 
 from reachbox import Reach
+from reachbox.config.settings import Settings
 from reachbox.errors import BadRequest
 from reachbox.evals.replay import replay
-from reachbox.settings import Settings
-from tests.calls.fixtures import ANA, BOSS, read_tool, schema
+from tests.support.calls import ANA, BOSS, read_tool, schema
 
 
 @pytest.fixture

@@ -3,13 +3,13 @@ import os
 import runpy
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 
 import pytest
 
-from tests.calls.fixtures import *  # noqa: F403
+from tests.support import ROOT
+from tests.support.calls import *  # noqa: F403
 
-AGENTS = Path(__file__).parents[2] / "examples" / "agents"
+AGENTS = ROOT / "examples" / "agents"
 
 
 def example(name, *libraries):

@@ -6,9 +6,9 @@ import json
 import pytest
 
 from reachbox import Limits, Runner
-from tests.calls.fixtures import ANA, read_tool, schema
 from tests.conftest import require
 from tests.examples.conftest import example
+from tests.support.calls import ANA, read_tool, schema
 
 LOOPS = {
     "openai_loop": ["openai"],

@@ -10,14 +10,14 @@ import pytest
 import yaml
 
 from reachbox import Unavailable
-from reachbox.bench import services
+from reachbox.benchmarks import services
 from reachbox.calls.keys import Keys
 from reachbox.store import Store
-from tests.calls.fixtures import *  # noqa: F403
-from tests.calls.fixtures import until
-from tests.server.fixtures import *  # noqa: F403
-from tests.server.fixtures import User
-from tests.servers import free_port, program, serving
+from tests.support.calls import *  # noqa: F403
+from tests.support.calls import until
+from tests.support.server import *  # noqa: F403
+from tests.support.server import User
+from tests.support.services import free_port, program, serving
 
 SCOPES = {"use", "sandbox:run", "sandbox:files", "web:fetch", "admin"}
 LEASE_S = 2

@@ -9,14 +9,14 @@ from contextlib import suppress
 
 import pytest
 
-from reachbox.bench import services
-from reachbox.bench.egress_parts import write_certificates
+from reachbox.benchmarks import services
+from reachbox.benchmarks.egress_baseline import write_certificates
 from reachbox.errors import ConfigError, Unavailable
-from tests.calls.fixtures import read_tool, until
 from tests.jobs.conftest import ended, later
-from tests.servers import free_port, redis_server
+from tests.support.calls import read_tool, until
+from tests.support.services import free_port, redis_server
 
-Broker = pytest.importorskip("reachbox.jobs.broker").Broker
+Broker = pytest.importorskip("reachbox.jobs.cluster.broker").Broker
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ import pytest
 from reachbox import BadRequest, Reach
 from tests.adapters.peers.notes import CUT
 from tests.adapters.peers.relay import Relay
-from tests.calls.fixtures import ANA, BOSS, until, write_tool
 from tests.conftest import require
+from tests.support.calls import ANA, BOSS, until, write_tool
 
 HOLD = """
 import os, time

@@ -7,12 +7,12 @@ import pytest
 
 from reachbox import Client, Unavailable
 from reachbox.calls.keys import Keys
-from reachbox.egress import edits
+from reachbox.egress.allowlist import edit
 from reachbox.store import Store
-from tests.calls.fixtures import read_tool, until, write_tool
 from tests.conftest import require
 from tests.jobs.conftest import allowlist_for, ended, later, metric, shows
-from tests.server.fixtures import code_of
+from tests.support.calls import read_tool, until, write_tool
+from tests.support.server import code_of
 
 pytestmark = pytest.mark.slow
 
@@ -94,7 +94,7 @@ async def test_nodes_share_limits_the_ledger_tools_rules_and_keys(cluster, proje
     await until(lambda: lists(two, "get_more"))
     print(f"a tool reached the other node in {time.monotonic() - began:.2f} s")
     assert await lists(one, "Allowed hosts: 127.0.0.1")
-    edits.remove(second.config / "allowlist.yaml", "own", actor="test")
+    edit.remove(second.config / "allowlist.yaml", "own", actor="test")
     began = time.monotonic()
     await until(lambda: lists(one, "Allowed hosts: none"))
     print(f"a removed rule reached the other node in {time.monotonic() - began:.2f} s")

@@ -18,14 +18,15 @@ import yaml
 
 from reachbox import Reach
 from reachbox.calls.keys import Keys
-from reachbox.egress import edits, log
+from reachbox.config.settings import Settings
+from reachbox.egress import log
+from reachbox.egress.allowlist import edit as edits
 from reachbox.environments import shipped
 from reachbox.errors import ConfigError
-from reachbox.jobs import mirror
+from reachbox.jobs.cluster import config_sync
 from reachbox.server.app import create_app
-from reachbox.settings import Settings
 from reachbox.store import Store
-from tests.calls.fixtures import read_tool, until
+from tests.support.calls import read_tool, until
 
 
 def rules(*hosts):
@@ -87,7 +88,7 @@ class Node:
 
 @pytest.fixture
 def node(cluster, monkeypatch):
-    monkeypatch.setattr(mirror, "PATIENCE_S", 0.2, raising=False)
+    monkeypatch.setattr(config_sync, "PATIENCE_S", 0.2, raising=False)
     return lambda name, allowlist=None, tools=None: Node(cluster, cluster.folder / name, allowlist, tools)
 
 
@@ -255,7 +256,7 @@ async def test_the_commands_show_push_and_pull_a_difference(node, cli):
 
 
 def test_a_disk_that_fills_leaves_every_file_as_it_was(tmp_path, monkeypatch):
-    from reachbox.calls.versions import rewrite
+    from reachbox.calls.catalogue.versions import rewrite
 
     for name in "abc":
         (tmp_path / name).write_text("old")
@@ -277,10 +278,10 @@ def test_an_edit_by_hand_during_a_command_is_not_lost(tmp_path, monkeypatch):
 @pytest.mark.parametrize("seed", range(4))
 async def test_whatever_happens_no_edit_is_lost_and_none_is_made_up(seed, tmp_path, monkeypatch, caplog):
     """Three nodes, two on one folder, are edited, polled, cut off, stopped and started at random."""
-    from reachbox.jobs.configfiles import ToolFiles
-    from reachbox.jobs.syncing import Sync
+    from reachbox.jobs.cluster.config_diff import Sync
+    from reachbox.jobs.cluster.config_files import ToolFiles
 
-    class Plain(mirror.Mirror):
+    class Plain(config_sync.Mirror):
         def loads(self, files):
             if "broken" in files.values():
                 raise ConfigError("broken")
@@ -307,7 +308,7 @@ async def test_whatever_happens_no_edit_is_lost_and_none_is_made_up(seed, tmp_pa
             running.pop(at, None)
             made = Plain(services, ToolFiles(Settings(tools=(folder,))))
             with contextlib.suppress(ConfigError):
-                await store.write(lambda db: mirror.start(db, [made]))
+                await store.write(lambda db: config_sync.start(db, [made]))
                 running[at] = made
         elif action == "pull":
             await store.write(lambda db: (sync := Sync(db, files)).take(sync.now.cluster))

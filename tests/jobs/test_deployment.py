@@ -1,11 +1,10 @@
 import json
 import os
 import subprocess
-from pathlib import Path
 
-from tests.servers import program
+from tests.support import ROOT
+from tests.support.services import program
 
-ROOT = Path(__file__).parents[2]
 NEEDED = {"POSTGRES_PASSWORD": "one", "REDIS_PASSWORD": "two", "DOCKER_GID": "999"}
 
 

@@ -3,19 +3,19 @@ import base64
 import hmac
 import json
 import re
-from pathlib import Path
 
 import pytest
 from sqlalchemy import func, select
 
 from reachbox import Caller, Client, ConfigError, Reach
 from reachbox.calls.caller import NotFound
-from reachbox.settings import JobSettings, Settings, config_dir
+from reachbox.config.settings import JobSettings, Settings, config_dir
 from reachbox.store.jobs import jobs
-from tests.calls.fixtures import ANA, BO, BOSS, read_tool, until, write_tool
 from tests.conftest import require
 from tests.jobs.conftest import SCOPES, allowlist_for, ended, later, metric, shows
-from tests.server.fixtures import code_of
+from tests.support import ROOT
+from tests.support.calls import ANA, BO, BOSS, read_tool, until, write_tool
+from tests.support.server import code_of
 
 SECRET = "sixteen bytes or more"
 
@@ -149,7 +149,7 @@ async def test_the_manuals_example_runs(project, serve, monkeypatch, capsys):
     project.settings(sandbox={"backend": require("native"), "pool": 0})
     served = await serve()
     monkeypatch.setenv("REACHBOX_KEY", (await served.user()).key)
-    (code,) = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/jobs.md").read_text(), re.DOTALL)
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/jobs.md").read_text(), re.DOTALL)
     await asyncio.to_thread(exec, code.replace("http://127.0.0.1:8000", served.url), {})
     assert capsys.readouterr().out == "42\n"
 

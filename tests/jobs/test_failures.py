@@ -12,10 +12,10 @@ from collections import Counter
 import httpx
 import pytest
 
-from tests.calls.fixtures import ANA, read_tool, until, write_tool
 from tests.conftest import require
 from tests.jobs.conftest import ended, later, shows
-from tests.server.fixtures import code_of
+from tests.support.calls import ANA, read_tool, until, write_tool
+from tests.support.server import code_of
 
 JOBS = int(os.environ.get("REACHBOX_CHAOS_JOBS", 2000))
 

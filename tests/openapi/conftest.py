@@ -5,8 +5,8 @@ import pytest
 
 from reachbox import Caller
 from reachbox.openapi import Options, import_spec
-from tests.calls.fixtures import *  # noqa: F403
-from tests.calls.fixtures import BOSS
+from tests.support.calls import *  # noqa: F403
+from tests.support.calls import BOSS
 
 LIBRARY = Path(__file__).with_name("library.yaml")
 USER = Caller("ana", {"api:read", "api:write"})

@@ -6,12 +6,12 @@ import pytest
 import yaml
 
 from reachbox import ConfigError, Reach
-from tests.calls.fixtures import ANA, schema, write_tool
-from tests.openapi.conftest import LIBRARY
+from tests.support import ROOT
+from tests.support.calls import ANA, schema, write_tool
 
 
 async def test_the_documented_request(project, upstream, open_reach):
-    text, _ = re.findall(r"```yaml\n(.*?)```", (LIBRARY.parents[2] / "docs" / "http.md").read_text(), re.DOTALL)
+    text, _ = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / "http.md").read_text(), re.DOTALL)
     params = schema("id", sizes={}, theme={}, photo={}, caption={})
     project.declare(upstream.url, write_tool(params_schema=params, **yaml.safe_load(text)))
     args = {"id": "7", "sizes": ["s", "m"], "theme": "dark", "photo": "aG\nk=", "caption": "Hello"}

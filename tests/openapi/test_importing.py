@@ -8,10 +8,11 @@ import re
 import pytest
 
 from reachbox import ConfigError, Reach
-from reachbox.documents import Document
+from reachbox.config.yaml import Document
 from reachbox.errors import BadRequest
-from tests.calls.fixtures import read_tool
 from tests.openapi.conftest import LIBRARY, body, one, ref, spec
+from tests.support import ROOT
+from tests.support.calls import read_tool
 
 
 def tools_of(report):
@@ -20,7 +21,7 @@ def tools_of(report):
 
 def test_the_command_writes_tools_that_load(cli, project):
     done = cli("tools", "import-openapi", LIBRARY)
-    page = (LIBRARY.parents[2] / "docs" / "openapi.md").read_text()
+    page = (ROOT / "docs" / "openapi.md").read_text()
     shown = re.search(r"\$ reachbox tools import-openapi library.yaml\n(.*?)```", page, re.DOTALL)[1]
     assert (done.returncode, done.stdout.replace(f"{project.folder}/", "")) == (0, shown), done.stderr
     secrets = {"LIBRARY_MEMBER": "a", "LIBRARY_STAFF": "b"}

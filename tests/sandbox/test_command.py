@@ -10,7 +10,7 @@ import sys
 
 import pytest
 
-from reachbox.settings import config_dir, state_dir
+from reachbox.config.settings import config_dir, state_dir
 
 RUN = [sys.executable, "-m", "reachbox", "run"]
 

@@ -11,7 +11,7 @@ import platform
 import pytest
 
 from reachbox import Runner
-from reachbox.sandbox import seccomp
+from reachbox.sandbox.backends import seccomp
 
 
 def value(runner, code, **options):

@@ -3,8 +3,8 @@
 import time
 
 from reachbox import Limits, Runner, Status
-from reachbox.sandbox.proofs import examine
-from reachbox.settings import Settings
+from reachbox.config.settings import Settings
+from reachbox.sandbox.doctor import examine
 
 MIB = 2**20
 

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from reachbox import BadRequest, Limits, Runner
-from reachbox.sandbox import preloads
+from reachbox.sandbox.execution import templates
 from reachbox.sandbox.request import checked
 from reachbox.units import format_size, parse_size
 from reachbox_guest import preload
@@ -91,5 +91,5 @@ def test_a_name_that_is_accepted_stays_under_work(name):
 )
 def test_a_script_gets_the_leanest_template_that_covers_it(code, expected):
     files = {"mine.py": "import pandas"} if "mine" in code else {}
-    assert preloads.choose(checked(code, Limits(), files=files)) == expected
-    assert tuple(preload.MODULES) == preloads.ALL[::-1]
+    assert templates.choose(checked(code, Limits(), files=files)) == expected
+    assert tuple(preload.MODULES) == templates.ALL[::-1]

@@ -1,2 +1,2 @@
-from tests.calls.fixtures import *  # noqa: F403
-from tests.server.fixtures import *  # noqa: F403
+from tests.support.calls import *  # noqa: F403
+from tests.support.server import *  # noqa: F403

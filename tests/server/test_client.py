@@ -6,8 +6,8 @@ import pytest
 
 from reachbox import BadRequest, Caller, Client, Reach, Unavailable
 from reachbox.server import listener
-from tests.calls.fixtures import ANA, SCOPES
 from tests.conftest import require
+from tests.support.calls import ANA, SCOPES
 
 
 @pytest.mark.parametrize("verb", ["call", "list_capabilities"])

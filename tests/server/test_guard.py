@@ -13,8 +13,8 @@ from reachbox.calls.caller import Forbidden
 from reachbox.errors import BadRequest
 from reachbox.server import bodies, listener
 from reachbox.server.hosts import Hosts
-from tests.calls.fixtures import SCOPES
-from tests.server.fixtures import code_of
+from tests.support.calls import SCOPES
+from tests.support.server import code_of
 
 ORDER = {"name": "query_order", "args": {"order_id": "A1"}}
 

@@ -13,11 +13,11 @@ import openpyxl
 import pytest
 import xlwt
 
-from tests.calls.fixtures import until
 from tests.conftest import require
 from tests.server import mcp1
-from tests.server.fixtures import code_of
 from tests.server.mcp_client import connected
+from tests.support.calls import until
+from tests.support.server import code_of
 
 ANALYSIS = """
 import matplotlib.pyplot as plt

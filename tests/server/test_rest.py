@@ -8,8 +8,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from reachbox.egress import log
 from reachbox.egress.records import EgressRecord
-from tests.calls.fixtures import SCOPES, read_tool, until, write_tool
-from tests.server.fixtures import code_of
+from tests.support.calls import SCOPES, read_tool, until, write_tool
+from tests.support.server import code_of
 
 A1 = {"order_id": "A1"}
 

@@ -6,9 +6,9 @@ from base64 import b64decode, b64encode
 
 import pytest
 
-from tests.calls.fixtures import until
 from tests.conftest import require
-from tests.server.fixtures import code_of, events
+from tests.support.calls import until
+from tests.support.server import code_of, events
 
 FOREVER = "import time\nopen('half', 'w').write('x')\nprint('一\u2028二', flush=True)\ntime.sleep(60)"
 

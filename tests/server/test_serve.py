@@ -9,11 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from tests.calls.fixtures import SCOPES, until, write_tool
 from tests.conftest import require
-from tests.server.fixtures import SANDBOX, User
+from tests.support import ROOT
+from tests.support.calls import SCOPES, until, write_tool
+from tests.support.server import SANDBOX, User
 
-MANUAL = Path(__file__).parents[2] / "docs" / "serving.md"
+MANUAL = ROOT / "docs" / "serving.md"
 
 
 async def test_sigterm_lets_a_write_finish(project, upstream, serve_command, open_reach, cli):

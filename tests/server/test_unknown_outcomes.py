@@ -8,7 +8,7 @@ from sqlalchemy import insert, select
 
 from reachbox import reach as reach_module
 from reachbox.store.tables import inbox, ledger
-from tests.calls.fixtures import ANA, BOSS, read_tool, until, write_tool
+from tests.support.calls import ANA, BOSS, read_tool, until, write_tool
 
 VERIFIED = read_tool(), write_tool(verify={"tool": "get_thing", "receipt": "id"})
 

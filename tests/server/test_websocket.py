@@ -3,10 +3,10 @@ import json
 import pytest
 from websockets.exceptions import ConnectionClosedError
 
-from tests.calls.fixtures import until, write_tool
 from tests.conftest import require
-from tests.server.fixtures import code_of
 from tests.server.test_sandbox import FOREVER
+from tests.support.calls import until, write_tool
+from tests.support.server import code_of
 
 
 async def ask(socket, message):

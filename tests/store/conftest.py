@@ -1,1 +1,1 @@
-from tests.calls.fixtures import *  # noqa: F403
+from tests.support.calls import *  # noqa: F403

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.calls.fixtures import ANA, write_tool
+from tests.support.calls import ANA, write_tool
 
 
 @pytest.mark.parametrize("database", ["postgresql"], indirect=True)

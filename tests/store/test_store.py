@@ -11,7 +11,7 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import select, text
 
 from reachbox import ConfigError
-from reachbox.settings import state_dir
+from reachbox.config.settings import state_dir
 from reachbox.store import NOW, Batch, Store, StoreError, insert_new
 from reachbox.store.migrate import MIGRATIONS, revisions
 from reachbox.store.tables import alerts, metadata, quotas

@@ -11,9 +11,9 @@ from pathlib import Path
 import httpx
 import pytest
 
-from tests.calls.fixtures import *  # noqa: F403
 from tests.conftest import require
-from tests.servers import free_port, serving
+from tests.support.calls import *  # noqa: F403
+from tests.support.services import free_port, serving
 from tests.upgrade import released
 from tests.upgrade.bank import Bank
 

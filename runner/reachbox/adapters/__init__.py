@@ -3,9 +3,9 @@
 from importlib.metadata import entry_points
 from pkgutil import resolve_name
 
-from reachbox.adapters.extras import needing
 from reachbox.calls.adapter import Adapter
 from reachbox.errors import ConfigError
+from reachbox.extras import needing
 
 ENTRY_POINTS = "reachbox.adapters"
 

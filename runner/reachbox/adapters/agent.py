@@ -5,17 +5,17 @@ from typing import Any
 import msgspec
 from pydantic import Field
 
-from reachbox.adapters import faults
+from reachbox.adapters.base import errors
+from reachbox.adapters.http.json_post import OriginAdapter
 from reachbox.adapters.http.responses import Response, Unreadable
 from reachbox.adapters.http.spec import HeaderValue, HttpConnection
-from reachbox.adapters.origin import OriginAdapter
 from reachbox.calls.adapter import Outcome
 from reachbox.calls.call import Call
 from reachbox.calls.caller import ACT_AS
 from reachbox.calls.envelope import Code, Effect, Fault, Problem, Reply
 from reachbox.calls.spec import Model, Name
 from reachbox.calls.values import dig
-from reachbox.redaction import without_secrets
+from reachbox.redaction.redactor import without_secrets
 
 
 class AgentConnection(HttpConnection):
@@ -91,9 +91,9 @@ def _outcome(call: Call, reply: Reply) -> Outcome:
         unreadable = reply.error and Problem(error.code, "the other Reachbox withheld the result")
         notes = reply.notes or ("The other Reachbox had done this before, and did not do it again.",) * reply.replayed
         if reply.error and reply.data is not None:  # it was done, with a flaw
-            unreadable, notes = None, (*notes, faults.quoting(call, f"It also answered {error.code}", error.message))
+            unreadable, notes = None, (*notes, errors.quoting(call, f"It also answered {error.code}", error.message))
         return Outcome(reply.data, reply.attachments, unreadable, degraded=reply.degraded, notes=notes)
-    message = faults.quoting(call, f"the other Reachbox answered {error.code}", error.message)
+    message = errors.quoting(call, f"the other Reachbox answered {error.code}", error.message)
     if reply.status != "failed":  # a call that waits for approval there may yet happen
         if approval := dig(reply.data, "approval_id"):
             message += without_secrets(f" (approval {str(approval)[:64]})", call.tool.secrets)

@@ -13,15 +13,15 @@ from amqp.exceptions import ChannelError, MessageNacked, NotFound  # type: ignor
 from kombu.connection import Connection as Broker
 from pydantic import Field
 
-from reachbox.adapters import faults
-from reachbox.adapters.extras import needing
-from reachbox.adapters.threads import POOL_SIZE, Attempt, Threads
-from reachbox.adapters.upstream import address
+from reachbox.adapters.base import errors
+from reachbox.adapters.base.threads import POOL_SIZE, Attempt, Threads
+from reachbox.adapters.base.upstream import address
 from reachbox.calls.adapter import Adapter, Outcome, Services
 from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Effect, Fault
 from reachbox.calls.schemas import Schema
 from reachbox.calls.spec import ConnectionSpec, Model, ToolSpec
+from reachbox.extras import needing
 
 ANSWER_S = 60  # after which a silent broker frees its thread, unless the connection has a timeout_s
 _UNREADABLE = "url cannot be read; percent-encode any / : @ # ? [ or ] in its password"
@@ -88,7 +88,7 @@ class QueueAdapter(Adapter):
         return await self._threads.run(functools.partial(self._on_a_channel, publish), call.deadline)
 
     async def health(self) -> None:
-        await self._threads.run(self._connect_anew, time.monotonic() + faults.CONNECT_S)
+        await self._threads.run(self._connect_anew, time.monotonic() + errors.CONNECT_S)
 
     async def aclose(self) -> None:
         self._threads.close()
@@ -100,7 +100,7 @@ class QueueAdapter(Adapter):
             with self._broker.clone() as link:
                 link.ensure_connection(max_retries=0)
         except Exception:
-            raise faults.unreachable() from None
+            raise errors.unreachable() from None
 
     def _declare(self, channel: Any, queue: str) -> bool:
         """Whether it had to be made. One that exists is only asked for: declaring it needs its own arguments."""
@@ -126,10 +126,10 @@ class QueueAdapter(Adapter):
             if attempt.left and isinstance(error, ChannelError) and error.reply_code in _REFUSALS:
                 raise Fault(Code.UPSTREAM_ERROR, _REFUSALS[error.reply_code], effect=Effect.REFUSED) from None
             if attempt.left:
-                raise faults.broken() from None
+                raise errors.broken() from None
             if isinstance(error, link.channel_errors):
                 raise Fault(Code.UPSTREAM_ERROR, "the broker refused the queue") from None
-            raise faults.unreachable() from None
+            raise errors.unreachable() from None
         self._idle.append(link)
         return outcome
 
@@ -141,7 +141,7 @@ def _broker(connection: QueueConnection) -> Any:
         raise ValueError(_UNREADABLE) from None
     if url.scheme not in ("redis", "rediss", "amqp", "amqps") or not url.hostname or ";" in url.netloc:
         raise ValueError("url must look like redis://:PASSWORD@HOST:6379/0, or start with rediss, amqp or amqps")
-    connect_s, answer_s = connection.timeout_s or faults.CONNECT_S, connection.timeout_s or ANSWER_S
+    connect_s, answer_s = connection.timeout_s or errors.CONNECT_S, connection.timeout_s or ANSWER_S
     options = {"socket_connect_timeout": connect_s, "socket_timeout": answer_s}
     options |= {"confirm_publish": True, "read_timeout": answer_s, "write_timeout": answer_s}
     try:

@@ -8,10 +8,10 @@ from typing import Annotated
 import msgspec
 from pydantic import AfterValidator, Field
 
+from reachbox.adapters.base.upstream import address, random_segments, spelled, without_hook_secret
+from reachbox.adapters.http.json_post import OriginAdapter
 from reachbox.adapters.http.responses import Unreadable
 from reachbox.adapters.http.spec import HttpConnection
-from reachbox.adapters.origin import OriginAdapter
-from reachbox.adapters.upstream import address, random_segments, spelled, without_hook_secret
 from reachbox.calls.adapter import Outcome
 from reachbox.calls.call import Call
 from reachbox.calls.schemas import Schema

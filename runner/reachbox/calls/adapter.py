@@ -10,12 +10,12 @@ from reachbox.calls.caller import Caller
 from reachbox.calls.envelope import Attachment, Code, Fault, Problem, Reply
 from reachbox.calls.schemas import Schema
 from reachbox.calls.spec import ConnectionSpec, Model, ToolSpec
+from reachbox.config.settings import Settings
 from reachbox.egress import Egress
-from reachbox.settings import Settings
 from reachbox.store.blobs import Blobs, blobs_for
 
 if TYPE_CHECKING:
-    from reachbox.calls.alerts import Alerts
+    from reachbox.calls.audit.alerts import Alerts
     from reachbox.calls.call import Call, Request
     from reachbox.store import Store
 

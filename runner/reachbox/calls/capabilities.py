@@ -8,7 +8,7 @@ import msgspec
 
 from reachbox.calls.caller import Caller
 from reachbox.calls.envelope import Code
-from reachbox.calls.portable import portable
+from reachbox.calls.portable_schemas import portable
 from reachbox.calls.schemas import Schema
 from reachbox.calls.tool import Tool
 from reachbox.errors import BadRequest

@@ -5,22 +5,23 @@ import contextlib
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-from reachbox.calls import arguments, spans
-from reachbox.calls.alerts import Alerts
-from reachbox.calls.approvals import Approvals
-from reachbox.calls.audit import Audit
+from reachbox.calls.audit import spans
+from reachbox.calls.audit.alerts import Alerts
+from reachbox.calls.audit.log import Audit
+from reachbox.calls.builtin.search_tools import unwrapped
 from reachbox.calls.call import Call, Request, Trail
-from reachbox.calls.context import Context
+from reachbox.calls.catalogue.registry import Registry
 from reachbox.calls.envelope import Code, Fault, Reply
-from reachbox.calls.finding import unwrapped
-from reachbox.calls.gates import Gates
-from reachbox.calls.hooks import Hooks
-from reachbox.calls.intents import Intent, is_recorded
-from reachbox.calls.registry import Registry
-from reachbox.calls.routing import Router
-from reachbox.calls.shaping import Shaper
-from reachbox.calls.streaks import Streaks
-from reachbox.calls.writes import CANCELLED, Writes
+from reachbox.calls.ledger.intents import Intent, is_recorded
+from reachbox.calls.ledger.writes import CANCELLED, Writes
+from reachbox.calls.results.shape import Shaper
+from reachbox.calls.review.repeated_failures import Streaks
+from reachbox.calls.stages import arguments
+from reachbox.calls.stages.approval import Approvals
+from reachbox.calls.stages.context import Context
+from reachbox.calls.stages.hooks import Hooks
+from reachbox.calls.stages.rate_limits import Gates
+from reachbox.calls.stages.routing import Router
 from reachbox.store import StoreError
 
 

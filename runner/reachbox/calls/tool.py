@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from reachbox.calls import portable, schemas
+from reachbox.calls import portable_schemas, schemas
 from reachbox.calls.adapter import Adapter, Builtin, Outcome
 from reachbox.calls.caller import Caller
 from reachbox.calls.spec import ConnectionSpec, RouteSpec, ToolSpec
 from reachbox.calls.values import digest
-from reachbox.documents import Document, Location
+from reachbox.config.yaml import Document, Location
 from reachbox.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -136,7 +136,7 @@ class Tool:
     @cached_property
     def aliases(self) -> dict[str, str]:
         """The names under which a model is shown arguments whose own its API refuses: alias -> name."""
-        return portable.aliases(self.params["properties"])
+        return portable_schemas.aliases(self.params["properties"])
 
     @cached_property
     def defaults(self) -> dict[str, Any]:

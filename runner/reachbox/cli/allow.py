@@ -13,13 +13,14 @@ from typing import Any
 import click
 
 from reachbox.cli import config_option, config_path, print_rows, printable, say
-from reachbox.egress import edits, log
-from reachbox.egress.allowlist import Allowlist
-from reachbox.egress.shorthand import host_fields
-from reachbox.egress.splicing import as_yaml
-from reachbox.egress.suggest import suggest
+from reachbox.config.settings import Settings
+from reachbox.egress import log
+from reachbox.egress.allowlist import edit
+from reachbox.egress.allowlist.load import Allowlist
+from reachbox.egress.allowlist.shorthand import host_fields
+from reachbox.egress.allowlist.splicing import as_yaml
+from reachbox.egress.allowlist.suggest import suggest
 from reachbox.errors import BadRequest
-from reachbox.settings import Settings
 from reachbox.units import format_size
 
 DENIED, WRONG_INPUT = 1, 2
@@ -127,7 +128,7 @@ def add(host: str, before: str | None, file: Path | None, **given: Any) -> None:
 def remove(name: str, file: Path | None) -> None:
     """Remove the rule NAME."""
     path = _locate(file)[0]
-    edits.remove(path, name, actor=_actor())
+    edit.remove(path, name, actor=_actor())
     click.echo(printable(f"removed rule {name} from {path}"))
 
 
@@ -213,7 +214,7 @@ def _read(file: Path | None) -> Allowlist:
 
 
 def _add(path: Path, fields: dict[str, Any], before: str | None = None) -> None:
-    entry = edits.add(path, fields, actor=_actor(), before=before)
+    entry = edit.add(path, fields, actor=_actor(), before=before)
     click.echo(printable(f"added rule {entry.name} to {path}"))
     _warn(Allowlist.read(path))
 

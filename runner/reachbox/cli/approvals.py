@@ -3,10 +3,10 @@
 import click
 
 from reachbox.calls.caller import OPERATOR
-from reachbox.calls.desk import page_size
+from reachbox.calls.review.decisions import page_size
 from reachbox.calls.values import as_text
 from reachbox.cli import config_option, say
-from reachbox.cli.operating import (
+from reachbox.cli.reach_options import (
     after_option,
     first_page,
     json_option,

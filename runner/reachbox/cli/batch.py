@@ -11,14 +11,14 @@ import click
 import msgspec
 
 from reachbox.cli import FAILED, say
-from reachbox.cli.options import Invocation, language, say_left_out
+from reachbox.cli.run_options import Invocation, language, say_left_out
+from reachbox.config.settings import state_dir
 from reachbox.environments import digest
 from reachbox.errors import BadRequest
-from reachbox.sandbox import hostfiles
-from reachbox.sandbox.hostfiles import OutFolder, products
+from reachbox.sandbox.host import files as hostfiles
+from reachbox.sandbox.host.files import OutFolder, products
 from reachbox.sandbox.request import MAX_CODE, checked
 from reachbox.sandbox.result import Status
-from reachbox.settings import state_dir
 from reachbox.units import GIB
 from reachbox_guest import names
 

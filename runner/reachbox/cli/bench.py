@@ -15,14 +15,14 @@ from rich.progress import BarColumn, Progress, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
-from reachbox.bench import page, report, sizing
-from reachbox.bench.figures import Figure
-from reachbox.bench.trials import Script
+from reachbox.benchmarks.figures import Figure
 from reachbox.cli import printable, say
-from reachbox.cli.options import LIMIT_OPTIONS, Invocation, out_option, run_options, save
+from reachbox.cli.run_options import LIMIT_OPTIONS, Invocation, out_option, run_options, save
 from reachbox.errors import BadRequest, Unavailable
-from reachbox.sandbox.hostfiles import OutFolder
+from reachbox.sandbox.host.files import OutFolder
 from reachbox.sandbox.result import Result
+from reachbox.sandbox.sizing import page, report, search
+from reachbox.sandbox.sizing.trials import Script
 
 SUITES = ("runs", "memory", "egress", "calls", "gateways", "search", "wide", "audit", "cluster", "soak", "endurance")
 
@@ -48,7 +48,7 @@ def command(suites: tuple[str, ...], quick: bool, as_json: bool, **given: Any) -
     for suite in suites or SUITES:
         try:
             with Console(stderr=True).status(f"measuring {suite}", refresh_per_second=1):
-                figures += import_module(f"reachbox.bench.{suite}").measure(quick)
+                figures += import_module(f"reachbox.benchmarks.suites.{suite}").measure(quick)
         except Unavailable as error:
             say(f"left out {suite}: {error}")
     if as_json:
@@ -79,7 +79,7 @@ def _size(given: dict[str, Any], as_json: bool) -> int:
                 progress.update(bar, description="proving", total=progress.tasks[0].completed + given["runs"])
 
         named = {name: given[name] for name in LIMIT_OPTIONS if given[name] is not None}
-        found = sizing.size(call.runner, Script(call.code, call.options, ran), named, given["runs"], given["sweep"])
+        found = search.size(call.runner, Script(call.code, call.options, ran), named, given["runs"], given["sweep"])
     if as_json:
         click.echo(json.dumps(report.to_json(found)))
     else:
@@ -91,7 +91,7 @@ def _size(given: dict[str, Any], as_json: bool) -> int:
     return 0 if found.recommended and saved else 1
 
 
-def _show(found: sizing.Sizing) -> None:
+def _show(found: search.Sizing) -> None:
     console = Console(markup=False, highlight=False, width=None if sys.stdout.isatty() else 160)
     console.print(report.heading(found))
     console.print(_table(Table(box=None, show_header=False), report.measurements(found)))

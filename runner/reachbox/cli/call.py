@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from reachbox.cli.operating import local_caller, parse_json, print_reply, scope_option, subject_option, with_reach
+from reachbox.cli.reach_options import local_caller, parse_json, print_reply, scope_option, subject_option, with_reach
 from reachbox.reach import Reach
 
 

@@ -10,11 +10,11 @@ import click
 from sqlalchemy import Connection
 
 from reachbox.cli import config_option, config_path, printable, say
+from reachbox.config.settings import Settings, state_dir
 from reachbox.errors import ConfigError
-from reachbox.jobs.configfiles import AllowlistFile, ConfigFiles, ToolFiles
-from reachbox.jobs.syncing import Sync
+from reachbox.jobs.cluster.config_diff import Sync
+from reachbox.jobs.cluster.config_files import AllowlistFile, ConfigFiles, ToolFiles
 from reachbox.reach import Reach
-from reachbox.settings import Settings, state_dir
 from reachbox.store import Store
 
 DIFFERENT = 1

@@ -6,8 +6,8 @@ from dataclasses import asdict
 import click
 
 from reachbox.cli import config_option, printable
-from reachbox.cli.options import backend_option, load_settings
-from reachbox.sandbox.proofs import examine
+from reachbox.cli.run_options import backend_option, load_settings
+from reachbox.sandbox.doctor import examine
 
 
 @click.command("doctor")

@@ -9,7 +9,8 @@ from pathlib import Path
 import click
 
 from reachbox.cli import config_option, config_path, printable, say
-from reachbox.cli.operating import json_option, print_json, print_table, when, with_reach
+from reachbox.cli.reach_options import json_option, print_json, print_table, when, with_reach
+from reachbox.config.settings import Settings
 from reachbox.errors import BadRequest
 from reachbox.evals import cases, running
 from reachbox.evals.model import ChatModel
@@ -17,7 +18,6 @@ from reachbox.evals.replay import replay
 from reachbox.evals.runs import Run, Runs
 from reachbox.evals.scores import fixed, metrics, regressions
 from reachbox.reach import Reach
-from reachbox.settings import Settings
 
 MOST_CHANGES = 10  # printed for one call
 

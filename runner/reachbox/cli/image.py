@@ -5,7 +5,7 @@ from dataclasses import replace
 import click
 
 from reachbox.cli import config_option
-from reachbox.cli.options import load_settings
+from reachbox.cli.run_options import load_settings
 from reachbox.sandbox.backends.docker import client, image
 
 

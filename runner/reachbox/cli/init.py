@@ -8,9 +8,9 @@ from pathlib import Path
 import click
 
 from reachbox.cli import printable
+from reachbox.config.settings import config_dir
 from reachbox.environments import shipped
 from reachbox.errors import BadRequest
-from reachbox.settings import config_dir
 
 MAY_EXIST = ("README.md", "allowlist.yaml")  # a folder often has its own, and the example works with those
 

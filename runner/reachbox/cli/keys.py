@@ -3,7 +3,7 @@
 import click
 
 from reachbox.cli import config_option, say
-from reachbox.cli.operating import json_option, print_table, when, with_reach
+from reachbox.cli.reach_options import json_option, print_table, when, with_reach
 from reachbox.reach import Reach
 
 

@@ -3,9 +3,9 @@
 import click
 
 from reachbox.calls.caller import OPERATOR
-from reachbox.calls.desk import page_size
+from reachbox.calls.review.decisions import page_size
 from reachbox.cli import config_option, say
-from reachbox.cli.operating import (
+from reachbox.cli.reach_options import (
     EXIT_CODES,
     after_option,
     first_page,

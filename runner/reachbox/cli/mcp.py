@@ -13,10 +13,10 @@ from typing import Any
 import click
 
 from reachbox.cli import config_option, config_path, say
-from reachbox.cli.options import PATH_TYPE
-from reachbox.sandbox.data import DataFolder
-from reachbox.sandbox.hostfiles import OutFolder
-from reachbox.settings import VARIABLES, Settings, cache_dir, config_dir, state_dir
+from reachbox.cli.run_options import PATH_TYPE
+from reachbox.config.settings import VARIABLES, Settings, cache_dir, config_dir, state_dir
+from reachbox.sandbox.host.data import DataFolder
+from reachbox.sandbox.host.files import OutFolder
 
 _FOLDERS = {"REACHBOX_CACHE": cache_dir, "REACHBOX_STATE": state_dir, "REACHBOX_CONFIG_DIR": config_dir}
 
@@ -48,11 +48,11 @@ def command(data: Path | None, out: Path | None, scopes: tuple[str, ...], no_san
 
 
 def _serve(settings: Settings, data: Path | None, out: Path | None, scopes: list[str], sandbox: bool) -> None:
-    from reachbox.adapters import toolsets
-    from reachbox.adapters.sandbox.specs import FILES, RUN
     from reachbox.calls.caller import Caller
     from reachbox.reach import Reach
     from reachbox.server.mcp import serve_stdio
+    from reachbox.tools import toolsets
+    from reachbox.tools.sandbox.specs import FILES, RUN
 
     reach = Reach(settings, toolsets.chosen(data=data, out=out, sandbox=sandbox))
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # an orderly end would wait for the thread that reads standard input

@@ -13,11 +13,11 @@ from typing import Any, TextIO
 import click
 
 from reachbox.cli import FAILED, say
-from reachbox.cli.options import Invocation, out_option, run_options, save
+from reachbox.cli.run_options import Invocation, out_option, run_options, save
+from reachbox.config.limits import Limits
 from reachbox.egress import change_notes
 from reachbox.sandbox.advice import advice
 from reachbox.sandbox.blocking import Stream
-from reachbox.sandbox.limits import Limits
 from reachbox.sandbox.result import Output, Result, Status
 
 _EXIT_CODES = {Status.TIMEOUT: 124, Status.OUT_OF_MEMORY: 137, Status.CANCELLED: 130}

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import click
 
-from reachbox.adapters import toolsets
 from reachbox.cli import config_option, config_path, say
+from reachbox.config.settings import Settings
 from reachbox.reach import Reach
 from reachbox.server import listener
-from reachbox.settings import Settings
 from reachbox.telemetry import logs
+from reachbox.tools import toolsets
 
 
 @click.command("serve")

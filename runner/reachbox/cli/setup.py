@@ -4,7 +4,7 @@ import click
 
 from reachbox import egress
 from reachbox.cli import config_option
-from reachbox.cli.options import backend_option, load_settings
+from reachbox.cli.run_options import backend_option, load_settings
 from reachbox.sandbox.blocking import Runner
 
 

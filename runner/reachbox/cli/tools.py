@@ -5,12 +5,12 @@ from pathlib import Path
 
 import click
 
-from reachbox.adapters.health import check_health
+from reachbox.adapters.base.health import check_health
 from reachbox.calls import capabilities
-from reachbox.calls.lint import lint as find_flaws
-from reachbox.calls.versions import Versions
+from reachbox.calls.catalogue.lint import lint as find_flaws
+from reachbox.calls.catalogue.versions import Versions
 from reachbox.cli import config_option, config_path, printable, say
-from reachbox.cli.operating import (
+from reachbox.cli.reach_options import (
     json_option,
     local_caller,
     print_json,
@@ -20,9 +20,9 @@ from reachbox.cli.operating import (
     when,
     with_reach,
 )
+from reachbox.config.settings import Settings
 from reachbox.openapi import Options, import_spec
 from reachbox.reach import Reach
-from reachbox.settings import Settings
 
 
 @click.group("tools")

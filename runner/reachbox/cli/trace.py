@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import click
 
+from reachbox.calls.audit.history import Node
 from reachbox.calls.caller import NotFound
-from reachbox.calls.history import Node
 from reachbox.cli import printable
-from reachbox.cli.operating import json_option, print_json, when, with_reach
+from reachbox.cli.reach_options import json_option, print_json, when, with_reach
 from reachbox.reach import Reach
 
 DETAIL = 120  # characters of a hop that went well

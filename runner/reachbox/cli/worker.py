@@ -9,13 +9,13 @@ from pathlib import Path
 import click
 from uvicorn.loops.auto import auto_loop_factory
 
-from reachbox.adapters import toolsets
-from reachbox.adapters.sandbox import Sandbox
 from reachbox.cli import config_option, config_path, say
+from reachbox.config.settings import Settings
 from reachbox.errors import Unavailable
 from reachbox.reach import Reach
-from reachbox.settings import Settings
 from reachbox.telemetry import logs
+from reachbox.tools import toolsets
+from reachbox.tools.sandbox import Sandbox
 
 
 @click.command("worker")

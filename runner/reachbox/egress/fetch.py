@@ -9,8 +9,8 @@ from typing import Any
 import httpcore
 import httpx
 
-from reachbox.egress.door import Door
-from reachbox.egress.doors import Egress
+from reachbox.egress.access import Door
+from reachbox.egress.gateway import Egress
 from reachbox.egress.records import change_notes
 from reachbox_proxy.replies import DENIED
 

@@ -21,7 +21,7 @@ from filelock import FileLock, Timeout
 from reachbox.egress import state
 from reachbox.egress.records import EgressRecord
 from reachbox.errors import BadRequest, Unavailable
-from reachbox.redaction import Redactor, pseudonym
+from reachbox.redaction.redactor import Redactor, pseudonym
 from reachbox.units import MIB
 from reachbox_proxy.policy import Malformed, parse_host
 

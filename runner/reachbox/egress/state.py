@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from reachbox.config.settings import state_dir
 from reachbox.errors import Unavailable
-from reachbox.settings import state_dir
 
 _LOCK_SECONDS = 10
 

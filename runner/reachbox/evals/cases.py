@@ -7,11 +7,11 @@ from typing import Literal, Self
 
 from pydantic import Field, JsonValue, model_validator
 
+from reachbox.calls.catalogue.load import yaml_files
 from reachbox.calls.envelope import Code, State
-from reachbox.calls.loading import yaml_files
 from reachbox.calls.spec import Model, Seconds, Text
 from reachbox.calls.tool import Place
-from reachbox.documents import Document
+from reachbox.config.yaml import Document
 from reachbox.errors import BadRequest
 
 Kind = Literal["normal", "boundary", "fault", "unauthorised"]

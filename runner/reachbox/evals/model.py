@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field, ValidationError
 from reachbox.calls.capabilities import prompt
 from reachbox.calls.envelope import Reply
 from reachbox.errors import Unavailable
-from reachbox.redaction import Redactor
+from reachbox.redaction.redactor import Redactor
 
 MOST_TURNS = 12
 TIMEOUT_S = 300

@@ -8,17 +8,17 @@ from typing import Any
 import msgspec
 
 from reachbox.calls.adapter import Outcome
+from reachbox.calls.audit.recording import Recorded, recorded
 from reachbox.calls.call import Call, Request, Trail
 from reachbox.calls.caller import Caller
 from reachbox.calls.envelope import Code, Effect, Fault, Problem, Reply
-from reachbox.calls.recording import Recorded, recorded
 from reachbox.calls.spec import Idempotency, Rate
 from reachbox.calls.tool import Catalogue, Tool
+from reachbox.config.settings import Settings
 from reachbox.errors import BadRequest
 from reachbox.evals.comparing import changes
 from reachbox.evals.scratch import PERSON, scratch
 from reachbox.reach import Reach
-from reachbox.settings import Settings
 
 _ENDLESS = Rate(2**31 - 1, 1)  # with no quota at all, an external tool would need approval
 

@@ -11,6 +11,7 @@ from reachbox.calls.call import Request, Trail
 from reachbox.calls.caller import Caller
 from reachbox.calls.capabilities import export
 from reachbox.calls.envelope import Code, Reply
+from reachbox.config.settings import Settings
 from reachbox.errors import BadRequest
 from reachbox.evals.cases import Case, Expected, Step
 from reachbox.evals.comparing import mismatches
@@ -19,8 +20,7 @@ from reachbox.evals.scores import Score
 from reachbox.evals.scratch import PERSON, scratch
 from reachbox.evals.target import TIMEOUT_S, TargetSystem
 from reachbox.reach import Reach
-from reachbox.redaction import Redactor
-from reachbox.settings import Settings
+from reachbox.redaction.redactor import Redactor
 
 _INVENTED = (Code.TOOL_NOT_FOUND, Code.INVALID_ARGS)
 

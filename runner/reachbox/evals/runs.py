@@ -7,8 +7,8 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Row, select
 
 from reachbox.calls.caller import NotFound
+from reachbox.config.settings import Settings
 from reachbox.evals.scores import Score
-from reachbox.settings import Settings
 from reachbox.store import NOW, Repository, Store, reading, writing
 from reachbox.store.observing import eval_runs
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from reachbox.calls.caller import DECIDE, Caller
-from reachbox.settings import Settings
+from reachbox.config.settings import Settings
 from reachbox.store import Store
 
 PERSON = Caller("reachbox-eval", {DECIDE})

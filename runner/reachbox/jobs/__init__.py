@@ -1,5 +1,5 @@
 """Calls that run later, or on another machine. docs/jobs.md describes them."""
 
-from reachbox.jobs.engine import Jobs
+from reachbox.jobs.service import Jobs
 
 __all__ = ["Jobs"]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from reachbox.jobs.engine import Jobs
+from reachbox.jobs.service import Jobs
 
 _OF_A_WORKER = {
     "up": ("alive", "Whether the worker has reported within its lease."),

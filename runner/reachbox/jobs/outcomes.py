@@ -5,15 +5,15 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from reachbox.calls.approvals import waiting
+from reachbox.calls.builtin.follow_up import FollowUps
 from reachbox.calls.caller import is_label
 from reachbox.calls.envelope import Code, Problem, Reply
-from reachbox.calls.followups import FollowUps
-from reachbox.calls.inbox import Inbox
-from reachbox.calls.ledger import Ledger, unknown
-from reachbox.calls.repeats import BLOCKED_BY
-from reachbox.jobs.table import AWAITED_KEEP_S, Job, JobTable
-from reachbox.store.shelf import Shelf
+from reachbox.calls.ledger.entries import Ledger, unknown
+from reachbox.calls.ledger.repeats import BLOCKED_BY
+from reachbox.calls.review.inbox import Inbox
+from reachbox.calls.stages.approval import waiting
+from reachbox.jobs.records import AWAITED_KEEP_S, Job, JobTable
+from reachbox.store.large_values import Shelf
 
 MOST_ATTEMPTS = 8  # a take-over counts too, so a job that kills its runner does so four times at most
 CANCELLED = Reply("failed", error=Problem(Code.CANCELLED, "the job was cancelled"))

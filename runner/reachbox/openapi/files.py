@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from reachbox.documents import Document
+from reachbox.config.yaml import Document
 from reachbox.errors import BadRequest
 from reachbox.openapi.tools import Draft
 from reachbox.openapi.wording import unused

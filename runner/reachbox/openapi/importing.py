@@ -10,9 +10,9 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from reachbox.adapters.http.spec import HttpConnection
-from reachbox.calls.loading import yaml_files
+from reachbox.calls.catalogue.load import yaml_files
 from reachbox.calls.spec import ToolFile
-from reachbox.documents import Document, first_problem
+from reachbox.config.yaml import Document, first_problem
 from reachbox.errors import BadRequest, ConfigError
 from reachbox.openapi import files
 from reachbox.openapi.source import Skip, Source

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from reachbox.documents import Document
+from reachbox.config.yaml import Document
 from reachbox.errors import ConfigError
 
 Node = dict[str, Any]

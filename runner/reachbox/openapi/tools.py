@@ -9,10 +9,10 @@ from pydantic import ValidationError
 
 from reachbox.adapters.http import requests
 from reachbox.adapters.http.spec import HttpConnection, HttpRequest
-from reachbox.calls import rules
-from reachbox.calls.lint import MOST_SENTENCES
+from reachbox.calls.catalogue import validate
+from reachbox.calls.catalogue.lint import MOST_SENTENCES
 from reachbox.calls.spec import DeclaredTool
-from reachbox.documents import first_problem
+from reachbox.config.yaml import first_problem
 from reachbox.openapi import connections, effects
 from reachbox.openapi.arguments import Arguments, parameters
 from reachbox.openapi.schemas import Schemas
@@ -107,7 +107,7 @@ def _cautions(what: str, request: dict[str, Any]) -> dict[str, Any]:
 def _checked(draft: Draft) -> Draft:
     try:
         spec, request = DeclaredTool.model_validate(draft.tool), HttpRequest.model_validate(draft.tool["request"])
-        for key, message in rules.refusals(spec, HttpConnection.model_validate(draft.connection), spec.longest):
+        for key, message in validate.refusals(spec, HttpConnection.model_validate(draft.connection), spec.longest):
             raise ValueError(f"{key}: {message}")
         requests.check(spec, request, spec.params_schema)
     except ValidationError as error:

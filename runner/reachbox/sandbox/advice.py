@@ -1,6 +1,6 @@
 """What to tell whoever wrote a script that hit a limit."""
 
-from reachbox.sandbox.limits import Limits
+from reachbox.config.limits import Limits
 from reachbox.sandbox.result import Result
 
 _ADVICE = {

@@ -8,18 +8,18 @@ import weakref
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
+from reachbox.config.limits import Limits
+from reachbox.config.settings import Settings
 from reachbox.egress import Egress
 from reachbox.errors import ReachboxError
-from reachbox.sandbox.limits import Limits
 from reachbox.sandbox.request import CellOptions, ContainerOptions, RunOptions
 from reachbox.sandbox.result import Event, Result
 from reachbox.sandbox.runner import AsyncRunner, PathLike, RunnerOptions
 from reachbox.sandbox.session import AsyncSession
 from reachbox.sandbox.stream import AsyncStream
-from reachbox.settings import Settings
 
 if TYPE_CHECKING:
-    from reachbox.sandbox.batch import MapOptions, Script
+    from reachbox.sandbox.batch.run import MapOptions, Script
 
 T = TypeVar("T")
 

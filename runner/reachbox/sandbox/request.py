@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import BinaryIO, Literal, TypedDict, cast
 
+from reachbox.config.limits import Limits
 from reachbox.errors import BadRequest
-from reachbox.sandbox.limits import Limits
 from reachbox.units import KIB, MIB, format_size
 from reachbox_guest import names
 

@@ -8,22 +8,22 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypedDict, Unpack
 
+from reachbox.config.limits import Limits
+from reachbox.config.settings import Settings
 from reachbox.egress import Egress
 from reachbox.errors import BadRequest
-from reachbox.sandbox import preloads
-from reachbox.sandbox.data import Shown
-from reachbox.sandbox.engine import Engine
-from reachbox.sandbox.job import Emit, Job
-from reachbox.sandbox.jobs import Jobs
-from reachbox.sandbox.limits import Limits
+from reachbox.sandbox.execution import templates as preloads
+from reachbox.sandbox.execution.active_runs import Jobs
+from reachbox.sandbox.execution.engine import Engine
+from reachbox.sandbox.execution.run import Emit, Job
+from reachbox.sandbox.host.data import Shown
 from reachbox.sandbox.request import ContainerOptions, Request, RunOptions, checked
 from reachbox.sandbox.result import Result
 from reachbox.sandbox.session import AsyncSession
 from reachbox.sandbox.stream import AsyncStream, Backlog
-from reachbox.settings import Settings
 
 if TYPE_CHECKING:
-    from reachbox.sandbox.batch import MapOptions, Script
+    from reachbox.sandbox.batch.run import MapOptions, Script
 
 PathLike = str | os.PathLike[str]
 
@@ -90,8 +90,8 @@ class AsyncRunner:
 
     def each(self, scripts: Iterable["Script"], **options: Unpack["MapOptions"]) -> AsyncGenerator[Result]:
         """As `map`, but yields each result in turn, so that they need not all be held."""
-        from reachbox.sandbox import batch
-        from reachbox.sandbox.surroundings import Surroundings
+        from reachbox.sandbox.batch import run as batch
+        from reachbox.sandbox.batch.fingerprint import Surroundings
 
         async def slots() -> int:
             return (await self.engine()).admission.slots

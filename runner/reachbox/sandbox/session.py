@@ -6,15 +6,15 @@ from dataclasses import replace
 from functools import partial
 from typing import Self, Unpack
 
-from reachbox.background import Background
+from reachbox.config.limits import Limits
 from reachbox.errors import BadRequest, ContainerLost, SessionEnded
-from reachbox.sandbox.backend import Container
-from reachbox.sandbox.engine import Engine
-from reachbox.sandbox.job import Emit, Job
-from reachbox.sandbox.limits import Limits
+from reachbox.sandbox.backends.base import Container
+from reachbox.sandbox.execution.engine import Engine
+from reachbox.sandbox.execution.run import Emit, Job
 from reachbox.sandbox.request import CellOptions, ContainerOptions, checked
 from reachbox.sandbox.result import Result
 from reachbox.sandbox.stream import AsyncStream, Backlog
+from reachbox.tasks import Background
 
 Track = Callable[[Job, Callable[[Engine], Awaitable[Result]]], Awaitable[Result]]
 

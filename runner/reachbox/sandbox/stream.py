@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from typing import Self
 
-from reachbox.sandbox.job import Emit
+from reachbox.sandbox.execution.run import Emit
 from reachbox.sandbox.result import Display, Event, Output, Result
 from reachbox.units import KIB, MIB
 

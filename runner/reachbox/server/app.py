@@ -12,12 +12,12 @@ from reachbox.reach import Reach
 from reachbox.server import bodies, mcp, metrics
 from reachbox.server.console.app import Console
 from reachbox.server.console.rendering import ROOT as CONSOLE
-from reachbox.server.guard import Guard
+from reachbox.server.errors import REFUSED, refusal
 from reachbox.server.hosts import Hosts
+from reachbox.server.middleware import Guard
 from reachbox.server.models import Envelope
-from reachbox.server.refusals import REFUSED, refusal
-from reachbox.server.relay import Relay
 from reachbox.server.routes import allowlist, calls, health, jobs, people, sandbox, websocket
+from reachbox.server.streaming import Relay
 
 ROUTERS = (calls.router, jobs.router, sandbox.router, websocket.router, people.router, allowlist.router, health.router)
 PUBLIC = ("/healthz", "/openapi.json")

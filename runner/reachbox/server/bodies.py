@@ -8,7 +8,7 @@ import msgspec
 from starlette.requests import Request
 
 from reachbox.errors import BadRequest
-from reachbox.server.refusals import TooLarge
+from reachbox.server.errors import TooLarge
 from reachbox.units import MIB, format_size
 
 MAX_BYTES = 16 * MIB

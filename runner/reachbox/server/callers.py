@@ -8,7 +8,7 @@ from starlette.datastructures import Headers
 from reachbox.calls.caller import Caller
 from reachbox.calls.keys import Keys
 from reachbox.errors import BadRequest
-from reachbox.server.refusals import Unauthenticated
+from reachbox.server.errors import Unauthenticated
 
 
 def decoded(headers: Headers) -> dict[str, str]:

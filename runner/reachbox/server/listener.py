@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator, Sequence
 
 import uvicorn
 
-from reachbox.adapters.sandbox import Sandbox
 from reachbox.errors import BadRequest
 from reachbox.reach import Reach
 from reachbox.server import bodies
 from reachbox.server.app import create_app
 from reachbox.server.hosts import LOOPBACK
+from reachbox.tools.sandbox import Sandbox
 
 DRAIN_S = 30
 KEEP_ALIVE_S = 75  # longer than clients and proxies keep an idle connection, so that none closes under a call

@@ -21,19 +21,19 @@ from mcp.server.transport_security import RequestBodyLimitMiddleware
 from mcp.shared.exceptions import MCPError
 from starlette.types import Message, Receive, Scope, Send
 
-from reachbox.adapters.sandbox import Sandbox
+from reachbox.calls.builtin.follow_up import READ_RESULT
+from reachbox.calls.builtin.search_tools import CALL_TOOL
 from reachbox.calls.call import Event, Request
 from reachbox.calls.caller import Caller
 from reachbox.calls.capabilities import export, prompt
 from reachbox.calls.envelope import Attachment, Code, Reply
-from reachbox.calls.finding import CALL_TOOL
-from reachbox.calls.followups import READ_RESULT
-from reachbox.calls.links import LINK
-from reachbox.calls.shaping import AS_TEXT
+from reachbox.calls.results.links import LINK
+from reachbox.calls.results.shape import AS_TEXT
 from reachbox.calls.values import dig
 from reachbox.reach import Reach
 from reachbox.server.ids import ids
-from reachbox.server.relay import Relay
+from reachbox.server.streaming import Relay
+from reachbox.tools.sandbox import Sandbox
 
 PATIENCE_S = 20  # of a call that finds the sandbox preparing; clients commonly give up at 60
 

@@ -7,7 +7,7 @@ from typing import Any
 from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from reachbox.server.relay import Flight
+from reachbox.server.streaming import Flight
 
 STREAMS: dict[str, Any] = {"content": {"text/event-stream": {}}}  # for a route's `responses`
 

@@ -12,7 +12,7 @@ from reachbox.calls.caller import Caller
 from reachbox.reach import Reach
 from reachbox.server.ids import ids
 from reachbox.server.models import CallOptions
-from reachbox.server.relay import Relay
+from reachbox.server.streaming import Relay
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Tables, migrations and transactions, the same on SQLite and PostgreSQL."""
 
-from reachbox.store.batch import Batch
+from reachbox.store.buffer import Batch
 from reachbox.store.database import Repository, Store, StoreError, reading, writing
 from reachbox.store.sql import NOW, insert_new
 

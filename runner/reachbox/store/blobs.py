@@ -11,8 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Protocol
 
+from reachbox.config.settings import Settings
 from reachbox.errors import ConfigError
-from reachbox.settings import Settings
 from reachbox.units import KIB, MIB
 
 _SYNCS_AT_ONCE = 16

@@ -13,8 +13,8 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 from filelock import FileLock
 from sqlalchemy import URL, Connection, Engine, Executable, create_engine, event, exc, make_url
 
+from reachbox.config.settings import state_dir
 from reachbox.errors import ConfigError, ReachboxError
-from reachbox.settings import state_dir
 from reachbox.store.migrate import upgrade
 
 T = TypeVar("T")

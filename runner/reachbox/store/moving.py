@@ -5,8 +5,8 @@ import sys
 
 from sqlalchemy import Connection, Integer, MetaData, func, select
 
+from reachbox.config.settings import Settings
 from reachbox.errors import BadRequest, ReachboxError
-from reachbox.settings import Settings
 from reachbox.store.database import Store
 
 

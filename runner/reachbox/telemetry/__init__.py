@@ -4,7 +4,7 @@ import contextlib
 import logging
 from collections.abc import Iterator
 
-from reachbox.calls.audit import Audit
+from reachbox.calls.audit.log import Audit
 from reachbox.telemetry import logs, tracing
 
 

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from reachbox.calls.call import Request, Trail
 from reachbox.calls.envelope import Reply
 from reachbox.errors import ConfigError
-from reachbox.redaction import Redactor, pseudonym
+from reachbox.redaction.redactor import Redactor, pseudonym
 
 FORMAT, LEVEL = "REACHBOX_LOG_FORMAT", "REACHBOX_LOG_LEVEL"
 MAX_TEXT = 8000

@@ -5,9 +5,9 @@ import os
 import sys
 from importlib.metadata import entry_points
 
-from reachbox.adapters.extras import needing
-from reachbox.calls import spans
+from reachbox.calls.audit import spans
 from reachbox.errors import ConfigError
+from reachbox.extras import needing
 
 _PROTOCOLS = {"http/protobuf": "otlp_proto_http", "grpc": "otlp_proto_grpc"}
 

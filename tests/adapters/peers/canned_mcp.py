@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import json
 
-from tests.calls.fixtures import Seen, Upstream
+from tests.support.calls import Seen, Upstream
 
 
 class CannedMcp(Upstream):

@@ -11,11 +11,11 @@ from google.protobuf.message import DecodeError, Message
 from google.protobuf.message_factory import GetMessageClass
 from pydantic import BeforeValidator, Field
 
-from reachbox.adapters import faults, verdicts
+from reachbox.adapters.base import errors, soft_errors
+from reachbox.adapters.base.paths import Beside
+from reachbox.adapters.base.upstream import address, credentials, selectors, spelled
 from reachbox.adapters.grpc import descriptors
 from reachbox.adapters.http.spec import HeaderName, Headers
-from reachbox.adapters.paths import Beside
-from reachbox.adapters.upstream import address, credentials, selectors, spelled
 from reachbox.calls.adapter import Abilities, Adapter, Outcome, Services
 from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Effect, Fault, Problem
@@ -102,11 +102,11 @@ class GrpcAdapter(Adapter):
     async def send(self, call: Call) -> Outcome:
         name = call.tool.request.method
         try:
-            async with asyncio.timeout(min(faults.early(call.deadline), self.connection.timeout_s or float("inf"))):
+            async with asyncio.timeout(min(errors.early(call.deadline), self.connection.timeout_s or float("inf"))):
                 channel = await self._ready()
                 method = await self._method(channel, name)
         except TimeoutError:
-            raise faults.unreachable() from None
+            raise errors.unreachable() from None
         except ValueError as error:
             raise Fault(Code.UPSTREAM_ERROR, str(error)) from None
         request, metadata = _message(call, method), self.connection.metadata | call.trace_headers
@@ -120,7 +120,7 @@ class GrpcAdapter(Adapter):
             )
         except grpc.aio.AioRpcError as error:
             raise _fault(call, error) from None
-        return verdicts.judged(call, _outcome(raw, method))
+        return soft_errors.judged(call, _outcome(raw, method))
 
     async def health(self) -> None:
         check: Any = (await self._ready()).unary_unary("/grpc.health.v1.Health/Check")
@@ -142,7 +142,7 @@ class GrpcAdapter(Adapter):
         channel = self._channel = self._channel or self._dial()
         while (state := channel.get_state(try_to_connect=True)) != grpc.ChannelConnectivity.READY:
             if state in (grpc.ChannelConnectivity.TRANSIENT_FAILURE, grpc.ChannelConnectivity.SHUTDOWN):
-                raise faults.unreachable()
+                raise errors.unreachable()
             await channel.wait_for_state_change(state)
         return channel
 
@@ -195,9 +195,9 @@ def _outcome(raw: bytes, method: MethodDescriptor) -> Outcome:
 def _fault(call: Call, error: grpc.aio.AioRpcError) -> Fault:
     status, details = error.code().name, error.details() or ""
     said = f"the upstream answered {status}"
-    faults.trace_answer(call, status, details)
+    errors.trace_answer(call, status, details)
     if code := _REFUSALS.get(status):
-        message = said if code == Code.UPSTREAM_ERROR else faults.quoting(call, said, details)
+        message = said if code == Code.UPSTREAM_ERROR else errors.quoting(call, said, details)
         # To a key, these also mean that a call with that key is running, or has been done.
         keyed = call.tool.writes and call.tool.deduplicates
         doubtful = keyed and status in ("ALREADY_EXISTS", "ABORTED")

@@ -7,8 +7,8 @@ from urllib.parse import unquote
 
 import httpx
 
-from reachbox.adapters import faults, origin, verdicts
-from reachbox.adapters.http import bodies, requests
+from reachbox.adapters.base import errors, soft_errors
+from reachbox.adapters.http import bodies, json_post, requests
 from reachbox.adapters.http.pool import Pool
 from reachbox.adapters.http.responses import Response, Unreadable
 from reachbox.adapters.http.spec import HttpConnection, HttpRequest, Paging
@@ -67,7 +67,7 @@ class HttpAdapter(Adapter):
         return replace(outcome, notes=(*outcome.notes, _MORE)) if _hides_more(call, response, outcome.data) else outcome
 
     async def health(self) -> None:
-        await origin.probe(self._pool, self.connection)
+        await json_post.probe(self._pool, self.connection)
 
     async def aclose(self) -> None:
         await self._pool.aclose()
@@ -90,11 +90,11 @@ class HttpAdapter(Adapter):
             if fault := response.fault(call):
                 raise _on_a_later_page(fault, pages, paging) if pages > 1 else fault
             data = _data(call, response)
-            found, failure = [] if data is None else dig(data, paging.items), verdicts.reported_failure(data)
+            found, failure = [] if data is None else dig(data, paging.items), soft_errors.reported_failure(data)
             if not isinstance(found, list) or (failure and not found):
-                faults.trace_answer(call, response.head.status_code, data)
+                errors.trace_answer(call, response.head.status_code, data)
                 raise Unreadable(f"the upstream's page {'reports a failure' if failure else _NO_LIST}")
-            notes |= dict.fromkeys([verdicts.incomplete(failure)] if failure else ())
+            notes |= dict.fromkeys([soft_errors.incomplete(failure)] if failure else ())
             items += found
             room -= response.size
             if counted := _counted(paging, pages, len(items)):

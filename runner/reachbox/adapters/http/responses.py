@@ -10,11 +10,11 @@ from typing import Any
 import httpx
 import msgspec
 
-from reachbox.adapters import faults, verdicts
+from reachbox.adapters.base import errors, soft_errors
 from reachbox.calls.adapter import Outcome
 from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Effect, Fault, Problem
-from reachbox.redaction import Redactor
+from reachbox.redaction.redactor import Redactor
 
 _CODES = {
     400: Code.INVALID_ARGS,
@@ -76,7 +76,7 @@ class Response:
 
     def outcome(self, call: Call, data: Any, at: str = "") -> Outcome:
         """For a 2xx, whose body is at ``at`` in ``data``. Raises Fault if it is not the success that it seems."""
-        return verdicts.judged(call, Outcome(data, notes=self.notes), at)
+        return soft_errors.judged(call, Outcome(data, notes=self.notes), at)
 
     def unreadable(self, cause: Unreadable) -> Outcome:
         return Outcome(unreadable=Problem(cause.code, str(cause)), notes=self.notes)
@@ -94,7 +94,7 @@ class Response:
             body = self.data()
         except Unreadable as cause:
             body = self.body.decode(errors="replace") if isinstance(self.body, bytes) else str(cause)
-        faults.trace_answer(call, status, body)
+        errors.trace_answer(call, status, body)
         said = f"the upstream answered {status} {httpx.codes.get_reason_phrase(status)}".rstrip()
         if status == 429:
             wait = self._retry_after()
@@ -107,7 +107,7 @@ class Response:
             return Fault(
                 Code.UPSTREAM_ERROR, f"{said}, {doubt or 'and redirects are not followed'}", effect=Effect.UNKNOWN
             )
-        if status in _CODES and (detail := verdicts.message_in(body)):
+        if status in _CODES and (detail := soft_errors.message_in(body)):
             said += f": {Redactor(call.tool.secrets).text(detail, 200)}"
         # To a key, 409 also means that a request with that key is running, or has been done.
         keyed = status == 409 and call.tool.deduplicates

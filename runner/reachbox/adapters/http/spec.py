@@ -8,8 +8,8 @@ from typing import Annotated, Literal, Self
 import httpx
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, ValidationInfo, field_validator, model_validator
 
+from reachbox.adapters.base.upstream import BuiltinConnection, address, credentials, selectors, spelled
 from reachbox.adapters.http.styles import Style
-from reachbox.adapters.upstream import BuiltinConnection, address, credentials, selectors, spelled
 from reachbox.calls.spec import Model
 from reachbox.units import MIB, parse_size
 

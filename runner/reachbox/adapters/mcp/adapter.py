@@ -11,19 +11,19 @@ import mcp_types as types
 from mcp import Client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
-from reachbox.adapters import faults, verdicts
+from reachbox.adapters.base import errors, soft_errors
+from reachbox.adapters.base.shared_resource import Lasting
+from reachbox.adapters.base.upstream import credentials
 from reachbox.adapters.http.responses import Response
-from reachbox.adapters.lasting import Lasting
 from reachbox.adapters.mcp import content
 from reachbox.adapters.mcp.session import McpConnection, Session, open_session
-from reachbox.adapters.upstream import credentials
 from reachbox.calls.adapter import Abilities, Adapter, Offer, Outcome, Services
 from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Effect, Fault
-from reachbox.calls.links import Links
-from reachbox.calls.shaping import is_narrowed
+from reachbox.calls.results.links import Links
+from reachbox.calls.results.shape import is_narrowed
 from reachbox.calls.spec import Model, Text
-from reachbox.redaction import without_secrets
+from reachbox.redaction.redactor import without_secrets
 from reachbox.store import StoreError
 
 MAX_TOOLS = 10_000
@@ -63,13 +63,13 @@ class McpAdapter(Adapter):
             )
         if result.is_error:  # the protocol does not say how far the tool had got
             text = content.text_of(result.content, {})
-            faults.trace_answer(call, "isError", result.structured_content or text)
+            errors.trace_answer(call, "isError", result.structured_content or text)
             raise Fault(
-                Code.UPSTREAM_ERROR, faults.quoting(call, "the upstream's tool failed", text), effect=Effect.UNKNOWN
+                Code.UPSTREAM_ERROR, errors.quoting(call, "the upstream's tool failed", text), effect=Effect.UNKNOWN
             )
         outcome = content.outcome(call, result.content, result.structured_content, await self._links(call, result))
         # What a reading tool says of a failure is its data, even if it is mounted as a write.
-        return outcome if call.tool.writes and name in self._read_only else verdicts.judged(call, outcome)
+        return outcome if call.tool.writes and name in self._read_only else soft_errors.judged(call, outcome)
 
     async def read_resource(self, call: Call, uri: str) -> Outcome:
         call.trail.note("request", {"resource": uri})
@@ -84,7 +84,7 @@ class McpAdapter(Adapter):
         tools: list[types.Tool] = []
         cursor = None
         try:
-            async with self._opened(faults.CONNECT_S) as session:
+            async with self._opened(errors.CONNECT_S) as session:
                 while len(tools) <= MAX_TOOLS:
                     page = await session.client.list_tools(cursor=cursor)
                     tools += page.tools
@@ -112,7 +112,7 @@ class McpAdapter(Adapter):
     async def _calling(self, call: Call) -> AsyncIterator[Client]:
         answers: list[httpx2.Response] = []
         try:
-            async with self._opened(faults.early(call.deadline)) as session:
+            async with self._opened(errors.early(call.deadline)) as session:
                 session.error_answers[trace := call.trace_headers["traceparent"]] = answers
                 try:
                     yield session.client
@@ -140,7 +140,7 @@ class McpAdapter(Adapter):
             never_left = (
                 isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout) and cause.request.method == "POST"
             )
-            raise (faults.unreachable() if never_left else faults.broken()) from None
+            raise (errors.unreachable() if never_left else errors.broken()) from None
 
     def _not_opened(self, error: BaseException) -> None:
         while isinstance(error, BaseExceptionGroup):
@@ -162,11 +162,11 @@ def _fault(call: Call, error: MCPError, answer: httpx2.Response | None) -> Fault
     """No error of the protocol's shows that a tool did not act: a server may send any of them afterwards."""
     if answer is not None and (answer.status_code in (401, 403, 413, 429) or answer.is_server_error):
         head = httpx.Response(answer.status_code, headers=answer.headers.raw)
-        return Response(head, answer.content).fault(call) or faults.broken()
-    faults.trace_answer(call, error.code, error.error.model_dump(exclude={"code"}, exclude_none=True))
+        return Response(head, answer.content).fault(call) or errors.broken()
+    errors.trace_answer(call, error.code, error.error.model_dump(exclude={"code"}, exclude_none=True))
     refusal = error.code in (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
     effect = Effect.REFUSED if refusal and not call.tool.writes else Effect.UNKNOWN
     message = f"the upstream answered with error {error.code}"
     if error.code == types.INVALID_PARAMS:
-        return Fault(Code.INVALID_ARGS, faults.quoting(call, message, error.message), effect=effect)
+        return Fault(Code.INVALID_ARGS, errors.quoting(call, message, error.message), effect=effect)
     return Fault(Code.UPSTREAM_ERROR, message, effect=effect, transient=error.code == types.INTERNAL_ERROR)

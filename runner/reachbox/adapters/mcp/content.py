@@ -11,8 +11,8 @@ import msgspec
 from reachbox.calls.adapter import Outcome
 from reachbox.calls.call import Call
 from reachbox.calls.envelope import Attachment
-from reachbox.calls.links import LINK
-from reachbox.calls.shaping import AS_TEXT, is_narrowed
+from reachbox.calls.results.links import LINK
+from reachbox.calls.results.shape import AS_TEXT, is_narrowed
 
 
 def text_of(blocks: Sequence[types.ContentBlock], links: Mapping[str, str]) -> str:

@@ -17,12 +17,20 @@ from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from pydantic import BeforeValidator, Field, model_validator
 
-from reachbox.adapters.faults import CONNECT_S
+from reachbox.adapters.base.errors import CONNECT_S
+from reachbox.adapters.base.paths import Beside
+from reachbox.adapters.base.upstream import (
+    BuiltinConnection,
+    address,
+    arguments,
+    moving_with,
+    selectors,
+    settings,
+    spelled,
+)
 from reachbox.adapters.http.pool import KEEP_ALIVE_S
 from reachbox.adapters.http.spec import Address, Headers
-from reachbox.adapters.paths import Beside
-from reachbox.adapters.upstream import BuiltinConnection, address, arguments, moving_with, selectors, settings, spelled
-from reachbox.calls.mounting import MountSpec
+from reachbox.calls.catalogue.mounts import MountSpec
 from reachbox.calls.values import dig
 from reachbox.units import MIB
 

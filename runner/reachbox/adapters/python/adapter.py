@@ -12,20 +12,20 @@ from typing import Annotated, Any, Self
 from pydantic import JsonValue, PlainValidator, ValidationInfo, model_validator
 from pydantic_core import to_jsonable_python
 
-from reachbox.adapters import faults, verdicts
-from reachbox.adapters.lasting import Lasting
+from reachbox.adapters.base import errors, soft_errors
+from reachbox.adapters.base.shared_resource import Lasting
+from reachbox.adapters.base.threads import POOL_SIZE
+from reachbox.adapters.base.upstream import BuiltinConnection, settings, spelled
 from reachbox.adapters.python.signatures import Signature
-from reachbox.adapters.threads import POOL_SIZE
-from reachbox.adapters.upstream import BuiltinConnection, settings, spelled
 from reachbox.calls.adapter import Abilities, Adapter, Outcome, Services
 from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Denied, Effect, Fault, Problem
-from reachbox.calls.projection import finite
+from reachbox.calls.results.fields import finite
 from reachbox.calls.schemas import Schema
 from reachbox.calls.spec import Model, ToolSpec
 from reachbox.calls.values import map_text
-from reachbox.redaction import without_secrets
-from reachbox.secrets import SHORTEST_SECRET
+from reachbox.config.secrets import SHORTEST_SECRET
+from reachbox.redaction.redactor import without_secrets
 
 
 def _found(reference: object, info: ValidationInfo) -> Any:
@@ -97,7 +97,7 @@ class PythonAdapter(Adapter):
     async def send(self, call: Call) -> Outcome:
         signature: Signature = call.tool.request.function
         call.trail.note("request", call.args)
-        supplied = {"state": await self._state.get(faults.early(call.deadline)), "call": call}
+        supplied = {"state": await self._state.get(errors.early(call.deadline)), "call": call}
         arguments = signature.typed(call.args) | {name: supplied[name] for name in signature.supplied}
         try:
             result = await self._run(functools.partial(signature.function, **arguments))
@@ -112,10 +112,10 @@ class PythonAdapter(Adapter):
         except (Exception, SystemExit) as error:
             # Wrapped, since some of Reachbox's own errors promise that nothing ran, and the function has.
             raise RuntimeError(repr(error)) from error
-        return result if isinstance(result, Outcome) else verdicts.judged(call, _outcome(result))
+        return result if isinstance(result, Outcome) else soft_errors.judged(call, _outcome(result))
 
     async def health(self) -> None:
-        state = await self._state.get(faults.CONNECT_S)
+        state = await self._state.get(errors.CONNECT_S)
         if self.connection.health and await self._run(functools.partial(self.connection.health, state)) is False:
             raise Fault(Code.UPSTREAM_ERROR, "its health function returned False")
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, Validation
 
 from reachbox.calls.envelope import Code, Fault
 from reachbox.calls.schemas import Schema
-from reachbox.documents import first_problem
+from reachbox.config.yaml import first_problem
 
 SUPPLIED = frozenset({"state", "call"})  # parameters that Reachbox fills in
 

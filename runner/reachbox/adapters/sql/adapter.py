@@ -14,15 +14,15 @@ from pydantic import Field, PlainValidator
 from sqlalchemy import URL, CursorResult, exc
 from sqlalchemy import Connection as Link
 
-from reachbox.adapters import faults
+from reachbox.adapters.base import errors
+from reachbox.adapters.base.threads import POOL_SIZE, Attempt, Threads
+from reachbox.adapters.base.upstream import BuiltinConnection, credentials, moving_with
 from reachbox.adapters.sql.databases import KINDS, parse_url
 from reachbox.adapters.sql.statements import NEVER_PASTED, SqlRequest, statement
-from reachbox.adapters.threads import POOL_SIZE, Attempt, Threads
-from reachbox.adapters.upstream import BuiltinConnection, credentials, moving_with
 from reachbox.calls.adapter import Abilities, Adapter, Outcome, Services
 from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Effect, Fault
-from reachbox.calls.projection import finite
+from reachbox.calls.results.fields import finite
 from reachbox.calls.schemas import Schema
 from reachbox.calls.spec import ToolSpec
 from reachbox.calls.values import dig, placeholders
@@ -62,7 +62,7 @@ class SqlAdapter(Adapter):
     def __init__(self, connection: SqlConnection, services: Services) -> None:
         super().__init__(connection, services)
         size, kind = connection.concurrency or POOL_SIZE, KINDS[connection.url.get_backend_name()]
-        connect_s = connection.timeout_s or faults.CONNECT_S
+        connect_s = connection.timeout_s or errors.CONNECT_S
         self._database = kind(connection.url, connection.access == "write", size, connect_s)
         self._threads = Threads(size)
 
@@ -91,7 +91,7 @@ class SqlAdapter(Adapter):
             raise
 
     async def health(self) -> None:
-        await self._threads.run(self._ping, time.monotonic() + faults.CONNECT_S)
+        await self._threads.run(self._ping, time.monotonic() + errors.CONNECT_S)
 
     async def aclose(self) -> None:
         self._threads.close()
@@ -105,14 +105,14 @@ class SqlAdapter(Adapter):
     def _begun(self, attempt: Attempt) -> Iterator[Link]:
         try:
             with self._database.engine.connect() as db:
-                self._database.begin(db, faults.early(attempt.deadline))
+                self._database.begin(db, errors.early(attempt.deadline))
                 yield db
         except exc.DBAPIError as error:
             if attempt.left:
-                raise faults.broken() from None
+                raise errors.broken() from None
             if self._database.trouble(error) == "busy":
                 raise Fault(*_TROUBLES["busy"], transient=True) from None
-            raise faults.unreachable() from error
+            raise errors.unreachable() from error
 
     def _transact(self, call: Call, attempt: Attempt) -> Outcome:
         with self._begun(attempt) as db:

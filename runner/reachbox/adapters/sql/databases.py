@@ -12,8 +12,8 @@ from typing import Any, ClassVar, Literal
 
 from sqlalchemy import URL, Connection, CursorResult, Engine, QueuePool, create_engine, exc, make_url
 
-from reachbox.adapters.extras import needing
-from reachbox.adapters.upstream import address, spelled
+from reachbox.adapters.base.upstream import address, spelled
+from reachbox.extras import needing
 
 Trouble = Literal["timeout", "busy", "read_only", "constraint", "value"]
 

@@ -12,7 +12,7 @@ from bm25s.stopwords import STOPWORDS_EN_PLUS  # type: ignore[import-untyped]
 from numpy.typing import NDArray
 from snowballstemmer import stemmer  # type: ignore[import-untyped]
 
-from reachbox.calls.words import is_unspaced, words
+from reachbox.calls.search.terms import is_unspaced, words
 
 Floats = NDArray[np.floating[Any]]
 

@@ -6,12 +6,12 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from reachbox.calls.alerts import Alerts
+from reachbox.calls.audit.alerts import Alerts
 from reachbox.calls.caller import Caller
+from reachbox.calls.search.embeddings import Embedder, Meanings, is_installed, is_latin, model_for
 from reachbox.calls.search.keywords import Floats, Keywords, spaced
-from reachbox.calls.search.meanings import Embedder, Meanings, is_installed, is_latin, model_for
 from reachbox.calls.tool import Catalogue, Tool
-from reachbox.settings import SearchSettings
+from reachbox.config.settings import SearchSettings
 
 MAX_QUERY = 2000  # characters that are read
 MOST_INDEXES = 64

@@ -12,13 +12,13 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import Message, Receive, Scope, Send
 
 from reachbox.calls.caller import Forbidden
-from reachbox.server.console import entrance
+from reachbox.server.console import login
 from reachbox.server.console.pages import egress, inbox, runs, tools, traces
 from reachbox.server.console.rendering import ROOT
 from reachbox.server.console.signins import SignIns
 from reachbox.server.console.view import View
-from reachbox.server.refusals import REFUSED
-from reachbox.server.relay import Relay
+from reachbox.server.errors import REFUSED
+from reachbox.server.streaming import Relay
 
 HEADERS = {
     "content-security-policy": "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
@@ -29,7 +29,7 @@ HEADERS = {
     "cross-origin-resource-policy": "same-origin",
     "cache-control": "no-store",
 }
-_PAGES = (*entrance.ROUTES, *runs.ROUTES, *traces.ROUTES, *inbox.ROUTES, *egress.ROUTES, *tools.ROUTES)
+_PAGES = (*login.ROUTES, *runs.ROUTES, *traces.ROUTES, *inbox.ROUTES, *egress.ROUTES, *tools.ROUTES)
 
 
 class Console:
@@ -39,11 +39,11 @@ class Console:
         self._relay, self._sign_ins = relay, SignIns(relay.reach.store)
         routes = [
             Mount(f"{ROOT}/static", StaticFiles(directory=Path(__file__).with_name("static"))),
-            *entrance.Entrance(relay.reach.keys, self._sign_ins).routes(),
+            *login.Entrance(relay.reach.keys, self._sign_ins).routes(),
             *(Route(ROOT + path, self._signed_in(page), methods=[method]) for method, path, page in _PAGES),
         ]
         router = Router(routes, redirect_slashes=False)  # its redirects would name http:// behind a TLS proxy
-        self._app = ExceptionMiddleware(router, dict.fromkeys(REFUSED, entrance.refuse))
+        self._app = ExceptionMiddleware(router, dict.fromkeys(REFUSED, login.refuse))
 
     def routes(self) -> list[Route]:
         return [Route(path, self, include_in_schema=False) for path in (ROOT, ROOT + "/{below:path}")]
@@ -59,12 +59,12 @@ class Console:
             await self._app(scope, receive, sending)
         else:  # browsers send Origin with every form, so the guard has compared it
             refusal = Forbidden("a change must come from the console's own pages; programs use the routes below /v1")
-            await (await entrance.refuse(request, refusal))(scope, receive, sending)
+            await (await login.refuse(request, refusal))(scope, receive, sending)
 
     def _signed_in(self, page: Callable[[View], Awaitable[Response]]) -> Callable[[Request], Awaitable[Response]]:
         async def endpoint(request: Request) -> Response:
-            if not (caller := await self._sign_ins.caller(request.cookies.get(entrance.COOKIE, ""))):
-                return entrance.ask_for_key(request)
+            if not (caller := await self._sign_ins.caller(request.cookies.get(login.COOKIE, ""))):
+                return login.ask_for_key(request)
             request.state.view = view = View(request, self._relay, caller)
             return await page(view)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from reachbox.calls.history import Point, ToolFigures
+from reachbox.calls.audit.history import Point, ToolFigures
 
 
 @dataclass(frozen=True)

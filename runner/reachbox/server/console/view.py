@@ -8,15 +8,15 @@ from urllib.parse import parse_qsl, urlencode
 from starlette.requests import Request
 from starlette.responses import Response
 
-from reachbox.adapters.sandbox import Sandbox
-from reachbox.adapters.sandbox.specs import RUN
 from reachbox.calls.caller import ADMIN, DECIDE, Caller
 from reachbox.errors import BadRequest
 from reachbox.reach import Reach
 from reachbox.server import bodies
 from reachbox.server.console.rendering import render
-from reachbox.server.refusals import explain
-from reachbox.server.relay import Relay
+from reachbox.server.errors import explain
+from reachbox.server.streaming import Relay
+from reachbox.tools.sandbox import Sandbox
+from reachbox.tools.sandbox.specs import RUN
 from reachbox.units import MIB
 
 # The menu shows a section to a key that has any of its scopes. Each page checks for itself.

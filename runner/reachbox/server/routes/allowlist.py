@@ -6,12 +6,13 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Body, Depends
 
 from reachbox.calls.caller import ADMIN
-from reachbox.egress import edits, log
-from reachbox.egress.allowlist import Allowlist, shown
-from reachbox.egress.suggest import suggest
-from reachbox.jobs.mirror import edit_allowlist
+from reachbox.egress import log
+from reachbox.egress.allowlist import edit
+from reachbox.egress.allowlist.load import Allowlist, shown
+from reachbox.egress.allowlist.suggest import suggest
+from reachbox.jobs.cluster.config_sync import edit_allowlist
+from reachbox.server.errors import Json
 from reachbox.server.models import Limit
-from reachbox.server.refusals import Json
 from reachbox.server.visit import Visit, Visiting
 
 
@@ -32,13 +33,13 @@ async def add_rule(
     rule: Annotated[dict[str, Any], Body(examples=[{"host": "api.example.com"}])], visit: Visiting
 ) -> Json:
     """Add a rule last. One that injects secrets or opens private addresses can only be added on the host."""
-    add = partial(edits.add, visit.reach.settings.allowlist_path, rule, actor=_actor(visit), remote=True)
+    add = partial(edit.add, visit.reach.settings.allowlist_path, rule, actor=_actor(visit), remote=True)
     return Json(shown(await edit_allowlist(visit.reach.services, add)), 201)
 
 
 @router.delete("/rules/{name:path}")
 async def remove_rule(name: str, visit: Visiting) -> Json:
-    remove = partial(edits.remove, visit.reach.settings.allowlist_path, name, actor=_actor(visit), remote=True)
+    remove = partial(edit.remove, visit.reach.settings.allowlist_path, name, actor=_actor(visit), remote=True)
     return Json(shown(await edit_allowlist(visit.reach.services, remove)))
 
 

@@ -5,8 +5,8 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 
 from reachbox.calls.capabilities import FORMATS, export
+from reachbox.server.errors import Json
 from reachbox.server.models import CallBody, Envelope
-from reachbox.server.refusals import Json
 from reachbox.server.streams import STREAMS, EventStream
 from reachbox.server.visit import Visiting, visit_of
 

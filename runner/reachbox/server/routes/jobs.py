@@ -2,8 +2,8 @@
 
 from fastapi import APIRouter, Response
 
+from reachbox.server.errors import Json
 from reachbox.server.models import Envelope
-from reachbox.server.refusals import Json
 from reachbox.server.visit import Visiting
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])

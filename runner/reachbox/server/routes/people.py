@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Query, Request
 
 from reachbox.calls.caller import DECIDE
-from reachbox.calls.desk import page_size
 from reachbox.calls.envelope import State
+from reachbox.calls.review.decisions import page_size
+from reachbox.server.errors import Json
 from reachbox.server.models import Body, Envelope, Text
-from reachbox.server.refusals import Json
 from reachbox.server.visit import Visiting
 
 router = APIRouter(prefix="/v1", tags=["people"])

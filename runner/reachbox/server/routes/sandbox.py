@@ -6,15 +6,15 @@ from urllib.parse import unquote_to_bytes
 from fastapi import APIRouter, Depends, Request, Response
 from pydantic import ConfigDict
 
-from reachbox.adapters.sandbox import RUN_CODE, RUN_SCHEMA, Sandbox
-from reachbox.adapters.sandbox.specs import FILES
 from reachbox.calls.caller import NotFound
 from reachbox.errors import BadRequest
 from reachbox.server import bodies
+from reachbox.server.errors import Json, status_of
 from reachbox.server.models import CallOptions, Envelope
-from reachbox.server.refusals import Json, status_of
 from reachbox.server.streams import STREAMS, EventStream
 from reachbox.server.visit import Visiting
+from reachbox.tools.sandbox import RUN_CODE, RUN_SCHEMA, Sandbox
+from reachbox.tools.sandbox.specs import FILES
 
 router = APIRouter(prefix="/v1", tags=["sandbox"])
 

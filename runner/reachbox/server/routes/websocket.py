@@ -8,14 +8,14 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 from pydantic import Field
 
-from reachbox.background import Background
 from reachbox.calls.call import Event
 from reachbox.calls.envelope import Code, Fault
 from reachbox.server import bodies, callers
+from reachbox.server.errors import REFUSED, Unauthenticated, explain
 from reachbox.server.models import Body, CallBody
-from reachbox.server.refusals import REFUSED, Unauthenticated, explain
-from reachbox.server.relay import Flight
+from reachbox.server.streaming import Flight
 from reachbox.server.visit import Visit, Visiting
+from reachbox.tasks import Background
 
 MAX_CALLS = 256  # at once, on one socket
 _POLICY_VIOLATION = 1008

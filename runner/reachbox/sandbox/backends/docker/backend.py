@@ -15,17 +15,17 @@ from typing import Any
 
 import docker
 
+from reachbox.config.settings import SandboxSettings, Settings
 from reachbox.errors import BadRequest, Unavailable
-from reachbox.sandbox import preloads
-from reachbox.sandbox.backend import Autopsy, Spec
+from reachbox.sandbox.backends.base import Autopsy, Spec
 from reachbox.sandbox.backends.docker import client, image, leftovers
 from reachbox.sandbox.backends.docker.attach import Attachment
 from reachbox.sandbox.backends.docker.dialect import Dialect
 from reachbox.sandbox.backends.docker.tunnels import Tunnels
-from reachbox.sandbox.data import Shown, Source
-from reachbox.sandbox.link import Link, one_line
-from reachbox.sandbox.packages import Additions
-from reachbox.settings import SandboxSettings, Settings
+from reachbox.sandbox.backends.packages import Additions
+from reachbox.sandbox.execution import templates
+from reachbox.sandbox.execution.channel import Link, one_line
+from reachbox.sandbox.host.data import Shown, Source
 from reachbox.units import MIB
 from reachbox_guest import layout
 
@@ -65,7 +65,7 @@ class DockerBackend:
         # And here a preload counts against the memory limit, so it may take only a small share of that.
         preloading = ahead and spec.memory >= _MEMORY_TO_PRELOAD.get(spec.preload, 0)
         sources = self._shown.sources()
-        work = self._threads.submit(self._start, spec, spec.preload if preloading else preloads.BARE, sources)
+        work = self._threads.submit(self._start, spec, spec.preload if preloading else templates.BARE, sources)
         identity, attachment = await asyncio.wrap_future(work)
         return DockerContainer(self._api, identity, attachment, partial(self._shown.replaced, sources))
 

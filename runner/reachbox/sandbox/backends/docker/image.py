@@ -9,11 +9,11 @@ from typing import Any
 import docker
 
 from reachbox import environments
+from reachbox.config.settings import SandboxSettings
 from reachbox.errors import Unavailable
-from reachbox.sandbox import packages
+from reachbox.sandbox.backends import packages
 from reachbox.sandbox.backends.docker import client, installer
 from reachbox.sandbox.backends.docker.client import translated
-from reachbox.settings import SandboxSettings
 
 NAME = "reachbox-sandbox"
 _BASE_LABEL = "reachbox.base"

@@ -4,8 +4,8 @@ import asyncio
 import contextlib
 import socket
 
-from reachbox.background import Background
-from reachbox.sandbox.link import Broken, Link
+from reachbox.sandbox.execution.channel import Broken, Link
+from reachbox.tasks import Background
 from reachbox_guest import wire
 
 

@@ -14,15 +14,15 @@ from pathlib import Path
 
 import reachbox
 import reachbox_guest
+from reachbox.config.limits import Limits
+from reachbox.config.settings import Settings
 from reachbox.errors import BadRequest, Unavailable
-from reachbox.sandbox import preloads
-from reachbox.sandbox.backend import Autopsy, Spec
+from reachbox.sandbox.backends.base import Autopsy, Spec
 from reachbox.sandbox.backends.native import cgroups, environment
-from reachbox.sandbox.data import Shown
-from reachbox.sandbox.limits import Limits
-from reachbox.sandbox.link import Broken, Link, one_line
-from reachbox.sandbox.packages import Additions
-from reachbox.settings import Settings
+from reachbox.sandbox.backends.packages import Additions
+from reachbox.sandbox.execution import templates
+from reachbox.sandbox.execution.channel import Broken, Link, one_line
+from reachbox.sandbox.host.data import Shown
 from reachbox_guest import layout
 
 # Forks share their template's hash seed and address layout, so a template is replaced after this much use.
@@ -98,7 +98,7 @@ class NativeBackend:
     async def _prove_start(self, settings: Settings) -> None:
         """Once for an environment, so that ``auto`` passes over a host or a Python on which no container starts."""
         limits = Limits(cpus=min(settings.sandbox.limits.cpus, 1))
-        container = await self.start(Spec.of(limits, preloads.BARE), ahead=False)
+        container = await self.start(Spec.of(limits, templates.BARE), ahead=False)
         try:
             async with asyncio.timeout(_SECONDS_TO_START):
                 await container.link.receive()

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from reachbox import environments
-from reachbox.sandbox import packages
+from reachbox.config.settings import Settings
+from reachbox.sandbox.backends import packages
 from reachbox.sandbox.backends.native import system
-from reachbox.settings import Settings
 from reachbox_guest import layout
 
 _LIBPYTHON = "/opt/libpython"

@@ -4,7 +4,7 @@ import ctypes
 import os
 
 from reachbox.errors import Unavailable
-from reachbox.sandbox import seccomp
+from reachbox.sandbox.backends import seccomp
 from reachbox_guest import syscalls
 
 _ALLOW, _ERRNO = 0x7FFF0000, 0x00050000

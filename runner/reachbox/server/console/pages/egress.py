@@ -7,14 +7,15 @@ from typing import Any
 from starlette.responses import Response
 
 from reachbox.calls.caller import ADMIN
-from reachbox.egress import edits, log
-from reachbox.egress.allowlist import Allowlist
-from reachbox.egress.suggest import suggest
-from reachbox.jobs.mirror import edit_allowlist
+from reachbox.config.settings import Settings
+from reachbox.egress import log
+from reachbox.egress.allowlist import edit
+from reachbox.egress.allowlist.load import Allowlist
+from reachbox.egress.allowlist.suggest import suggest
+from reachbox.jobs.cluster.config_sync import edit_allowlist
 from reachbox.server import bodies
 from reachbox.server.console.rendering import ROOT, redirect
 from reachbox.server.console.view import Routes, View, read_form
-from reachbox.settings import Settings
 
 DECISIONS, DENIALS = 50, 2000  # how many are listed, and how many the suggestions cover
 
@@ -30,7 +31,7 @@ async def accept(view: View) -> Response:
     """Adds the rule that was on the page, not one that later denials have widened."""
     view.caller.require(ADMIN)
     rule = bodies.parse((await read_form(view.request)).get("rule", "").encode())
-    add = partial(edits.add, view.reach.settings.allowlist_path, rule, actor=view.caller.subject, remote=True)
+    add = partial(edit.add, view.reach.settings.allowlist_path, rule, actor=view.caller.subject, remote=True)
     await edit_allowlist(view.reach.services, add)
     return redirect(f"{ROOT}/egress")
 
@@ -38,7 +39,7 @@ async def accept(view: View) -> Response:
 async def remove(view: View) -> Response:
     view.caller.require(ADMIN)
     path, name = view.reach.settings.allowlist_path, (await read_form(view.request)).get("name", "")
-    await edit_allowlist(view.reach.services, partial(edits.remove, path, name, actor=view.caller.subject, remote=True))
+    await edit_allowlist(view.reach.services, partial(edit.remove, path, name, actor=view.caller.subject, remote=True))
     return redirect(f"{ROOT}/egress")
 
 

@@ -5,11 +5,11 @@ from urllib.parse import quote
 
 from starlette.responses import Response
 
-from reachbox.adapters.sandbox import Sandbox
-from reachbox.adapters.sandbox.specs import RUN
 from reachbox.calls.call import Request
 from reachbox.calls.caller import NotFound
 from reachbox.server.console.view import Routes, View, read_form
+from reachbox.tools.sandbox import Sandbox
+from reachbox.tools.sandbox.specs import RUN
 
 PAGE = 25
 EXAMPLE = """# Units sold, by month

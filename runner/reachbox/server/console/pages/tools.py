@@ -2,11 +2,11 @@
 
 from starlette.responses import Response
 
-from reachbox.adapters.health import check_health
+from reachbox.adapters.base.health import check_health
+from reachbox.calls.audit.history import ToolFigures
 from reachbox.calls.caller import ADMIN, NotFound
-from reachbox.calls.history import ToolFigures
 from reachbox.calls.tool import Tool
-from reachbox.redaction import Redactor
+from reachbox.redaction.redactor import Redactor
 from reachbox.server.console.charts import Chart
 from reachbox.server.console.view import Routes, View
 

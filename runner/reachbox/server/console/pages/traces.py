@@ -5,8 +5,8 @@ Hops hold what upstreams answered before any field was withheld, so a caller's o
 
 from starlette.responses import Response
 
+from reachbox.calls.audit.history import MOST_ROWS
 from reachbox.calls.caller import ADMIN, DECIDE, NotFound
-from reachbox.calls.history import MOST_ROWS
 from reachbox.server.console.view import Routes, View
 
 FILTERS = ("trace_id", "conversation_id", "subject", "tool", "status")

@@ -1,0 +1,1 @@
+"""Reachbox's own benchmarks. ``suites`` holds what ``reachbox bench --suite`` runs."""

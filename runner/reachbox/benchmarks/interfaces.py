@@ -1,0 +1,148 @@
+"""The same verbs through each door of a server. The clients are lean, so that the server is what is measured."""
+
+import base64
+import json
+import socket
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from websockets.sync.client import connect
+
+from reachbox.benchmarks.servers import Server
+from reachbox.errors import Busy, Unavailable
+
+_PROTOCOL = "2026-07-28"
+_META = {"io.modelcontextprotocol/protocolVersion": _PROTOCOL, "io.modelcontextprotocol/clientCapabilities": {}}
+
+
+class Door(ABC):
+    """For one thread at a time."""
+
+    name: ClassVar[str]
+
+    @abstractmethod
+    def envelope(self, tool: str, args: dict[str, Any]) -> Any: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def call(self, tool: str, **args: Any) -> Any:
+        return data_of(self.envelope(tool, args))
+
+    def run(self, code: str, lang: str = "python", files: Mapping[str, bytes] | None = None) -> str:
+        """What a script prints, in a run with no workspace."""
+        encoded = {name: base64.b64encode(data).decode() for name, data in (files or {}).items()}
+        return printed(self.call("run_code", code=code, lang=lang, files=encoded))
+
+    def tools(self) -> list[str]:
+        """The whole catalogue, at the doors that give it."""
+        raise NotImplementedError
+
+
+def data_of(envelope: Any) -> Any:
+    if not (error := envelope.get("error")):
+        return envelope["data"]
+    kinds = {"RATE_LIMITED": Busy, "UNAVAILABLE": Unavailable}
+    raise kinds.get(error["code"], AssertionError)(f"{error['code']}: {error['message']}")
+
+
+def printed(result: Mapping[str, Any]) -> str:
+    if result["status"] != "ok":
+        raise AssertionError(f"the script ended as {result['status']}: {result.get('stderr', '')[-300:]}")
+    return str(result["stdout"]).strip()
+
+
+def expect(found: object, wanted: object) -> None:
+    """A fast wrong answer is no measurement."""
+    if found != wanted:
+        raise AssertionError(f"the answer was {found!r:.200}, not {wanted!r:.200}")
+
+
+def mcp_call(tool: str, args: dict[str, Any]) -> dict[str, Any]:
+    params = {"name": tool, "arguments": args, "_meta": _META}
+    return {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+
+
+class Http(Door):
+    """One kept-alive connection. Even ``http.client`` would add half a millisecond to a call."""
+
+    def __init__(self, server: Server) -> None:
+        with socket.create_connection(("127.0.0.1", server.port), timeout=600) as connection:
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            self._wire = connection.makefile("rwb")
+        self._headers = {
+            "host": f"localhost:{server.port}",
+            "authorization": f"Bearer {server.key}",
+            "content-type": "application/json",
+        }
+
+    def exchange(self, method: str, path: str, data: bytes = b"", headers: dict[str, str] | None = None) -> bytes:
+        fields = {**self._headers, **(headers or {}), "content-length": len(data)}
+        head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
+        self._wire.writelines([f"{method} {path} HTTP/1.1\r\n{head}\r\n".encode(), data])
+        self._wire.flush()
+        answer = dict(line.partition(b": ")[::2] for line in iter(lambda: self._wire.readline().strip(), b""))
+        return self._wire.read(int(answer[b"content-length"]))
+
+    def post(self, path: str, body: Any, headers: dict[str, str] | None = None) -> Any:
+        return json.loads(self.exchange("POST", path, json.dumps(body).encode(), headers))
+
+    def close(self) -> None:
+        self._wire.close()
+
+
+class Rest(Http):
+    name = "REST"
+
+    def envelope(self, tool: str, args: dict[str, Any]) -> Any:
+        if tool == "run_code":
+            return self.post("/v1/runs", args)
+        return self.post("/v1/call", {"name": tool, "args": args})
+
+    def tools(self) -> list[str]:
+        return [tool["name"] for tool in json.loads(self.exchange("GET", "/v1/capabilities?everything=true"))]
+
+    def upload(self, path: str, data: bytes) -> None:
+        expect(json.loads(self.exchange("PUT", f"/v1/workspace/{path}", data)), {"path": path, "size": len(data)})
+
+
+class Mcp(Http):
+    name = "MCP"
+
+    def result(self, tool: str, args: dict[str, Any], path: str = "/mcp") -> Any:
+        headers = {
+            "accept": "application/json, text/event-stream",
+            "mcp-protocol-version": _PROTOCOL,
+            "mcp-method": "tools/call",
+            "mcp-name": tool,
+        }
+        if "result" not in (reply := self.post(path, mcp_call(tool, args), headers)):
+            raise AssertionError(f"{tool} gave {reply!r:.300}")
+        return reply["result"]
+
+    def envelope(self, tool: str, args: dict[str, Any]) -> Any:
+        return self.result(tool, args)["structuredContent"]
+
+
+class WebSocket(Door):
+    name = "WebSocket"
+
+    def __init__(self, server: Server) -> None:
+        url, headers = f"ws://127.0.0.1:{server.port}/v1/ws", {"authorization": f"Bearer {server.key}"}
+        self._socket = connect(url, additional_headers=headers, proxy=None, max_size=None, open_timeout=60).__enter__()
+        self._calls = 0
+
+    def envelope(self, tool: str, args: dict[str, Any]) -> Any:
+        self._calls += 1
+        self._socket.send(json.dumps({"type": "call", "id": self._calls, "name": tool, "args": args}))
+        while (event := json.loads(self._socket.recv()))["type"] not in ("reply", "error"):
+            pass
+        expect(event["id"], self._calls)
+        return event
+
+    def close(self) -> None:
+        self._socket.close()
+
+
+REMOTE = (Rest, WebSocket, Mcp)

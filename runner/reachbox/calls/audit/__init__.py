@@ -1,0 +1,1 @@
+"""The record of calls, and the alerts that they raise."""

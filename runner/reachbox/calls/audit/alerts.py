@@ -1,0 +1,67 @@
+"""Tells the operator that something needs attention: in the log, in the store, and to any listener."""
+
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+
+from sqlalchemy import Connection, select
+
+from reachbox.calls.audit.privacy import redactor_for
+from reachbox.calls.call import Call
+from reachbox.redaction.redactor import Redactor, pseudonym
+from reachbox.store import Batch, Repository, Store, reading
+from reachbox.store.tables import alerts
+
+log = logging.getLogger("reachbox.alerts")
+
+QUIET_S = 60  # for which an alert is not repeated
+
+
+@dataclass(frozen=True)
+class Alert:
+    at: float
+    kind: str
+    message: str
+    tool: str | None = None
+    trace_id: str | None = None
+
+
+class Alerts(Repository):
+    def __init__(self, store: Store) -> None:
+        super().__init__(store)
+        self.listeners: list[Callable[[Alert], None]] = []
+        self.batch = Batch(store, alerts)
+        self._sent: set[tuple[str, str, str | None]] = set()
+        self._since = time.monotonic()
+
+    def about(self, call: Call, kind: str, message: str) -> None:
+        safe = redactor_for(call.request, call.trail, [call.args, call.trail.hops]).text(message)
+        self.send(kind, safe, call.tool.name, call.trace_id)
+
+    def send(self, kind: str, message: str, tool: str | None = None, trace_id: str | None = None) -> None:
+        """Never waits and never raises."""
+        if time.monotonic() > self._since + QUIET_S:
+            self._sent, self._since = set(), time.monotonic()
+        if (kind, message, tool) in self._sent:
+            return
+        self._sent.add((kind, message, tool))
+        alert = Alert(time.time(), kind, Redactor().text(message, 1000), tool, trace_id and pseudonym(trace_id))
+        fields = {"kind": kind, "tool": tool, "trace_id": alert.trace_id}
+        where = f" on {repr(tool)[1:-1]}" if tool else ""  # a mounted server chooses its tools' names
+        log.warning("%s alert%s: %r", kind, where, alert.message, extra={"fields": fields})
+        self.batch.add(asdict(alert))
+        for listener in self.listeners:
+            try:
+                listener(alert)
+            except Exception:
+                log.exception("an alert listener failed")
+
+    async def recent(self, limit: int = 100) -> list[Alert]:
+        await self.batch.flush()
+        return await self._recent(limit)
+
+    @reading
+    def _recent(self, db: Connection, limit: int) -> list[Alert]:
+        rows = db.execute(select(alerts).order_by(alerts.c.id.desc()).limit(limit))
+        return [Alert(row.at, row.kind, row.message, row.tool, row.trace_id) for row in rows]

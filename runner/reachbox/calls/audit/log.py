@@ -1,0 +1,175 @@
+"""One redacted row for each kept call, holding its hops; and counts of every call."""
+
+import asyncio
+import contextlib
+import time
+import zlib
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+from sqlalchemy import Connection, or_, select
+
+from reachbox.calls.audit.privacy import redactor_for, tell_run
+from reachbox.calls.audit.stats import Tallies
+from reachbox.calls.call import Request, Trail
+from reachbox.calls.caller import is_label
+from reachbox.calls.envelope import Reply
+from reachbox.redaction.redactor import hashed, pseudonym
+from reachbox.store import Batch, Repository, Store, StoreError, reading
+from reachbox.store.tables import audit
+
+Observer = Callable[[Request, Trail, Reply], None]
+
+_REPLY_S = 0.002
+
+
+@dataclass(frozen=True)
+class Record:
+    id: int
+    at: float
+    trace_id: str
+    span_id: str
+    parent_span_id: str | None
+    conversation_id: str | None
+    subject: str
+    actor: str | None
+    tool: str
+    tool_version: str | None
+    effect: str | None
+    status: str
+    code: str | None
+    key: str | None
+    replayed: bool
+    degraded: bool
+    retries: int
+    bytes: int
+    duration_ms: float
+    hops: list[dict[str, Any]]  # each has "hop", "ms" since the start, and "detail"
+
+
+class Audit(Repository):
+    def __init__(self, store: Store, read_share: float) -> None:
+        super().__init__(store)
+        self._read_share = read_share
+        self.batch = Batch(store, audit)
+        self.tallies = Tallies(store)
+        self.counts: Counter[tuple[str, str, str]] = Counter()  # by tool, status and code; unknown tools are ""
+        self.observers: list[Observer] = []  # see every call, unredacted
+        # Redacting can wait until the reply has left, but only where no caller holds its data and could change it.
+        self.after_replying = False
+        self._unwritten: deque[tuple[Request, Trail, Reply, float]] = deque()
+
+    @contextlib.contextmanager
+    def observed(self, observer: Observer) -> Iterator[None]:
+        self.observers.append(observer)
+        try:
+            yield
+        finally:
+            self.observers.remove(observer)
+
+    async def record(self, request: Request, trail: Trail, reply: Reply) -> None:
+        tool = trail.tool
+        tell_run(request, trail)
+        self.counts[tool.name if tool else "", reply.status, reply.error.code if reply.error else ""] += 1
+        if tool:
+            self.tallies.count(tool.name, trail, reply)
+        plain_read = tool and not tool.writes and not reply.error and not reply.degraded and not trail.retries
+        # By trace, so that a trace's reads are kept or dropped together.
+        if not plain_read or zlib.crc32(trail.trace_id.encode()) < self._read_share * 2**32:
+            self._unwritten.append((request, trail, reply, time.time()))
+            if reply.key or not self.after_replying:
+                self._write()
+            elif len(self._unwritten) == 1:
+                asyncio.get_running_loop().call_later(_REPLY_S, self._write)
+        try:
+            for observer in self.observers:
+                observer(request, trail, reply)
+        finally:
+            if reply.key:
+                with contextlib.suppress(StoreError):  # the row waits for the next flush
+                    await self.batch.flush()
+
+    async def flush(self) -> None:
+        self._write()
+        await self.batch.flush()
+
+    def _write(self) -> None:
+        while self._unwritten:
+            row = _row(*self._unwritten.popleft())
+            self.batch.add(row, always=bool(row["key"]))
+
+    async def search(self, *, before: int | None = None, limit: int = 100, **equal: str) -> list[Record]:
+        """Newest first. ``equal`` names columns, such as trace_id, conversation_id, subject, tool or status."""
+        await self.flush()
+        if not all(map(is_label, equal.values())):
+            return []
+        return await self._search(before, limit, equal)
+
+    @reading
+    def _search(self, db: Connection, before: int | None, limit: int, equal: dict[str, str]) -> list[Record]:
+        # A trace or conversation has few rows. Joining '' to the other columns keeps the planner off their indexes.
+        lead = next((name for name in ("trace_id", "conversation_id") if name in equal), None)
+        columns = {name: audit.c[name] if lead in (None, name) else audit.c[name] + "" for name in equal}
+        tests = [or_(*(columns[name] == each for each in _spellings(db, name, equal[name]))) for name in equal]
+        query = select(audit).where(*tests).order_by(audit.c.id.desc()).limit(limit)
+        return [Record(**row) for row in db.execute(query.where(audit.c.id < before) if before else query).mappings()]
+
+
+def _spellings(db: Connection, column: str, label: str) -> list[str]:
+    """Which labels get a pseudonym differs between releases, and the rows of each stay."""
+    if column not in ("subject", "trace_id", "conversation_id"):
+        return [label]
+    usual = pseudonym(label)
+    other = hashed(label) if usual == label else label
+    return [usual, other] if db.scalar(select(audit.c.id).filter_by(**{column: other}).limit(1)) else [usual]
+
+
+def written(label: str | None) -> str | None:
+    return pseudonym(label) if label and is_label(label) else None
+
+
+def size_of(reply: Reply) -> int:
+    try:
+        return len(msgspec.json.encode(reply.data))
+    except (TypeError, ValueError, RecursionError):  # such as half of a surrogate pair
+        return 0
+
+
+def _row(request: Request, trail: Trail, reply: Reply, ended: float) -> dict[str, Any]:
+    tool = trail.tool
+    hops = [
+        ("intent", 0, {"tool": request.name, "args": request.args, "reason": request.reason}),
+        *trail.hops,
+        ("reply", reply.duration_ms, _said(reply)),
+    ]
+    redactor = redactor_for(request, trail, hops)
+    return {
+        "at": ended - reply.duration_ms / 1000,
+        "trace_id": pseudonym(trail.trace_id),
+        "span_id": trail.span_id,
+        "parent_span_id": trail.parent_span_id,
+        "conversation_id": written(request.conversation_id),
+        "subject": pseudonym(request.caller.subject),
+        "actor": written(request.caller.actor),
+        "tool": tool.name if tool else redactor.text(request.name, 64) if is_label(request.name) else "?",
+        "tool_version": tool and tool.version,
+        "effect": tool and tool.spec.effect,
+        "status": reply.status,
+        "code": reply.error and reply.error.code.value,
+        "key": reply.key,
+        "replayed": reply.replayed,
+        "degraded": reply.degraded,
+        "retries": trail.retries,
+        "bytes": size_of(reply),
+        "duration_ms": reply.duration_ms,
+        "hops": [{"hop": hop, "ms": ms, "detail": redactor.summary(detail)} for hop, ms, detail in hops],
+    }
+
+
+def _said(reply: Reply) -> dict[str, Any]:
+    error = f"{reply.error.code}: {reply.error.message}" if reply.error else None
+    notes = {"notes": reply.notes} if reply.notes else {}
+    return {"status": reply.status, "data": reply.data, "error": error, **notes}

@@ -1,0 +1,1 @@
+"""The tools that the call layer itself offers."""

@@ -1,0 +1,1 @@
+"""What tools exist: tool files, loaded, checked and kept current."""

@@ -1,0 +1,1 @@
+"""A write acts once."""

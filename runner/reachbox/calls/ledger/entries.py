@@ -1,0 +1,144 @@
+"""The record of writes: an entry each time that one is claimed, before it is sent. Later steps are compare-and-set.
+
+(none) --claim--> pending --> succeeded | failed | unknown (by itself, when its lease lapses)
+unknown --> succeeded | failed (by its own late answer, `verify` or a person; never by time)
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, bindparam, func, select
+
+from reachbox.calls.caller import is_label
+from reachbox.calls.envelope import Code, Problem, Reply, State
+from reachbox.calls.review.inbox import add_item, close_slot
+from reachbox.store import NOW, Repository, reading, writing
+from reachbox.store.listing import page
+from reachbox.store.tables import ledger
+
+
+@dataclass(frozen=True)
+class Entry:
+    key: str
+    sent_key: str
+    state: State
+    attempt: str
+    subject: str
+    caller: dict[str, Any]
+    tool: str
+    args: Any
+    trace_id: str
+    reply: dict[str, Any] | None
+    settled_by: str | None
+    window_s: float | None
+    created_at: float
+    lease_until: float  # once it is unknown: since when nothing more has been sent
+    expires_at: float | None
+    upstream: str
+    folder: str | None
+    intent: str | None
+    resource: str | None
+    resource_kind: str | None
+    evidence: str | None
+    ended_at: float | None
+    now: float  # when this was read
+    finding: str | None = None  # why `verify` left it unknown just now
+
+    @property
+    def is_spent(self) -> bool:
+        """Whether it no longer replays or blocks."""
+        past_window = self.expires_at is not None and self.expires_at <= self.now
+        return self.state == "failed" or (self.state == "succeeded" and past_window)
+
+    def as_reply(self) -> Reply:
+        """What a repeat of the call, or a check on it, is told."""
+        if self.state == "unknown":
+            message = "; ".join(filter(None, ("the call was sent, and its outcome is not known", self.finding)))
+            return replace(unknown(message), key=self.key)
+        if self.reply:
+            return replace(Reply.from_dict(self.reply), key=self.key, replayed=self.state == "succeeded")
+        if self.state == "succeeded" and self.lease_until < self.now:
+            lost = Problem(Code.RESULT_WITHHELD, "the call succeeded, but its reply was lost")
+            return Reply("succeeded", replayed=True, key=self.key, error=lost)
+        return Reply("pending", key=self.key, error=Problem(Code.IN_PROGRESS, "this call is running", retryable=True))
+
+
+def unknown(message: str) -> Reply:
+    return Reply("unknown", error=Problem(Code.OUTCOME_UNKNOWN, message))
+
+
+class Ledger(Repository):
+    @writing
+    def settle(self, db: Connection, entry: Entry, reply: Reply, by: str, answer: str | None = None) -> bool:
+        """Ends an unknown outcome. The window starts again, or the retry that has been waiting would act twice."""
+        values = {"state": reply.status, "reply": reply.to_dict(), "settled_by": by}
+        times = {"ended_at": NOW, "expires_at": NOW + ledger.c.window_s}
+        if not update(db, ledger.c.key == entry.key, ledger.c.state == "unknown", **values, **times):
+            return False
+        close_slot(db, entry.attempt, by, answer)
+        return True
+
+    @writing
+    def get(self, db: Connection, key: str) -> Entry | None:
+        return entry_at(db, key) if is_label(key) else None
+
+    @reading
+    def lookalikes(self, db: Connection, entry: Entry, *, own: bool) -> int:
+        """How many other writes ``entry``'s verify read may find. With ``own`` it sees one subject's only."""
+        alike = [ledger.c.evidence == entry.evidence, ledger.c.key != entry.key, ledger.c.state != "failed"]
+        alike += [ledger.c.subject == entry.subject] * own
+        return (db.scalar(select(func.count()).where(*alike)) or 0) if entry.evidence else 0
+
+    @writing
+    def abandon(self, db: Connection, key: str, attempt: str) -> None:
+        """Ends a claim's lease now, since the process that held it is known to have stopped."""
+        ours = (ledger.c.key == key) & (ledger.c.attempt == attempt)
+        update(db, ours, ledger.c.lease_until > NOW - 1, lease_until=NOW - 1)
+        _lapse(db, ours)
+
+    @writing
+    def sweep(self, db: Connection) -> None:
+        """Marks as unknown, and queues, the writes whose process died."""
+        _lapse(db)
+
+    @reading
+    def list(self, db: Connection, /, limit: int | None = None, after: str | None = None, **equal: str) -> list[Entry]:
+        """Newest first, past the key ``after``. ``equal`` names columns, such as state, tool or subject."""
+        rows = page(db, ENTRIES.filter_by(**equal), ledger.c.key, limit, after, newest_first=True)
+        return [Entry(**row._asdict()) for row in rows]
+
+
+ENTRIES = select(ledger, NOW.label("now"))
+_AT = ENTRIES.where(ledger.c.key == bindparam("key"))
+
+
+def entry_at(db: Connection, key: str) -> Entry | None:
+    return current(db, db.execute(_AT, {"key": key}).first())
+
+
+def current(db: Connection, row: Any) -> Entry | None:
+    """The entry in a row of ``ENTRIES``, which is unknown from now on if its lease has lapsed."""
+    entry = Entry(**row._asdict()) if row else None
+    if entry and entry.state == "pending" and entry.lease_until < entry.now:
+        _lapse(db, ledger.c.key == entry.key)
+        return entry_at(db, entry.key)
+    return entry
+
+
+def update(db: Connection, /, *where: ColumnElement[bool], **values: Any) -> bool:
+    return db.execute(ledger.update().where(*where).values(values)).rowcount == 1
+
+
+def ask_about(db: Connection, key: str, reason: str | None) -> None:
+    """Puts an unknown outcome before a person."""
+    row = db.execute(select(ledger).filter_by(key=key)).one()
+    shared = {name: getattr(row, name) for name in ("subject", "caller", "tool", "args", "trace_id", "key")}
+    impact = "It may or may not have happened. Look in the upstream system, then settle it."
+    add_item(db, "unknown", row.attempt, reason=reason, impact=impact, **shared)
+
+
+def _lapse(db: Connection, *where: ColumnElement[bool]) -> None:
+    lapsed = (ledger.c.state == "pending") & (ledger.c.lease_until < NOW)
+    for key in db.scalars(select(ledger.c.key).where(lapsed, *where).order_by(ledger.c.key)).all():
+        if update(db, ledger.c.key == key, lapsed, state="unknown"):
+            ask_about(db, key, "the process that was making the call stopped")

@@ -1,0 +1,1 @@
+"""What the model gets of an upstream's answer."""

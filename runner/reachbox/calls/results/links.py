@@ -1,0 +1,76 @@
+"""Links to an upstream's resources. Only the subject that was given one can read it, while it may call that tool."""
+
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from typing import Protocol, runtime_checkable
+
+from sqlalchemy import Connection, select
+
+from reachbox.calls.adapter import Outcome
+from reachbox.calls.call import Call
+from reachbox.calls.envelope import Code, Fault
+from reachbox.calls.results.shape import Shaper
+from reachbox.calls.tool import Catalogue
+from reachbox.calls.values import digest
+from reachbox.store import NOW, Repository, Store, insert_new, reading, writing
+from reachbox.store.tables import results
+
+LINK = "application/vnd.mcp.resource-link+json"  # the type of an attachment that is a link
+MAX_URI = 1000  # what read_result takes
+
+
+@runtime_checkable
+class HasResources(Protocol):
+    async def read_resource(self, call: Call, uri: str) -> Outcome: ...
+
+
+class Links(Repository):
+    @writing
+    def keep(self, db: Connection, call: Call, uris: Collection[str], keep_s: float) -> dict[str, str]:
+        """The name under which each can be read: its own, unless that is unfit or is another upstream's already."""
+        subject, upstream, names = call.caller.subject, call.tool.upstream.id, {}
+        for uri in uris:
+            fit = len(uri) <= MAX_URI and ":" in uri and not any(secret in uri for secret in call.tool.secrets)
+            row = {"value": {"tool": call.tool.name, "upstream": upstream, "uri": uri}, "expires_at": NOW + keep_s}
+            for name in [uri] * fit + [f"reachbox://links/{digest(upstream, uri)}"]:
+                key, names[uri] = _key(subject, name), name
+                if insert_new(db, results, id=key, subject=subject, sizes={}, **row):
+                    break
+                if (db.scalar(select(results.c.value).filter_by(id=key)) or {}).get("upstream") == upstream:
+                    db.execute(results.update().filter_by(id=key).values(row))
+                    break
+        return names
+
+    @reading
+    def find(self, db: Connection, subject: str, name: str) -> dict[str, str] | None:
+        live = results.c.expires_at > NOW
+        link: dict[str, str] | None = db.scalar(select(results.c.value).filter_by(id=_key(subject, name)).where(live))
+        return link
+
+
+class LinkReader:
+    def __init__(self, store: Store, shaper: Shaper, catalogue: Callable[[], Catalogue]) -> None:
+        self._links = Links(store)
+        self._shaper = shaper
+        self._catalogue = catalogue
+
+    async def __call__(self, call: Call) -> Outcome | None:
+        """What the link in a call of ``read_result`` holds. None if its handle is no link of this caller's."""
+        name = call.args["handle"].strip()
+        if ":" not in name or not (link := await self._links.find(call.caller.subject, name)):
+            return None
+        tool = self._catalogue().tools.get(link["tool"])
+        adapter = tool.connection.adapter if tool and tool.connection else None
+        if not (tool and tool.allows(call.caller) and isinstance(adapter, HasResources)):
+            raise Fault(Code.NOT_FOUND, "the tool that gave this link is not available")
+        if tool.upstream.id != link["upstream"]:
+            raise Fault(Code.NOT_FOUND, "the tool that gave this link reaches another upstream")
+        # As a read of that tool's, so that its secrets and sizes apply.
+        read = replace(tool, spec=tool.spec.model_copy(update={"effect": "read", "output_schema": None}))
+        handed = replace(call, tool=read)
+        reply = await self._shaper.reply(handed, await adapter.read_resource(handed, link["uri"]))
+        return Outcome(reply.data, reply.attachments, reply.error, shaped=True, notes=reply.notes)
+
+
+def _key(subject: str, name: str) -> str:
+    return f"link_{digest(subject, name)}"

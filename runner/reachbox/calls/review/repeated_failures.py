@@ -1,0 +1,62 @@
+"""Asks a person when one caller fails three times in a row at one tool, and brings the answer back."""
+
+from dataclasses import replace
+
+from sqlalchemy import Connection, bindparam, select
+
+from reachbox.calls.audit.privacy import redactor_for
+from reachbox.calls.call import Call
+from reachbox.calls.envelope import Code, Problem
+from reachbox.calls.review.inbox import add_item, facts
+from reachbox.calls.values import digest
+from reachbox.store import Repository, Store, insert_new, writing
+from reachbox.store.tables import inbox, streaks
+
+IN_A_ROW = 3
+_NOT_COUNTED = (Code.RATE_LIMITED, Code.CANCELLED)
+_END = streaks.delete().where(streaks.c.subject == bindparam("who"), streaks.c.tool == bindparam("what"))
+
+
+class Streaks(Repository):
+    def __init__(self, store: Store) -> None:
+        super().__init__(store)
+        self._ended: set[tuple[str, str]] = set()  # written in the background, so that a success costs no I/O
+
+    def succeeded(self, call: Call) -> None:
+        self._ended.add((call.caller.subject, call.tool.name))
+
+    async def failed(self, call: Call, problem: Problem) -> Problem:
+        """``problem``, with word from the person if there is any."""
+        if problem.code in _NOT_COUNTED or call.request.full:  # code, unlike a model, may expect failures
+            return problem
+        await self.flush()
+        news = await self._count(call, problem)
+        return replace(problem, suggestion=f"{problem.suggestion} {news}") if news else problem
+
+    async def flush(self) -> None:
+        ended, self._ended = [{"who": who, "what": what} for who, what in sorted(self._ended)], set()
+        if ended:
+            await self.store.write(lambda db: db.execute(_END, ended).close())
+
+    @writing
+    def _count(self, db: Connection, call: Call, problem: Problem) -> str | None:
+        name = {"subject": call.caller.subject, "tool": call.tool.name}
+        ours = streaks.update().filter_by(**name)
+        insert_new(db, streaks, **name, failures=0)
+        db.execute(ours.values(failures=streaks.c.failures + 1))
+        streak = db.execute(select(streaks).filter_by(**name)).first()
+        if not streak or streak.failures < IN_A_ROW:
+            return None
+        asked = db.execute(select(inbox).filter_by(id=streak.item_id)).first()
+        if asked and asked.state != "open":
+            db.execute(streaks.delete().filter_by(**name))
+            return asked.answer and f"A person looked at these failures and says: {asked.answer}"
+        redactor = redactor_for(call.request, call.trail, call.request.args)
+        about = {
+            "args": redactor.summary(call.request.args),
+            "reason": redactor.text(f"{problem.code}: {problem.message}"),
+            "impact": f"{IN_A_ROW} failures in a row. Your answer goes to the caller.",
+        }
+        item_id = add_item(db, "failures", digest(name), **facts(call), **about)
+        db.execute(ours.values(item_id=item_id))
+        return f"This keeps failing, so a person was asked; check_call with id {item_id} gives their answer."

@@ -1,0 +1,1 @@
+"""The steps that ``pipeline.py`` takes every call through."""

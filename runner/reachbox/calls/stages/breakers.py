@@ -1,0 +1,72 @@
+"""A circuit breaker for each connection, within this process."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+from reachbox.calls.audit.alerts import Alerts
+from reachbox.calls.call import Call
+from reachbox.calls.envelope import Code, Effect, Fault
+from reachbox.calls.tool import Connection
+
+_DOWN = (Code.UPSTREAM_ERROR, Code.UPSTREAM_TIMEOUT, Code.UNAVAILABLE)
+
+
+@dataclass
+class _Circuit:
+    failures: int = 0  # in a row
+    next_trial: float | None = None  # set while it is open
+
+
+class Breakers:
+    """A reload keeps a connection's state, unless the connection itself was edited."""
+
+    def __init__(self, alerts: Alerts) -> None:
+        self._alerts = alerts
+        self._circuits: WeakKeyDictionary[Connection, _Circuit] = WeakKeyDictionary()
+
+    def open_connections(self) -> list[str]:
+        return sorted(each.name for each, circuit in self._circuits.items() if circuit.next_trial is not None)
+
+    @contextlib.contextmanager
+    def guard(self, call: Call) -> Iterator[None]:
+        """Refuses the call if its connection is open, else learns from how it ends."""
+        connection = call.tool.connection
+        if connection is None:
+            yield
+            return
+        circuit = self._circuits.setdefault(connection, _Circuit())
+        _admit(circuit, connection.spec.breaker.cooldown)
+        try:
+            yield
+        except Fault as fault:
+            if fault.problem.code in _DOWN and (fault.problem.retryable or fault.effect == Effect.NEVER_LEFT):
+                self._failed(connection, circuit)
+            elif fault.effect != Effect.NEVER_LEFT:
+                self._answered(connection, circuit)
+            raise
+        self._answered(connection, circuit)
+
+    def _failed(self, connection: Connection, circuit: _Circuit) -> None:
+        rule = connection.spec.breaker
+        circuit.failures += 1
+        if circuit.failures == rule.failures:
+            self._alerts.send("breaker", f"{connection.name} is open, after {rule.failures} failures in a row")
+        if circuit.failures >= rule.failures:
+            circuit.next_trial = time.monotonic() + rule.cooldown
+
+    def _answered(self, connection: Connection, circuit: _Circuit) -> None:
+        if circuit.next_trial is not None:
+            self._alerts.send("breaker", f"{connection.name} answers again")
+        circuit.failures, circuit.next_trial = 0, None
+
+
+def _admit(circuit: _Circuit, cooldown: float) -> None:
+    if circuit.next_trial is None:
+        return
+    if (wait := circuit.next_trial - time.monotonic()) > 0:
+        message = f"the upstream keeps failing, so nothing was sent; it is tried again in {wait:.1f} s"
+        raise Fault(Code.UNAVAILABLE, message, transient=True, retry_after=wait)
+    circuit.next_trial = time.monotonic() + cooldown  # one trial at a time, even if this one is cancelled

@@ -1,0 +1,132 @@
+"""Attempts a call within its deadlines, and retries it only where that cannot act twice."""
+
+import asyncio
+import itertools
+import random
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from reachbox.calls.adapter import Outcome
+from reachbox.calls.audit.alerts import Alerts
+from reachbox.calls.call import Call
+from reachbox.calls.envelope import Code, Effect, Fault
+from reachbox.calls.spec import Receipt, backoff
+from reachbox.calls.stages.breakers import Breakers
+from reachbox.calls.stages.rate_limits import MAX_WAIT_S, Gates
+from reachbox.calls.values import dig
+from reachbox.errors import BadRequest, Busy, Unavailable
+from reachbox.redaction.redactor import without_secrets
+from reachbox.timeouts import while_awake
+
+Renew = Callable[[float], Awaitable[bool]]  # extends a claim's lease by some seconds, if it is still held
+
+# The runner's errors that promise that nothing ran.
+_NOTHING_RAN = {BadRequest: Code.INVALID_ARGS, Busy: Code.RATE_LIMITED, Unavailable: Code.UNAVAILABLE}
+
+
+class Executor:
+    def __init__(self, gates: Gates, breakers: Breakers, alerts: Alerts) -> None:
+        self._breakers = breakers
+        self._gates = gates
+        self._alerts = alerts
+
+    async def run(self, call: Call, renew: Renew | None = None) -> Outcome:
+        """Raises the last attempt's Fault, whose effect is UNKNOWN if any attempt's was."""
+        with self._breakers.guard(call):
+            return await self._attempts(call, renew)
+
+    async def _attempts(self, call: Call, renew: Renew | None) -> Outcome:
+        doubt, surprises = False, 0
+        for retry in itertools.count():
+            try:
+                return await self._attempt(call)
+            except Fault as caught:
+                fault = caught
+            call.trail.note("fault", {**vars(fault.problem), "effect": fault.effect})
+            call.left |= fault.effect != Effect.NEVER_LEFT
+            doubt |= fault.effect == Effect.UNKNOWN
+            surprises += fault.problem.code == Code.INTERNAL_ERROR
+            if not (_may_retry(call, fault, retry, surprises) and await self._pause(call, fault, retry, renew)):
+                break
+            call.trail.retries += 1
+        fault.effect = Effect.UNKNOWN if doubt else fault.effect
+        raise fault
+
+    async def _attempt(self, call: Call) -> Outcome:
+        tool, timeout_s = call.tool, call.tool.spec.timeout_s
+        call.deadline, call.trail.may_have_acted = time.monotonic() + timeout_s, tool.writes
+        try:
+            async with (while_awake if tool.builtin and tool.writes else asyncio.timeout)(timeout_s):
+                outcome = await tool.send(call)
+        except Fault:
+            raise
+        except TimeoutError:
+            message = f"no answer within {timeout_s:g} s"
+            raise Fault(Code.UPSTREAM_TIMEOUT, message, effect=Effect.UNKNOWN, transient=True) from None
+        except Exception as error:
+            raise self._translated(call, error) from None
+        call.trail.note("response", outcome.data)
+        if outcome.unreadable:
+            call.trail.note("unreadable", vars(outcome.unreadable))
+        if receipt := tool.spec.receipt:
+            _require(receipt, outcome.data)
+        return outcome
+
+    def _translated(self, call: Call, error: Exception) -> Fault:
+        for kind, code in _NOTHING_RAN.items():
+            if isinstance(error, kind):
+                return Fault(code, without_secrets(str(error), call.tool.secrets), transient=kind is Busy)
+        self._alerts.about(call, "unexpected", repr(error))
+        return Fault(Code.INTERNAL_ERROR, "the tool failed in an unexpected way", effect=Effect.UNKNOWN)
+
+    async def _pause(self, call: Call, fault: Fault, retry: int, renew: Renew | None) -> bool:
+        """Waits before a retry. False if there is no time, token or lease for one."""
+        timeout_s = call.tool.spec.timeout_s
+        pause = max(backoff(retry) * random.uniform(1, 1.25), fault.retry_after)
+        spare = call.budget_left - timeout_s - pause
+        if spare < -backoff(retry) / 2:  # jitter alone does not cost a tool the retry that its budget allows
+            return False
+        if renew and not await renew(pause + MAX_WAIT_S + timeout_s):
+            return False
+        await asyncio.sleep(pause)
+        try:
+            await self._gates.token(call, min(max(spare, 0), MAX_WAIT_S))
+        except Fault:
+            return False
+        return True
+
+
+def _may_retry(call: Call, fault: Fault, retry: int, surprises: int) -> bool:
+    spec = call.tool.spec
+    if retry >= spec.max_retry:
+        return False
+    if not call.tool.writes:
+        return fault.problem.retryable or (fault.problem.code == Code.INTERNAL_ERROR and surprises == 1)
+    if not fault.problem.retryable or (spec.idempotency and spec.idempotency.mode == "caller"):
+        return False
+    return fault.effect == Effect.NEVER_LEFT or call.tool.deduplicates
+
+
+def verdict(receipt: Receipt, data: Any) -> bool | None:
+    """Whether a reply says that the upstream acted; None if it says neither."""
+    value = dig(data, receipt.field)
+    if _among(value, receipt.failure):
+        return False
+    if _among(value, receipt.success) if receipt.success else value:
+        return True
+    return False if value is False else None
+
+
+def _among(value: Any, choices: tuple[Any, ...]) -> bool:
+    return any(value == choice and isinstance(value, bool) == isinstance(choice, bool) for choice in choices)
+
+
+def _require(receipt: Receipt, data: Any) -> None:
+    acted = verdict(receipt, data)
+    if acted is None:
+        message = f"the upstream answered without a known receipt in {receipt.field!r}"
+        raise Fault(Code.UPSTREAM_ERROR, message, effect=Effect.UNKNOWN)
+    if not acted:
+        message = f"the upstream declined: {receipt.field} is {dig(data, receipt.field)!r}"
+        raise Fault(Code.UPSTREAM_ERROR, message, effect=Effect.REFUSED)

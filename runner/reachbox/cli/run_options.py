@@ -1,0 +1,149 @@
+"""The options that describe a run, and the runner and request that they make."""
+
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal, TypeVar, Unpack
+
+import click
+
+from reachbox.cli import config_option, config_path, say
+from reachbox.config.settings import Settings
+from reachbox.egress import Egress
+from reachbox.errors import BadRequest
+from reachbox.sandbox.blocking import Runner
+from reachbox.sandbox.host import files as hostfiles
+from reachbox.sandbox.host.files import OutFolder, products
+from reachbox.sandbox.request import MAX_CODE, RunOptions
+from reachbox.sandbox.result import Result
+from reachbox.sandbox.runner import RunnerOptions
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class _Named(click.Path):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if value == "":  # as a path that is the working folder, which an unset variable does not mean
+            self.fail("it is empty; write . for the working folder", param, ctx)
+        return super().convert(value, param, ctx)
+
+
+PATH_TYPE = _Named(path_type=Path)
+
+backend_option = click.option("--backend", type=click.Choice(["auto", "native", "docker"], case_sensitive=False))
+out_option = click.option("--out", type=PATH_TYPE, metavar="DIR", help="Write the run's files and figures here.")
+LIMIT_OPTIONS = ("timeout", "memory", "cpus", "pids")
+
+_RUN_OPTIONS = (
+    click.argument("words", nargs=-1, metavar="SCRIPT|- [-- ARGS]"),
+    click.option("-c", "code", metavar="CODE", help="The code itself, in place of SCRIPT."),
+    click.option("--lang", type=click.Choice(["python", "bash"], case_sensitive=False), help="Default: by suffix."),
+    click.option("--file", "files", type=PATH_TYPE, multiple=True, help="Copy a file or folder into /work."),
+    click.option("--data", type=PATH_TYPE, metavar="DIR", help="Show a folder at /data, read-only, without a copy."),
+    click.option("--env", multiple=True, metavar="K=V", help="Set a variable."),
+    click.option("--timeout", metavar="TIME", help="Seconds, or such as 2m. Default: 30."),
+    click.option("--memory", metavar="SIZE", help="Default: 512m."),
+    click.option("--cpus", type=float, help="Default: 1."),
+    click.option("--pids", type=int, help="Default: 128."),
+    backend_option,
+    click.option("--with", "packages", multiple=True, metavar="PACKAGE", help="Add a package or .whl to this run."),
+    click.option("--allowlist", type=PATH_TYPE, metavar="FILE", help="Default: the one that `allow list` names."),
+    click.option("--allow", multiple=True, metavar="HOST", help="Let this run read from HOST."),
+    click.option("--subject", default="local", help="Whose allowlist rules apply."),
+    config_option,
+)
+
+
+def run_options(function: F) -> F:
+    for option in reversed(_RUN_OPTIONS):
+        function = option(function)
+    return function
+
+
+@dataclass(frozen=True)
+class Invocation:
+    settings: Settings
+    allowlist: Path | None
+    data: Path | None
+    code: bytes
+    options: RunOptions
+    code_from_stdin: bool
+
+    @classmethod
+    def of(cls, given: dict[str, Any]) -> "Invocation":
+        settings = load_settings(given["backend"])
+        named = {name: given[name] for name in LIMIT_OPTIONS if given[name] is not None}
+        limits = replace(settings.sandbox.limits, **named)
+        code, script, args = _source(given["code"], given["words"])
+        options = RunOptions(
+            lang=given["lang"] or (language(script) if script else "python"),
+            files=hostfiles.read_inputs(given["files"], script, limits, say_left_out),
+            args=args,
+            env=dict(map(_variable, given["env"])),
+            limits=limits,
+            subject=given["subject"],
+            packages=given["packages"],
+            allow=given["allow"],
+        )
+        allowlist = given["allowlist"] or settings.allowlist
+        return cls(settings, allowlist, given["data"], code, options, given["code"] is None and script is None)
+
+    @property
+    def protected(self) -> tuple[Path, ...]:
+        return (*self.settings.protected, *filter(None, [self.allowlist]))
+
+    def out_folder(self, path: Path | None) -> OutFolder | None:
+        return OutFolder(path, self.protected, self.data) if path else None
+
+    def runner(self, backend: str = "auto", **options: Unpack[RunnerOptions]) -> Runner:
+        allowlist = self.allowlist or Egress(self.settings.allowlist_path, optional=True)
+        return Runner(backend, allowlist, self.data, config=self.settings, **options)
+
+
+def language(script: Path) -> Literal["python", "bash"]:
+    return "bash" if script.suffix.lower() in (".sh", ".bash") else "python"
+
+
+def load_settings(backend: str | None = None) -> Settings:
+    settings = Settings.load(config_path())
+    if backend:
+        settings = replace(settings, sandbox=replace(settings.sandbox, backend=backend))  # type: ignore[arg-type]
+    return settings
+
+
+def save(
+    result: Result, folder: OutFolder | None, *, quiet: bool, given: Mapping[str, bytes | str] | None = None
+) -> bool:
+    """False if ``folder`` did not get every file under its own name."""
+    files = products(result, given) if folder or not result.why_partial else dict(result.files)
+    refused = folder.write(files) if folder else {}
+    for name, reason in refused.items():
+        say(f"did not write {name}: {reason}")
+    if apart := bool(folder and files and result.why_partial):
+        say(f"no file was replaced, since {result.why_partial}")
+    if (names := [name for name in files if name not in refused]) and (apart or not quiet):
+        listed = ", ".join(names[:20]) + (f" and {len(names) - 20:,} more" if len(names) > 20 else "")
+        say(f"wrote {listed} in {folder.path}" if folder else f"left behind {listed}; keep files with --out DIR")
+    return not (refused or apart or (folder and not result.files_complete))
+
+
+def say_left_out(path: Path) -> None:
+    say(f"left out {path}: only regular files are copied from a folder")
+
+
+def _source(code: str | None, words: tuple[str, ...]) -> tuple[bytes, Path | None, tuple[str, ...]]:
+    if code is not None:
+        return code.encode(errors="surrogateescape"), None, words
+    if not words:
+        raise BadRequest("there is nothing to run; give a script's path, - for standard input, or -c CODE")
+    if words[0] == "-":
+        return sys.stdin.buffer.read(MAX_CODE + 1), None, words[1:]
+    return hostfiles.read(Path(words[0]), most=MAX_CODE), Path(words[0]), words[1:]
+
+
+def _variable(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise BadRequest(f"--env {text!r} has no value; write it as {text}=VALUE")
+    return name, value

@@ -1,0 +1,1 @@
+"""Settings, limits and secrets, and the YAML that people write them in."""

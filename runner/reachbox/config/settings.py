@@ -1,0 +1,229 @@
+"""Settings, from a named file, else the user's config folder, then ``REACHBOX_*`` variables.
+
+Nothing is discovered in the working directory: a script's output, or a cloned repository, must not become policy.
+"""
+
+import os
+import re
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal
+
+from reachbox.config.limits import Limits
+from reachbox.config.overlay import overlaid
+from reachbox.errors import ConfigError
+from reachbox.units import Duration, parse_size
+
+MOST_PINNED = 7  # beside run_python, search_tools, call_tool, read_result and check_call
+
+# Variables that override one key of the file.
+VARIABLES = {
+    "REACHBOX_BACKEND": ("sandbox", "backend"),
+    "REACHBOX_IMAGE": ("sandbox", "image"),
+    "REACHBOX_BASE_IMAGE": ("sandbox", "base_image"),
+    "REACHBOX_RUNTIME": ("sandbox", "runtime"),
+    "REACHBOX_REQUIREMENTS": ("sandbox", "requirements"),
+    "REACHBOX_CONCURRENCY": ("sandbox", "concurrency"),
+    "REACHBOX_QUEUE": ("sandbox", "queue"),
+    "REACHBOX_POOL": ("sandbox", "pool"),
+    "REACHBOX_ALLOWLIST": ("allowlist",),
+    "REACHBOX_DATABASE_URL": ("database_url",),
+    "REACHBOX_BROKER_URL": ("broker_url",),
+    "REACHBOX_STORAGE_URL": ("storage_url",),
+    "REACHBOX_RUNS": ("jobs", "runs"),
+    "REACHBOX_CALLBACK_SECRET": ("jobs", "callback_secret"),
+    "REACHBOX_RECORD": ("calls", "record"),
+    "REACHBOX_ALERT_WEBHOOK": ("alert_webhook",),
+    "REACHBOX_SEARCH_MODEL": ("search", "model"),
+}
+
+
+def cache_dir() -> Path:
+    """Environments: anything here can be made again."""
+    return _folder("REACHBOX_CACHE", "user_cache_path")
+
+
+def state_dir() -> Path:
+    """Databases, workspaces and keys. It may not exist yet; whoever makes it makes it private (0700)."""
+    return _folder("REACHBOX_STATE", "user_data_path", "state")
+
+
+def config_dir() -> Path:
+    return _folder("REACHBOX_CONFIG_DIR", "user_config_path")
+
+
+def _folder(variable: str, default: str, *below: str) -> Path:
+    if named := os.environ.get(variable):
+        return _path(named)
+    import platformdirs
+
+    return Path(getattr(platformdirs, default)("reachbox", appauthor=False), *below)
+
+
+def _path(named: str | os.PathLike[str]) -> Path:
+    return Path(os.path.expanduser(named)).absolute()  # which, unlike Path's own, leaves an unknown ~user as it is
+
+
+class Block:
+    """A block of the settings file. Blocks are plain dataclasses, so that settings cost no pydantic import."""
+
+    def _require_at_least(self, name: str, least: float) -> None:
+        value = getattr(self, name)
+        if value is not None and not value >= least:
+            raise ConfigError(f"{name} must be at least {least}, not {value!r}")
+
+
+@dataclass(frozen=True)
+class SandboxSettings(Block):
+    backend: Literal["auto", "native", "docker"] = "auto"
+    limits: Limits = field(default_factory=Limits)
+    max_limits: Limits | None = None
+    concurrency: int | None = None
+    queue: int = 256
+    pool: int = 2
+    session_idle: Duration = 600
+    sessions: int = 4
+    calls: int = 200
+    workspace_quota: int | str = "64m"  # read back in bytes
+    packages: tuple[str, ...] = ()
+    mounts: tuple[Path, ...] = ()
+    requirements: Path | None = None
+    image: str | None = None
+    base_image: str | None = None
+    runtime: str | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "workspace_quota", parse_size(self.workspace_quota, "workspace_quota"))
+        for name, least in (("concurrency", 1), ("session_idle", 0.001), ("workspace_quota", 1)):
+            self._require_at_least(name, least)
+        for name in ("queue", "pool", "sessions", "calls"):
+            self._require_at_least(name, 0)
+
+    @property
+    def ceiling(self) -> Limits:
+        """The most that a remote caller may ask for."""
+        return self.max_limits or self.limits
+
+
+@dataclass(frozen=True)
+class CallSettings(Block):
+    budget_s: Duration = 60
+    approval_s: Duration = 86400
+    result_s: Duration = 86400
+    context_s: Duration = 86400
+    audit_reads: float = 0.1
+    record: Path | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("budget_s", "approval_s", "result_s", "context_s"):
+            self._require_at_least(name, 0.001)
+        if not 0 <= self.audit_reads <= 1:
+            raise ConfigError(f"audit_reads must be a share from 0 to 1, not {self.audit_reads!r}")
+
+
+@dataclass(frozen=True)
+class SearchSettings(Block):
+    pinned: tuple[str, ...] = ()
+    model: str | None = "auto"
+    model_folder: Path | None = None
+
+    def __post_init__(self) -> None:
+        if self.model and self.model.lower() == "none":
+            object.__setattr__(self, "model", None)
+        if len(self.pinned) > MOST_PINNED:
+            raise ConfigError(f"at most {MOST_PINNED} tools may be pinned, not {len(self.pinned)}; remove some")
+
+
+@dataclass(frozen=True)
+class JobSettings(Block):
+    concurrency: int | None = None
+    queue: int = 100_000
+    runs: Literal["here", "workers"] = "here"
+    lease_s: Duration = 10
+    drain_s: Duration = 60
+    callback_secret: str | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        for name, least in (("concurrency", 1), ("queue", 1), ("lease_s", 1), ("drain_s", 0)):
+            self._require_at_least(name, least)
+
+
+@dataclass(frozen=True)
+class RetentionSettings(Block):
+    days: float = 30
+    size: int | str = "1g"  # read back in bytes
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "size", parse_size(self.size, "size"))
+        self._require_at_least("days", 0.001)
+        self._require_at_least("size", 1)
+
+
+@dataclass(frozen=True)
+class Settings(Block):
+    sandbox: SandboxSettings = field(default_factory=SandboxSettings)
+    allowlist: Path | None = None
+    tools: tuple[Path, ...] = ()
+    evals: tuple[Path, ...] = ()
+    calls: CallSettings = field(default_factory=CallSettings)
+    search: SearchSettings = field(default_factory=SearchSettings)
+    jobs: JobSettings = field(default_factory=JobSettings)
+    retention: RetentionSettings = field(default_factory=RetentionSettings)
+    alert_webhook: str | None = field(default=None, repr=False)  # such a URL is often its own password
+    database_url: str | None = field(default=None, repr=False)  # it may hold a password
+    broker_url: str | None = field(default=None, repr=False)
+    storage_url: str | None = field(default=None, repr=False)
+    source: Path | None = None  # the file that these came from; set by `load`
+
+    def __post_init__(self) -> None:
+        if self.alert_webhook and not re.fullmatch(r"(?i)https?://[^\s/?#]+\S*", self.alert_webhook):
+            raise ConfigError("alert_webhook must be a URL that starts with https:// or http://")
+        if self.broker_url and not self.broker_url.startswith(("redis://", "rediss://")):
+            raise ConfigError("broker_url must look like redis://:PASSWORD@HOST:6379/0, or start with rediss://")
+        if self.storage_url and "://" not in self.storage_url and not os.path.isabs(self.storage_url):
+            raise ConfigError(f"storage_url must be a folder's full path or s3://BUCKET/NAME, not {self.storage_url!r}")
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str] | None = None) -> "Settings":
+        named = path or os.environ.get("REACHBOX_CONFIG")
+        source = _path(named) if named else config_dir() / "reachbox.yaml"
+        settings = cls()
+        if named or source.exists():
+            from reachbox.config.yaml import Document
+
+            document = Document.read(source)
+            settings = replace(overlaid(settings, document.data, source.parent, document.error), source=source)
+        for variable in VARIABLES:
+            if os.environ.get(variable):
+                settings = _overridden(settings, variable)
+        return settings
+
+    @property
+    def allowlist_path(self) -> Path:
+        """The allowlist that commands use unless told another. Only the default one may be absent."""
+        return self.allowlist or config_dir() / "allowlist.yaml"
+
+    @property
+    def protected(self) -> tuple[Path, ...]:
+        """What decides policy or holds state: never shown to a run, and never written over by a run's files."""
+        named = (self.source, self.sandbox.requirements, self.calls.record, self.blob_folder, *self._database_files)
+        return (state_dir(), config_dir(), self.allowlist_path, *self.tools, *filter(None, named))
+
+    @property
+    def blob_folder(self) -> Path | None:
+        """Where workspaces' contents and large results are kept. None if ``storage_url`` names no folder."""
+        if not self.storage_url:
+            return state_dir() / "blobs"
+        return None if "://" in (path := self.storage_url.removeprefix("file://")) else Path(path)
+
+    @property
+    def _database_files(self) -> tuple[Path, ...]:
+        scheme, _, file = (self.database_url or "").partition("?")[0].partition(":///")
+        return tuple(Path(file + end) for end in ("", "-wal", "-shm")) if scheme.startswith("sqlite") else ()
+
+
+def _overridden(settings: Settings, variable: str) -> Settings:
+    given: object = os.environ[variable].strip()
+    for key in reversed(VARIABLES[variable]):
+        given = {key: given}
+    return overlaid(settings, given, Path.cwd(), lambda _, message: ConfigError(f"{variable}: {message}"))

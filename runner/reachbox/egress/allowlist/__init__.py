@@ -1,0 +1,1 @@
+"""The allowlist file: its format, reading it, following it and editing it."""

@@ -1,0 +1,119 @@
+"""An allowlist that follows its file, and the secrets and CA files that it names."""
+
+import asyncio
+import logging
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from reachbox.errors import ConfigError
+
+if TYPE_CHECKING:
+    from reachbox.egress.allowlist.load import Allowlist
+    from reachbox_proxy.policy import Policy, Rule
+
+logger = logging.getLogger("reachbox.egress")
+
+
+@dataclass(frozen=True)
+class _Reading:
+    """What the files held at one time. It is made apart from being put in force, so that a thread can make it."""
+
+    stamp: tuple[int, ...] | None = None
+    source: bytes | None = None
+    written: "Allowlist | None" = None  # the last good one
+    in_force: "Allowlist | None" = None
+    policy: "Policy | None" = None
+    problem: str | None = None
+    warnings: tuple[str, ...] = ()
+
+
+class LiveAllowlist:
+    """A broken file raises at first. Later it leaves the last good rules in force, and ``problem`` says why."""
+
+    def __init__(self, path: Path | None, optional: bool, on_change: Callable[[], None]) -> None:
+        self.passthrough: list[Rule] = []
+        self._path = path and Path(path).absolute()
+        self._bound: Allowlist | None = None
+        self._now = _Reading()
+        self._on_change: Callable[[], None] = lambda: None
+        if self._path and (self._look() or not optional):
+            self._adopt(self._reread(self._now, first=True))
+        self._on_change = on_change
+
+    @property
+    def present(self) -> bool:
+        return self._now.written is not None
+
+    @property
+    def problem(self) -> str | None:
+        return self._now.problem
+
+    @property
+    def policy(self) -> "Policy":
+        from reachbox_proxy.policy import Policy
+
+        return self._now.policy or Policy()
+
+    def glance(self) -> None:
+        """Cheap enough for every run: read only if the file looks changed."""
+        if self._look() != self._now.stamp:
+            self._adopt(self._reread(self._now))
+
+    async def refresh(self) -> None:
+        last = self._now
+        if self._path:
+            fresh = await asyncio.to_thread(self._reread, last)
+            if self._now is last:
+                self._adopt(fresh)
+
+    def confine(self, bound: "Allowlist | None") -> None:
+        self._bound = bound
+        self._adopt(self._compiled(replace(self._now, in_force=None)))
+
+    def _look(self) -> tuple[int, ...] | None:
+        """None if there is no file."""
+        try:
+            found = self._path and os.stat(self._path)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except OSError as error:
+            return (error.errno or 0,)
+        return (found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns) if found else None
+
+    def _reread(self, last: _Reading, first: bool = False) -> _Reading:
+        now = replace(last, stamp=self._look())
+        if not self._path or not (now.stamp or first):
+            return _Reading(problem=f"{self._path} is gone, so nothing is allowed" if last.written else last.problem)
+        from reachbox.config.yaml import read_source
+        from reachbox.egress.allowlist.load import Allowlist
+
+        source = None
+        try:
+            if (source := read_source(self._path)) != last.source:
+                now = _Reading(now.stamp, source, Allowlist.parse(source, self._path))
+        except ConfigError as error:
+            if first:
+                raise
+            now = replace(now, source=source, problem=f"{error}; the last good rules stay in force")
+        return self._compiled(now)
+
+    def _compiled(self, now: _Reading) -> _Reading:
+        if not now.written:
+            return now
+        in_force = now.in_force or (now.written.within(bound) if (bound := self._bound) else now.written)
+        policy = in_force.policy()
+        warnings = now.warnings if now.in_force else tuple(policy.shadowed())
+        return replace(now, in_force=in_force, policy=policy, warnings=warnings)
+
+    def _adopt(self, now: _Reading) -> None:
+        last, self._now = self._now, now
+        if now.problem and now.problem != last.problem:
+            logger.warning("%s", now.problem)
+        for warning in now.warnings if now.written is not last.written else ():
+            logger.warning("%s: %s", self._path, warning)
+        if now.policy is not last.policy:
+            self.passthrough = [rule for rule in now.policy.rules if rule.passthrough] if now.policy else []
+            self._on_change()

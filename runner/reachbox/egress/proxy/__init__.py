@@ -1,0 +1,1 @@
+"""The proxy's process, environment and CA, from the runner's side."""

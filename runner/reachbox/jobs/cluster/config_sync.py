@@ -1,0 +1,192 @@
+"""Keeps the tool files and the allowlist the same on every node, by way of the database."""
+
+import asyncio
+import contextlib
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeVar
+
+from sqlalchemy import Connection, bindparam, select
+
+from reachbox.calls.adapter import Services
+from reachbox.calls.call import new_id
+from reachbox.calls.catalogue.registry import Registry
+from reachbox.errors import ConfigError
+from reachbox.jobs.cluster.config_diff import REMEDY, Sync
+from reachbox.jobs.cluster.config_files import AllowlistFile, ConfigFiles, Files, ToolFiles
+from reachbox.store import insert_new
+from reachbox.store.jobs import shared
+
+T = TypeVar("T")
+
+PATIENCE_S = 1.0  # for a save to end, or for a node that shares the folder to do its part
+RETRY_S = 5.0  # a folder may be made writable without any file changing
+SHOWN_LINES = 200
+
+_LATEST = select(shared.c.version, shared.c.digest).where(shared.c.name == bindparam("name"))
+_LATEST = _LATEST.order_by(shared.c.version.desc()).limit(1)
+
+
+class OutOfSync(ConfigError):
+    """A node's files are its own, so it may not join. The error's notes are the lines of the difference."""
+
+
+class Mirror(ABC):
+    """An edit that loads here becomes the next version, and a version from elsewhere is written over the files here.
+
+    While neither can be done, the node offers only what it and the cluster agree on, and raises an alert.
+    """
+
+    def __init__(self, services: Services, files: ConfigFiles) -> None:
+        self._services, self.files = services, files
+        self._seen: object = None
+        self._synced: object = None
+        self._tried_at = 0.0
+        self._problem: tuple[str, Files | None] | None = None  # with the cluster's files
+        self._stuck_since: float | None = None
+        self._confined_to: Files | None = None
+
+    @abstractmethod
+    def loads(self, files: Files) -> bool:
+        """False if that is not known yet. Raises if they are broken."""
+
+    @abstractmethod
+    def _confine(self, cluster: Files | None) -> None: ...
+
+    def _loaded(self) -> object:
+        """Changes when ``loads`` may give another answer for the same files."""
+        return None
+
+    async def poll(self) -> None:
+        store = self._services.store
+        latest = await store.execute(_LATEST, name=self.files.name)
+        stamps = await asyncio.to_thread(self.files.stamps)
+        settled, self._seen = stamps == self._seen, stamps  # two polls agree, so no file is being written
+        state = latest, stamps, self._loaded()
+        if settled and (state != self._synced or (self._problem and time.monotonic() > self._tried_at + RETRY_S)):
+            self._problem = await store.write(lambda db: self._sync(db, stamps))
+            self._synced, self._tried_at = state, time.monotonic()
+        self._stuck_since = self._problem and (self._stuck_since or time.monotonic())
+        cluster = None
+        if self._problem and self._stuck_since and time.monotonic() >= self._stuck_since + PATIENCE_S:
+            problem, cluster = self._problem
+            self._services.alerts.send("cluster", f"this node is out of sync with the cluster: {problem}")
+        if cluster != self._confined_to:
+            self._confine(cluster)
+            self._confined_to = cluster
+
+    def _sync(self, db: Connection, stamps: object) -> tuple[str, Files | None] | None:
+        cluster = self._confined_to
+        try:
+            sync = Sync(db, self.files)
+            cluster = sync.now.cluster
+            if self.files.stamps() != stamps:
+                return self._problem
+            sync.catch_up()
+            if self.loads(sync.now.here) and sync.now.edited:
+                sync.publish()
+        except ConfigError as error:
+            return str(error), cluster
+        return None
+
+
+class ToolMirror(Mirror):
+    def __init__(self, services: Services, registry: Registry) -> None:
+        super().__init__(services, ToolFiles(services.settings))
+        self._registry = registry
+
+    def loads(self, files: Files) -> bool:
+        loaded = self.files.sources(files) == self._registry.catalogue.files
+        if not loaded and (problem := self._registry.problem):
+            raise ConfigError(problem)
+        return loaded
+
+    def _loaded(self) -> object:
+        return self._registry.catalogue.files, self._registry.problem
+
+    def _confine(self, cluster: Files | None) -> None:
+        self._registry.confine(None if cluster is None else self.files.sources(cluster))
+
+
+class AllowlistMirror(Mirror):
+    files: AllowlistFile
+
+    def __init__(self, services: Services) -> None:
+        super().__init__(services, AllowlistFile(services.settings))
+
+    def loads(self, files: Files) -> bool:
+        return bool(self.files.parse(files))
+
+    def _confine(self, cluster: Files | None) -> None:
+        self._services.egress.confine(None if cluster is None else self.files.parse(cluster))
+
+
+async def join(services: Services, registry: Registry) -> list[Callable[[], Awaitable[None]]]:
+    """Brings a starting node's files in step with the cluster's, or refuses. Gives the polls that keep them so."""
+    await check_storage(services)
+    mirrors = ToolMirror(services, registry), AllowlistMirror(services)
+    with contextlib.suppress(ConfigError):
+        return await _join(services, registry, mirrors)
+    await asyncio.sleep(PATIENCE_S)
+    return await _join(services, registry, mirrors)
+
+
+async def _join(
+    services: Services, registry: Registry, mirrors: Sequence[Mirror]
+) -> list[Callable[[], Awaitable[None]]]:
+    await registry.refresh()
+    await services.store.write(lambda db: start(db, mirrors))
+    await registry.refresh()
+    if registry.problem:
+        raise ConfigError(f"the cluster's tool files do not load on this node: {registry.problem}")
+    await registry.mount()
+    return [mirror.poll for mirror in mirrors]
+
+
+def start(db: Connection, mirrors: Sequence[Mirror]) -> None:
+    """The first node with files gives them to the cluster. A node that is refused changes nothing, here or there."""
+    syncs = [Sync(db, mirror.files) for mirror in mirrors]
+    if own := [sync for sync in syncs if sync.now.version and not sync.now.may_take]:
+        kinds = " and the ".join(sync.files.name for sync in own)
+        error = OutOfSync(f"this node and the cluster differ in the {kinds}, so it does not start; {REMEDY}")
+        lines = [line for sync in own for line in sync.difference()]
+        for line in lines[:SHOWN_LINES] + ["`reachbox config diff` shows the rest"] * (len(lines) > SHOWN_LINES):
+            error.add_note(line)
+        raise error
+    pairs = zip(mirrors, syncs, strict=True)
+    first = [sync for mirror, sync in pairs if not sync.now.may_take and mirror.loads(sync.now.here)]
+    for sync in syncs:
+        if sync.now.may_take:
+            sync.take(sync.now.cluster)
+    for sync in first:
+        sync.publish()
+
+
+async def edit_allowlist(services: Services, edit: Callable[[], T]) -> T:
+    """In a cluster ``edit`` meets the latest rules, whichever node was asked, and is the cluster's on return."""
+
+    def in_turn(db: Connection) -> T:
+        sync = Sync(db, AllowlistFile(services.settings))
+        sync.catch_up()
+        result = edit()
+        if sync.compare().edited:
+            sync.publish()
+        return result
+
+    return await (services.store.write(in_turn) if services.settings.broker_url else asyncio.to_thread(edit))
+
+
+async def check_storage(services: Services) -> None:
+    """Refuses a node that does not see the others' blobs, before it can save a workspace where they cannot read it."""
+    store, blobs, marks = services.store, services.blobs, select(shared.c.digest).filter_by(name="storage")
+    try:
+        if not await store.execute(marks):
+            await asyncio.to_thread(blobs.put, {(mark := f"mark-{new_id()}"): b"reachbox"})
+            await store.write(lambda db: insert_new(db, shared, name="storage", version=1, digest=mark, files={}))
+        await asyncio.to_thread(blobs.get, (await store.execute(marks))[0].digest)
+    except OSError as error:
+        raise ConfigError(
+            f"this node cannot use the cluster's storage ({error.strerror or 'not found'}); "
+            "set REACHBOX_STORAGE_URL to the same shared folder or bucket on every node"
+        ) from None

@@ -1,0 +1,137 @@
+"""Runs claimed jobs through the pipeline, as many at once as there is room for, and keeps their leases."""
+
+import asyncio
+import contextlib
+from collections.abc import Coroutine
+from dataclasses import dataclass
+from typing import Any
+
+from reachbox.calls.adapter import Services
+from reachbox.calls.call import Call, Lease, Request
+from reachbox.calls.caller import Caller
+from reachbox.calls.catalogue.registry import Registry
+from reachbox.calls.envelope import Code, Problem, Reply
+from reachbox.calls.keys import Keys
+from reachbox.jobs.outcomes import CANCELLED, MOST_ATTEMPTS, Outcomes
+from reachbox.jobs.records import Job, JobTable
+from reachbox.store import StoreError
+from reachbox.tasks import Background
+
+RETRY_S = 0.5  # while the database is down
+_CARRIED = ("name", "reason", "idempotency_key", "conversation_id", "full", "depth")
+_REVOKED = Reply("failed", error=Problem(Code.PERMISSION_DENIED, "the caller's key was revoked while the job waited"))
+
+
+def packed(call: Call, context: dict[str, Any]) -> dict[str, Any]:
+    """The request as JSON values, from which ``Crew`` makes it again."""
+    carried = {"args": call.args, **{name: getattr(call.request, name) for name in _CARRIED}}
+    parent = call.trail.span_id if call.request.as_job else call.trail.parent_span_id
+    carried |= {"caller": call.caller.to_dict(), "upstream": call.tool.upstream.id}
+    return {**carried, "context": context, "parent_span_id": parent}
+
+
+@dataclass(frozen=True)
+class _Running:
+    job: Job
+    call: asyncio.Task[Reply]
+
+
+class Crew:
+    def __init__(
+        self, services: Services, registry: Registry, keys: Keys, table: JobTable, outcomes: Outcomes, slots: int
+    ) -> None:
+        self._services, self._registry, self._keys = services, registry, keys
+        self._table, self._outcomes = table, outcomes
+        self.slots = slots
+        self.draining = False
+        self.room = asyncio.Event()  # set whenever a job ends
+        self._running: dict[Lease, _Running] = {}
+        self._stopped: set[Lease] = set()
+        self._tasks = Background()
+
+    @property
+    def running(self) -> int:
+        return len(self._running)
+
+    async def wait_for_room(self) -> None:
+        while self.running >= self.slots:
+            self.room.clear()
+            await self.room.wait()
+
+    async def take(self, claim: Coroutine[Any, Any, Job | None]) -> bool:
+        """Runs the job that ``claim`` gets, if it gets one. A drain waits for a claim that is under way."""
+        return await self._tasks.start(self._begin(claim))
+
+    async def renew(self) -> None:
+        """Also stops the jobs that were cancelled or taken over."""
+        if held := dict(self._running):
+            for lease in held.keys() - await self._table.renew(held, self._table.lease_s) - self._stopped:
+                tool = self._registry.catalogue.tools.get(held[lease].job.tool)
+                if lease in self._running and tool and tool.interruptible:
+                    self._stopped.add(lease)
+                    held[lease].call.cancel()
+
+    async def drain(self, patience_s: float) -> None:
+        """Lets jobs end. Those that outlast the patience are stopped, and recovered as after a crash."""
+        self.draining = True
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._tasks.finish(), patience_s or 0.001)
+        if left := dict(self._running):
+            self._tasks.cancel()
+            for running in left.values():
+                running.call.cancel()
+            await asyncio.wait([running.call for running in left.values()])
+            with contextlib.suppress(StoreError):
+                await self._table.renew(left, -1)
+                await self._outcomes.recover()
+
+    async def _begin(self, claim: Coroutine[Any, Any, Job | None]) -> bool:
+        if job := await claim:
+            self._running[job.lease] = running = _Running(job, asyncio.create_task(self._call(job)))
+            self._tasks.start(self._see_through(running))
+        return job is not None
+
+    async def _call(self, job: Job) -> Reply:
+        if job.cancelled:
+            return CANCELLED
+        given = dict(job.request or {})
+        caller = Caller(**given.pop("caller"))
+        while not job.waiter:  # a waiting caller's key was checked just now
+            try:
+                if await self._keys.still_valid(caller):
+                    break
+                return _REVOKED
+            except StoreError:
+                await asyncio.sleep(RETRY_S)
+        request = Request(caller=caller, trace_id=job.trace_id, lease=job.lease, replies_if_cancelled=True, **given)
+        return await self._services.submit(request)
+
+    async def _see_through(self, running: _Running) -> None:
+        job = running.job
+        try:
+            await asyncio.wait([running.call])
+            await self._record(job, CANCELLED if running.call.cancelled() else running.call.result())
+        except Exception as error:  # its lease lapses, and it is recovered
+            self._services.alerts.send("jobs", f"{job.id} broke: {error!r}", trace_id=job.trace_id)
+        finally:
+            del self._running[job.lease]
+            self._stopped.discard(job.lease)
+            self.room.set()
+
+    async def _record(self, job: Job, reply: Reply) -> None:
+        """Holds on to the reply for as long as the database is down."""
+        while True:
+            try:
+                delay_s = 2 ** (job.attempt - 1)
+                if not (_can_wait(job, reply) and await self._table.requeue(job, delay_s, even_with_key=True)):
+                    await self._outcomes.finish(job, reply)
+                return
+            except StoreError:
+                await asyncio.sleep(RETRY_S)
+
+
+def _can_wait(job: Job, reply: Reply) -> bool:
+    """Whether nothing was done for a reason that passes, and nobody is waiting to be told."""
+    if job.waiter or job.attempt >= MOST_ATTEMPTS or reply.status != "failed" or not reply.error:
+        return False
+    return reply.error.retryable and reply.error.code in (Code.RATE_LIMITED, Code.UNAVAILABLE)

@@ -1,0 +1,1 @@
+"""Many scripts, each in a container of its own."""

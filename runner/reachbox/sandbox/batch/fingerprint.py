@@ -1,0 +1,89 @@
+"""What shapes a script's answer besides its request. A journal replays an answer only while that is the same."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from reachbox.config.settings import SandboxSettings
+from reachbox.egress import Egress
+from reachbox.environments import digest
+from reachbox.sandbox.backends import packages
+from reachbox.sandbox.host.data import Shown
+from reachbox.sandbox.request import Request
+from reachbox.sandbox.result import Result
+from reachbox_guest import layout
+
+if TYPE_CHECKING:
+    from reachbox.egress.records import EgressRecord
+
+
+class Stamp(NamedTuple):
+    digest: str
+    changed_ns: int  # when the last of the user's files among them changed
+
+
+class Surroundings:
+    def __init__(self, settings: SandboxSettings, shown: Shown, egress: Egress, server: str | None) -> None:
+        self._settings, self._shown, self._egress, self._server = settings, shown, egress, server
+        self._trees: dict[Path, Stamp] = {}
+
+    def stamps(self, batch: list[Request]) -> list[Stamp]:
+        """This looks at each file once, however many scripts may read it."""
+        if self._server:
+            common = self._server
+        else:
+            requirements = packages.requirements_file(self._settings)
+            common = digest([(self._settings.image or "").encode(), requirements.read_bytes()])
+        stamps = []
+        for request in batch:
+            trees = [self._tree(path) for path in self._paths(request)]
+            about = json.dumps([common, request.stem, request.sample_every, [tree.digest for tree in trees]])
+            stamps.append(Stamp(digest([about.encode()]), max((tree.changed_ns for tree in trees), default=0)))
+        return stamps
+
+    def still_denies(self, result: Result, subject: str) -> bool:
+        """Whether the requests that were denied to a run would be again. A server's allowlist cannot be seen."""
+        return not any(self._server or self._allows(record, subject) for record in result.egress if not record.allowed)
+
+    def _allows(self, record: "EgressRecord", subject: str) -> bool:
+        if record.method == "CONNECT":  # what it would have asked for is not known
+            return any(self._egress.policy.naming(record.host))
+        return self._egress.policy.check(record.method, record.url, subject).allowed
+
+    def _paths(self, request: Request) -> Iterator[Path]:
+        if self._server:
+            return
+        yield from (Path(package).absolute() for package in request.packages if package.endswith(".whl"))
+        for inside, folder in self._shown.folders.items():
+            if inside != layout.DATA or _may_read_data(request):
+                yield folder.path
+
+    def _tree(self, path: Path) -> Stamp:
+        if path not in self._trees:
+            whole, latest = hashlib.sha256(), 0
+            for name, info in _entries(os.path.realpath(path)):
+                whole.update(ascii((name, info.st_size, info.st_mtime_ns, info.st_ctime_ns)).encode())
+                latest = max(latest, info.st_mtime_ns, info.st_ctime_ns)
+            self._trees[path] = Stamp(whole.hexdigest(), latest)
+        return self._trees[path]
+
+
+def _may_read_data(request: Request) -> bool:
+    """A script that nowhere has the word is not run again, with all that it does, because that folder changed."""
+    words = (word.encode() for word in (*request.args, *request.env.values()))
+    parts = request.code, request.stdin, *words, *request.files.values()
+    return bool(request.packages or request.on_call) or any(b"data" in part for part in parts)
+
+
+def _entries(root: str) -> Iterator[tuple[str, os.stat_result]]:
+    pending = [root]
+    while pending:
+        try:
+            yield (path := pending.pop()), os.lstat(path)
+            if os.path.isdir(path) and not os.path.islink(path):
+                pending += [os.path.join(path, name) for name in sorted(os.listdir(path))]
+        except OSError:
+            continue  # gone, or closed to runs too; the folder above it shows when that changes

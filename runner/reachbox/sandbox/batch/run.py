@@ -1,0 +1,136 @@
+"""Many scripts, each in a container of its own: a few at a time, in order, resumably."""
+
+import asyncio
+import contextlib
+import json
+import os
+from collections import Counter, deque
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator, Mapping
+from functools import partial
+from itertools import repeat
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypedDict, cast
+
+from reachbox.config.limits import Limits
+from reachbox.environments import digest
+from reachbox.errors import BadRequest
+from reachbox.sandbox.batch.fingerprint import Stamp, Surroundings
+from reachbox.sandbox.request import Request, RunOptions, checked
+from reachbox.sandbox.result import Result, Status
+
+if TYPE_CHECKING:
+    from reachbox.sandbox.batch.journal import Journal
+
+Script = str | bytes | Mapping[str, Any]  # code alone, or "code" and any options of a run
+Run = Callable[[Request], Awaitable[Result]]
+
+_REMOTE_CALLERS = 16
+_AHEAD = 8  # how far, in multiples of those under way, the rest may get ahead of one slow script
+
+
+class BatchOptions(TypedDict, total=False):
+    journal: str | os.PathLike[str] | None
+    progress: bool
+    server: str | None
+    key: str | None
+    callers: int | None
+
+
+class MapOptions(BatchOptions, RunOptions, total=False):
+    pass
+
+
+def split(options: MapOptions) -> tuple[BatchOptions, RunOptions]:
+    own = {name: value for name, value in options.items() if name in BatchOptions.__annotations__}
+    shared = {name: value for name, value in options.items() if name not in own}
+    return cast(BatchOptions, own), cast(RunOptions, shared)
+
+
+def requests(scripts: Iterable[Script], defaults: Limits, shared: RunOptions) -> list[Request]:
+    """All are checked before any runs."""
+    if isinstance(scripts, str | bytes | Mapping):
+        raise BadRequest("scripts must be a list, even of one")
+    made = []
+    for number, script in enumerate(scripts, 1):
+        options: dict[str, Any] = {**shared, **(script if isinstance(script, Mapping) else {"code": script})}
+        try:
+            if unknown := options.keys() - RunOptions.__annotations__ - {"code"}:
+                raise BadRequest(f"a run takes no option {unknown.pop()!r}")
+            made.append(checked(options.pop("code", None), defaults, **options))
+        except BadRequest as error:
+            raise BadRequest(f"script {number}: {error}") from None
+    return made
+
+
+async def results(
+    batch: list[Request],
+    run: Run,
+    slots: Callable[[], Awaitable[int]],
+    defaults: Limits,
+    surroundings: Surroundings,
+    options: BatchOptions,
+) -> AsyncGenerator[Result]:
+    async with contextlib.AsyncExitStack() as stack:
+        if url := options.get("server"):
+            from reachbox.sandbox.batch import remote
+
+            for request in batch:
+                remote.body(request, defaults)
+            server = await stack.enter_async_context(remote.connect(url, options.get("key"), timeout=None))
+            run = partial(remote.run, server, defaults=defaults)
+        callers = options.get("callers") or (_REMOTE_CALLERS if url else await slots())
+        journal = stack.enter_context(_journal(options.get("journal")))
+        advance = stack.enter_context(_progress(len(batch), options.get("progress", False)))
+        turns = asyncio.Semaphore(callers)
+
+        stamps = await asyncio.to_thread(surroundings.stamps, batch) if journal else repeat(Stamp("", 0))
+
+        async def one(request: Request, key: str, stamp: Stamp) -> Result:
+            kept = None if request.live_stdin else journal  # what a file will give is not known beforehand
+            result = kept.find(key, stamp) if kept else None
+            if not (result and surroundings.still_denies(result, request.subject)):
+                async with turns:
+                    result = await run(request)
+                if kept and result.status != Status.CANCELLED:
+                    kept.add(key, stamp, result)
+            advance()
+            return result
+
+        window: deque[asyncio.Task[Result]] = deque()
+        try:
+            for request, key, stamp in zip(batch, _keys(batch) if journal else repeat(""), stamps, strict=False):
+                window.append(asyncio.create_task(one(request, key, stamp)))
+                if len(window) >= _AHEAD * callers:
+                    yield await window.popleft()
+            while window:
+                yield await window.popleft()
+        finally:
+            for task in window:
+                task.cancel()
+            await asyncio.gather(*window, return_exceptions=True)
+
+
+def _keys(batch: list[Request]) -> Iterator[str]:
+    """What a script is, not where it stands: an edited one runs again, and a moved one does not."""
+    seen: Counter[str] = Counter()
+    for request in batch:
+        shape = request.lang, request.args, request.env, vars(request.limits), [*request.files]
+        about = json.dumps([*shape, request.subject, request.packages, request.allow], sort_keys=True)
+        seen[name := digest([about.encode(), request.code, request.stdin, *request.files.values()])] += 1
+        yield f"{name}-{seen[name]}"
+
+
+def _journal(path: str | os.PathLike[str] | None) -> "contextlib.AbstractContextManager[Journal | None]":
+    from reachbox.sandbox.batch.journal import Journal
+
+    return Journal(Path(path)) if path else contextlib.nullcontext()
+
+
+@contextlib.contextmanager
+def _progress(total: int, wanted: bool) -> Iterator[Callable[[], None]]:
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    with Progress(*columns, console=Console(stderr=True), redirect_stdout=False, disable=not wanted) as bar:
+        yield partial(bar.advance, bar.add_task("running", total=total))

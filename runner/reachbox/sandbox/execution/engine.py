@@ -1,0 +1,98 @@
+"""Takes a job from the queue to a container to its result. Runs and sessions both go through here."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+
+from reachbox.config.settings import Settings
+from reachbox.egress import Egress
+from reachbox.errors import SessionEnded, Unavailable
+from reachbox.sandbox.backends.base import Container, Spec, open_backend
+from reachbox.sandbox.execution import templates
+from reachbox.sandbox.execution.admission import Admission
+from reachbox.sandbox.execution.pool import Pool
+from reachbox.sandbox.execution.run import Emit, Job, Unseen
+from reachbox.sandbox.host.data import Shown
+from reachbox.sandbox.request import Request
+from reachbox.sandbox.result import Result
+
+_RUNS_A_CORE = 2  # scripts also wait: for files, the network, their own start
+_SHARE_OF_MEMORY = 0.8  # the rest is for the host, templates and waiting containers
+
+
+class Engine:
+    def __init__(self, settings: Settings, pool: Pool, admission: Admission, shown: Shown, egress: Egress):
+        self.pool, self.admission, self.name = pool, admission, pool.backend.name
+        self._settings, self._shown, self._egress = settings, shown, egress
+
+    @classmethod
+    async def open(cls, settings: Settings, shown: Shown, egress: Egress) -> "Engine":
+        backend, sandbox = await open_backend(settings, shown), settings.sandbox
+        slots = sandbox.concurrency or _RUNS_A_CORE * backend.cores
+        admission = Admission(slots, int(backend.memory * _SHARE_OF_MEMORY), sandbox.queue)
+        pool = Pool(backend, sandbox.pool, shown.data, is_idle=lambda: not admission.running)
+        return cls(settings, pool, admission, shown, egress)
+
+    async def warm(self, names: Iterable[str]) -> None:
+        for name in names:
+            spec = Spec.of(self._settings.sandbox.limits, name)
+            await asyncio.gather(*map(asyncio.shield, self.pool.fill(spec)))
+            self.pool.after_run(spec)
+
+    async def run(self, job: Job, emit: Emit | None, keep: Callable[[Container], None] | None = None) -> Result:
+        """Play ``job`` in a new container, then destroy that, unless ``keep`` takes it over."""
+        spec = await self._spec(job.request)
+        await self.admission.enter(spec.memory)
+        try:
+            await self._check_data()
+            try:
+                return await self._attempt(job, spec, emit, keep)
+            except (Unseen, Unavailable):
+                # A template that died or an engine that restarted has taken every waiting container with it,
+                # and a data folder that was replaced has made them all stale.
+                self.pool.flush()
+                await self._check_data()
+                return await self._attempt(job, spec, emit, keep)
+        finally:
+            self.admission.leave(spec.memory)
+
+    async def resume(self, job: Job, container: Container, emit: Emit | None) -> Result:
+        """Play a session's next cell."""
+        await self.admission.enter(0)
+        try:
+            await self._check_data()
+            if path := container.replaced():
+                raise SessionEnded(f"{path} was replaced, and it could only go on reading the old one")
+            return await job.play(container, self.name, self._egress, emit)
+        finally:
+            self.admission.leave(0)
+
+    async def _attempt(
+        self, job: Job, spec: Spec, emit: Emit | None, keep: Callable[[Container], None] | None
+    ) -> Result:
+        container = await self.pool.take(spec)
+        try:
+            if path := container.replaced():
+                raise Unavailable(f"{path} was replaced just as the run started")
+            result = await job.play(container, self.name, self._egress, emit)
+        except BaseException:
+            container.close()
+            raise
+        if keep and not job.container_lost:
+            keep(container)
+            self.pool.after_run(spec)
+        else:
+            self.pool.after_run(spec, container)
+        return result
+
+    async def _spec(self, request: Request) -> Spec:
+        layer = await self.pool.backend.layer(request.packages) if request.packages else None
+        # With no pool, nothing starts ahead of a run, so a preload could only make it later.
+        preload = templates.choose(request) if self._settings.sandbox.pool else templates.BARE
+        return Spec.of(request.limits, preload, layer, sampled=bool(request.sample_every))
+
+    async def _check_data(self) -> None:
+        for folder in self._shown.folders.values():
+            if folder.is_large:
+                await asyncio.to_thread(folder.check)
+            else:
+                folder.check()

@@ -1,0 +1,210 @@
+"""One job's conversation with a supervisor: a script, or one cell of a session."""
+
+import asyncio
+import contextlib
+import json
+import os
+import threading
+from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import Future
+from dataclasses import replace
+from typing import BinaryIO
+
+from reachbox import timeouts
+from reachbox.egress import Door, Egress
+from reachbox.errors import ContainerLost
+from reachbox.sandbox.backends.base import Container
+from reachbox.sandbox.execution import templates
+from reachbox.sandbox.execution.channel import Broken, Done, parse
+from reachbox.sandbox.execution.collector import Harvest
+from reachbox.sandbox.request import Request
+from reachbox.sandbox.result import Display, Output, Result
+from reachbox.tasks import Background
+from reachbox.units import MIB
+from reachbox_guest import layout, wire
+
+Emit = Callable[[Output | Display], Awaitable[None]]
+
+_KILLED = 137
+_GRACE = 3.0  # seconds past the timeout, by when the supervisor has acted or is not going to
+_SLOWEST = 2 * MIB  # bytes a second, with a whole CPU
+_TUNNEL_FRAMES = (wire.TUNNEL_DATA, wire.TUNNEL_ACK, wire.TUNNEL_CLOSE)
+_TRUST_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS")
+
+
+class Unseen(ContainerLost):
+    """The container was lost before anything of the job showed outside it, so another container may take the job."""
+
+
+class Job:
+    def __init__(self, request: Request, *, cell: bool = False) -> None:
+        self.request, self.cell = request, cell
+        self.run_id = os.urandom(8).hex()
+        self.cancelled = False
+        self.container_lost = False
+        self._container: Container | None = None
+        self._background = Background()
+        self._interrupt: asyncio.Task[None] | None = None
+        self._feeding: asyncio.Task[None] | None = None
+        self._deadline: asyncio.Timeout | None = None
+
+    def cancel(self) -> bool:
+        """Ask the supervisor to stop. False if none has the job yet."""
+        self.cancelled = True
+        if self._container and self._deadline and not self._interrupt:
+            self._interrupt = self._background.start(self._container.link.send(wire.frame(wire.CANCEL)))
+            self._allow(_GRACE + self._transfer_time(self.request.size), from_now=True)
+        return self._container is not None
+
+    def never_ran(self, backend: str) -> Result:
+        done = Done(_KILLED, "cancel", wall=0, complete=True, state_kept=True)
+        return Harvest(0).result(done, run_id=self.run_id, backend=backend, script=None, session=self.cell)
+
+    async def play(self, container: Container, backend: str, egress: Egress, emit: Emit | None) -> Result:
+        door = egress.door(self.run_id, self.request.subject, self.request.allow)
+        harvest = Harvest(int(self.request.limits.work))
+        script = None if self.cell else self.request.script_name
+        try:
+            done = await self._converse(container, door, harvest, emit, script)
+            result = harvest.result(done, run_id=self.run_id, backend=backend, script=script, session=self.cell)
+        except Broken as error:
+            raise ContainerLost(f"the container was lost: {error}") from None
+        finally:
+            self._deadline = None
+            if self._feeding:
+                self._feeding.cancel()
+            records = await door.close()
+        if emit:
+            for output in harvest.last_outputs():
+                await emit(output)
+        return replace(result, egress=records) if records else result
+
+    async def _converse(
+        self, container: Container, door: Door, harvest: Harvest, emit: Emit | None, script: str | None
+    ) -> Done:
+        """The supervisor keeps the time. The host keeps it too, in case the script has got the better of it."""
+        request, clock = self.request, asyncio.get_running_loop().time
+        started, seen, overdue, cause = clock(), False, False, ""
+        patience = request.limits.timeout + _GRACE + 2 * self._transfer_time(request.size + len(request.stdin))
+        self._container, self._interrupt = container, None
+        try:
+            async with timeouts.while_awake(patience) as deadline:
+                for batch in _batches(self._frames(door.trust, script)):
+                    await container.link.send(batch)
+                self._deadline = deadline
+                if self.cancelled:
+                    self.cancel()
+                while True:
+                    kind, payload = await container.link.receive()
+                    seen = seen or emit is not None or kind in (wire.CONNECT, wire.HUNGRY)
+                    if kind == wire.DONE:
+                        return parse(payload, Done)
+                    if kind == wire.CONNECT:
+                        self._connect(container, payload, door)
+                    elif kind == wire.HUNGRY and request.live_stdin:
+                        self._feed(container, request.live_stdin)
+                    elif kind in _TUNNEL_FRAMES:
+                        container.tunnel(kind, payload)
+                    elif (event := harvest.add(kind, payload, live=emit is not None)) and emit:
+                        await self._emit(emit, event)
+                    elif kind in (wire.FILE, wire.DATA):
+                        self._allow(self._transfer_time(4096 if kind == wire.FILE else len(payload)))
+        except Broken as error:
+            cause = str(error)
+        except TimeoutError:
+            overdue = True
+        self._deadline, self.container_lost = None, True
+        autopsy = await container.autopsy()
+        if overdue or autopsy.out_of_memory:
+            stopped_by = "cancel" if self.cancelled else "time" if overdue else None
+            return Done(_KILLED, stopped_by, clock() - started, oom_kills=int(autopsy.out_of_memory))  # type: ignore[arg-type]
+        self._container = None
+        raise (ContainerLost if seen else Unseen)(f"the container was lost: {autopsy.cause or cause}")
+
+    def _connect(self, container: Container, payload: bytes, door: Door) -> None:
+        accept = {wire.TO_PROXY: door.accept, wire.TO_CALLER: self.request.on_call}.get(payload[wire.TUNNEL.size :])
+        if not accept:
+            raise Broken("it announced a connection that it may not")
+        if connection := container.connection(payload[: wire.TUNNEL.size]):
+            accept(connection)
+
+    def _feed(self, container: Container, source: BinaryIO) -> None:
+        async def feed() -> None:
+            data = await _read(source)
+            self._feeding = None
+            if self._deadline:  # the job is still under way
+                await container.link.send(wire.frame(wire.FEED, data))
+
+        if self._feeding:
+            raise Broken("it asked for input twice")
+        self._feeding = self._background.start(feed())
+
+    async def _emit(self, emit: Emit, event: Output | Display) -> None:
+        """Time spent waiting for a slow reader is not the container's."""
+        assert self._deadline
+        clock, when = asyncio.get_running_loop().time, self._deadline.when() or 0
+        if self._deadline.expired():
+            return await emit(event)
+        left = when - clock()
+        self._deadline.reschedule(None)
+        await emit(event)
+        return self._deadline.reschedule(clock() + left)
+
+    def _allow(self, seconds: float, *, from_now: bool = False) -> None:
+        if self._deadline and not self._deadline.expired() and (when := self._deadline.when()):
+            self._deadline.reschedule(
+                min(when, asyncio.get_running_loop().time() + seconds) if from_now else when + seconds
+            )
+
+    def _transfer_time(self, size: int) -> float:
+        return size / (_SLOWEST * min(self.request.limits.cpus, 1))
+
+    def _frames(self, trust: bytes, script: str | None) -> Iterator[bytes]:
+        request = self.request
+        job: dict[str, object] = {"lang": request.lang, "args": request.args, "timeout": request.limits.timeout}
+        env = dict.fromkeys(_TRUST_VARIABLES, layout.TRUST) if trust else {}
+        job |= {"env": env | dict(request.env), "trust": trust.decode(), "live_stdin": bool(request.live_stdin)}
+        job |= {"calls": bool(request.on_call), "sample_every": request.sample_every, "hints": templates.hints(request)}
+        job |= {"script": script} if script else {"cell": request.code.decode(errors="surrogateescape")}
+        for name in request.remove:
+            yield wire.frame(wire.REMOVE, name.encode())
+        for name, data in (*request.files.items(), *([(script, request.code)] if script else [])):
+            yield wire.frame(wire.FILE, name.encode())
+            yield from _chunks(wire.DATA, data)
+        yield from _chunks(wire.STDIN, request.stdin)
+        yield wire.frame(wire.RUN, json.dumps(job).encode())
+
+
+async def _read(source: BinaryIO) -> bytes:
+    """On a thread that nobody waits for, since a pipe may stay open and silent long after the run."""
+    outcome: Future[bytes] = Future()
+
+    def read() -> None:
+        outcome.set_running_or_notify_cancel()
+        data = b""
+        with contextlib.suppress(OSError, ValueError):
+            data = getattr(source, "read1", source.read)(wire.CHUNK) or b""
+        if not outcome.cancelled():
+            outcome.set_result(data)
+
+    threading.Thread(target=read, daemon=True).start()
+    return await asyncio.wrap_future(outcome)
+
+
+def _chunks(kind: int, data: bytes) -> Iterator[bytes]:
+    for start in range(0, len(data), wire.CHUNK):
+        yield wire.frame(kind, data[start : start + wire.CHUNK])
+
+
+def _batches(frames: Iterator[bytes]) -> Iterator[bytes]:
+    """Small frames leave together, so that the supervisor wakes once."""
+    batch: list[bytes] = []
+    size = 0
+    for frame in frames:
+        batch.append(frame)
+        size += len(frame)
+        if size >= wire.CHUNK:
+            yield b"".join(batch)
+            batch, size = [], 0
+    if batch:
+        yield b"".join(batch)

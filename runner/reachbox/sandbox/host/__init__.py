@@ -1,0 +1,1 @@
+"""What of the host's disk a run reads, and where its files land."""

@@ -1,0 +1,1 @@
+"""Finds the limits that a script needs."""

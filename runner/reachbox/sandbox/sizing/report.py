@@ -1,0 +1,87 @@
+"""A sizing in words and rows, which the terminal and the HTML page both show."""
+
+from dataclasses import asdict
+from typing import Any
+
+from reachbox.config.limits import Limits
+from reachbox.sandbox.sizing.search import Sizing
+from reachbox.sandbox.sizing.trials import Trial
+from reachbox.units import format_size
+
+TRIAL_COLUMNS = (
+    "backend",
+    "memory",
+    "cpus",
+    "callers",
+    "outcome",
+    "p50 ms",
+    "p95 ms",
+    "runs/s",
+    "throttled ms",
+    "peak",
+)
+
+
+def spelt(limits: Limits) -> dict[str, str]:
+    # Sizes are whole MiB here, and must not be rounded down on their way into a settings file.
+    return {
+        name: f"{value >> 20}m" if name in ("memory", "tmp", "work") else limits.describe(name)
+        for name, value in vars(limits).items()
+    }
+
+
+def heading(sizing: Sizing) -> str:
+    ceiling = ", ".join(f"{name} {sizing.measured.limits.describe(name)}" for name in vars(sizing.measured.limits))
+    return f"{sum(sizing.measured.statuses.values())} runs on {sizing.measured.backend}, under a ceiling of {ceiling}"
+
+
+def measurements(sizing: Sizing) -> list[tuple[str, str]]:
+    measured = sizing.measured
+    template = f" (and {format_size(sizing.template_bytes)} preloaded)" if sizing.template_bytes else ""
+    return [
+        ("outcome", _outcome(measured)),
+        ("latency", f"p50 {measured.p50_ms:,.1f} ms, p95 {measured.p95_ms:,.1f} ms, p99 {measured.p99_ms:,.1f} ms"),
+        ("CPU time", f"{measured.cpu_ms:,.1f} ms a run, up to {measured.cpus:.2f} CPUs"),
+        ("throttled", f"{measured.throttled_ms:,.1f} ms a run"),
+        ("peak memory", format_size(measured.memory_bytes) + template),
+        ("peak pids", str(measured.pids)),
+        ("peak /work", format_size(measured.work_bytes)),
+        ("peak /tmp", format_size(measured.tmp_bytes)),
+    ]
+
+
+def trial_row(trial: Trial) -> list[str]:
+    figures = (f"{figure:,.1f}" for figure in (trial.p50_ms, trial.p95_ms, trial.runs_a_second, trial.throttled_ms))
+    limits = (trial.limits.describe(name) for name in ("memory", "cpus"))
+    return [trial.backend, *limits, str(trial.callers), _outcome(trial), *figures, format_size(trial.memory_bytes)]
+
+
+def verdict(sizing: Sizing) -> str:
+    if not sizing.capacity:
+        return f"No limits are recommended: {sizing.problem}."
+    capacity = sizing.capacity
+    where = "This host" if sizing.measured.backend == "native" else "The engine's machine"
+    free = f"; {format_size(capacity.free_bytes)} is free now" if capacity.free_bytes else ""
+    speed = f"Its {capacity.cores} cores run {capacity.by_cpu:,} at full speed."
+    if capacity.was_busy:
+        speed = "Other work kept this host busy, so the CPU figures are too low; measure again when it is idle."
+    return (
+        f"These limits held on {' and '.join(dict.fromkeys(proof.backend for proof in sizing.proofs))}. {where} can "
+        f"hold {capacity.by_memory:,} such runs at once in {format_size(capacity.memory_bytes)} of memory{free}. "
+        f"{speed}"
+    )
+
+
+def settings_block(sizing: Sizing) -> str:
+    if not sizing.recommended:
+        return ""
+    lines = (f"    {name}: {value}\n" for name, value in spelt(sizing.recommended).items())
+    return f"sandbox:\n  limits:\n{''.join(lines)}"
+
+
+def to_json(sizing: Sizing) -> dict[str, Any]:
+    return asdict(sizing) | {"settings": settings_block(sizing)}
+
+
+def _outcome(trial: Trial) -> str:
+    return ", ".join(f"{count} {status}" for status, count in trial.statuses.items())

@@ -1,0 +1,169 @@
+"""Finds the limits that a script needs, proves them, and says how many such runs the host can hold."""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import psutil
+
+from reachbox.config.limits import Limits
+from reachbox.config.settings import Settings
+from reachbox.errors import BadRequest, Unavailable
+from reachbox.sandbox.blocking import Runner
+from reachbox.sandbox.doctor import require_image
+from reachbox.sandbox.execution import templates
+from reachbox.sandbox.request import RunOptions, checked
+from reachbox.sandbox.sizing.trials import Script, Trial, trial
+from reachbox.units import GIB, MIB
+
+HEADROOM = 1.3
+SWEEPS = ("memory", "cpus", "concurrency")
+_PROOF_RUNS = 3
+_OWN_CPUS = 0.1  # at most what the supervisor, and its sampling, add to a script's own use
+_LOAD_TEMPLATE = "from reachbox_guest.preload import Preload\np = Preload({!r}); p.load(); p.rehearse()"
+
+Open = Callable[..., Runner]  # takes a runner's options
+
+
+@dataclass(frozen=True)
+class Capacity:
+    cores: int
+    memory_bytes: int  # what a runner may promise to runs
+    free_bytes: int | None  # on this machine now; unknown for an engine
+    by_memory: int
+    by_cpu: int
+    was_busy: bool  # with other work, so the script got less CPU than it could use
+
+
+@dataclass(frozen=True)
+class Sizing:
+    measured: Trial
+    template_bytes: int = 0
+    recommended: Limits | None = None
+    proofs: tuple[Trial, ...] = ()
+    capacity: Capacity | None = None
+    problem: str | None = None  # why nothing is recommended
+    sweep: tuple[Trial, ...] = ()
+
+
+def size(open_runner: Open, script: Script, named: dict[str, object], runs: int, sweep: str | None) -> Sizing:
+    """``named`` holds the limits that the user set; they replace those of the ceiling."""
+    setting, values = _parse_sweep(sweep)
+    with open_runner() as runner:
+        cores, memory = runner.capacity()
+        room = min(4 * GIB, memory)
+        ceiling = replace(Limits(room, min(cores, 4), 2048, room, room, timeout=300), **named)  # type: ignore[arg-type]
+        trial(runner, script, ceiling, runs=1)  # waits for the template, which later runs do not
+        was_busy = sum(100 - used for used in psutil.cpu_percent(0.2, percpu=True)) < 50  # under half a core is idle
+        sizing = Sizing(trial(runner, script, ceiling, runs))
+        settings = runner.settings
+    if not sizing.measured.is_clean:
+        return replace(sizing, problem=_why_not(sizing.measured, "under the ceiling"))
+
+    with open_runner(pool=0) as cold:
+        options: RunOptions = {**script.options, "limits": ceiling}
+        template = templates.choose(checked(script.code, ceiling, **options))
+        loaded = trial(cold, Script(_LOAD_TEMPLATE.format(template).encode(), {}), ceiling, runs=1).memory_bytes
+        unaided = trial(cold, script, ceiling, runs=1)
+        # A native run is not charged for its template; a Docker run is, and a one-shot run pays for its own imports.
+        loaded *= template != templates.BARE and sizing.measured.backend == "native"
+        if not unaided.is_clean:
+            return replace(sizing, problem=_why_not(unaided, "under the ceiling, with nothing preloaded"))
+        limits = _recommend(sizing.measured, unaided, loaded, ceiling, template)
+        proofs = [trial(cold, script, limits, runs=1)]
+    for backend in _backends(sizing.measured.backend, settings):
+        with contextlib.suppress(*[Unavailable] * (backend != sizing.measured.backend)), open_runner(backend) as runner:
+            proofs.append(trial(runner, script, limits, _PROOF_RUNS))
+    sizing = replace(sizing, template_bytes=loaded, proofs=tuple(proofs))
+    if failed := next((proof for proof in proofs if not proof.is_clean), None):
+        return replace(sizing, problem=_why_not(failed, f"on {failed.backend}, under its peaks plus 30%"))
+
+    free = psutil.virtual_memory().available if sizing.measured.backend == "native" else None
+    by_cpu = runs_at_full_speed(cores, sizing.measured.cpus)
+    capacity = Capacity(cores, memory, free, memory // int(limits.memory), by_cpu, was_busy)
+    swept = tuple(_sweep(open_runner, script, limits, runs, setting, values or _steps(setting, limits, cores)))
+    return replace(sizing, recommended=limits, capacity=capacity, sweep=swept)
+
+
+def runs_at_full_speed(cores: int, cpus: float) -> int:
+    return max(int(cores / max(min(cpus, _busy_cores(cpus)), 0.001)), 1)
+
+
+def _busy_cores(cpus: float) -> float:
+    """A thread keeps one core busy at most, so a share of a further core would not speed the script up."""
+    return float(max(math.ceil(cpus - _OWN_CPUS), 1))
+
+
+def _recommend(warm: Trial, cold: Trial, template_bytes: int, ceiling: Limits, template: str) -> Limits:
+    def padded(peak: float, step: int, least: int) -> int:
+        return max(math.ceil(peak * HEADROOM / step) * step, least)
+
+    # Below a whole CPU, starting a container and importing would crawl, so only a script that mostly waits gets less.
+    waits = template == templates.BARE and warm.longest_ms > 1000
+    cpus = min(padded(warm.cpus * 10, 1, least=2 if waits else 10) / 10, _busy_cores(warm.cpus), ceiling.cpus)
+    return Limits(
+        memory=padded(max(warm.memory_bytes + template_bytes, cold.memory_bytes), MIB, least=32 * MIB),
+        cpus=cpus,
+        pids=padded(max(warm.pids, cold.pids), 1, least=16),
+        tmp=padded(max(warm.tmp_bytes, cold.tmp_bytes), MIB, least=8 * MIB),
+        work=padded(max(warm.work_bytes, cold.work_bytes), MIB, least=8 * MIB),
+        # Twice over, because a host that runs two scripts to a core halves their speed.
+        timeout=padded(2 * max(warm.longest_ms, cold.longest_ms) / 1e3, 1, least=5),
+    )
+
+
+def _why_not(failed: Trial, where: str) -> str:
+    outcomes = ", ".join(f"{count} {status}" for status, count in failed.statuses.items())
+    hit = f"; limits hit: {', '.join(failed.limits_hit)}" if failed.limits_hit else ""
+    return f"runs {where} ended as {outcomes}{hit}{failed.complaint and f'; {failed.complaint}'}"
+
+
+def _backends(first: str, settings: Settings) -> Iterator[str]:
+    """The one that was measured, then the other if that needs no image built."""
+    yield first
+    if first == "native":
+        with contextlib.suppress(Unavailable):
+            require_image(settings)
+            yield "docker"
+    elif not settings.sandbox.runtime and not settings.sandbox.image:
+        yield "native"
+
+
+def _parse_sweep(sweep: str | None) -> tuple[str, list[object]]:
+    setting, _, listed = (sweep or "").lower().partition("=")
+    setting = "cpus" if setting == "cpu" else setting
+    if sweep is not None and setting not in SWEEPS:
+        raise BadRequest(f"cannot sweep {sweep!r}; write memory, cpus or concurrency, as in memory=128m,256m")
+    try:
+        values: list[object] = [
+            {"cpus": float, "concurrency": int}.get(setting, str)(v) for v in listed.split(",") if v
+        ]
+    except ValueError:
+        raise BadRequest(f"cannot sweep {setting} over {listed!r}; give numbers between commas") from None
+    for value in values:
+        if setting != "concurrency":
+            Limits(**{setting: value})  # type: ignore[arg-type]
+        elif value not in range(1, 257):
+            raise BadRequest(f"concurrency must be from 1 to 256, not {value}")
+    return setting, values
+
+
+def _steps(setting: str, limits: Limits, cores: int) -> list[object]:
+    steps: dict[str, set[float]] = {
+        "memory": {max(int(int(limits.memory) * share) // MIB, 32) * MIB for share in (0.5, 0.75, 1, 2)},
+        "cpus": {0.25, 0.5, 1, min(2, cores), min(4, cores)},
+        "concurrency": {1, 2, cores, 2 * cores, 4 * cores},
+    }
+    return [*sorted(steps.get(setting, ()))]
+
+
+def _sweep(
+    open_runner: Open, script: Script, limits: Limits, runs: int, setting: str, values: list[object]
+) -> Iterator[Trial]:
+    for value in values:
+        callers = value if setting == "concurrency" and isinstance(value, int) else 1
+        varied = replace(limits, timeout=300, **({} if setting == "concurrency" else {setting: value}))  # type: ignore[arg-type]
+        with open_runner(concurrency=callers) as runner:
+            trial(runner, script, varied, runs=1)
+            yield trial(runner, script, varied, max(runs, 2 * callers), callers)

@@ -1,0 +1,1 @@
+"""The built-in toolsets: the sandbox tools, and ``fetch_url``."""

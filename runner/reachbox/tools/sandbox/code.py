@@ -1,0 +1,191 @@
+"""``run_python``, ``run_shell``, and the bare run behind ``/v1/runs``."""
+
+import asyncio
+import contextlib
+import re
+from collections.abc import Awaitable, Collection, Sequence
+from dataclasses import replace
+from typing import Any, Unpack
+
+import msgspec
+
+from reachbox.calls.adapter import Outcome, Services
+from reachbox.calls.call import Call
+from reachbox.calls.envelope import Code, Effect, Fault, Problem
+from reachbox.config.limits import Limits
+from reachbox.errors import BadRequest, ContainerLost, Unavailable
+from reachbox.sandbox.host.files import set_apart
+from reachbox.sandbox.request import RunOptions, script_name
+from reachbox.sandbox.result import Result
+from reachbox.tasks import Background
+from reachbox.tools.sandbox import reports
+from reachbox.tools.sandbox.runtime import Runs, Saved, among, relay, why_unsaved
+from reachbox.tools.sandbox.sessions import Session, Sessions
+from reachbox.tools.sandbox.tool_bridge import Bridge
+from reachbox.tools.workspaces import Conflict, Manifest, OverQuota
+from reachbox_guest import names
+
+_UNSEEN = 'rm -- "$0"; '  # so that ls and grep do not find the command; on its first line, to keep the line numbers
+_COMMAND = ".command"  # a stem that leaves main.sh to the workspace
+_DO_NOT_REPEAT = "The rest of what it did stands, so do not run it again as it is."
+
+
+class CodeTools:
+    def __init__(self, runs: Runs, services: Services, own_tools: Collection[str]) -> None:
+        self._runs, self._services, self._own_tools = runs, services, own_tools
+        self._settings = services.settings.sandbox
+        self._sessions = Sessions(self._settings.sessions)
+        self.tool_calls = Background()
+
+    async def run_python(self, call: Call) -> Outcome:
+        packages = self._listed(call.args.get("packages", ()))
+        with contextlib.closing(Bridge(call, self._services, self._own_tools, self.tool_calls)) as bridge:
+            if "session" in call.args:
+                outcome = await self._cell(call, packages, bridge)
+            else:
+                outcome = await self._script(call, call.args["code"], bridge, packages=packages, on_call=bridge.accept)
+        if bridge.made:
+            outcome.data["tool_calls"] = bridge.made
+        outcome.data["notes"] += bridge.notes()
+        return replace(outcome, degraded=True) if bridge.degraded else outcome
+
+    async def run_shell(self, call: Call) -> Outcome:
+        code = _UNSEEN + call.args["command"].removeprefix("\ufeff")
+        return await self._script(call, code, None, lang="bash", stem=_COMMAND)
+
+    async def run_code(self, call: Call) -> Outcome:
+        given = call.args
+        limits = replace(self._settings.limits, **given.get("limits", {}))
+        if given.get("limits"):
+            limits.check_within(self._settings.ceiling)
+        options: Any = {name: given[name] for name in ("lang", "stdin", "args", "env") if name in given}
+        files = {name: _from_base64(name, text) for name, text in given.get("files", {}).items()}
+        packages = self._listed(given.get("packages", ()))
+        result = await self._play(call, given["code"], None, files=files, limits=limits, packages=packages, **options)
+        return Outcome(result.to_json(), shaped=True)
+
+    async def _script(self, call: Call, code: str, bridge: Bridge | None, **options: Unpack[RunOptions]) -> Outcome:
+        manifest, options["files"] = await self._runs.workspaces.load(call.caller.subject)
+        limits = options["limits"] = self._runs.limits_for(file.size for file in manifest.values())
+        result = await self._play(call, code, bridge, **options)
+        script = None if "lang" in options else script_name("main", "python", manifest)
+        return await self._conclude(call, result, manifest, limits, bridge, script=script)
+
+    async def _cell(self, call: Call, packages: Sequence[str], bridge: Bridge) -> Outcome:
+        subject, name, runs = call.caller.subject, call.args["session"], self._runs
+        limits = runs.limits_for(file.size for file in (await runs.workspaces.manifest(subject)).values())
+        async with self._sessions.turn(await runs.ready(), subject, name, packages, limits) as session:
+            new, lost_state = not session.cells, session.lost_state_untold
+            try:
+                manifest, files = await runs.workspaces.load(subject, session.lacks)
+                cell = session.play(call.args["code"], manifest, files, bridge.accept, call.emit)
+                call.trail.may_have_acted = True  # on the session's variables
+                result = await self._watch(call, session.limits, cell, bridge)
+                outcome = await self._conclude(call, result, manifest, session.limits, bridge, session=session)
+            finally:
+                if call.args.get("end_session"):
+                    await session.container.close()
+        outcome.data["state_kept"] = bool(result.state_kept and not session.container.ended)
+        if new:
+            outcome.data["notes"].append(f"This call began session {name!r}, so it had no earlier variables.")
+        elif lost_state:
+            outcome.data["notes"].append("The session's variables were lost when its last call was cancelled.")
+        return outcome
+
+    async def _play(self, call: Call, code: str, bridge: Bridge | None, **options: Unpack[RunOptions]) -> Result:
+        runner, options["subject"] = await self._runs.ready(), call.caller.subject
+        live = call.request.on_event
+        running = relay(runner.stream(code, **options), call.emit) if live else runner.run(code, **options)
+        return await self._watch(call, options.get("limits") or runner.limits, running, bridge)
+
+    async def _watch(self, call: Call, limits: Limits, running: Awaitable[Result], bridge: Bridge | None) -> Result:
+        """A run that is cancelled or lost has failed only if it cannot have acted outside its container."""
+        try:
+            return await self._runs.records.keep(call, limits, running)
+        except asyncio.CancelledError:
+            call.trail.may_have_acted |= self._could_reach_out(call, bridge)
+            raise
+        except ContainerLost as error:
+            if not self._could_reach_out(call, bridge):
+                raise
+            said = " ".join([f"{error}.", *(bridge.notes() if bridge else ())])
+            message = f"{said} No file was changed, but the script could use the network or other tools"
+            raise Fault(Code.UNAVAILABLE, message, effect=Effect.UNKNOWN) from None
+
+    def _could_reach_out(self, call: Call, bridge: Bridge | None) -> bool:
+        return bool((bridge and bridge.may_have_acted) or self._services.egress.hosts(call.caller.subject))
+
+    async def _conclude(
+        self,
+        call: Call,
+        result: Result,
+        base: Manifest,
+        limits: Limits,
+        bridge: Bridge | None,
+        *,
+        script: str | None = None,
+        session: Session | None = None,
+    ) -> Outcome:
+        data, notes = reports.report(result), reports.notes(result, limits, script)
+        saved, problem = Saved(), None
+        if unsaved := why_unsaved(result):
+            if result.files or result.deleted or result.lost_writes or not result.files_complete:
+                notes.append(f"None of its file changes were saved: {unsaved}.")
+            if partial := await self._runs.deliver(set_apart(result, result.files)):
+                data["partial_files"] = partial.saved
+                notes += ["What it had written is in partial_files, for the user to see."] * bool(partial.saved)
+        else:
+            # What became a link or the like cannot be kept, so the file that it replaced stays.
+            deleted = [path for path in result.deleted if not among(path, result.skipped)]
+            if deleted and {*result.skipped.values()} - {*names.NOT_FILES.values()}:
+                deleted = []  # they may have been renamed, or unpacked, into those
+                notes.append("The files that it deleted were kept, since those in skipped could not be saved.")
+            try:
+                saved = await self._runs.save(call.caller.subject, base, result, deleted)
+            except (Conflict, OverQuota, Unavailable) as error:
+                problem = _not_saved(error, result, acted=bool(session or (bridge and bridge.may_have_acted)))
+                data["not_saved"] = {"code": problem.code.value, "message": str(error)}
+                notes.append(f"None of its file changes were saved: {error}. {_DO_NOT_REPEAT}")
+            else:
+                if session:
+                    session.agree(base | saved.files, deleted, {*result.skipped, *result.deleted})
+                data |= {"deleted": deleted} if deleted else {}
+        data["files"] = [{"path": path, "size": file.size} for path, file in saved.files.items()]
+        figures = reports.figures(result, saved.contents)
+        attached = reports.attachable(figures)
+        if len(attached) < len(figures):
+            notes.append(f"Only {len(attached)} of {len(figures)} images are attached; draw fewer, or smaller ones.")
+        shown = {str(figure.name): figure.data for figure in figures if figure.name not in saved.contents}
+        fields, remarks = reports.delivered(saved.delivered, await self._runs.deliver(shown))
+        return Outcome({**data, **fields, "notes": notes + remarks}, attached, problem=problem)
+
+    def _listed(self, asked: Sequence[str]) -> list[str]:
+        """The operator's own requirement for each package, which may be asked for by its name alone."""
+        listed = self._settings.packages
+        known = {_folded(spelling): each for each in listed for spelling in (each, re.split(r"[^\w.-]", each)[0])}
+        for package in asked:
+            if _folded(package) not in known:
+                offered = ", ".join(listed) or "none"
+                raise BadRequest(f"package {package[:100]!r} is not on the operator's list, which has: {offered}")
+        return sorted({known[_folded(package)] for package in asked})
+
+
+def _not_saved(error: Exception, result: Result, *, acted: bool) -> Problem:
+    """The error to give beside the run's output. Raises if the run changed nothing else either, and so has failed."""
+    message = f"the script ran, but none of its file changes were saved: {error}"
+    problem = reports.not_saved(error)
+    if acted or any(record.allowed for record in result.egress):
+        return Problem(problem.code, message, _DO_NOT_REPEAT)
+    printed = f"; its output ended {result.stdout[-500:]!r}" if result.stdout else ""
+    raise Fault(problem.code, message + printed, problem.suggestion, effect=Effect.REFUSED) from None
+
+
+def _folded(requirement: str) -> str:
+    return re.sub(r"[-_.]+", "-", requirement.replace(" ", "").lower())
+
+
+def _from_base64(name: str, text: str) -> bytes:
+    try:
+        return msgspec.convert("".join(text.split()), bytes)  # four times as fast as base64
+    except (ValueError, msgspec.ValidationError):
+        raise BadRequest(f"file {name[:200]!r} is not base64; encode its bytes") from None

@@ -1,0 +1,102 @@
+"""The file tools. Each sends a program from ``programs/`` to a container, with only the files that it needs."""
+
+import json
+import posixpath
+import re
+from functools import cache
+from importlib.resources import files as resources
+from typing import Any
+
+from reachbox.calls.adapter import Outcome
+from reachbox.calls.call import Call
+from reachbox.calls.envelope import Code, Effect, Fault
+from reachbox.config.limits import Limits
+from reachbox.sandbox.advice import advice
+from reachbox.sandbox.result import Result
+from reachbox.tools.sandbox import reports
+from reachbox.tools.sandbox.runtime import Runs, among, why_unsaved
+from reachbox.tools.workspaces import own_path
+from reachbox_guest import layout
+
+_PROGRAMS = f"{__package__}.programs"
+_SIBLING = re.compile(rf"^from {re.escape(_PROGRAMS)}\.(\w+) import .*$", re.MULTILINE)
+# The program must not pass for a workspace file, nor a workspace's own json.py for the library.
+_APART = f"""import os, sys
+os.remove(__file__)
+sys.path[:] = [folder for folder in sys.path if folder not in ("", "{layout.WORK}")]
+"""
+_STEM = ".reachbox-tool"
+_SURVEYS = ("list_files", "search_files")
+_SUGGESTIONS = {Code.NOT_FOUND: "Use list_files to see what exists."}
+
+
+class FileTools:
+    def __init__(self, runs: Runs) -> None:
+        self._runs = runs
+
+    async def send(self, call: Call) -> Outcome:
+        name, subject, args = call.tool.name, call.caller.subject, dict(call.args)
+        path = args["path"] = self._located(call)
+        copied = name not in ("list_files", "write_file", "delete_file")
+
+        def wanted(own: str, _: object) -> bool:
+            return copied and (own == path or (name == "search_files" and (not path or among(own, [path]))))
+
+        manifest, files = await self._runs.workspaces.load(subject, wanted)
+        below = {own: file.size for own, file in manifest.items() if not path or among(own, [path])}
+        if name in _SURVEYS:
+            args["workspace"] = below
+        elif below and path not in below:
+            raise Fault(Code.INVALID_ARGS, f"{path!r} is a folder; name a file, or use list_files")
+        if name == "delete_file" and path in manifest:
+            files[path] = b""  # one that is too large to copy, or whose contents are lost, must be able to go
+        runner, limits = await self._runs.ready(), self._runs.limits_for(map(len, files.values()))
+        program = _source("tables" if name == "inspect_table" else "texts")
+        asked = json.dumps([name, args])
+        result = await runner.run(program, files=files, stdin=asked, subject=subject, limits=limits, stem=_STEM)
+        data = self._answer(result, limits)
+        if name == "write_file" and path not in result.files:
+            raise Fault(Code.INVALID_ARGS, f"{path!r} cannot be kept in a workspace; choose another path")
+        if call.tool.writes:
+            saved = await self._runs.save(subject, manifest, result, result.deleted)
+            fields, notes = reports.delivered(saved.delivered)
+            data |= fields | ({"notes": notes} if notes else {})
+        return Outcome(data)
+
+    def _located(self, call: Call) -> str:
+        """A name in the workspace, an absolute path under /data, or for a survey of everything, nothing."""
+        given: str = call.args.get("path", "")
+        path = posixpath.normpath(given)
+        if call.tool.name in _SURVEYS and path in (".", "/", layout.WORK):
+            return ""
+        if not among(path, [layout.DATA]) or "\0" in path:
+            return own_path(path if ".." not in given.split("/") else given)
+        if call.tool.writes:
+            raise Fault(Code.PERMISSION_DENIED, "/data is read-only", "Write a copy in the workspace instead.")
+        return path
+
+    def _answer(self, result: Result, limits: Limits) -> dict[str, Any]:
+        if result.status != "ok" or result.truncated or why_unsaved(result):
+            causes = [*advice(result, limits).values(), *result.stderr.splitlines()[-1:]]
+            message = f"the tool could not finish: {causes[0][:300] if causes else result.status}"
+            raise Fault(Code.UPSTREAM_ERROR, message, "Narrow the request, or use run_python.", effect=Effect.REFUSED)
+        data: dict[str, Any] = json.loads(result.stdout)
+        if refusal := data.get("refusal"):
+            code = Code(refusal["code"])
+            raise Fault(code, refusal["message"], _SUGGESTIONS.get(code, ""), effect=Effect.REFUSED)
+        return data
+
+
+@cache
+def _source(program: str) -> str:
+    """One script: the program, with the text of each sibling module in place of its first import."""
+    included: set[str] = set()
+
+    def expanded(module: str) -> str:
+        if module in included:
+            return ""
+        included.add(module)
+        text = resources(_PROGRAMS).joinpath(f"{module}.py").read_text("utf-8")
+        return _SIBLING.sub(lambda match: expanded(match[1]), text)
+
+    return _APART + expanded(program)

@@ -1,0 +1,142 @@
+"""The record of each run, which the console shows. A call only queues its run; the rest is done off its path."""
+
+import asyncio
+import time
+from collections.abc import Awaitable
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, select, true
+
+from reachbox.calls.audit.alerts import Alerts
+from reachbox.calls.audit.privacy import redactor_for
+from reachbox.calls.call import Call
+from reachbox.calls.caller import ADMIN, Caller, NotFound, is_label
+from reachbox.config.limits import Limits
+from reachbox.errors import ContainerLost
+from reachbox.sandbox.result import Result
+from reachbox.store import Repository, Store, StoreError, reading
+from reachbox.store.buffer import insert_all
+from reachbox.store.console import run_records as runs
+from reachbox.tools.sandbox.run_summary import Finished, row_of
+from reachbox.tools.sandbox.specs import RUN
+from reachbox.units import GIB
+
+GATHER_S, BATCH = 0.5, 200
+MAX_WAITING_BYTES = GIB  # reached only while the database is down
+_LISTED = [column for column in runs.c if column.name not in ("detail", "figures")]
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    id: int
+    at: float
+    trace_id: str
+    span_id: str
+    subject: str
+    tool: str
+    status: str  # a result's, or "lost"
+    title: str
+    wall_ms: float
+    denials: int
+    detail: dict[str, Any] | None = None  # not in a list
+
+
+class RunRecords(Repository):
+    """A caller with ``sandbox:run`` reads its own runs, and one with ``admin`` everybody's."""
+
+    def __init__(self, store: Store, alerts: Alerts) -> None:
+        super().__init__(store)
+        self._alerts = alerts
+        self._waiting: list[Finished] = []
+        self._weight = 0
+        self._arrived = asyncio.Event()
+        self._flushing = asyncio.Lock()
+
+    async def keep(self, call: Call, limits: Limits, running: Awaitable[Result]) -> Result:
+        started = time.time()
+        try:
+            result = await running
+        except (asyncio.CancelledError, ContainerLost) as error:
+            self._queue(call, limits, started, "lost" if isinstance(error, ContainerLost) else "cancelled")
+            raise
+        self._queue(call, limits, started, result.status.value, result)
+        return result
+
+    async def write_behind(self) -> None:
+        while await self._arrived.wait():
+            await asyncio.sleep(GATHER_S)
+            await self.flush()
+
+    async def flush(self) -> None:
+        """If the database cannot be written, the runs wait for the next try."""
+        await asyncio.shield(self._flush())
+
+    async def latest(
+        self, reader: Caller, *, before: int | None = None, limit: int = 30, **equal: str
+    ) -> list[RunRecord]:
+        """Newest first. ``equal`` names subject or trace_id."""
+        await self.flush()
+        return await self._latest(reader, before, limit, equal) if all(map(is_label, equal.values())) else []
+
+    @reading
+    def get(self, db: Connection, reader: Caller, number: int) -> RunRecord:
+        return RunRecord(*_one(db, reader, number, *_LISTED, runs.c.detail))
+
+    @reading
+    def figure(self, db: Connection, reader: Caller, number: int, index: int) -> tuple[str, bytes]:
+        """Its media type, which is PNG's or JPEG's, and its bytes."""
+        detail, data = _one(db, reader, number, runs.c.detail, runs.c.figures)
+        figures = detail.get("figures", [])
+        if index >= len(figures):
+            raise NotFound(f"run {number} has no figure {index}")
+        start = sum(figure["size"] for figure in figures[:index])
+        return figures[index]["mime"], data[start : start + figures[index]["size"]]
+
+    @reading
+    def _latest(
+        self, db: Connection, reader: Caller, before: int | None, limit: int, equal: dict[str, str]
+    ) -> list[RunRecord]:
+        query = select(*_LISTED).filter_by(**equal).where(_seen_by(reader)).order_by(runs.c.id.desc()).limit(limit)
+        return [RunRecord(*row) for row in db.execute(query.where(runs.c.id < before) if before else query)]
+
+    def _queue(self, call: Call, limits: Limits, started: float, status: str, result: Result | None = None) -> None:
+        if self._weight > MAX_WAITING_BYTES:
+            self._alerts.send("store", "too many runs wait to be recorded, so the console will lack some")
+            return
+        facts = {"at": started, "wall_ms": (time.time() - started) * 1000, "status": status, "tool": call.tool.name}
+        facts |= {"trace_id": call.trace_id, "span_id": call.trail.span_id, "subject": call.caller.subject}
+        args = call.args
+        code, lang = (args["command"], "bash") if "command" in args else (args["code"], args.get("lang", "python"))
+        redactor = redactor_for(call.request, call.trail, None)
+        self._waiting.append(run := Finished(facts, code, lang, limits, result, redactor))
+        self._weight += run.weight
+        self._arrived.set()
+
+    async def _flush(self) -> None:
+        async with self._flushing:
+            self._arrived.clear()
+            try:
+                for _ in range(0, len(self._waiting), BATCH):
+                    await self._write(self._waiting[:BATCH])
+            except StoreError as error:
+                self._alerts.send("store", f"runs wait to be recorded: {error}")
+                self._arrived.set()
+
+    async def _write(self, batch: list[Finished]) -> None:
+        await insert_all(self.store, runs, await asyncio.to_thread(list, map(row_of, batch)))
+        del self._waiting[: len(batch)]
+        self._weight -= sum(run.weight for run in batch)
+
+
+def _seen_by(reader: Caller) -> ColumnElement[bool]:
+    if ADMIN in reader.scopes:
+        return true()
+    reader.require(RUN)
+    return runs.c.subject == reader.subject
+
+
+def _one(db: Connection, reader: Caller, number: int, *columns: Any) -> Any:
+    if row := db.execute(select(*columns).where(runs.c.id == number, _seen_by(reader))).first():
+        return row
+    raise NotFound(f"there is no run {number} that you may see; it may have been pruned")

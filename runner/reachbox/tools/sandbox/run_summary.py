@@ -1,0 +1,124 @@
+"""What is kept of a run: bounded in size, and redacted as the audit is."""
+
+import logging
+import sys
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import accumulate, islice
+from typing import Any
+
+from reachbox.calls.envelope import Attachment
+from reachbox.config.limits import Limits
+from reachbox.redaction.redactor import MARGIN, Redactor
+from reachbox.sandbox.advice import advice
+from reachbox.sandbox.result import Result
+from reachbox.tools.sandbox import reports
+from reachbox.units import MIB
+
+log = logging.getLogger("reachbox.runs")
+
+VERSION = 1
+CODE, OUTPUT, PREVIEW = 20_000, 16_000, 2_000  # characters
+FILES, PREVIEWS, REQUESTS = 100, 10, 100
+FIGURE_BYTES = 4 * MIB
+_REDACTOR = Redactor()
+
+
+@dataclass(frozen=True)
+class Finished:
+    """A run as it ended, whole and unredacted. One that was cancelled or lost has no result."""
+
+    facts: dict[str, Any]  # the columns that its call decides
+    code: str
+    lang: str
+    limits: Limits
+    result: Result | None
+    redactor: Redactor
+    weight: int = field(init=False)  # about how many bytes it holds
+
+    def __post_init__(self) -> None:
+        held: list[Any] = [self.code]
+        if result := self.result:
+            held += [result.stdout, result.stderr, *result.files.values(), *(shown.data for shown in result.displays)]
+        object.__setattr__(self, "weight", 4096 + sum(map(len, held)))
+
+
+def row_of(run: Finished) -> dict[str, Any]:
+    code = _text(run.code, CODE, run.redactor)
+    detail = {"version": VERSION, "code": code, "lang": run.lang, "limits": vars(run.limits)}
+    row = {**run.facts, "title": _title(code), "detail": detail, "denials": 0, "figures": b""}
+    try:
+        return _with_result(row, run.result, run) if run.result else row
+    except Exception:  # it must not hold up the records that wait behind it
+        log.exception("the result of a run is missing from its record")
+        return row
+
+
+def _with_result(row: dict[str, Any], result: Result, run: Finished) -> dict[str, Any]:
+    made = reports.figures(result, result.files)
+    figures = _fitting(made)
+    detail = row["detail"] | _outcome(result, run.limits, run.redactor)
+    names = [_text(str(figure.name), redactor=run.redactor) for figure in figures]
+    detail["figures"] = [{"name": n, "mime": f.mime, "size": len(f.data)} for n, f in zip(names, figures, strict=True)]
+    detail["figure_count"] = len(made)
+    denials = sum(1 + record.omitted for record in result.egress if not record.allowed)
+    data = b"".join(figure.data for figure in figures)
+    return row | {"detail": detail, "wall_ms": result.usage.wall_ms, "denials": denials, "figures": data}
+
+
+def _outcome(result: Result, limits: Limits, redactor: Redactor) -> dict[str, Any]:
+    text = partial(_text, redactor=redactor)
+    requests = sorted(result.egress, key=lambda record: record.allowed)[:REQUESTS]
+    return {
+        "run_id": result.run_id,
+        "backend": result.backend,
+        "exit_code": result.exit_code,
+        **{name: text(getattr(result, name) or "", OUTPUT) for name in ("stdout", "stderr", "value")},
+        "usage": {name: getattr(result.usage, name) for name in ("cpu_ms", "peak_memory_bytes", "peak_pids")},
+        "advice": advice(result, limits),
+        "files": [
+            {"name": text(name), "size": len(data), "preview": _preview(data, redactor) if at < PREVIEWS else None}
+            for at, (name, data) in enumerate(islice(result.files.items(), FILES))
+        ],
+        "file_count": len(result.files),
+        "file_bytes": sum(map(len, result.files.values())),
+        "deleted": [text(name) for name in result.deleted[:FILES]],
+        "egress": [
+            {"allowed": each.allowed, **{name: text(getattr(each, name)) for name in ("method", "url", "reason")}}
+            for each in requests
+        ],
+        "request_count": sum(1 + record.omitted for record in result.egress),
+    }
+
+
+def _text(text: str, most: int = 500, redactor: Redactor = _REDACTOR) -> str:
+    """Redacted. A long one keeps its head and tail."""
+    half, redacted = most // 2, partial(redactor.text, limit=sys.maxsize)
+    if len(text) > most + 2 * MARGIN:
+        head, tail = redacted(text[: half + MARGIN])[:-MARGIN], redacted(text[-half - MARGIN :])[MARGIN:]
+    elif len(head := redacted(text)) <= most:
+        return head
+    else:
+        tail = head
+    return f"{head[:half]}\n… {len(text):,} characters in all …\n{tail[-half:]}"
+
+
+def _preview(data: bytes, redactor: Redactor = _REDACTOR) -> str | None:
+    head = data[: 4 * PREVIEW + MARGIN]
+    if b"\0" in head:
+        return None
+    text = redactor.text(head.decode("utf-8-sig", "replace"), sys.maxsize)
+    return text if head == data and len(text) <= PREVIEW else f"{text[: None if head == data else -MARGIN][:PREVIEW]}…"
+
+
+def _title(code: str) -> str:
+    """The first line that says something of what the script is for."""
+    lines = [line.strip() for line in code.splitlines() if line.strip()]
+    telling = (line for line in lines if not line.startswith(("import ", "from ", "#!")))
+    return next(telling, lines[0] if lines else "")[:160]
+
+
+def _fitting(made: list[Attachment]) -> list[Attachment]:
+    figures = reports.attachable(made)
+    totals = accumulate(len(figure.data) for figure in figures)
+    return [figure for figure, total in zip(figures, totals, strict=True) if total <= FIGURE_BYTES]

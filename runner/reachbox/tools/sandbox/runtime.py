@@ -1,0 +1,153 @@
+"""What the code tools and the file tools share: the runner, the workspaces, and the folder that products land in."""
+
+import asyncio
+import contextlib
+import logging
+import os
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from reachbox.calls.adapter import Services
+from reachbox.calls.call import Event
+from reachbox.calls.envelope import Code, Fault
+from reachbox.config.limits import Limits
+from reachbox.config.settings import state_dir
+from reachbox.errors import ReachboxError
+from reachbox.sandbox.host.files import OutFolder
+from reachbox.sandbox.request import room_for
+from reachbox.sandbox.result import Result
+from reachbox.sandbox.runner import AsyncRunner
+from reachbox.sandbox.stream import AsyncStream
+from reachbox.tasks import Background, to_the_end
+from reachbox.tools.sandbox.delivery import Delivered, Delivery
+from reachbox.tools.sandbox.limits import limits_for, usual_limits
+from reachbox.tools.sandbox.run_history import RunRecords
+from reachbox.tools.workspaces import Conflict, Manifest, Workspaces
+from reachbox_guest import layout
+
+logger = logging.getLogger("reachbox.sandbox")
+
+
+@dataclass
+class Saved:
+    files: Manifest = field(default_factory=dict)  # all that the run wrote, whether or not that changed them
+    contents: dict[str, bytes] = field(default_factory=dict)
+    delivered: Delivered | None = None
+
+
+class Runs:
+    def __init__(self, services: Services, data: Path | str | None, out: Path | str | None) -> None:
+        self.settings = services.settings
+        self.data, self._out_path = (Path(os.path.expanduser(folder)) if folder else None for folder in (data, out))
+        self.out: Delivery | None = None
+        self.limits = usual_limits(self.settings.sandbox)
+        self._delivering = asyncio.Lock()
+        self._services = services
+        self.workspaces = Workspaces(services.store, services.blobs, int(self.settings.sandbox.workspace_quota))
+        self.records = RunRecords(services.store, services.alerts)
+        self._background = Background()
+        self._patience: float | None = None
+        self._opening: asyncio.Task[ReachboxError | None] | None = None
+
+    @cached_property
+    def runner(self) -> AsyncRunner:
+        return AsyncRunner(allowlist=self._services.egress, data=self.data, config=self.settings, limits=self.limits)
+
+    def check_folders(self) -> None:
+        if self.data:
+            _ = self.runner
+        if self._out_path:
+            folder = OutFolder(self._out_path, self.settings.protected, self.data)
+            self.out = Delivery(folder, state_dir() / "delivered")
+
+    def limits_for(self, sizes: Iterable[int]) -> Limits:
+        return limits_for(self.limits, room_for(sizes))
+
+    def prepare(self, patience: float | None) -> None:
+        self._patience = patience
+        self._opening = self._opening or self._background.start(self._open())
+
+    async def ready(self) -> AsyncRunner:
+        """The runner. After ``prepare`` with a patience, raises rather than waits longer for its backend."""
+        if self._opening and self._patience is not None:
+            if self._opening.done() and self._opening.result():
+                self._opening = self._background.start(self._open())
+            if not self._opening.done() and not (await asyncio.wait([self._opening], timeout=self._patience))[0]:
+                message = "the sandbox is still preparing, which can take a few minutes the first time"
+                raise Fault(Code.UNAVAILABLE, message, "Wait a little, then call again.", transient=True)
+            if error := self._opening.result():
+                raise Fault(Code.UNAVAILABLE, str(error))
+        return self.runner
+
+    async def save(self, subject: str, base: Manifest, result: Result, deleted: Collection[str]) -> Saved:
+        """Commits a run's changes, then delivers all that it wrote. Raises as a commit does."""
+        if not (result.files or result.rewritten or deleted):
+            return Saved()
+        # It is too late to cancel: the caller would be told that nothing was saved.
+        return await to_the_end(self._save(subject, base, result, deleted), then_cancel=False)
+
+    async def deliver(self, files: Mapping[str, bytes]) -> Delivered | None:
+        """For what is no part of the workspace. None if there is no out folder."""
+        if not self.out or not files:
+            return None
+        return await to_the_end(asyncio.to_thread(self.out.deliver, files), then_cancel=False)
+
+    async def _save(self, subject: str, base: Manifest, result: Result, deleted: Collection[str]) -> Saved:
+        # In turns, or the folder could end with the earlier of two versions.
+        async with self._delivering if self.out else contextlib.nullcontext():
+            saved, again = Saved(), base.keys() & result.rewritten
+            if again:
+                current, saved.contents = await self.workspaces.load(subject, lambda path, _: path in again)
+                if changed := [path for path in again if current.get(path) != base[path]]:
+                    raise Conflict(f"another call changed {min(changed)!r} meanwhile")
+            written = await self.workspaces.commit(subject, base, result.files, deleted)
+            saved.files = dict(sorted(({path: base[path] for path in again} | written).items()))
+            saved.contents = dict(sorted((saved.contents | {**result.files}).items()))
+            if self.out:
+                saved.delivered = await asyncio.to_thread(self.out.deliver, saved.contents, deleted)
+            return saved
+
+    async def aclose(self) -> None:
+        self._background.cancel()
+        await self._background.finish()
+        if "runner" in vars(self):
+            await self.runner.close()
+
+    async def _open(self) -> ReachboxError | None:
+        try:
+            await self.runner.engine()
+        except ReachboxError as error:
+            logger.warning("the sandbox is not available: %s", error)
+            return error
+        self._background.start(self._warm())
+        return None
+
+    async def _warm(self) -> None:
+        try:
+            await self.runner.warm("bare", "standard", "pandas", "plot")
+        except ReachboxError as error:
+            logger.warning("the sandbox was not warmed: %s", error)
+
+
+async def relay(stream: AsyncStream, emit: Callable[[Event], Awaitable[None]]) -> Result:
+    """Passes a run's events on, and returns its result."""
+    async with stream:
+        while not isinstance(event := await anext(stream), Result):
+            await emit({"type": event.kind, **event.to_json()})
+        return event
+
+
+def why_unsaved(result: Result) -> str | None:
+    """Why none of a run's file changes may be saved, if they may not."""
+    if result.why_partial or result.files_complete:
+        return result.why_partial
+    return f"not all of {layout.WORK} could be read back; keep links and scratch files in /tmp"
+
+
+def among(path: str, skipped: Collection[str]) -> bool:
+    """Whether the path, or a folder above it, is one of these."""
+    while path and path not in skipped:
+        path = path.rpartition("/")[0]
+    return bool(path)

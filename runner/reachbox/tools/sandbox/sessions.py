@@ -1,0 +1,129 @@
+"""Named sessions, each private to its subject, and which version of each workspace file their containers hold."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+
+from reachbox.calls.call import Event
+from reachbox.config.limits import Limits
+from reachbox.errors import BadRequest, Busy
+from reachbox.sandbox.request import INTERPRETER, OnCall, room_for
+from reachbox.sandbox.result import Result
+from reachbox.sandbox.runner import AsyncRunner
+from reachbox.sandbox.stream import AsyncStream
+from reachbox.tools.sandbox.runtime import among, relay
+from reachbox.tools.workspaces import File, Manifest
+from reachbox.units import format_size
+
+
+class Session:
+    def __init__(self, runner: AsyncRunner, subject: str, packages: Sequence[str], limits: Limits) -> None:
+        self.packages, self.limits = packages, limits
+        self.container = runner.session(subject=subject, packages=packages, limits=limits)
+        self._room = min(int(limits.work), int(limits.memory) - INTERPRETER)
+        self.turn = asyncio.Lock()
+        self.cells = 0
+        self.lost_state_untold = False  # in a cell whose caller had left
+        self._held: dict[str, File | None] = {}  # None where the container's file may be no version of the workspace's
+        self._cell: asyncio.Task[Result] | None = None
+
+    def lacks(self, path: str, file: File) -> bool:
+        return self._held.get(path) != file
+
+    async def play(
+        self,
+        code: str,
+        manifest: Manifest,
+        files: dict[str, bytes],
+        on_call: OnCall,
+        emit: Callable[[Event], Awaitable[None]],
+    ) -> Result:
+        """A cancelled cell is still read to its end, so that the next can undo what it did to the files."""
+        if files and (size := room_for(file.size for file in manifest.values())) > self._room:
+            raise BadRequest(
+                f"the workspace has grown to {format_size(size)}, too much for this session's container; "
+                "close the session with end_session and begin it again, or delete files"
+            )
+        remove = [path for path in self._held if path not in manifest]
+        stream = self.container.stream(code, files=files, remove=remove, on_call=on_call)
+        self._held |= dict.fromkeys(files)
+        events: asyncio.Task[None] | None = None
+        listening = True
+
+        async def forward(event: Event) -> None:
+            nonlocal events
+            if listening:
+                await asyncio.wait([events := asyncio.ensure_future(emit(event))])
+                if not events.cancelled():
+                    events.result()
+
+        self._cell = asyncio.create_task(self._read(stream, forward))
+        self._cell.add_done_callback(lambda cell: cell.cancelled() or cell.exception())
+        try:
+            return await asyncio.shield(self._cell)
+        except asyncio.CancelledError:
+            listening = False
+            if events:
+                events.cancel()
+            stream.cancel()
+            raise
+
+    def agree(self, manifest: Manifest, deleted: Collection[str], differing: Collection[str]) -> None:
+        """The last cell's changes were saved, and are in ``manifest``, except at or below ``differing``."""
+        self._held = {path: None if among(path, differing) else manifest[path] for path in manifest.keys() - deleted}
+
+    async def settled(self) -> None:
+        if self._cell and not self._cell.done():
+            await asyncio.wait([self._cell])
+
+    async def _read(self, stream: AsyncStream, emit: Callable[[Event], Awaitable[None]]) -> Result:
+        accounted_for = False
+        try:
+            result = await relay(stream, emit)
+            self._held |= dict.fromkeys([*result.files, *result.deleted, *result.skipped.keys() & self._held])
+            self.cells += 1
+            self.lost_state_untold = result.status == "cancelled" and not result.state_kept
+            accounted_for = result.files_complete
+            return result
+        except (BadRequest, Busy):
+            accounted_for = self.cells > 0  # nothing ran
+            raise
+        finally:
+            if not accounted_for:
+                await self.container.close()
+
+
+class Sessions:
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self._open: dict[tuple[str, str], Session] = {}
+
+    @contextlib.asynccontextmanager
+    async def turn(
+        self, runner: AsyncRunner, subject: str, name: str, packages: Sequence[str], limits: Limits
+    ) -> AsyncIterator[Session]:
+        """The session, for one cell. One that has ended is replaced by a new one, which gets ``limits``."""
+        while True:
+            session = self._find(runner, subject, name, packages, limits)
+            async with session.turn:
+                await session.settled()
+                if session.container.ended:
+                    continue
+                try:
+                    yield session
+                finally:
+                    if not session.cells:  # with no container, it would never end by being idle
+                        await session.container.close()
+                return
+
+    def _find(self, runner: AsyncRunner, subject: str, name: str, packages: Sequence[str], limits: Limits) -> Session:
+        self._open = {key: session for key, session in self._open.items() if not session.container.ended}
+        if not (session := self._open.get((subject, name))):
+            if len(own := [other for owner, other in self._open if owner == subject]) >= self._most:
+                raise BadRequest(
+                    f"you may have {self._most} open sessions, and have {own}; use one, or close one with end_session"
+                )
+            session = self._open[subject, name] = Session(runner, subject, packages, limits)
+        if missing := set(packages) - set(session.packages):
+            raise BadRequest(f"session {name!r} began without {min(missing)}; name packages in a session's first call")
+        return session

@@ -1,0 +1,160 @@
+"""What the sandbox tools are called, and what they take."""
+
+from typing import Any
+
+from reachbox.calls.spec import Idempotency, ResultSpec, ToolSpec
+from reachbox.config.settings import SandboxSettings
+
+RUN, FILES = "sandbox:run", "sandbox:files"
+RUN_CODE = "run_code"
+_WAIT_S = 300  # beyond the script's own time: the queue, a template's load, a package's download
+_READS = ("read_file", "list_files", "search_files", "inspect_table")
+
+
+def arguments(*required: str, **properties: Any) -> dict[str, Any]:
+    return {"type": "object", "properties": properties, "required": list(required), "additionalProperties": False}
+
+
+def text(description: str, **more: Any) -> dict[str, Any]:
+    return {"type": "string", "description": description, **more}
+
+
+def _number(description: str, least: int = 1) -> dict[str, Any]:
+    return {"type": "integer", "minimum": least, "maximum": 10**12, "description": description}
+
+
+def _flag(description: str) -> dict[str, Any]:
+    return {"type": "boolean", "description": description}
+
+
+_TEXTS = {"type": "array", "items": {"type": "string"}}
+_NAMED_TEXTS = {"type": "object", "additionalProperties": {"type": "string"}}
+_OWN_PATH = text("A path in the workspace, such as out/report.md.", maxLength=2000)
+_PATH = text("A path in the workspace, or one under /data.", maxLength=2000)
+_FOLDER = text("A folder or file. By default, the workspace and /data.", maxLength=2000)
+_GLOB = text("Only names that match, such as *.csv.", maxLength=200)
+_ENCODING = text("Such as cp1252. UTF-8, UTF-16 and GBK need not be named.", maxLength=40)
+_SIZE, _TIME, _AMOUNT = {"type": ["string", "integer"]}, {"type": ["string", "number"]}, {"type": "number"}
+
+RUN_SCHEMA = arguments(
+    "code",
+    code={"type": "string"},
+    lang={"type": "string", "enum": ["python", "bash"]},
+    files={**_NAMED_TEXTS, "description": "Each file's name, and its bytes in base64."},
+    stdin={"type": "string"},
+    args=_TEXTS,
+    env=_NAMED_TEXTS,
+    packages=_TEXTS,
+    limits=arguments(memory=_SIZE, cpus=_AMOUNT, pids={"type": "integer"}, tmp=_SIZE, work=_SIZE, timeout=_TIME),
+)
+
+_FILE_TOOLS = {
+    "read_file": (
+        "Use to read a text file. Returns its content, a page at a time.",
+        "It is a table; use inspect_table.",
+        arguments("path", path=_PATH, line=_number("The first line to read, from 1."), encoding=_ENCODING),
+    ),
+    "write_file": (
+        "Use to create a text file in the workspace, or replace the whole of one.",
+        "Only a part changes; use edit_file.",
+        arguments("path", "content", path=_OWN_PATH, content={"type": "string"}),
+    ),
+    "edit_file": (
+        "Use to replace an exact passage in a workspace file, leaving the rest as it is.",
+        "The file is new; use write_file.",
+        arguments(
+            *("path", "old", "new"),
+            path=_OWN_PATH,
+            old=text("The passage, which must occur exactly once.", minLength=1),
+            new=text("What takes its place."),
+            all=_flag("Replace it wherever it occurs."),
+            encoding=_ENCODING,
+        ),
+    ),
+    "list_files": (
+        "Use to see which files exist, in the workspace and under /data. Returns paths and sizes.",
+        "You are looking for words inside them; use search_files.",
+        arguments(path=_FOLDER, glob=_GLOB),
+    ),
+    "search_files": (
+        "Use to find the lines that hold some words. Returns each match's path, line number and text.",
+        "You only want names; use list_files.",
+        arguments(
+            "pattern",
+            pattern=text("The text to find.", minLength=1, maxLength=2000),
+            regex=_flag("The pattern is a Python regular expression."),
+            ignore_case=_flag("Capitals match small letters."),
+            path=_FOLDER,
+            glob=_GLOB,
+        ),
+    ),
+    "delete_file": (
+        "Use to remove one file from the workspace, as when its quota is reached.",
+        "A whole folder must go; use run_shell.",
+        arguments("path", path=_OWN_PATH),
+    ),
+    "inspect_table": (
+        "Use before analysing a CSV, TSV, Excel, JSON Lines or Parquet file. "
+        "Returns its columns, types, row count, a sample, and the pandas call that reads it.",
+        "You need totals or more rows; use run_python.",
+        arguments(
+            "path",
+            path=_PATH,
+            sheet=text("A workbook's sheet. By default, the first that holds anything.", maxLength=200),
+            header_row=_number("If the wrong one was taken: the row of column names, from 1; 0 for none.", least=0),
+            encoding=_ENCODING,
+        ),
+    ),
+}
+
+
+def run_specs(settings: SandboxSettings) -> tuple[ToolSpec, ToolSpec, ToolSpec]:
+    """run_python, run_shell, and the bare run."""
+    python = arguments(
+        "code",
+        code=text("The script."),
+        session=text("Calls that give the same name share their variables.", minLength=1, maxLength=64),
+        end_session=_flag("Close the session after this code."),
+    )
+    if settings.packages:
+        python["properties"]["packages"] = {**_TEXTS, "description": f"Any of: {', '.join(settings.packages)}."}
+    tools = {
+        "run_python": (
+            "Use to compute, analyse data or draw charts with Python. "
+            "Returns what it prints, its final expression, its figures and the files that it wrote.",
+            "You only need to read or change one file; use the file tools.",
+            python,
+        ),
+        "run_shell": (
+            "Use to run a bash command in the workspace, /work. Returns its output and exit code.",
+            "The job is analysis or a chart; use run_python.",
+            arguments("command", command=text("One or more lines of bash.")),
+        ),
+        RUN_CODE: ("Runs a script on the given files, with no workspace.", "You are a model.", RUN_SCHEMA),
+    }
+    result = ResultSpec(max_text=8000, keep_tail=True, max_items=50, max_bytes=131072)
+    first, second, third = (_spec(name, *parts, RUN, result, settings) for name, parts in tools.items())
+    return first, second, third
+
+
+def file_specs(settings: SandboxSettings) -> list[ToolSpec]:
+    result = ResultSpec(max_text=16000, max_items=100)
+    return [_spec(name, *parts, FILES, result, settings) for name, parts in _FILE_TOOLS.items()]
+
+
+def _spec(
+    name: str, summary: str, avoid: str, params: Any, scope: str, result: ResultSpec, settings: SandboxSettings
+) -> ToolSpec:
+    writes = name not in _READS
+    return ToolSpec(
+        name=name,
+        summary=summary,
+        avoid_when=avoid,
+        effect="write" if writes else "read",
+        reversible=writes,  # they reach only the caller's own workspace, so nobody is asked to approve
+        idempotency=Idempotency(mode="caller") if writes else None,
+        scopes=frozenset({scope}),
+        timeout_s=max(settings.limits.timeout, settings.ceiling.timeout) + _WAIT_S,
+        params_schema=params,
+        result=result,
+    )

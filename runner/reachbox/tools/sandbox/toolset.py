@@ -1,0 +1,123 @@
+"""Puts the sandbox tools together, and gives doors a way to a caller's workspace."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Self
+
+from reachbox.calls.adapter import Builtin, Outcome, Services, Toolset
+from reachbox.calls.call import Call
+from reachbox.calls.caller import Caller, NotFound
+from reachbox.calls.envelope import Code, Effect, Fault
+from reachbox.errors import ContainerLost, SessionEnded
+from reachbox.store import StoreError
+from reachbox.tasks import Background
+from reachbox.tools.sandbox import reports, specs
+from reachbox.tools.sandbox.code import CodeTools
+from reachbox.tools.sandbox.files import FileTools
+from reachbox.tools.sandbox.runtime import Runs
+from reachbox.tools.workspaces import Conflict, OverQuota, own_path
+
+COLLECT_S = 600
+
+
+class Sandbox(Toolset):
+    def __init__(self, services: Services, data: Path | str | None = None, out: Path | str | None = None) -> None:
+        super().__init__(services)
+        self.runs = Runs(services, data, out)
+        self.workspaces = self.runs.workspaces
+        self.quota = self.workspaces.quota
+        self._run_specs = specs.run_specs(services.settings.sandbox)
+        self._file_specs = specs.file_specs(services.settings.sandbox)
+        self._code = CodeTools(self.runs, services, {spec.name for spec in (*self._run_specs, *self._file_specs)})
+        self._background = Background()
+
+    @classmethod
+    def among(cls, toolsets: Iterable[Toolset]) -> Self | None:
+        return next((toolset for toolset in toolsets if isinstance(toolset, cls)), None)
+
+    def tools(self) -> Sequence[Builtin]:
+        python, shell, bare = self._run_specs
+        on_files = partial(_translating, FileTools(self.runs).send)
+        return [
+            Builtin(python, partial(_translating, self._code.run_python), "sandbox", self._describe),
+            Builtin(shell, partial(_translating, self._code.run_shell), "sandbox"),
+            Builtin(bare, partial(_translating, self._code.run_code), "sandbox", listed=False),
+            *(Builtin(spec, on_files, "sandbox") for spec in self._file_specs),
+        ]
+
+    async def start(self) -> None:
+        self.runs.check_folders()
+        self._background.start(self._collect())
+        self._background.start(self.runs.records.write_behind())
+
+    async def aclose(self) -> None:
+        self._background.cancel()
+        await self.runs.aclose()
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._code.tool_calls.finish(), 5)
+        self._code.tool_calls.cancel()
+        await self._code.tool_calls.finish()
+        await self._background.finish()
+        await self.runs.records.flush()
+        self.workspaces.close()
+
+    def prepare(self, patience: float | None = None) -> None:
+        """Opens and warms the backend in the background. Calls wait for it, for ``patience`` seconds at most."""
+        if self.services.settings.jobs.runs == "here":
+            self.runs.prepare(patience)
+
+    async def files(self, caller: Caller) -> dict[str, int]:
+        caller.require(specs.FILES)
+        return {path: file.size for path, file in sorted((await self.workspaces.manifest(caller.subject)).items())}
+
+    async def upload(self, caller: Caller, path: str, data: bytes) -> None:
+        caller.require(specs.FILES)
+        await self.workspaces.commit(caller.subject, None, {own_path(path): bytes(data)})
+
+    async def download(self, caller: Caller, path: str) -> bytes:
+        name = await self._existing(caller, path)
+        _, files = await self.workspaces.load(caller.subject, lambda own, _: own == name)
+        return files[name] if files else await self.download(caller, path)  # it was deleted just now
+
+    async def delete(self, caller: Caller, path: str) -> None:
+        await self.workspaces.commit(caller.subject, None, {}, [await self._existing(caller, path)])
+
+    async def _existing(self, caller: Caller, path: str) -> str:
+        files = await self.files(caller)
+        if (name := own_path(path)) not in files:
+            raise NotFound(f"your workspace has no file {name!r}")
+        return name
+
+    async def _describe(self, caller: Caller) -> str:
+        runs = self.runs
+        hosts = self.services.egress.hosts(caller.subject)
+        around = reports.surroundings(runs.settings.sandbox, hosts, data=bool(runs.data), out=bool(runs.out))
+        return f"{self._run_specs[0].summary}\n{around}"
+
+    async def _collect(self) -> None:
+        """After each commit, and now and then for what a crashed process left."""
+        while True:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(COLLECT_S):
+                    await self.workspaces.littered.wait()
+            self.workspaces.littered.clear()
+            try:
+                await self.workspaces.collect()
+            except (StoreError, OSError) as error:
+                self.services.alerts.send("upkeep", f"unused workspace files were not removed: {error}")
+
+
+async def _translating(send: Callable[[Call], Awaitable[Outcome]], call: Call) -> Outcome:
+    call.trail.may_have_acted = False  # a save is never cancelled, so only a run that reaches out says otherwise
+    try:
+        outcome = await send(call)
+    except (Conflict, OverQuota) as error:
+        problem = reports.not_saved(error)
+        raise Fault(problem.code, problem.message, problem.suggestion, effect=Effect.REFUSED) from None
+    except (ContainerLost, SessionEnded) as error:  # one that may have acted outside its container is a Fault by now
+        raise Fault(Code.UNAVAILABLE, str(error), "Nothing was changed. Call again.", effect=Effect.REFUSED) from None
+    call.trail.may_have_acted = call.tool.writes
+    return outcome

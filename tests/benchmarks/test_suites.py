@@ -1,0 +1,53 @@
+"""The suites run and check their own answers. No speed is asserted."""
+
+import math
+from importlib import import_module
+
+import pytest
+
+from reachbox.benchmarks.suites import gateways, wide
+from reachbox.cli.bench import SUITES
+from tests.conftest import require
+
+pytestmark = pytest.mark.slow
+
+
+def assert_measured(figures):
+    assert figures
+    assert len({figure.name for figure in figures}) == len(figures)
+    assert all(math.isfinite(figure.value) and figure.value >= 0 for figure in figures)
+
+
+@pytest.mark.parametrize("suite", ["calls", "endurance", "memory"])
+def test_a_quick_run_gives_figures(suite):
+    require("native")
+    assert suite in SUITES
+    assert_measured(import_module(f"reachbox.benchmarks.suites.{suite}").measure(quick=True))
+
+
+def test_wide_times_every_case_and_uses_every_door(monkeypatch):
+    require("native")
+    monkeypatch.delitem(wide.BACKENDS, "docker")
+    figures = wide.measure(quick=True)
+
+    assert_measured(figures)
+    names = "\n".join(figure.name for figure in figures)
+    assert all(case.name in names for case in (*wide.IN_THE_SANDBOX, *wide.IN_THE_CATALOGUE))
+    assert all(f"; {door}, native" in names for door in ("Python", "CLI", "REST", "WebSocket", "MCP"))
+
+
+def test_growth_is_missed_only_when_cost_outruns_size():
+    figures = list(wide.growth("a feature", "files", "REST", {1: 2.0, 100: 200.0, 1000: 20_000.0}))
+
+    assert [(figure.baseline, figure.met) for figure in figures] == [(None, None), (2.0, True), (200.0, False)]
+
+
+def test_a_gateway_without_its_variable_is_left_out_with_the_reason(monkeypatch, caplog):
+    variables = ("REACHBOX_BENCH_FASTMCP", "REACHBOX_BENCH_CONTEXTFORGE")
+    for variable in variables:
+        monkeypatch.delenv(variable, raising=False)
+    (ours,) = gateways.measure(quick=True)
+
+    assert ours.value > 0
+    assert ours.met is None
+    assert all(variable in caplog.text for variable in variables)

@@ -1,1 +1,0 @@
-from tests.calls.fixtures import *  # noqa: F403

@@ -1,0 +1,181 @@
+"""Nothing is left behind, whatever happens, and what breaks heals."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from reachbox import ContainerLost, Runner
+from reachbox.benchmarks.suites import soak
+from reachbox.sandbox.backends.native import cgroups
+from reachbox_guest import layout
+
+IN_MID_RUN = """
+import os, sys, time, reachbox
+runner = reachbox.Runner(sys.argv[1])
+runner.run("import json")
+events = runner.stream("import subprocess, time\\nsubprocess.Popen(['sleep', '250'])\\nprint(1)\\ntime.sleep(250)", timeout=250)
+next(events)
+print(flush=True)
+time.sleep(250)
+"""
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+@contextlib.contextmanager
+def runner_in_mid_run(backend):
+    with subprocess.Popen([sys.executable, "-c", IN_MID_RUN, backend], stdout=subprocess.PIPE) as process:
+        try:
+            assert process.stdout.readline()
+            yield psutil.Process(process.pid)
+        finally:
+            process.kill()
+
+
+def is_gone(process):
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def cgroups_of(keeper):
+    return [
+        name for _, names, _ in os.walk(cgroups.ROOT) for name in names if name.startswith(f"reachbox-{keeper.pid}-")
+    ]
+
+
+def keeper_of(runner):
+    return psutil.Process(runner._runner._engine.pool.backend._keeper._process.pid)
+
+
+@pytest.mark.slow
+def test_mixed_runs_leave_nothing_and_see_nothing_of_each_other(backend):
+    assert soak.faults(backend, runs=200 if backend == "native" else 24) == []
+
+
+def test_native_containers_die_with_a_killed_runner(native):
+    with runner_in_mid_run(native) as runner:
+        family = runner.children(recursive=True)
+        assert "sleep" in [process.name() for process in family]
+        assert cgroups_of(family[0])
+    eventually(lambda: all(map(is_gone, family)))
+    assert cgroups_of(family[0]) == []
+
+
+def test_a_new_runner_sweeps_a_dead_keepers_cgroups_but_not_a_live_ones(native):
+    with runner_in_mid_run(native) as alive, runner_in_mid_run(native) as doomed:
+        keeper, *containers = doomed.children(recursive=True)
+        doomed.suspend()
+        keeper.kill()
+        eventually(lambda: all(map(is_gone, containers)))
+        with Runner(native, pool=0) as sweeper:
+            sweeper.run("pass")
+        eventually(lambda: not cgroups_of(keeper))
+        assert cgroups_of(alive.children()[0])
+        assert "sleep" in [process.name() for process in alive.children(recursive=True)]
+
+
+def test_docker_containers_die_with_a_killed_runner_and_the_unstarted_are_swept(engine):
+    from reachbox.sandbox.backends.docker import leftovers
+
+    def of(pid):
+        listed = engine.containers(all=True, filters={"label": leftovers.LABEL})
+        return [container for container in listed if f" {pid} " in container["Labels"][leftovers.LABEL]]
+
+    with runner_in_mid_run("docker") as alive:
+        with runner_in_mid_run("docker") as doomed:
+            sample = of(doomed.pid)[0]
+        eventually(lambda: all(container["State"] == "created" for container in of(doomed.pid)))
+        engine.create_container(sample["Image"], "true", labels=sample["Labels"])
+        with Runner("docker", pool=0) as sweeper:
+            sweeper.run("pass")
+        eventually(lambda: not of(doomed.pid))
+        assert "running" in [container["State"] for container in of(alive.pid)]
+    with Runner("docker", pool=0) as sweeper:
+        sweeper.run("pass")
+
+
+@pytest.mark.parametrize("victim", ["template", "keeper"])
+def test_a_dead_template_or_keeper_heals(native, victim):
+    with Runner(native) as runner:
+        for _ in range(3):
+            assert runner.run("1").value == "1"
+            events = runner.stream("print(1)\nwhile True: pass")
+            next(events)
+            (keeper_of(runner) if victim == "keeper" else keeper_of(runner).children()[0]).kill()
+            with pytest.raises(ContainerLost):
+                next(events)
+            assert runner.run("2").value == "2"
+            (keeper_of(runner) if victim == "keeper" else keeper_of(runner).children()[0]).kill()
+        assert runner.run("3").value == "3"
+
+
+def test_a_template_is_confined_and_knows_nothing_of_the_host(native, monkeypatch):
+    monkeypatch.setenv("HOST_SECRET", "hunter2")
+    with Runner(native) as runner:
+        runner.run("import pandas", timeout=200)
+        (template,) = keeper_of(runner).children()
+        proc = Path(f"/proc/{template.pid}")
+        status = dict(map(str.strip, line.split(":", 1)) for line in (proc / "status").read_text().splitlines())
+        assert template.environ() == layout.variables(1)
+        assert (status["Threads"], int(status["CapEff"], 16), status["NoNewPrivs"]) == ("1", 0, "1")
+        assert os.statvfs(proc / "root").f_flag & os.ST_RDONLY
+        assert not (proc / "root" / __file__.lstrip("/")).exists()
+        eventually(lambda: sorted(os.listdir(proc / "fd")) == ["0", "1", "2", "3"])  # once it is not cloning
+        for process in (template, *template.children(recursive=True)):
+            assert 0 not in process.uids()
+        for kind in ("net", "mnt", "pid", "ipc", "uts"):
+            assert os.readlink(proc / "ns" / kind) != os.readlink(f"/proc/self/ns/{kind}")
+
+
+def test_runs_under_way_together_share_no_namespace(native):
+    code = "import os\n[os.readlink(f'/proc/self/ns/{kind}') for kind in 'user mnt pid net ipc uts cgroup'.split()]"
+    with Runner(native) as runner, runner.session() as one, runner.session() as other:
+        assert not set(eval(one.run(code).value)) & set(eval(other.run(code).value))
+
+
+def test_a_worn_template_is_replaced_and_its_last_run_finishes(native, monkeypatch):
+    from reachbox.sandbox.backends.native import backend
+
+    monkeypatch.setattr(backend, "TEMPLATE_CLONES", 5)
+    with Runner(native) as runner, runner.session() as session:
+        first = session.run("x = hash('a')\nx").value
+        eventually(lambda: runner.run("hash('a')").value != first)
+        assert session.run("x").value == first
+        for _ in range(40):
+            runner.run("pass")
+        assert len(keeper_of(runner).children()) <= 4
+
+
+def test_a_runner_that_is_never_closed_still_exits_and_cleans_up(backend):
+    code = f"import reachbox\nrunner = reachbox.Runner({backend!r})\nprint(runner.run('1').value)"
+    done = subprocess.run([sys.executable, "-W", "error", "-c", code], capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "1\n", "")
+
+
+def test_an_idle_runner_keeps_few_containers_and_no_template_twice(native):
+    with Runner(native) as runner:
+        runner.warm()
+        runner.run("import matplotlib")
+
+        def waiting():
+            return {template.cmdline()[-1]: len(template.children()) for template in keeper_of(runner).children()}
+
+        def settled():
+            with contextlib.suppress(psutil.Error, IndexError):
+                return waiting() == {"bare": 1, "standard": 1, "pandas": 1, "science": 3}
+
+        eventually(settled)
+        assert runner.run("import matplotlib\n'sklearn' in open('/proc/self/maps').read()").value == "True"

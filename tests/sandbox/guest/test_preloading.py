@@ -1,0 +1,118 @@
+"""Libraries that were loaded ahead of a script change none of its answers."""
+
+import pytest
+
+from reachbox import Runner
+from tests.conftest import require
+from tests.sandbox.guest.plain_python import outcome
+
+# Made once in a process, by whichever library first needs them
+SHARED = ("_cython", "cython_runtime", "_cyutility", "_sysconfigdata")
+
+
+@pytest.fixture(scope="module")
+def runner():
+    with Runner(require("native")) as runner:
+        yield runner
+
+
+def cold(runner, code, files=None):
+    return runner.run('rm "$0"; exec python main.py', lang="bash", files={"main.py": code, **(files or {})}, timeout=60)
+
+
+@pytest.mark.parametrize("module", ["json", "numpy", "pandas"])
+def test_a_script_sees_only_the_modules_that_it_imported(runner, module):
+    code = f"import sys, {module}\nprint(*sorted(name for name in sys.modules if not name.startswith({SHARED})))"
+    assert runner.run(code).stdout.split() == cold(runner, code).stdout.split() != []
+
+
+def test_a_library_is_still_taken_ready_when_the_path_only_grows(runner):
+    code = """import os, sys
+sys.path.insert(0, 'lib'); os.environ['MINE'] = '1'; os.environ['OMP_NUM_THREADS'] = '1'
+ran = []
+sys.addaudithook(lambda event, args: event == 'exec' and ran.append(args[0].co_filename))
+import pandas, helper
+ran"""
+    assert runner.run(code, files={"lib/helper.py": ""}).value == "['/work/lib/helper.py']"
+
+
+@pytest.mark.parametrize(
+    ("code", "files"),
+    [
+        ("import sys; sys.path.insert(0, 'lib')\nimport numpy; print(numpy.MINE)", {"lib/numpy/__init__.py": "MINE = 1"}),
+        ("import sys; sys.path.insert(0, 'a/b')\nimport numpy.random", {"a/b/secrets.py": "print('mine'); randbits = 0"}),
+        ("import os; os.environ['NUMPY_MADVISE_HUGEPAGE'] = '0'\nimport numpy\n"
+         "print(numpy._core.multiarray._get_madvise_hugepage())", {}),
+        ("import sys; sys.modules['secrets'] = None\ntry: import numpy.random\nexcept ImportError: print('barred')", {}),
+        ("import settings, numpy\nprint(numpy._core.multiarray._get_madvise_hugepage())",
+         {"settings.py": "import os\nos.environ.update(NUMPY_MADVISE_HUGEPAGE='0')"}),
+    ],
+)  # fmt: skip
+def test_what_a_script_changes_before_it_imports_a_compiled_library_counts(runner, code, files):
+    expected = outcome(cold(runner, code, files))
+    assert outcome(runner.run(code, files=files)) == expected and expected[1]
+
+
+def test_a_matplotlibrc_that_the_script_writes_is_read(runner):
+    code = "print('lines.linewidth: 7', file=open('matplotlibrc', 'w'))\nimport matplotlib as m\nm.rcParams['lines.linewidth']"
+    assert runner.run(code).value == "7.0"
+
+
+def test_a_later_cell_gets_its_own_module_and_hears_of_a_library_that_cannot(runner):
+    with runner.session() as session:
+        session.run("if False: import numpy")
+        own = session.run("import statistics\nstatistics.MINE", files={"statistics.py": "MINE = 1"})
+        assert (own.value, own.stderr) == ("1", "")
+        late = session.run("import numpy.random, secrets\nsecrets.MINE", files={"secrets.py": "MINE = 2"})
+        assert late.value == "2" and "does not see /work/secrets.py" in late.stderr
+    with runner.session() as session:
+        session.run("if False: import numpy")
+        late = session.run("import numpy", env={"OPENBLAS_NUM_THREADS": "3"})
+        assert late.status == "ok" and "does not see the new value of OPENBLAS_NUM_THREADS" in late.stderr
+
+
+def test_a_table_plots_without_an_import_of_matplotlib(runner):
+    result = runner.run("import pandas\npandas.Series([1, 2]).plot();")
+    assert ([display.mime for display in result.displays], result.stderr) == (["image/png"], "")
+
+
+def test_joblib_works_in_other_processes(runner):
+    code = (
+        "if False: import sklearn\nimport joblib, os\nos.getpid() in joblib.Parallel(2)([joblib.delayed(os.getpid)()])"
+    )
+    assert runner.run(code, timeout=60).value == "False"
+
+
+def test_a_backend_that_is_chosen_before_pyplot_is_imported_draws(runner):
+    code = (
+        "import matplotlib; matplotlib.use('svg')\nfrom matplotlib import pyplot\ntype(pyplot.figure().canvas).__name__"
+    )
+    assert runner.run(code).value == "'FigureCanvasSVG'"
+
+
+def test_a_finalizer_that_pandas_holds_can_still_use_pandas(runner):
+    code = """import pandas
+@pandas.api.extensions.register_series_accessor('total')
+class Total:
+    def __del__(self): print(pandas.Series(ROWS).sum())
+ROWS, total = [1, 2], Total()"""
+    assert outcome(runner.run(code)) == (0, "3\n", "", {})
+
+
+def test_a_class_that_a_library_loaded_on_demand_works_without_that_library(runner):
+    code = """if False: import scipy
+from concurrent.futures import ThreadPoolExecutor
+import sys
+ThreadPoolExecutor().submit(abs, -1).result(), ThreadPoolExecutor.__module__ in sys.modules"""
+    assert runner.run(code).value == "(1, True)"
+
+
+def test_threads_that_import_at_once_load_nothing_twice(runner):
+    code = """import sys, threading
+if False: import pandas
+sys.setswitchinterval(1e-6); ran, start = [], threading.Barrier(6)
+sys.addaudithook(lambda event, args: event == 'exec' and ran.append(args[0].co_filename))
+threads = [threading.Thread(target=lambda n=n: (start.wait(), __import__(n))) for n in 'pandas numpy json decimal re csv'.split()]
+[thread.start() for thread in threads]; [thread.join() for thread in threads]
+ran"""
+    assert {runner.run(code).value for _ in range(20)} == {"[]"}

@@ -1,0 +1,5 @@
+"""Real parts that tests share."""
+
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]

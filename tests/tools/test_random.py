@@ -1,0 +1,242 @@
+"""Random calls through real containers, against a model: what a reply calls saved is there, and nothing else changed.
+
+REACHBOX_TEST_SEEDS=200 tries that many seeds, and REACHBOX_TEST_BACKEND=docker the other backend.
+"""
+
+import asyncio
+import contextlib
+import os
+import random
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from reachbox import Caller, Reach
+from reachbox.config.settings import SandboxSettings, Settings
+from reachbox.sandbox.execution.run import Job
+from reachbox.tools import toolsets
+from reachbox.tools.sandbox import OverQuota
+from tests.conftest import require
+from tests.sandbox.host.test_out import tree
+from tests.tools.conftest import SANDBOX, Agent
+
+NAMES = ["a.txt", "b.txt", "c", "d/e.txt", "d/f"]
+QUOTA = 1000
+PRELUDE = """import os, pathlib, time
+held = globals().get("held", {})
+def look():
+    return {str(p): p.read_text() for p in pathlib.Path().rglob("*") if p.is_file() and p.suffix != ".py"}
+print(sorted(look().items()))
+os.makedirs("d", exist_ok=True)
+"""
+ENDINGS = {
+    "ok": "",
+    "error": "1 / 0",
+    "kill": "os.kill(os.getpid(), 9)",
+    "timeout": "print('now'); time.sleep(20)",
+    "cancel": "print('now'); time.sleep(20)",
+    "conflict": "print('now')",
+}
+
+
+class World:
+    """The real thing, and what its workspace and out folder must hold."""
+
+    def __init__(self, seed, out, stack):
+        self.chance, self.out, self.stack = random.Random(seed), out, stack
+        self.files, self.landed = {}, {}
+        self.ours = {}  # what was last delivered under each name
+        self.held = {}  # the names that each session has open
+        self.cancelled, self.count = set(), 0
+
+    async def restart(self):
+        await self.stack.aclose()
+        backend = require(os.environ.get("REACHBOX_TEST_BACKEND", "native"))
+        settings = Settings(SandboxSettings(backend=backend, workspace_quota=QUOTA, pool=1))
+        reach = await self.stack.enter_async_context(Reach(settings, toolsets.chosen(out=self.out)))
+        self.agent, self.held = Agent(reach, Caller("ana", SANDBOX)), {}
+
+    def text(self):
+        self.count += 1
+        return f"{self.count:03};" * self.chance.choice([1, 1, 1, 1, 2, 90])
+
+    def name(self):
+        return self.chance.choice(NAMES)
+
+    def fits(self, files):
+        return sum(map(len, files.values())) <= QUOTA
+
+    def delivered(self, data, written):
+        """The out folder has what was written, and a person's own version of each is kept."""
+        theirs = {n for n, text in written.items() if self.landed.get(n, text) not in (text, self.ours.get(n))}
+        kept = {self.relative(old): self.relative(new) for old, new in data.get("kept_as", {}).items()}
+        assert ({*map(self.relative, data.get("saved_to", ()))}, kept.keys()) == (written.keys(), theirs)
+        assert self.landed.keys().isdisjoint(kept.values())
+        self.landed |= {new: self.landed[old] for old, new in kept.items()} | written
+        self.ours |= written
+
+    def relative(self, path):
+        return Path(path).relative_to(self.out).as_posix()
+
+    async def upload(self):
+        name, text = self.name(), self.text()
+        with contextlib.nullcontext() if self.fits(self.files | {name: text}) else pytest.raises(OverQuota):
+            await self.agent.put({name: text.encode()})
+            self.files[name] = text
+
+    async def file_tool(self):
+        name, text, tool = self.name(), self.text(), self.chance.choice(["write_file", "edit_file", "delete_file"])
+        args = {"write_file": {"content": text}, "edit_file": {"old": self.files.get(name) or "x", "new": text}}
+        reply = await self.agent.call(tool, path=name, **args.get(tool, {}))
+        possible = tool == "write_file" or (self.files.get(name) if tool == "edit_file" else name in self.files)
+        if not possible or not (tool == "delete_file" or self.fits(self.files | {name: text})):
+            assert reply.status == "failed"
+        elif tool == "delete_file":
+            assert reply.data == {"deleted": name}
+            del self.files[name]
+        else:
+            self.files[name] = text
+            self.delivered(reply.data, {name: text})
+
+    async def person(self):
+        path = self.out / (name := self.name())
+        if self.chance.random() < 0.3:
+            path.unlink(missing_ok=True)
+            self.landed.pop(name, None)
+        else:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self.landed[name] = self.text()
+            path.write_text(self.landed[name])
+
+    def script(self, held):
+        """Code, the files that it means to leave, the names that it writes, and those that it writes through `held`."""
+        lines, after, written, through = [], dict(self.files), set(), set()
+        for _ in range(self.chance.randint(1, 3)):
+            name, other, text = self.name(), self.name(), self.text()
+            step = self.chance.choice(
+                ["write", "write", "again", "delete", "rename", *["hold"] * 3 * (held is not None)]
+            )
+            if name in (held or ()):
+                if self.chance.random() < 0.25:
+                    lines.append(f"held.pop({name!r}).close()")
+                    held.remove(name)
+                    continue
+                lines.append(f"print({text!r}, end='', file=held[{name!r}], flush=True)")
+                after[name] = after.get(name, "") + text
+                through.add(name)
+                written.add(name)
+                break  # whether that reached the file is for the reply to say
+            if step == "hold":
+                mode = self.chance.choice("aw")
+                lines.append(f"held[{name!r}] = open({name!r}, {mode!r})")
+                lines.append(f"print({text!r}, end='', file=held[{name!r}], flush=True)")
+                after[name] = after.get(name, "") * (mode == "a") + text
+                held.add(name)
+            elif step == "write" or name not in after:
+                lines.append(f"open({name!r}, 'w').write({text!r})")
+                after[name] = text
+            elif step == "again":
+                lines.append(f"open({name!r}, 'w').write({after[name]!r})")
+            elif step == "delete":
+                lines.append(f"os.remove({name!r})")
+                del after[name]
+            elif other != name and other not in (held or ()):
+                lines.append(f"os.rename({name!r}, {other!r})")
+                after[other] = after.pop(name)
+                written.add(other)
+            else:
+                continue
+            written.add(name)
+        return "\n".join(lines), after, written & after.keys(), through
+
+    async def run(self):
+        session = self.chance.choice([None, "s", "s", "t"])
+        ending = self.chance.choices([*ENDINGS], [12, 2, 1, 1, 2, 3])[0]
+        before = dict(self.files)
+        if session and (session not in self.held or session in self.cancelled):
+            # A cancelled cell may cost a session its variables, and the first always does. The next call says so.
+            self.cancelled.discard(session)
+            if "variables" in str((await self.agent.python("", session=session))["notes"]):
+                self.held[session] = set()
+        code, after, written, through = self.script(self.held.setdefault(session, set()) if session else None)
+        touched = written | (before.keys() - after.keys())
+        args = {"code": f"{PRELUDE}{code}\n{ENDINGS[ending]}"} | ({"session": session} if session else {})
+        reply = await self.call(args, ending)
+        if not reply:
+            self.cancelled.add(session)
+            return
+        conflict = any(before.get(name) != self.files.get(name) for name in touched)
+        merged = {name: text for name, text in self.files.items() if name not in touched}
+        merged |= {name: after[name] for name in written}
+        data = reply.data or {}
+        if ending == "timeout" and "now" not in data["stdout"]:  # on a busy machine, who knows which files it holds
+            self.held.pop(session, None)
+            await self.agent.python("", session=session or "none", end_session=True)
+        elif data:
+            assert data["stdout"].splitlines()[0] == str(sorted(before.items())), "it began with other files"
+            assert data["status"] in {"kill": ["error"], "timeout": ["timeout"]}.get(ending, ["ok", "error"])
+        if data.get("state_kept") is False:
+            self.held.pop(session, None)
+        lost = "is lost" in data.get("stderr", "")
+        if lost or ending in ("kill", "timeout"):
+            assert (data["files"], data["status"] != "ok", not lost or bool(through)) == ([], True, True)
+            partial = {self.relative(path): Path(path).read_text() for path in data.get("partial_files", ())}
+            assert all(name.startswith("partial-") and name not in self.landed for name in partial)
+            self.landed |= partial
+        elif conflict or not self.fits(merged):
+            assert reply.error.code == ("CONFLICT" if conflict else "RESULT_TOO_LARGE")
+            assert (reply.status, data.get("files")) == (("succeeded", []) if session else ("failed", None))
+        else:
+            assert (reply.error, data["status"]) == (None, "error" if ending == "error" else "ok"), str(data)
+            assert {file["path"] for file in data["files"]} == written
+            self.files = merged
+            self.delivered(data, {name: after[name] for name in written})
+
+    async def call(self, args, ending):
+        """The reply, unless the call was cancelled. Another caller acts while the script's output is being read."""
+        printed, waiting = "", asyncio.Event()
+
+        async def listen(event):
+            nonlocal printed
+            before, printed = printed, printed + event["text"] * (event["type"] == "stdout")
+            if printed.endswith("now\n") and printed != before:
+                await self.upload() if ending == "conflict" else waiting.set()
+
+        with shortened(ending == "timeout"):
+            task = asyncio.create_task(self.agent.reach.call("run_python", args, self.agent.caller, on_event=listen))
+            if ending != "cancel":
+                return await task
+            task.add_done_callback(lambda _: waiting.set())
+            await waiting.wait()
+        assert not task.done(), task.result()
+        task.cancel()
+        await asyncio.wait([task])
+        return None
+
+
+@contextlib.contextmanager
+def shortened(wanted):
+    """Only the run that is to time out gets little time, so that a busy machine stops no other."""
+    frames = Job._frames
+
+    def with_little_time(job, *args):
+        job.request = replace(job.request, limits=replace(job.request.limits, timeout=0.4))
+        return frames(job, *args)
+
+    with pytest.MonkeyPatch.context() as patch:
+        if wanted:
+            patch.setattr(Job, "_frames", with_little_time)
+        yield
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("REACHBOX_TEST_SEEDS", 4))))
+async def test_what_a_reply_calls_saved_is_there_and_nothing_else_changed(seed, tmp_path):
+    async with contextlib.AsyncExitStack() as stack:
+        world = World(seed, tmp_path / "out", stack)
+        await world.restart()
+        steps = {world.run: 30, world.file_tool: 5, world.upload: 4, world.person: 6, world.restart: 1}
+        for step in world.chance.choices([*steps], [*steps.values()], k=60):
+            await step()
+            assert {name: data.decode() for name, data in (await world.agent.files()).items()} == world.files
+            assert tree(world.out) == world.landed
