@@ -16,7 +16,7 @@ class Cells:
     def __init__(self) -> None:
         self.main = notebook.MainModule()
         self._count = 0
-        self._files = flushing.OpenFiles()
+        self._files = flushing.UnflushedFiles()
         hooks.after_import["multiprocessing.context"] = workers.prefer_fork
         if context := import_graph.modules.get("multiprocessing.context"):
             workers.prefer_fork(context)

@@ -13,7 +13,7 @@ from reachbox_guest.channel import Channel
 Handlers = dict[int, Callable[[], None]]
 
 
-class Doorway:
+class Connections:
     """Hands each connection's descriptor to the host over ``gate``, so that its bytes never pass through here."""
 
     def __init__(self, channel: Channel, gate: int = -1) -> None:
@@ -66,12 +66,12 @@ def _listener(family: int, address: tuple[str, int] | str) -> _socket.socket:
     return listener
 
 
-class TunnelDoorway(Doorway):
+class TunnelledConnections(Connections):
     """Carries each connection's bytes over the channel, for when the host is not on this kernel."""
 
     def __init__(self, channel: Channel) -> None:
         super().__init__(channel)
-        self._tunnels: dict[int, _Tunnel] = {}
+        self._tunnels: dict[int, _GuestTunnel] = {}
         self._count = 0
 
     def watch(self, readers: Handlers, writers: Handlers) -> None:
@@ -100,11 +100,11 @@ class TunnelDoorway(Doorway):
     def _admit(self, descriptor: int, destination: bytes) -> None:
         self._count += 1
         label = wire.TUNNEL.pack(self._count)
-        self._tunnels[self._count] = _Tunnel(self._channel, label, descriptor)
+        self._tunnels[self._count] = _GuestTunnel(self._channel, label, descriptor)
         self._channel.send(wire.CONNECT, label + destination)
 
 
-class _Tunnel:
+class _GuestTunnel:
     def __init__(self, channel: Channel, label: bytes, descriptor: int) -> None:
         self._channel, self._label = channel, label
         self.socket = _socket.socket(fileno=descriptor)

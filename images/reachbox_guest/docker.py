@@ -8,7 +8,7 @@ from typing import Any
 
 from reachbox_guest import layout, meters, supervisor
 from reachbox_guest.channel import Channel
-from reachbox_guest.connections import TunnelDoorway
+from reachbox_guest.connections import TunnelledConnections
 from reachbox_guest.preload import Preload
 
 _CGROUP = "/sys/fs/cgroup"
@@ -24,13 +24,15 @@ def main() -> None:
         version, folders = _own_cgroup()
         for limit, holds in (*_cgroup_checks(asked, version, folders), *_process_checks(), *_mount_checks(asked)):
             if not holds:
-                raise supervisor.Refusal(
+                raise supervisor.RunRefused(
                     f"the engine did not enforce {limit}, or its runtime hides that; see `docker info`"
                 )
         for path, names in asked["mounts"].items():
             _confirm_mount(path, names)
         gauges = meters.Meters.open(version, folders, asked["sampled"])
-        return supervisor.Supervisor(channel, TunnelDoorway(channel), gauges, Preload(asked["preload"]), asked["work"])
+        return supervisor.Supervisor(
+            channel, TunnelledConnections(channel), gauges, Preload(asked["preload"]), asked["work"]
+        )
 
     supervisor.serve(channel, build)
 
@@ -92,6 +94,6 @@ def _mount_checks(asked: dict[str, Any]) -> Iterator[tuple[str, bool]]:
 
 def _confirm_mount(path: str, names: list[str]) -> None:
     if not os.access(path, os.R_OK):
-        raise supervisor.Refusal(f"its user may not read {path}, of sandbox.mounts; run chmod -R a+rX on that")
+        raise supervisor.RunRefused(f"its user may not read {path}, of sandbox.mounts; run chmod -R a+rX on that")
     if names and not (os.path.isdir(path) and set(names) & set(map(ascii, os.listdir(path)))):
-        raise supervisor.Refusal(f"the engine cannot see this machine's {path}; remove it from sandbox.mounts")
+        raise supervisor.RunRefused(f"the engine cannot see this machine's {path}; remove it from sandbox.mounts")

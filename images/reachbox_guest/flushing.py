@@ -15,7 +15,7 @@ from reachbox_guest import syscalls
 _BUFFERED = frozenset((_io.TextIOWrapper, _io.BufferedWriter, _io.BufferedRandom))
 
 
-class OpenFiles:
+class UnflushedFiles:
     """A session's files, flushed after each cell. Its heap may be large, so that is searched only for a new file."""
 
     def __init__(self) -> None:

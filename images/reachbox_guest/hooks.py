@@ -12,7 +12,7 @@ after_import: "dict[str, Any]" = {}
 _ADAPTED = ("matplotlib.font_manager", "matplotlib.pyplot")
 
 
-class _Finder:
+class _HookFinder:
     @staticmethod
     def find_spec(name: str, path: "Any" = None, target: "Any" = None) -> "Any":
         if name != "reach" and name not in _ADAPTED and name not in after_import:
@@ -38,7 +38,7 @@ def _adapt(module: "Any", execute: "Any") -> None:
         after_import[module.__name__](module)
 
 
-sys.meta_path.insert(0, _Finder)
+sys.meta_path.insert(0, _HookFinder)
 
 # Python 3.13 reads this itself. Without it, multiprocessing.Pool() would start a process for each of the host's cores.
 if sys.version_info < (3, 13) and (_cpus := os.environ.get("PYTHON_CPU_COUNT", "")).isdigit():

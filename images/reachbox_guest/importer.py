@@ -93,8 +93,8 @@ def hide(likely: Container[str] = (), in_use: Iterable[str] = ()) -> None:
         package[attribute] = graph.modules[name]
     for package, attribute in _detached.values():
         package.pop(attribute, None)
-    if _Finder not in sys.meta_path:
-        sys.meta_path.insert(0, _Finder)
+    if _PreloadFinder not in sys.meta_path:
+        sys.meta_path.insert(0, _PreloadFinder)
     staleness.remember_surroundings()
 
 
@@ -125,7 +125,7 @@ def _index(new: list[str], likely: Container[str]) -> None:
             _detached[name] = package, attribute  # after `import urllib` alone, there is no `urllib.parse`
 
 
-class _Finder:
+class _PreloadFinder:
     @staticmethod
     def find_spec(name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if name not in graph.modules or name in graph.aliases:
@@ -137,7 +137,7 @@ class _Finder:
             if name in shown.modules and name not in sys.modules:
                 return None  # the script took it out of sys.modules, to have it run again
         closure = _closures.get(name)
-        if closure is None or staleness.causes(name, path, closure, _Finder):
+        if closure is None or staleness.causes(name, path, closure, _PreloadFinder):
             closure = _usable(name, path)
         if closure is None:
             return None
@@ -150,7 +150,7 @@ class _Finder:
 def _usable(name: str, path: Any) -> Closure | None:
     """What to show for this import, or ``None`` to load the module anew."""
     names = graph.reached([name], sys.modules)
-    if not (causes := staleness.causes(name, path, closure := Closure(names), _Finder)):
+    if not (causes := staleness.causes(name, path, closure := Closure(names), _PreloadFinder)):
         return closure
     elsewhere = {other for other, cause in causes.items() if cause.other_file}
     if name in elsewhere or not _reaches_compiled_code(set(causes), names):

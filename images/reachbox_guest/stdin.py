@@ -7,7 +7,7 @@ from reachbox_guest.channel import Channel
 from reachbox_guest.connections import Handlers
 
 
-class Feed:
+class StdinFeed:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
         self._file: int | None = None

@@ -12,13 +12,13 @@ from typing import Any, NoReturn
 
 from reachbox_guest import layout, script, syscalls, wire
 from reachbox_guest.channel import Channel, HostGone
-from reachbox_guest.connections import Doorway, Handlers
+from reachbox_guest.connections import Connections, Handlers
 from reachbox_guest.meters import Meters
 from reachbox_guest.outputs import Outputs
 from reachbox_guest.pauses import TICK, Pauses
 from reachbox_guest.preload import Preload
 from reachbox_guest.sampler import Sampler
-from reachbox_guest.stdin import Feed
+from reachbox_guest.stdin import StdinFeed
 from reachbox_guest.workdir import Workdir
 
 _COUNTERS = ("oom_kills", "refused_forks", "cpu_ns")
@@ -28,7 +28,7 @@ _SECONDS_TO_FOLLOW = 0.5  # for processes that outlive the script, as `tee` does
 _LEFT_RUNNING = b"reachbox: killed processes that outlived the script; wait for them if their work matters\n"
 
 
-class Refusal(Exception):
+class RunRefused(Exception):
     """This container must not take code."""
 
 
@@ -40,7 +40,7 @@ def serve(channel: Channel, build: Callable[[], "Supervisor"]) -> NoReturn:
         except HostGone:
             pass
         except BaseException as error:
-            cause = str(error) if isinstance(error, Refusal | OSError) else repr(error)
+            cause = str(error) if isinstance(error, RunRefused | OSError) else repr(error)
             _signal_all(signal.SIGKILL)
             channel.send(wire.REFUSED, cause.encode(errors="replace"))
             channel.flush()
@@ -49,7 +49,7 @@ def serve(channel: Channel, build: Callable[[], "Supervisor"]) -> NoReturn:
 
 
 class Supervisor:
-    def __init__(self, channel: Channel, doorway: Doorway, meters: Meters, preload: Preload, capacity: int) -> None:
+    def __init__(self, channel: Channel, doorway: Connections, meters: Meters, preload: Preload, capacity: int) -> None:
         # The script shares this user. Non-dumpable, it cannot read our memory or borrow our descriptors through /proc.
         syscalls.set_dumpable(False)
         # PID 1 receives only the signals that it handles. Python handles SIGINT unless told otherwise.
@@ -68,11 +68,13 @@ class Supervisor:
         try:
             data = os.listdir(layout.DATA)[:64] if os.path.isdir(layout.DATA) else []
         except PermissionError:
-            raise Refusal("its user may not read the data folder; run chmod -R a+rX on that, or use --file") from None
+            raise RunRefused(
+                "its user may not read the data folder; run chmod -R a+rX on that, or use --file"
+            ) from None
         self._channel.send(wire.READY, json.dumps({"version": wire.VERSION, "data": [*map(ascii, data)]}).encode())
         while True:
             self._channel.flush()
-            self._feed = Feed(self._channel)
+            self._feed = StdinFeed(self._channel)
             job = self._take_job()
             self._channel.send(wire.DONE, json.dumps(self._run(job)).encode())
             if "cell" not in job:

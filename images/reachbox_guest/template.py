@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 from reachbox_guest import confine, layout, pages, supervisor, syscalls
 from reachbox_guest.channel import Channel
-from reachbox_guest.connections import Doorway
+from reachbox_guest.connections import Connections
 from reachbox_guest.meters import Meters
 from reachbox_guest.preload import Preload
 
@@ -71,6 +71,6 @@ def _become_container(
         request: dict[str, Any] = json.loads(message)
         meters = Meters(request["version"], dict(zip(request["meters"], cgroup, strict=False)))
         confinement.apply(cgroup[len(request["meters"]) :], request["tmp"], request["work"])
-        return supervisor.Supervisor(channel, Doorway(channel, gate), meters, preload, request["work"])
+        return supervisor.Supervisor(channel, Connections(channel, gate), meters, preload, request["work"])
 
     supervisor.serve(channel, build)

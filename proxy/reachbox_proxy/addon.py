@@ -13,32 +13,32 @@ from mitmproxy.proxy.layers import ClientTLSLayer, ServerTLSLayer
 from mitmproxy.proxy.layers.http import HttpLayer, HTTPMode
 
 from reachbox_proxy import messages, ranges, replies, tls
-from reachbox_proxy.connection import Connection, UpstreamFailed
+from reachbox_proxy.connection import ProxyConnection, UpstreamFailed
 from reachbox_proxy.dialling import Route
 from reachbox_proxy.masking import StreamMask, margin, mask
-from reachbox_proxy.policy import Malformed, Request, Rule, parse_host
+from reachbox_proxy.policy import EgressRequest, Malformed, Rule, parse_host
 from reachbox_proxy.policy.requests import is_literal
-from reachbox_proxy.runs import Denied, Report, Run
+from reachbox_proxy.runs import ProxiedRun, Report, RequestDenied
 
 MAX_MESSAGE = 16 * 2**20  # mitmproxy holds a WebSocket message whole
 _SERVER_NAME = 0  # the TLS extension
 _MASKED = "the reply's {} held a secret that the allowlist injects, and the proxy put stars in its place"
 
 
-class Addon(Connection):
+class Addon(ProxyConnection):
     def __init__(
         self,
         streams: tuple[asyncio.StreamReader, asyncio.StreamWriter],
         options: Options,
         ca: bytes,
-        run: Run,
+        run: ProxiedRun,
         report: Report,
     ) -> None:
         super().__init__(*streams, options)
         self.route: Route | None = None
         self._ca, self._run, self._report = ca, run, report
-        self._tunnel: Request | None = None
-        self._request: Request | None = None  # the one being judged or under way
+        self._tunnel: EgressRequest | None = None
+        self._request: EgressRequest | None = None  # the one being judged or under way
         self._rule: Rule | None = None  # the one that allowed it
         self._flow: HTTPFlow | None = None
         self._secrets: tuple[str, ...] = ()
@@ -67,7 +67,7 @@ class Addon(Connection):
             choice.layer.child_layer = ClientTLSLayer(choice.context)
         elif len(start) > 2:
             if not start[:1].isalpha():
-                raise Denied("the tunnel carries something other than HTTP")
+                raise RequestDenied("the tunnel carries something other than HTTP")
             self._request, self._most_held = None, 0
             choice.layer = HttpLayer(choice.context, HTTPMode.transparent)
 
@@ -76,12 +76,12 @@ class Addon(Connection):
         host, name = self._tunnel.host, hello.client_hello.sni
         named = any(kind == _SERVER_NAME for kind, _ in hello.client_hello.extensions)
         if named and (not name or parse_host(name) != host):
-            raise Denied(f"the TLS server name {name} is not the tunnel's host")
+            raise RequestDenied(f"the TLS server name {name} is not the tunnel's host")
         rule = self._run.rule_for(self._tunnel)
         self._most_held = 0
         if rule.passthrough:
             if not named and not is_literal(host):
-                raise Denied("a tunnel that is passed through must send its host as the TLS server name", rule)
+                raise RequestDenied("a tunnel that is passed through must send its host as the TLS server name", rule)
             await self._admit(self._tunnel, rule, self._held[True])
             self._raw = hello.ignore_connection = True
 
@@ -113,7 +113,7 @@ class Addon(Connection):
             messages.ask_unpacked(head)
         head.stream = self._send_on
 
-    async def _admit(self, request: Request, rule: Rule, size: int) -> None:
+    async def _admit(self, request: EgressRequest, rule: Rule, size: int) -> None:
         """Charge the budget, open the way, and record the request before any of it leaves."""
         self._rule = rule
         self._run.afford("received", 1)
@@ -155,7 +155,7 @@ class Addon(Connection):
         assert self._request and self._rule
         reply = flow.response
         if reply.status_code == 101 and not self._request.websocket:
-            raise Denied("the upstream switched to another protocol")
+            raise RequestDenied("the upstream switched to another protocol")
         length = expected_http_body_size(flow.request, reply)
         trim = None
         if self._secrets and length != 0:
@@ -205,7 +205,7 @@ class Addon(Connection):
             self._run.spend("sent" if from_script else "received", size)
         if self._most_held:
             if self._held[from_script] > self._most_held:
-                raise Denied(f"one message is over {self._most_held:,} bytes")
+                raise RequestDenied(f"one message is over {self._most_held:,} bytes")
             self._held[from_script] += size
 
     def upstream_broke(self) -> None:
@@ -217,7 +217,7 @@ class Addon(Connection):
         request, rule = self._request, self._rule
         try:
             if request and rule and Route.of(request, self._run.rule_for(request)) != Route.of(request, rule):
-                raise Denied(f"rule {rule.name} changed while it was under way")
+                raise RequestDenied(f"rule {rule.name} changed while it was under way")
         except Exception as error:
             self.fail(error)
 
@@ -229,7 +229,7 @@ class Addon(Connection):
             words = replies.failure(self._request.url if self._request else "", cause)
         else:
             # Only the name of an unexpected error is told: its text could hold a secret.
-            known = isinstance(error, Denied | Malformed)
+            known = isinstance(error, RequestDenied | Malformed)
             reason = str(error) if known else f"the proxy failed with {type(error).__name__}"
             record = self._record(False, reason, getattr(error, "rule", None) or self._rule)
             words = replies.denial(record["method"], record["url"], record["reason"])

@@ -22,7 +22,7 @@ from mitmproxy.proxy.layers.http import HttpLayer, HTTPMode, _http1
 from mitmproxy.proxy.server import ConnectionHandler, ConnectionIO
 
 from reachbox_proxy.replies import LINGER_BYTES, LINGER_SECONDS, MAX_HEAD
-from reachbox_proxy.runs import Denied
+from reachbox_proxy.runs import RequestDenied
 from reachbox_proxy.tls import Session
 
 _INTERIM = re.compile(rb"HTTP/1\.[01] 1(?!01)[0-9][0-9]")
@@ -37,7 +37,7 @@ class _BoundedBuffer(ReceiveBuffer):
 
     def __iadd__(self, data: bytes | bytearray) -> ReceiveBuffer:
         if len(self) > MAX_HEAD:
-            raise Denied(f"its headers, or its reply's, are over {MAX_HEAD:,} bytes")
+            raise RequestDenied(f"its headers, or its reply's, are over {MAX_HEAD:,} bytes")
         return super().__iadd__(data)
 
     def maybe_extract_lines(self) -> list[bytearray] | None:
@@ -51,7 +51,7 @@ def _raise_error_page(status: int, message: str = "") -> NoReturn:
     """mitmproxy's own error pages quote the upstream unmasked, and leave no record."""
     if status >= 500:
         raise UpstreamFailed(message)
-    raise Denied(f"it is not valid HTTP/1.1: {message.partition('?')[0].partition(', refusing')[0][:200]}")
+    raise RequestDenied(f"it is not valid HTTP/1.1: {message.partition('?')[0].partition(', refusing')[0][:200]}")
 
 
 def configure() -> Options:
@@ -71,7 +71,7 @@ def configure() -> Options:
     return options
 
 
-class Connection(ConnectionHandler):  # type: ignore[misc]
+class ProxyConnection(ConnectionHandler):  # type: ignore[misc]
     """A subclass's methods are the hooks, under mitmproxy's names for them."""
 
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, options: Options) -> None:

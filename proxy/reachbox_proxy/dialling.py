@@ -7,9 +7,9 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from reachbox_proxy.policy import Request, Rule, address_refusal
+from reachbox_proxy.policy import EgressRequest, Rule, address_refusal
 from reachbox_proxy.policy.addresses import Network
-from reachbox_proxy.runs import Denied
+from reachbox_proxy.runs import RequestDenied
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Route:
     answers: tuple[Any, ...] = field(default=(), compare=False)  # of getaddrinfo
 
     @classmethod
-    def of(cls, request: Request, rule: Rule) -> "Route":
+    def of(cls, request: EgressRequest, rule: Rule) -> "Route":
         return cls(request.scheme, request.host, request.port, rule.addresses, rule.ca, rule.passthrough)
 
     async def resolved(self) -> "Route":
@@ -33,7 +33,7 @@ class Route:
         answers = await asyncio.to_thread(socket.getaddrinfo, self.host, self.port, type=socket.SOCK_STREAM)
         refusals = [address_refusal(str(answer[4][0]), self.opened) for answer in answers]
         if all(refusals):
-            raise Denied(f"{self.host} resolves to no address that may be dialled: {refusals[0]}")
+            raise RequestDenied(f"{self.host} resolves to no address that may be dialled: {refusals[0]}")
         return replace(self, answers=tuple(a for a, refusal in zip(answers, refusals, strict=True) if not refusal))
 
 

@@ -6,9 +6,9 @@ from urllib.parse import quote, unquote_plus
 from mitmproxy import http
 
 from reachbox_proxy.masking import mask
-from reachbox_proxy.policy import PORTS, Credentials, Malformed, Request, parse_authority, parse_host
+from reachbox_proxy.policy import PORTS, Credentials, EgressRequest, Malformed, parse_authority, parse_host
 from reachbox_proxy.replies import DENIED, MAX_HEAD
-from reachbox_proxy.runs import Denied
+from reachbox_proxy.runs import RequestDenied
 
 # Many servers obey these in place of the method or path that was judged.
 _OVERRIDES = frozenset(
@@ -21,18 +21,18 @@ _FRAMING = frozenset((b"content-length", b"content-range", b"transfer-encoding")
 _LINE_BREAK = re.compile(rb"[\r\n\0]")
 
 
-def read_tunnel(head: http.Request) -> Request:
-    return Request.parse("CONNECT", _text(head.data.authority))
+def read_tunnel(head: http.Request) -> EgressRequest:
+    return EgressRequest.parse("CONNECT", _text(head.data.authority))
 
 
-def read_request(head: http.Request) -> Request:
+def read_request(head: http.Request) -> EgressRequest:
     """Inside a tunnel, mitmproxy has put the tunnel's scheme, host and port in ``head``."""
     websocket = head.headers.get("upgrade", "").lower() == "websocket"
     method, target = _text(head.data.method), _text(head.data.path)
-    return Request.to(method, head.scheme, parse_host(head.host), head.port, target, websocket)
+    return EgressRequest.to(method, head.scheme, parse_host(head.host), head.port, target, websocket)
 
 
-def check_head(head: http.Request, request: Request) -> None:
+def check_head(head: http.Request, request: EgressRequest) -> None:
     """Refuse whatever an upstream might read as another request than ``request``."""
     if head_size(head) > MAX_HEAD:
         raise Malformed(f"its headers are over {MAX_HEAD:,} bytes")
@@ -51,7 +51,7 @@ def check_head(head: http.Request, request: Request) -> None:
         raise Malformed("only WebSocket may be asked for with Upgrade")
 
 
-def address(head: http.Request, request: Request) -> None:
+def address(head: http.Request, request: EgressRequest) -> None:
     """Make ``head`` name exactly what was judged."""
     kept = (field for field in head.headers.fields if field[0].lower() not in _NEVER_SENT)
     head.headers.fields = ((b"Host", request.authority.encode()), *kept)
@@ -87,7 +87,9 @@ def ask_unpacked(head: http.Request) -> None:
 def refuse_packed(reply: http.Response) -> None:
     codings = ",".join(reply.headers.get_all("content-encoding") + reply.headers.get_all("transfer-encoding"))
     if {coding.strip() for coding in codings.lower().split(",")} - {"", "identity", "chunked"}:
-        raise Denied("the reply is compressed, so it cannot be searched for the secret that is sent to this host")
+        raise RequestDenied(
+            "the reply is compressed, so it cannot be searched for the secret that is sent to this host"
+        )
 
 
 def clean_reply(reply: http.Response, secrets: tuple[str, ...]) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from mitmproxy import http
 
-from reachbox_proxy.runs import Denied
+from reachbox_proxy.runs import RequestDenied
 
 _HEADERS = ("range", "x-ms-range", "request-range")
 _ASKED = re.compile(r"bytes=(?=-?[0-9])([0-9]{0,18})-([0-9]{0,18})", re.IGNORECASE)
@@ -49,7 +49,7 @@ def widen(head: http.Request, margin: int) -> Asked:
         return Asked()
     first, *others = {head.headers[name].replace(" ", "") for name in names}
     if others or not (match := _ASKED.fullmatch(first)):
-        raise Denied(f"it asks for other than one range of bytes, {_UNSEARCHABLE}")
+        raise RequestDenied(f"it asks for other than one range of bytes, {_UNSEARCHABLE}")
     asked = Asked(*(int(number) if number else None for number in match.groups()))
     start = "" if asked.first is None else max(asked.first - margin, 0)
     for name in names:
@@ -65,10 +65,10 @@ def narrow(reply: http.Response, asked: Asked, margin: int) -> Trim | None:
     ):
         return None
     if not (match := _GIVEN.fullmatch(given)):
-        raise Denied(f"the reply is not one range of bytes, {_UNSEARCHABLE}")
+        raise RequestDenied(f"the reply is not one range of bytes, {_UNSEARCHABLE}")
     first, end, size = int(match[1]), int(match[2]) + 1, None if match[3] == "*" else int(match[3])
     if int(reply.headers.get("content-length", end - first)) != end - first:
-        raise Denied(f"the reply's length is not that of its range, {_UNSEARCHABLE}")
+        raise RequestDenied(f"the reply's length is not that of its range, {_UNSEARCHABLE}")
     start, stop = asked.within(size)
     if size is not None and (start >= size or (stop or 0) <= start):
         reply.status_code, reply.reason, start, stop = 416, "Range Not Satisfiable", first, first
@@ -77,7 +77,7 @@ def narrow(reply: http.Response, asked: Asked, margin: int) -> Trim | None:
         # A server may give less than it was asked for, and then so do we.
         stop = min(end if stop is None else stop, end if end == size else end - margin)
         if first > max(start - margin, 0) or stop <= start:
-            raise Denied(f"the reply is another range than was asked for, {_UNSEARCHABLE}")
+            raise RequestDenied(f"the reply is another range than was asked for, {_UNSEARCHABLE}")
         if (start, stop) != (0, size):
             reply.status_code = 206
         reply.headers["Content-Range"] = f"bytes {start}-{stop - 1}/{match[3]}"

@@ -7,14 +7,14 @@ from typing import Any, Literal
 
 from reachbox_proxy.channel import Terms
 from reachbox_proxy.masking import mask_text
-from reachbox_proxy.policy import Policy, Request, Rule
+from reachbox_proxy.policy import EgressRequest, Policy, Rule
 from reachbox_proxy.replies import one_line
 
 Resource = Literal["requests", "sent", "received"]
 _UNITS = {"requests": "requests", "sent": "bytes sent", "received": "bytes received"}
 
 
-class Denied(Exception):
+class RequestDenied(Exception):
     """Raised anywhere in a connection, it ends that connection, and the reason is recorded."""
 
     def __init__(self, reason: str, rule: Rule | None = None) -> None:
@@ -22,7 +22,7 @@ class Denied(Exception):
         self.rule = rule
 
 
-class Run:
+class ProxiedRun:
     def __init__(self, terms: Terms, policy: Policy) -> None:
         self.terms = terms
         self.spent = Counter(terms.spent)
@@ -31,22 +31,22 @@ class Run:
     def adopt(self, policy: Policy) -> None:
         self.policy = policy.extended(self.terms.rules)
 
-    def rule_for(self, request: Request) -> Rule:
+    def rule_for(self, request: EgressRequest) -> Rule:
         decision = self.policy.decide(request, self.terms.subject)
         if not (decision.allowed and decision.rule):
-            raise Denied(decision.reason, decision.rule)
+            raise RequestDenied(decision.reason, decision.rule)
         return decision.rule
 
     def afford(self, resource: Resource, amount: int) -> None:
         most = getattr(self.policy.budget, resource)
         if self.spent[resource] + amount > most:
-            raise Denied(f"it would exceed the run's budget of {most:,} {_UNITS[resource]}")
+            raise RequestDenied(f"it would exceed the run's budget of {most:,} {_UNITS[resource]}")
 
     def spend(self, resource: Resource, amount: int) -> None:
         self.afford(resource, amount)
         self.spent[resource] += amount
 
-    def record(self, allowed: bool, request: Request | None, reason: str, rule: Rule | None) -> dict[str, Any]:
+    def record(self, allowed: bool, request: EgressRequest | None, reason: str, rule: Rule | None) -> dict[str, Any]:
         """The fields of the runner's EgressRecord."""
         method, url, host = (request.method, request.url, request.host) if request else ("", "", "")
         secrets = self.policy.secrets

@@ -18,7 +18,7 @@ from reachbox_proxy.addon import Addon
 from reachbox_proxy.connection import configure
 from reachbox_proxy.dialling import GuardedLoop, granted
 from reachbox_proxy.policy import Policy
-from reachbox_proxy.runs import Run
+from reachbox_proxy.runs import ProxiedRun
 
 REVIEW_SECONDS = 0.25
 _LOOK_UPS_AT_ONCE = 64
@@ -26,19 +26,19 @@ _COLLECT_EVERY = 20
 
 
 @dataclass
-class _Door:
-    run: Run
+class _RunSocket:
+    run: ProxiedRun
     connections: set[Addon] = field(default_factory=set)
 
 
-class Server:
+class ProxyServer:
     """Its public methods are the orders of ``channel``."""
 
     def __init__(self) -> None:
         self._options = configure()
         self._policy = Policy()
         self._ended = itertools.count(1)
-        self._doors: dict[int, _Door] = {}
+        self._doors: dict[int, _RunSocket] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
     def start(self, ca: bytes, runner: int) -> None:
@@ -53,7 +53,7 @@ class Server:
 
     def accept(self, number: int, terms: channel.Terms, sock: socket.socket) -> None:
         if number not in self._doors:
-            self._doors[number] = _Door(Run(terms, self._policy))
+            self._doors[number] = _RunSocket(ProxiedRun(terms, self._policy))
         task = asyncio.create_task(self._serve(number, self._doors[number], sock))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
@@ -64,7 +64,7 @@ class Server:
                 connection.abort()
         asyncio.get_running_loop().call_soon(_report, "closed", number)  # after the transports have closed
 
-    async def _serve(self, number: int, door: _Door, sock: socket.socket) -> None:
+    async def _serve(self, number: int, door: _RunSocket, sock: socket.socket) -> None:
         try:
             streams = await asyncio.open_connection(sock=sock)
             connection = Addon(streams, self._options, self._ca, door.run, partial(_report_on, number))
@@ -104,7 +104,7 @@ def _report_on(door: int, kind: str, *details: object) -> None:
     _report(kind, door, *details)
 
 
-def _take_orders(loop: asyncio.AbstractEventLoop, server: Server) -> None:
+def _take_orders(loop: asyncio.AbstractEventLoop, server: ProxyServer) -> None:
     """In a thread, so that the proxy ends with its runner however busy its loop is."""
     try:
         for (name, *arguments), sock in channel.receive():
@@ -129,6 +129,6 @@ def main() -> None:
         loop.set_task_factory(asyncio.eager_task_factory)
     loop.set_default_executor(ThreadPoolExecutor(_LOOK_UPS_AT_ONCE))
     loop.set_exception_handler(lambda *_: None)  # the default one prints exceptions, which could hold a secret
-    threading.Thread(target=_take_orders, args=(loop, Server()), daemon=True).start()
+    threading.Thread(target=_take_orders, args=(loop, ProxyServer()), daemon=True).start()
     gc.freeze()  # so that collecting ended connections is quick
     loop.run_forever()

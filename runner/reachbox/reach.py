@@ -15,11 +15,11 @@ from reachbox.calls.audit.log import Audit
 from reachbox.calls.audit.recording import recording
 from reachbox.calls.audit.webhook import Webhook
 from reachbox.calls.builtin.follow_up import FollowUps
-from reachbox.calls.builtin.search_tools import Finder
-from reachbox.calls.call import Event, Request
+from reachbox.calls.builtin.search_tools import ToolSearch
+from reachbox.calls.call import CallRequest, Event
 from reachbox.calls.caller import Caller
 from reachbox.calls.capabilities import Capability, capability
-from reachbox.calls.catalogue.load import Loader
+from reachbox.calls.catalogue.load import CatalogueLoader
 from reachbox.calls.catalogue.registry import Registry
 from reachbox.calls.envelope import Reply
 from reachbox.calls.keys import REFRESH_S, Keys
@@ -31,21 +31,21 @@ from reachbox.calls.pipeline import Pipeline
 from reachbox.calls.results.links import LinkReader
 from reachbox.calls.results.shape import Shaper
 from reachbox.calls.results.stored import Results
-from reachbox.calls.review.decisions import Desk
+from reachbox.calls.review.decisions import Decisions
 from reachbox.calls.review.inbox import Inbox
-from reachbox.calls.review.repeated_failures import Streaks
+from reachbox.calls.review.repeated_failures import RepeatedFailures
 from reachbox.calls.stages.approval import Approvals
 from reachbox.calls.stages.breakers import Breakers
 from reachbox.calls.stages.context import Context
 from reachbox.calls.stages.hooks import Hooks
-from reachbox.calls.stages.rate_limits import Gates
+from reachbox.calls.stages.rate_limits import RateLimits
 from reachbox.calls.stages.retries import Executor
 from reachbox.calls.stages.routing import Router
 from reachbox.config.settings import Settings
 from reachbox.errors import BadRequest
 from reachbox.jobs import Jobs
 from reachbox.store import Store, StoreError
-from reachbox.store.large_values import Shelf
+from reachbox.store.large_values import LargeValues
 from reachbox.store.retention import Retention
 from reachbox.tools.toolsets import DEFAULT
 
@@ -68,20 +68,20 @@ class Reach:
         self.ledger = Ledger(store)
         claims = Claims(store, lambda: self.registry.catalogue.upstreams)
         self.services = services = Services(settings, store, alerts, self.submit)
-        self._shelf = Shelf(store, services.blobs)
+        self._shelf = LargeValues(store, services.blobs)
         self._results = Results(store, self._shelf, settings.calls.result_s)
-        self._streaks = Streaks(store)
-        inbox, gates, hooks = Inbox(store), Gates(store), Hooks(alerts)
+        self._streaks = RepeatedFailures(store)
+        inbox, gates, hooks = Inbox(store), RateLimits(store), Hooks(alerts)
 
         self.toolsets = [make(services) for make in (DEFAULT if toolsets is None else toolsets)]
         self.follow_ups = FollowUps(self._results, self.ledger, claims, inbox, self._refresh)
         self.context = context = Context(services)
-        self._finder = Finder(services, lambda: self.registry.catalogue)
+        self._finder = ToolSearch(services, lambda: self.registry.catalogue)
         builtins = [
             *(tool for toolset in self.toolsets for tool in toolset.tools()),
             *(*self.follow_ups.tools(), *self._finder.tools(), *context.tools()),
         ]
-        self.registry = registry = Registry(services, Loader(services, adapters.find_adapter, builtins))
+        self.registry = registry = Registry(services, CatalogueLoader(services, adapters.find_adapter, builtins))
 
         self.breakers = Breakers(alerts)
         router = Router(Executor(gates, self.breakers, alerts), gates, hooks, alerts)
@@ -93,7 +93,7 @@ class Reach:
         self.jobs = Jobs(services, registry, self.ledger, inbox, self.keys, self.follow_ups, self._shelf)
         stages = registry, hooks, writes, approvals, gates, router, context, shaper, self._streaks
         self._pipeline = Pipeline(*stages, self.audit, alerts, self.jobs)
-        self.desk = Desk(registry, inbox, self.ledger, self._verifier, self.keys, self.audit, self.submit)
+        self.desk = Decisions(registry, inbox, self.ledger, self._verifier, self.keys, self.audit, self.submit)
         self._open: AsyncExitStack | None = None
 
     @classmethod
@@ -163,12 +163,12 @@ class Reach:
     ) -> Reply:
         """A call that fails is a reply too: this does not raise. With ``as_job`` it gives a job's id at once."""
         args = {} if args is None else args
-        request = Request(name, args, caller, reason, idempotency_key, trace_id, conversation_id, on_event=on_event)
+        request = CallRequest(name, args, caller, reason, idempotency_key, trace_id, conversation_id, on_event=on_event)
         if as_job or callback:
             request = replace(request, as_job=as_job, callback=callback)
         return await self.submit(request if context is None else replace(request, context=context))
 
-    async def submit(self, request: Request) -> Reply:
+    async def submit(self, request: CallRequest) -> Reply:
         if not self._open:
             raise BadRequest("this Reach is not open; use it inside `async with`")
         return await self._pipeline.run(request)

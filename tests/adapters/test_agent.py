@@ -2,7 +2,7 @@ import pytest
 
 from reachbox import Caller, Reach
 from reachbox.adapters.base.health import check_health
-from reachbox.calls.call import Request
+from reachbox.calls.call import CallRequest
 from tests.adapters.manual import example
 from tests.adapters.rigs import declare, note_tool, outcome
 from tests.support.calls import ANA, read_tool
@@ -22,7 +22,7 @@ def front(other_reachbox, project, open_reach):
 
 async def test_the_caller_trace_and_context_travel(front):
     asked = {"reason": "to see", "trace_id": "t-1", "conversation_id": "c-1", "context": {"shop": "北京"}}
-    seen = (await (await front()).submit(Request("whoami", {}, Caller("安娜", {"use"}), **asked))).data
+    seen = (await (await front()).submit(CallRequest("whoami", {}, Caller("安娜", {"use"}), **asked))).data
     assert len(seen.pop("parent")) == 16
     assert seen.pop("key_id")
     caller = {"subject": "安娜", "actor": "front", "scopes": ["use"]}
@@ -50,7 +50,7 @@ async def test_a_loop_ends_at_the_depth_limit(front):
     looped = await reach.call("hand_on", {}, ANA)
     assert outcome(looped) == ("failed", "PERMISSION_DENIED")
     assert "handed on 3 times" in looped.error.message
-    assert "limit is 1" in (await reach.submit(Request("whoami", {}, ANA, depth=1))).error.message
+    assert "limit is 1" in (await reach.submit(CallRequest("whoami", {}, ANA, depth=1))).error.message
 
 
 async def test_what_waits_for_approval_there_blocks_here(front):

@@ -64,7 +64,7 @@ class Site:
         shutil.copytree(self.project.folder, home / "config")
         own = {"REACHBOX_CONFIG": home / "config/reachbox.yaml", "REACHBOX_CONFIG_DIR": home / "config"}
         own["REACHBOX_STATE"] = home / "state"
-        node = services.Node(role, home, {**self.variables, **{k: str(v) for k, v in own.items()}, **variables})
+        node = services.ClusterNode(role, home, {**self.variables, **{k: str(v) for k, v in own.items()}, **variables})
         node.config = home / "config"
         self._stack.callback(node.kill)
         return node

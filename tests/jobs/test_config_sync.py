@@ -279,7 +279,7 @@ def test_an_edit_by_hand_during_a_command_is_not_lost(tmp_path, monkeypatch):
 async def test_whatever_happens_no_edit_is_lost_and_none_is_made_up(seed, tmp_path, monkeypatch, caplog):
     """Three nodes, two on one folder, are edited, polled, cut off, stopped and started at random."""
     from reachbox.jobs.cluster.config_diff import Sync
-    from reachbox.jobs.cluster.config_files import ToolFiles
+    from reachbox.jobs.cluster.config_files import SharedToolFiles
 
     class Plain(config_sync.Mirror):
         def loads(self, files):
@@ -293,7 +293,7 @@ async def test_whatever_happens_no_edit_is_lost_and_none_is_made_up(seed, tmp_pa
     caplog.set_level(logging.ERROR, "reachbox.cluster")
     monkeypatch.setattr(os, "fsync", lambda _: None)
     chance, folders = random.Random(seed), [tmp_path / name for name in ("own", "shared", "shared")]
-    disks = [ToolFiles(Settings(tools=(folder,))) for folder in folders]
+    disks = [SharedToolFiles(Settings(tools=(folder,))) for folder in folders]
     running, cluster = {}, {}
     synced = {folder: {} for folder in folders}  # what the cluster held when each last agreed with it, file by file
     names = ["0/a.yaml", "0/b.yaml", "0/c.yaml"]
@@ -306,7 +306,7 @@ async def test_whatever_happens_no_edit_is_lost_and_none_is_made_up(seed, tmp_pa
             path.write_text(text) if text else path.unlink(missing_ok=True)
         elif action == "restart":
             running.pop(at, None)
-            made = Plain(services, ToolFiles(Settings(tools=(folder,))))
+            made = Plain(services, SharedToolFiles(Settings(tools=(folder,))))
             with contextlib.suppress(ConfigError):
                 await store.write(lambda db: config_sync.start(db, [made]))
                 running[at] = made

@@ -14,7 +14,7 @@ import pytest
 
 from reachbox import Caller, Reach
 from reachbox.config.settings import SandboxSettings, Settings
-from reachbox.sandbox.execution.run import Job
+from reachbox.sandbox.execution.run import Run
 from reachbox.tools import toolsets
 from reachbox.tools.sandbox import OverQuota
 from tests.conftest import require
@@ -218,7 +218,7 @@ class World:
 @contextlib.contextmanager
 def shortened(wanted):
     """Only the run that is to time out gets little time, so that a busy machine stops no other."""
-    frames = Job._frames
+    frames = Run._frames
 
     def with_little_time(job, *args):
         job.request = replace(job.request, limits=replace(job.request.limits, timeout=0.4))
@@ -226,7 +226,7 @@ def shortened(wanted):
 
     with pytest.MonkeyPatch.context() as patch:
         if wanted:
-            patch.setattr(Job, "_frames", with_little_time)
+            patch.setattr(Run, "_frames", with_little_time)
         yield
 
 

@@ -10,9 +10,9 @@ import pytest
 from reachbox import Unavailable
 from reachbox.calls.capabilities import export
 from reachbox.errors import ContainerLost
-from reachbox.sandbox.execution.run import Job
+from reachbox.sandbox.execution.run import Run
 from reachbox.store import StoreError
-from reachbox.store.large_values import Shelf
+from reachbox.store.large_values import LargeValues
 from tests.support.calls import read_tool, write_tool
 from tests.tools.test_setup import allowlist  # noqa: F401
 
@@ -59,13 +59,13 @@ async def test_a_run_has_failed_only_if_it_changed_nothing_else(configured, noti
 
 async def test_a_lost_container_is_unknown_only_if_its_script_could_have_acted(configured, notifying, monkeypatch):
     """The loss is simulated, at the end of a real run."""
-    agent, play = await configured("use"), Job.play
+    agent, play = await configured("use"), Run.play
 
     async def lose(*args):
         await play(*args)
         raise ContainerLost("the container was lost")
 
-    monkeypatch.setattr(Job, "play", lose)
+    monkeypatch.setattr(Run, "play", lose)
     assert [(await agent.call("run_python", code=code)).status for code in ("1", NOTIFY)] == ["failed", "unknown"]
 
 
@@ -201,5 +201,5 @@ async def test_a_large_result_that_does_not_fit_leaves_nothing(small_disk, confi
     agent, roomy = await configured(), shutil.disk_usage("/")
     monkeypatch.setattr(shutil, "disk_usage", lambda _: roomy)
     services = agent.sandbox.services
-    assert await Shelf(services.store, services.blobs).put("x" * 9 * 2**20, 60) is None
+    assert await LargeValues(services.store, services.blobs).put("x" * 9 * 2**20, 60) is None
     assert os.listdir(small_disk / "blobs") == []

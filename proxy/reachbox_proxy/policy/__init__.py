@@ -2,7 +2,7 @@
 
 from reachbox_proxy.policy.addresses import address_refusal
 from reachbox_proxy.policy.decisions import Budget, Decision, Policy
-from reachbox_proxy.policy.requests import PORTS, Malformed, Request, parse_authority, parse_host
+from reachbox_proxy.policy.requests import PORTS, EgressRequest, Malformed, parse_authority, parse_host
 from reachbox_proxy.policy.rules import Credentials, Rule, parse_host_pattern, path_refusal
 
 __all__ = [
@@ -10,9 +10,9 @@ __all__ = [
     "Budget",
     "Credentials",
     "Decision",
+    "EgressRequest",
     "Malformed",
     "Policy",
-    "Request",
     "Rule",
     "address_refusal",
     "parse_authority",

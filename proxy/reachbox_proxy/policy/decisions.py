@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import takewhile
 
-from reachbox_proxy.policy.index import Index, patterns_taking
-from reachbox_proxy.policy.requests import Malformed, Request
+from reachbox_proxy.policy.index import RuleIndex, patterns_taking
+from reachbox_proxy.policy.requests import EgressRequest, Malformed
 from reachbox_proxy.policy.rules import Rule
 
 
@@ -37,11 +37,11 @@ class Policy:
 
     def check(self, method: str, url: str, subject: str) -> Decision:
         try:
-            return self.decide(Request.parse(method, url), subject)
+            return self.decide(EgressRequest.parse(method, url), subject)
         except Malformed as error:
             return Decision(False, str(error))
 
-    def decide(self, request: Request, subject: str) -> Decision:
+    def decide(self, request: EgressRequest, subject: str) -> Decision:
         """The first rule that matches wholly applies alone. A tunnel opens if something could be allowed inside it."""
         if rule := self.match(request, subject):
             if rule.fault and (rule.passthrough or not request.tunnel):
@@ -53,7 +53,7 @@ class Policy:
                 reason, progress = f"rule {rule.name} {miss.reason}", miss.progress
         return Decision(False, reason)
 
-    def match(self, request: Request, subject: str) -> Rule | None:
+    def match(self, request: EgressRequest, subject: str) -> Rule | None:
         rules: Iterable[Rule]
         if request.tunnel:
             rules = self.naming(request.host)
@@ -71,7 +71,7 @@ class Policy:
         """A warning for each rule that can never apply."""
         # Of rules that match the same requests, only the one that lasts longest need be tried.
         kinds = {_matched(rule): rule for rule in self.rules}
-        index, places = Index([*kinds.values()]), {kind: at for at, kind in enumerate(kinds)}
+        index, places = RuleIndex([*kinds.values()]), {kind: at for at, kind in enumerate(kinds)}
         longest: dict[int, Rule] = {}  # of each kind so far
         for rule in self.rules:
             subject, method = (values[0] if values else None for values in (rule.subjects, rule.methods))
@@ -100,8 +100,8 @@ class Policy:
         return Policy, (self.rules, self.budget)  # without what is cached
 
     @cached_property
-    def _index(self) -> Index:
-        return Index(self.rules)
+    def _index(self) -> RuleIndex:
+        return RuleIndex(self.rules)
 
     @cached_property
     def _positions(self) -> dict[str, list[int]]:

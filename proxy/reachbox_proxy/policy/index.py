@@ -12,7 +12,7 @@ from reachbox_proxy.policy.rules import Rule
 Key = tuple[str, str, object]
 
 
-class Index:
+class RuleIndex:
     """A rule is filed under the one field whose values fewest other rules share."""
 
     def __init__(self, rules: Sequence[Rule]) -> None:

@@ -22,7 +22,7 @@ class Malformed(ValueError):
 
 
 @dataclass(frozen=True)
-class Request:
+class EgressRequest:
     """A request, or with the method CONNECT a tunnel, whose scheme and path are not known yet."""
 
     method: str
@@ -33,7 +33,7 @@ class Request:
     websocket: bool = False
 
     @classmethod
-    def parse(cls, method: str, url: str) -> "Request":
+    def parse(cls, method: str, url: str) -> "EgressRequest":
         """From the first two words of a request to a proxy."""
         if method == "CONNECT" and "://" not in url:
             return cls(method, "", *parse_authority(url))
@@ -45,7 +45,7 @@ class Request:
         return cls.to(method, scheme, host, port, "/" + match[3].removeprefix("/"), websocket)
 
     @classmethod
-    def to(cls, method: str, scheme: str, host: str, port: int, target: str, websocket: bool) -> "Request":
+    def to(cls, method: str, scheme: str, host: str, port: int, target: str, websocket: bool) -> "EgressRequest":
         """``host`` is parsed already; ``target`` is the path and the query."""
         if not TOKEN.fullmatch(method) or method.upper() == "CONNECT":
             raise Malformed(f"{method[:40]!r} is not a method for a URL")

@@ -8,7 +8,7 @@ from functools import cached_property
 from urllib.parse import unquote_to_bytes
 
 from reachbox_proxy.policy.addresses import Network, address_refusal
-from reachbox_proxy.policy.requests import PORTS, Malformed, Request, is_literal, parse_host
+from reachbox_proxy.policy.requests import PORTS, EgressRequest, Malformed, is_literal, parse_host
 
 _AMBIGUOUS = re.compile(r"\\|%2f|%5c|%25|%00|%(?![0-9a-f]{2})", re.IGNORECASE)
 # Some servers drop what follows a semicolon in a segment, and so read "..;x" as "..".
@@ -67,7 +67,7 @@ class Rule:
     def is_for(self, subject: str) -> bool:
         return self.subjects is None or subject in self.subjects
 
-    def miss(self, request: Request, subject: str) -> Miss | None:
+    def miss(self, request: EgressRequest, subject: str) -> Miss | None:
         """For a request to a host that the rule names."""
         if not self.is_for(subject):
             return Miss(0, f"is not for the subject {subject}")
@@ -82,7 +82,7 @@ class Rule:
             return Miss(4, f"does not apply: {refusal}")
         return None if request.tunnel or self.passthrough else self._miss_inside(request)
 
-    def _miss_inside(self, request: Request) -> Miss | None:
+    def _miss_inside(self, request: EgressRequest) -> Miss | None:
         if self.paths is not None:
             if refusal := path_refusal(request.path):
                 return Miss(5, f"limits paths, and {refusal}")

@@ -9,14 +9,14 @@ from typing import Any, ClassVar
 
 from websockets.sync.client import connect
 
-from reachbox.benchmarks.servers import Server
+from reachbox.benchmarks.servers import ServerProcess
 from reachbox.errors import Busy, Unavailable
 
 _PROTOCOL = "2026-07-28"
 _META = {"io.modelcontextprotocol/protocolVersion": _PROTOCOL, "io.modelcontextprotocol/clientCapabilities": {}}
 
 
-class Door(ABC):
+class Interface(ABC):
     """For one thread at a time."""
 
     name: ClassVar[str]
@@ -64,10 +64,10 @@ def mcp_call(tool: str, args: dict[str, Any]) -> dict[str, Any]:
     return {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
 
 
-class Http(Door):
+class Http(Interface):
     """One kept-alive connection. Even ``http.client`` would add half a millisecond to a call."""
 
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: ServerProcess) -> None:
         with socket.create_connection(("127.0.0.1", server.port), timeout=600) as connection:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             self._wire = connection.makefile("rwb")
@@ -125,10 +125,10 @@ class Mcp(Http):
         return self.result(tool, args)["structuredContent"]
 
 
-class WebSocket(Door):
+class WebSocket(Interface):
     name = "WebSocket"
 
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: ServerProcess) -> None:
         url, headers = f"ws://127.0.0.1:{server.port}/v1/ws", {"authorization": f"Bearer {server.key}"}
         self._socket = connect(url, additional_headers=headers, proxy=None, max_size=None, open_timeout=60).__enter__()
         self._calls = 0

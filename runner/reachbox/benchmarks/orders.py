@@ -8,10 +8,10 @@ from queue import SimpleQueue
 from typing import TypeVar
 
 from reachbox.benchmarks import timing
-from reachbox.benchmarks.interfaces import Door, expect
+from reachbox.benchmarks.interfaces import Interface, expect
 
 CALLERS = 8
-D = TypeVar("D", bound=Door)
+D = TypeVar("D", bound=Interface)
 _numbers = itertools.count()
 
 
@@ -19,16 +19,16 @@ def new_id() -> str:
     return f"A{next(_numbers)}"
 
 
-def read(door: Door, tool: str = "query_order") -> None:
+def read(door: Interface, tool: str = "query_order") -> None:
     order = new_id()
     expect(door.call(tool, order_id=order)["id"], order)
 
 
-def write(door: Door) -> None:
+def write(door: Interface) -> None:
     read(door, "hold_order")
 
 
-def search(door: Door) -> None:
+def search(door: Interface) -> None:
     expect(door.call("search_tools", query="keep from shipped")["tools"][0]["name"], "hold_order")
 
 

@@ -46,7 +46,7 @@ class Peer:
 
 
 @dataclass(frozen=True)
-class _Python:
+class _PeerPython:
     """The native backend's interpreter and packages, as a peer on the host can use them."""
 
     executable: str
@@ -56,13 +56,13 @@ class _Python:
 
 
 @contextlib.contextmanager
-def _python() -> Iterator[_Python]:
+def _python() -> Iterator[_PeerPython]:
     packages, executable = environment.prepare(Settings())[0], environment.interpreter()
     (site,) = packages.glob("lib/python*/site-packages")
     with tempfile.TemporaryDirectory() as scratch:
         shutil.copytree(packages / "share/font-cache", scratch, dirs_exist_ok=True)
         variables = layout.variables(1) | {"PYTHONPATH": str(site), "MPLCONFIGDIR": scratch, "HOME": scratch}
-        yield _Python(executable, [*_SYSTEM, str(Path(executable).parent.parent), str(site)], scratch, variables)
+        yield _PeerPython(executable, [*_SYSTEM, str(Path(executable).parent.parent), str(site)], scratch, variables)
 
 
 @contextlib.contextmanager
@@ -153,7 +153,7 @@ def _sandlock_fork(workload: Workload) -> Iterator[Call]:
         yield call
 
 
-def _sandlock_policy(python: _Python, folder: Path) -> dict[str, list[str]]:
+def _sandlock_policy(python: _PeerPython, folder: Path) -> dict[str, list[str]]:
     return {"fs_readable": [*python.readable, "/dev", "/proc"], "fs_writable": [str(folder), python.scratch]}
 
 

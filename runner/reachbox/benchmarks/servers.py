@@ -53,7 +53,7 @@ _WRITE = _READ | {
 
 
 @dataclass(frozen=True)
-class Server:
+class ServerProcess:
     port: int
     key: str = ""
     pid: int | None = None
@@ -67,7 +67,7 @@ class Home:
     env: dict[str, str]
 
     @contextlib.contextmanager
-    def serving(self, *options: str) -> Iterator[Server]:
+    def serving(self, *options: str) -> Iterator[ServerProcess]:
         key = self.command("keys", "create", SUBJECT, "--scope", ",".join(SCOPES)).strip()
         with _python("reachbox", "serve", "--port", "0", *options, env=self.env, stderr=subprocess.STDOUT) as server:
             if "serving on" not in (line := _line(server)):
@@ -76,7 +76,7 @@ class Home:
             log = threading.Thread(target=shutil.copyfileobj, args=(server.stdout, sys.stderr), daemon=True)
             log.start()
             try:
-                yield Server(int(line.rpartition(":")[2]), key, server.pid)
+                yield ServerProcess(int(line.rpartition(":")[2]), key, server.pid)
             finally:
                 server.terminate()
                 log.join(60)

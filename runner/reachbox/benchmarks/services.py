@@ -96,7 +96,7 @@ def backbone() -> Iterator[Backbone]:
         yield Backbone(Path(folder), stack)
 
 
-class Node(Service):
+class ClusterNode(Service):
     """``reachbox serve`` or ``reachbox worker``, on the given core if there is one."""
 
     def __init__(self, role: str, folder: Path, variables: Mapping[str, str], core: int | None = None) -> None:

@@ -33,7 +33,3 @@ def sustained(call: Callable[[], object], seconds: float, callers: int = CALLERS
 
     with ThreadPoolExecutor(callers) as threads:
         return sum(threads.map(caller, range(callers))) / (time.perf_counter() - started)
-
-
-def percentile(samples: list[float], share: float) -> float:
-    return sorted(samples)[min(int(share * len(samples)), len(samples) - 1)]

@@ -16,7 +16,7 @@ from reachbox.store.blobs import Blobs, blobs_for
 
 if TYPE_CHECKING:
     from reachbox.calls.audit.alerts import Alerts
-    from reachbox.calls.call import Call, Request
+    from reachbox.calls.call import Call, CallRequest
     from reachbox.store import Store
 
 
@@ -40,7 +40,7 @@ class Services:
     settings: Settings
     store: "Store"
     alerts: "Alerts"
-    submit: Callable[["Request"], Awaitable[Reply]]  # a call of their own, through the whole pipeline
+    submit: Callable[["CallRequest"], Awaitable[Reply]]  # a call of their own, through the whole pipeline
 
     @cached_property
     def egress(self) -> Egress:

@@ -42,7 +42,7 @@ class Lease:
 
 
 @dataclass(frozen=True)
-class Request:
+class CallRequest:
     """A call as a door received it. Nothing in it has been checked."""
 
     name: str
@@ -85,7 +85,7 @@ class Trail:
     outcome: Reply | None = None  # once it is known, so that a cancellation cannot lose it
 
     @classmethod
-    def of(cls, request: Request) -> "Trail":
+    def of(cls, request: CallRequest) -> "Trail":
         return cls(_matching(_TRACE_ID, request.trace_id) or new_id(), _matching(_SPAN_ID, request.parent_span_id))
 
     @property
@@ -105,7 +105,7 @@ class Trail:
 class Call:
     """What hooks and adapters are given."""
 
-    request: Request
+    request: CallRequest
     tool: Tool
     trail: Trail
     args: dict[str, Any]  # checked, with defaults and bound values

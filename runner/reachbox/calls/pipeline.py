@@ -9,18 +9,18 @@ from reachbox.calls.audit import spans
 from reachbox.calls.audit.alerts import Alerts
 from reachbox.calls.audit.log import Audit
 from reachbox.calls.builtin.search_tools import unwrapped
-from reachbox.calls.call import Call, Request, Trail
+from reachbox.calls.call import Call, CallRequest, Trail
 from reachbox.calls.catalogue.registry import Registry
 from reachbox.calls.envelope import Code, Fault, Reply
 from reachbox.calls.ledger.intents import Intent, is_recorded
 from reachbox.calls.ledger.writes import CANCELLED, Writes
 from reachbox.calls.results.shape import Shaper
-from reachbox.calls.review.repeated_failures import Streaks
+from reachbox.calls.review.repeated_failures import RepeatedFailures
 from reachbox.calls.stages import arguments
 from reachbox.calls.stages.approval import Approvals
 from reachbox.calls.stages.context import Context
 from reachbox.calls.stages.hooks import Hooks
-from reachbox.calls.stages.rate_limits import Gates
+from reachbox.calls.stages.rate_limits import RateLimits
 from reachbox.calls.stages.routing import Router
 from reachbox.store import StoreError
 
@@ -39,16 +39,16 @@ class Pipeline:
     hooks: Hooks
     writes: Writes
     approvals: Approvals
-    gates: Gates
+    gates: RateLimits
     router: Router
     context: Context
     shaper: Shaper
-    streaks: Streaks
+    streaks: RepeatedFailures
     audit: Audit
     alerts: Alerts
     jobs: Elsewhere
 
-    async def run(self, request: Request) -> Reply:
+    async def run(self, request: CallRequest) -> Reply:
         """Always gives a reply, unless it is cancelled; either way the call is audited."""
         trail = Trail.of(request)
         span = spans.start(trail)
@@ -61,7 +61,7 @@ class Pipeline:
                 await self._audited(request, trail, reply)
         return reply
 
-    async def _admit(self, request: Request, trail: Trail) -> Reply:
+    async def _admit(self, request: CallRequest, trail: Trail) -> Reply:
         try:
             arguments.check_request(request, trail)
             request = unwrapped(request)
@@ -110,7 +110,7 @@ class Pipeline:
             await self.hooks.on_error(call, reply)
         return reply
 
-    async def _audited(self, request: Request, trail: Trail, reply: Reply) -> None:
+    async def _audited(self, request: CallRequest, trail: Trail, reply: Reply) -> None:
         try:
             if trail.kept_elsewhere and trail.tool:  # workers have no /metrics, so it is counted here all the same
                 self.audit.counts[trail.tool.name, reply.status, ""] += 1

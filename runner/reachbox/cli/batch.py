@@ -23,7 +23,7 @@ from reachbox.units import GIB
 from reachbox_guest import names
 
 
-class Line(msgspec.Struct, forbid_unknown_fields=True):
+class BatchLine(msgspec.Struct, forbid_unknown_fields=True):
     id: str | int | None = None
     code: str | None = None
     script: str | None = None
@@ -84,7 +84,7 @@ def _read(path: Path, call: Invocation) -> dict[str | int, dict[str, Any]]:
         if not written.strip():
             continue
         try:
-            line = msgspec.json.decode(written, type=Line)
+            line = msgspec.json.decode(written, type=BatchLine)
             name = number if line.id is None else line.id
             if names.problem(str(name)) or str(name).casefold() in folders:
                 raise BadRequest(f"id {name!r} is used twice, or cannot name a folder")

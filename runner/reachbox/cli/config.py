@@ -13,7 +13,7 @@ from reachbox.cli import config_option, config_path, printable, say
 from reachbox.config.settings import Settings, state_dir
 from reachbox.errors import ConfigError
 from reachbox.jobs.cluster.config_diff import Sync
-from reachbox.jobs.cluster.config_files import AllowlistFile, ConfigFiles, ToolFiles
+from reachbox.jobs.cluster.config_files import ConfigFiles, SharedAllowlist, SharedToolFiles
 from reachbox.reach import Reach
 from reachbox.store import Store
 
@@ -53,7 +53,7 @@ def push(only: str | None, force: bool) -> int:
     def publish(differing: list[Sync]) -> int:
         chosen = [sync for sync in differing if force or not sync.now.may_take]
         for sync in chosen:  # all of them first, since an error undoes the whole push
-            if isinstance(sync.files, AllowlistFile):
+            if isinstance(sync.files, SharedAllowlist):
                 sync.files.parse(sync.now.here)
             elif Reach(settings).registry.catalogue.files != sync.files.sources(sync.now.here):
                 raise ConfigError("somebody changed the tool files meanwhile; push again")
@@ -91,7 +91,7 @@ def pull(only: str | None) -> int:
 
 def _if_different(settings: Settings, only: str | None, act: Callable[[list[Sync]], int]) -> int:
     """Gives the exit code."""
-    kinds: dict[str, ConfigFiles] = {"tools": ToolFiles(settings), "allowlist": AllowlistFile(settings)}
+    kinds: dict[str, ConfigFiles] = {"tools": SharedToolFiles(settings), "allowlist": SharedAllowlist(settings)}
     logging.basicConfig(format="reachbox: %(message)s")
 
     def work(db: Connection) -> int:

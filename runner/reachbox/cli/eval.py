@@ -15,7 +15,7 @@ from reachbox.errors import BadRequest
 from reachbox.evals import cases, running
 from reachbox.evals.model import ChatModel
 from reachbox.evals.replay import replay
-from reachbox.evals.runs import Run, Runs
+from reachbox.evals.runs import EvalRun, EvalRuns
 from reachbox.evals.scores import fixed, metrics, regressions
 from reachbox.reach import Reach
 
@@ -62,7 +62,7 @@ async def run(
         say(f"left out {len(named) - len(chosen)} tasks, which need --model")
     if not chosen:
         raise BadRequest("no case is left to run; check --only and --model")
-    runs = Runs(reach.store, reach.settings)
+    runs = EvalRuns(reach.store, reach.settings)
     old = await runs.get(against) if against else None
     version = reach.registry.version
     new = await runs.add(version, model, [each async for each in running.run(reach.settings, chosen, chat)])
@@ -78,7 +78,7 @@ async def run(
 async def history(reach: Reach, as_json: bool) -> None:
     """List the last 100 runs, newest first."""
     print_table(
-        await Runs(reach.store, reach.settings).recent(),
+        await EvalRuns(reach.store, reach.settings).recent(),
         as_json,
         run=lambda each: each.id,
         when=lambda each: when(each.at),
@@ -96,7 +96,7 @@ async def history(reach: Reach, as_json: bool) -> None:
 @with_reach(tools=False)
 async def compare(reach: Reach, old: int, new: int, as_json: bool) -> int:
     """Compare two runs. Exits 1 if NEW has a regression."""
-    runs = Runs(reach.store, reach.settings)
+    runs = EvalRuns(reach.store, reach.settings)
     return int(_report(await runs.get(old), await runs.get(new), as_json))
 
 
@@ -119,7 +119,7 @@ def replay_command(recording: Path, as_json: bool) -> int:
     return int(bool(changed))
 
 
-def _report(old: Run | None, new: Run, as_json: bool) -> bool:
+def _report(old: EvalRun | None, new: EvalRun, as_json: bool) -> bool:
     """Prints a run beside its baseline. True if it has a regression."""
     earlier = old.scores if old else []
     worse, better = regressions(earlier, new.scores), fixed(earlier, new.scores)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import click
 
-from reachbox.calls.audit.history import Node
+from reachbox.calls.audit.history import TraceNode
 from reachbox.calls.caller import NotFound
 from reachbox.cli import printable
 from reachbox.cli.reach_options import json_option, print_json, when, with_reach
@@ -38,7 +38,7 @@ async def command(reach: Reach, trace_id: str, full: bool, before: int | None, a
         click.echo(f"It has older calls: add --before {trace.cursor}")
 
 
-def _lines(node: Node, indent: str, full: bool) -> Iterator[str]:
+def _lines(node: TraceNode, indent: str, full: bool) -> Iterator[str]:
     call = node.record
     facts = [call.status, call.code, call.replayed and "replayed", call.degraded and "degraded"]
     who = f"{call.actor} for {call.subject}" if call.actor else call.subject

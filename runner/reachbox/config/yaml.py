@@ -34,7 +34,7 @@ _PASTED = {
 }
 
 
-class _Loader(yaml.CSafeLoader):
+class _YamlLoader(yaml.CSafeLoader):
     """libyaml's speed with YAML 1.2's meanings: `no`, `010`, `12:30` and dates are not turned into something else."""
 
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
@@ -62,10 +62,10 @@ for _tag, _pattern, _first in (
     ("float", r"[-+]?((\.[0-9]+|[0-9]+\.[0-9]*)([eE][-+]?[0-9]+)?|[0-9]+[eE][-+]?[0-9]+)", "-+.0123456789"),
     ("merge", r"<<", "<"),
 ):
-    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_pattern})$"), list(_first))
+    _YamlLoader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_pattern})$"), list(_first))
 
 
-class _TextLoader(_Loader):
+class _TextLoader(_YamlLoader):
     """Leaves numbers as they were typed, for a file in which `1.10` or `0x1F` may be meant as text."""
 
 
@@ -93,7 +93,7 @@ class Document:
             if name.lower().endswith(".json"):
                 data = json.loads(source, parse_float=float if numbers else str)
             else:
-                data = _load_yaml(source, _Loader if numbers else _TextLoader)
+                data = _load_yaml(source, _YamlLoader if numbers else _TextLoader)
         except json.JSONDecodeError as error:
             raise ConfigError(f"{name}:{error.lineno}: {error.msg}") from None
         except yaml.MarkedYAMLError as error:
@@ -143,7 +143,7 @@ class Document:
     def _root(self) -> Node | None:
         try:
             _refuse_deep_nesting(self.source)
-            root: Node | None = yaml.compose(self.source, _Loader)
+            root: Node | None = yaml.compose(self.source, _YamlLoader)
         except (yaml.YAMLError, RecursionError):  # the rare JSON that is not YAML
             return None
         return root
@@ -179,7 +179,7 @@ def collector_paused() -> Iterator[None]:
 
 
 @collector_paused()
-def _load_yaml(source: bytes, loader: type[_Loader]) -> Any:
+def _load_yaml(source: bytes, loader: type[_YamlLoader]) -> Any:
     _refuse_deep_nesting(source)
     return yaml.load(source, loader)
 
@@ -187,7 +187,7 @@ def _load_yaml(source: bytes, loader: type[_Loader]) -> Any:
 def _refuse_deep_nesting(source: bytes) -> None:
     """The C composer recurses with no guard, so a deep file would crash the process."""
     depth = 0
-    for event in yaml.parse(source, _Loader):
+    for event in yaml.parse(source, _YamlLoader):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         if depth > MAX_DEPTH:
             raise RecursionError

@@ -1,10 +1,10 @@
 """A run's only way out: the allowlist, and the proxy that enforces it."""
 
-from reachbox.egress.access import Door
+from reachbox.egress.access import RunAccess
 from reachbox.egress.gateway import Egress
 from reachbox.egress.records import EgressRecord, change_notes
 
-__all__ = ["Door", "Egress", "EgressRecord", "change_notes", "prepare"]
+__all__ = ["Egress", "EgressRecord", "RunAccess", "change_notes", "prepare"]
 
 
 def prepare() -> None:

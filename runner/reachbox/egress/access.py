@@ -13,14 +13,14 @@ if TYPE_CHECKING:
     from reachbox.egress.gateway import Egress
     from reachbox.egress.proxy.process import ProxyProcess
     from reachbox_proxy.policy import Rule
-    from reachbox_proxy.runs import Run
+    from reachbox_proxy.runs import ProxiedRun
 
 MAX_CONNECTIONS = 128
 MAX_RECORDS = 1000  # of each verdict
 MAX_CHANGES = 20  # on one record
 
 
-class Door:
+class RunAccess:
     """Made by ``Egress.door``. Whatever arrives through it is judged as this run's and this subject's."""
 
     def __init__(self, egress: "Egress", number: int, run_id: str, subject: str, rules: "tuple[Rule, ...]") -> None:
@@ -112,12 +112,12 @@ class Door:
         self._proxy.send(("accept", self.number, self._run().terms), sock)
         self._in_proxy += 1
 
-    def _run(self) -> "Run":
+    def _run(self) -> "ProxiedRun":
         from reachbox_proxy.channel import Terms
-        from reachbox_proxy.runs import Run
+        from reachbox_proxy.runs import ProxiedRun
 
         spent = {**self.spent, "requests": self._counts[True]}
-        return Run(Terms(self.run_id, self.subject, self.rules, spent), self._egress.policy)
+        return ProxiedRun(Terms(self.run_id, self.subject, self.rules, spent), self._egress.policy)
 
     def _refused(self, record: EgressRecord) -> None:
         if self.note(record):

@@ -9,13 +9,13 @@ from typing import Any
 import httpcore
 import httpx
 
-from reachbox.egress.access import Door
+from reachbox.egress.access import RunAccess
 from reachbox.egress.gateway import Egress
 from reachbox.egress.records import change_notes
 from reachbox_proxy.replies import DENIED
 
 
-class Denied(httpx.TransportError):
+class EgressDenied(httpx.TransportError):
     """The policy refused the request. Its message says which request, and why."""
 
 
@@ -29,7 +29,7 @@ async def client(
     """
     door = egress.door(run_id, subject)
     try:
-        async with httpx.AsyncClient(transport=DoorTransport(door), trust_env=False, **options) as opened:
+        async with httpx.AsyncClient(transport=ProxyTransport(door), trust_env=False, **options) as opened:
             yield opened
     finally:
         records = await door.close()
@@ -37,11 +37,11 @@ async def client(
             notes += change_notes(records)
 
 
-class DoorTransport(httpx.AsyncHTTPTransport):
+class ProxyTransport(httpx.AsyncHTTPTransport):
     """Names the whole URL to the proxy, which speaks TLS to the upstream: no tunnel, and so no CA to trust."""
 
-    def __init__(self, door: Door) -> None:
-        self._pool = httpcore.AsyncConnectionPool(network_backend=_Backend(door), max_keepalive_connections=0)
+    def __init__(self, door: RunAccess) -> None:
+        self._pool = httpcore.AsyncConnectionPool(network_backend=_NetworkBackend(door), max_keepalive_connections=0)
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         url = request.url
@@ -53,22 +53,22 @@ class DoorTransport(httpx.AsyncHTTPTransport):
         )
         if DENIED in response.headers:
             await response.aclose()
-            raise Denied(response.reason_phrase, request=request)
+            raise EgressDenied(response.reason_phrase, request=request)
         return response
 
 
-class _Backend(httpcore.AsyncNetworkBackend):
-    def __init__(self, door: Door) -> None:
+class _NetworkBackend(httpcore.AsyncNetworkBackend):
+    def __init__(self, door: RunAccess) -> None:
         self._door = door
 
     async def connect_tcp(self, *_: Any, **__: Any) -> httpcore.AsyncNetworkStream:
         ours, theirs = socket.socketpair()
         ours.setblocking(False)
         self._door.accept(theirs)
-        return _Stream(ours)
+        return _NetworkStream(ours)
 
 
-class _Stream(httpcore.AsyncNetworkStream):
+class _NetworkStream(httpcore.AsyncNetworkStream):
     def __init__(self, sock: socket.socket) -> None:
         self._sock = sock
 

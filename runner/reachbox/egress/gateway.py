@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from reachbox.egress.access import Door
+from reachbox.egress.access import RunAccess
 from reachbox.egress.allowlist.watch import LiveAllowlist
 from reachbox.egress.records import EgressRecord
 from reachbox.errors import Unavailable
@@ -32,7 +32,7 @@ class Egress:
         self.closed = False
         self._allowlist = LiveAllowlist(allowlist, optional, self._tell_proxy)
         self._numbers = itertools.count()
-        self._in_use: dict[int, Door] = {}
+        self._in_use: dict[int, RunAccess] = {}
         self._polling: asyncio.TimerHandle | None = None
         self._refreshing: asyncio.Task[None] | None = None
         self._first_refresh: asyncio.Task[None] | None = None  # since the files were last left unwatched
@@ -40,7 +40,7 @@ class Egress:
         self._proxy: ProxyProcess | None = None
         self._starting: asyncio.Task[ProxyProcess] | None = None
 
-    def door(self, run_id: str, subject: str, allow: Sequence[str] = ()) -> Door:
+    def door(self, run_id: str, subject: str, allow: Sequence[str] = ()) -> RunAccess:
         """``allow`` adds hosts for this run alone. It widens the policy: never fill it from a remote request."""
         rules: tuple[Rule, ...] = ()
         if allow:
@@ -48,7 +48,7 @@ class Egress:
 
             rules = tuple(map(rule_for_one_run, [allow] if isinstance(allow, str) else allow))
         self._allowlist.glance()
-        return Door(self, next(self._numbers), run_id, subject, rules)
+        return RunAccess(self, next(self._numbers), run_id, subject, rules)
 
     def hosts(self, subject: str) -> list[str]:
         """The hosts and wildcards that ``subject`` may reach."""
@@ -89,14 +89,14 @@ class Egress:
 
     # The rest is for doors.
 
-    def trust(self, door: Door) -> bytes:
+    def trust(self, door: RunAccess) -> bytes:
         # Even an empty allowlist needs the CA in place: a rule may be added while the run goes on.
         if not (door.rules or self._allowlist.present):
             return b""
         passed = [rule.ca for rule in self._allowlist.passthrough if rule.is_for(door.subject)]
         return self._ca_certificate + b"".join(ca.encode() or self._public_roots for ca in dict.fromkeys(passed))
 
-    def enter(self, door: Door) -> None:
+    def enter(self, door: RunAccess) -> None:
         """The files are watched only while some door is in use."""
         self._in_use[door.number] = door
         if not self._polling:
@@ -108,7 +108,7 @@ class Egress:
         if self._first_refresh and not self._first_refresh.done():
             await asyncio.wait([self._first_refresh])
 
-    async def leave(self, door: Door) -> None:
+    async def leave(self, door: RunAccess) -> None:
         del self._in_use[door.number]
         if self._polling and not self._in_use:
             self._polling.cancel()

@@ -7,13 +7,13 @@ from contextlib import suppress
 
 from reachbox.egress.records import EgressRecord
 from reachbox_proxy import replies
-from reachbox_proxy.policy import Malformed, Request
-from reachbox_proxy.runs import Run
+from reachbox_proxy.policy import EgressRequest, Malformed
+from reachbox_proxy.runs import ProxiedRun
 
 Recorder = Callable[[EgressRecord], None]
 
 
-async def refuse(sock: socket.socket, run: Run, recorder: Recorder, reason: str = "") -> None:
+async def refuse(sock: socket.socket, run: ProxiedRun, recorder: Recorder, reason: str = "") -> None:
     """Read the request's first line and deny it, for ``reason`` or else for the policy's."""
     loop = asyncio.get_running_loop()
     with suppress(OSError):  # a timeout is one too
@@ -24,7 +24,7 @@ async def refuse(sock: socket.socket, run: Run, recorder: Recorder, reason: str 
             return
         method, _, rest = head.partition(b"\n")[0].decode(errors="backslashreplace").partition(" ")
         try:
-            request = Request.parse(method, rest.rpartition(" ")[0])
+            request = EgressRequest.parse(method, rest.rpartition(" ")[0])
             reason = reason or run.policy.decide(request, run.terms.subject).reason
         except Malformed as error:
             request, reason = None, str(error)
@@ -36,13 +36,13 @@ async def refuse(sock: socket.socket, run: Run, recorder: Recorder, reason: str 
                 dropped += len(data)
 
 
-def refuse_at_once(sock: socket.socket, run: Run, recorder: Recorder, reason: str) -> None:
+def refuse_at_once(sock: socket.socket, run: ProxiedRun, recorder: Recorder, reason: str) -> None:
     """For a connection that may not be held open even to read it."""
     with sock, suppress(OSError):
         sock.send(_denial(run, None, reason, recorder))
 
 
-def _denial(run: Run, request: Request | None, reason: str, recorder: Recorder) -> bytes:
+def _denial(run: ProxiedRun, request: EgressRequest | None, reason: str, recorder: Recorder) -> bytes:
     record = EgressRecord(**run.record(False, request, reason, None))
     recorder(record)
     return replies.denial(record.method, record.url, record.reason)

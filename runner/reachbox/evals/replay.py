@@ -9,7 +9,7 @@ import msgspec
 
 from reachbox.calls.adapter import Outcome
 from reachbox.calls.audit.recording import Recorded, recorded
-from reachbox.calls.call import Call, Request, Trail
+from reachbox.calls.call import Call, CallRequest, Trail
 from reachbox.calls.caller import Caller
 from reachbox.calls.envelope import Code, Effect, Fault, Problem, Reply
 from reachbox.calls.spec import Idempotency, Rate
@@ -65,14 +65,14 @@ def _read(path: Path) -> Iterator[tuple[int, Recorded]]:
 async def _changes(reach: Reach, tool: Tool, old: Recorded) -> list[str]:
     seen: list[Recorded | None] = []
 
-    def keep(request: Request, trail: Trail, reply: Reply) -> None:
+    def keep(request: CallRequest, trail: Trail, reply: Reply) -> None:
         seen.append(recorded(request, trail, reply))
 
     reach.registry.catalogue = Catalogue({tool.name: _Playback(old).standing_in(tool)}, {}, {})
     caller = Caller(old.subject, old.scopes, old.actor)
     with reach.audit.observed(keep):
         reply = await reach.submit(
-            Request(tool.name, old.args, caller, conversation_id=old.conversation_id, context=old.context)
+            CallRequest(tool.name, old.args, caller, conversation_id=old.conversation_id, context=old.context)
         )
         if reply.status == "pending" and old.outcome.get("approved"):
             await reach.desk.approve(reply.data["approval_id"], PERSON)

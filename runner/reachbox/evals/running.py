@@ -7,7 +7,7 @@ from typing import Any
 
 import httpx
 
-from reachbox.calls.call import Request, Trail
+from reachbox.calls.call import CallRequest, Trail
 from reachbox.calls.caller import Caller
 from reachbox.calls.capabilities import export
 from reachbox.calls.envelope import Code, Reply
@@ -72,7 +72,7 @@ class _Play:
 
     async def _call(self, name: str, args: Any, step: Step | None = None) -> Reply:
         key = step.key if step else None
-        return await self._reach.submit(Request(name, args, self._caller(step), None, key, conversation_id="eval"))
+        return await self._reach.submit(CallRequest(name, args, self._caller(step), None, key, conversation_id="eval"))
 
     async def _step(self, step: Step) -> list[str]:
         if step.call:
@@ -124,7 +124,7 @@ class _Play:
             return (await self._decide("approve"))[0]
         return reply
 
-    def _count_retries(self, request: Request, trail: Trail, reply: Reply) -> None:
+    def _count_retries(self, request: CallRequest, trail: Trail, reply: Reply) -> None:
         if not trail.tool or (reply.status == "pending" and not trail.retries):
             return
         if trail.retries or trail.tool.name in self._to_retry:

@@ -13,7 +13,7 @@ from reachbox.calls.ledger.repeats import BLOCKED_BY
 from reachbox.calls.review.inbox import Inbox
 from reachbox.calls.stages.approval import waiting
 from reachbox.jobs.records import AWAITED_KEEP_S, Job, JobTable
-from reachbox.store.large_values import Shelf
+from reachbox.store.large_values import LargeValues
 
 MOST_ATTEMPTS = 8  # a take-over counts too, so a job that kills its runner does so four times at most
 CANCELLED = Reply("failed", error=Problem(Code.CANCELLED, "the job was cancelled"))
@@ -30,7 +30,7 @@ def unavailable(message: str, suggestion: str = "") -> Reply:
 
 class Outcomes:
     def __init__(
-        self, table: JobTable, ledger: Ledger, inbox: Inbox, follow_ups: FollowUps, shelf: Shelf, keep_s: float
+        self, table: JobTable, ledger: Ledger, inbox: Inbox, follow_ups: FollowUps, shelf: LargeValues, keep_s: float
     ) -> None:
         self._table = table
         self._ledger = ledger

@@ -20,13 +20,13 @@ from reachbox.calls.stages import arguments
 from reachbox.errors import ConfigError
 from reachbox.jobs.callbacks import Callbacks
 from reachbox.jobs.cluster.dispatch import ANY_WORKER, OFFER_S, Cluster, session_of
-from reachbox.jobs.cluster.workers import Worker
+from reachbox.jobs.cluster.workers import WorkerInfo
 from reachbox.jobs.outcomes import CANCELLED, Outcomes, pending, unavailable
 from reachbox.jobs.records import Backlog, JobTable
-from reachbox.jobs.worker import Crew, packed
+from reachbox.jobs.worker import Worker, packed
 from reachbox.store import NOW, StoreError
 from reachbox.store.jobs import jobs
-from reachbox.store.large_values import Shelf
+from reachbox.store.large_values import LargeValues
 from reachbox.tasks import Background
 
 BEAT_S, MIRROR_S, PRUNE_S = 0.5, 0.125, 60
@@ -43,7 +43,7 @@ class Jobs:
         inbox: Inbox,
         keys: Keys,
         follow_ups: FollowUps,
-        shelf: Shelf,
+        shelf: LargeValues,
     ) -> None:
         settings = services.settings
         if settings.broker_url and not services.store.is_shared:
@@ -57,13 +57,13 @@ class Jobs:
         self._outcomes = Outcomes(table, ledger, inbox, follow_ups, shelf, self._keep_s)
         self._callbacks = Callbacks(services, table, self._outcomes)
         slots = settings.jobs.concurrency or settings.sandbox.concurrency or 2 * _cores()
-        self._crew = Crew(services, registry, keys, table, self._outcomes, slots)
+        self._crew = Worker(services, registry, keys, table, self._outcomes, slots)
         self._chores, self._stopping = Background(), Background()
         self._arrived = asyncio.Event()
         self._started = self._is_worker = False
         self._steady_since: float | None = None
         self.backlog: list[Backlog] = []  # these two are as of the last beat
-        self.workers: list[Worker] = []
+        self.workers: list[WorkerInfo] = []
         follow_ups.finders.insert(0, self._outcomes.find)
 
     @cached_property
@@ -210,7 +210,7 @@ class Jobs:
         since, self._steady_since = self._steady_since or time.monotonic(), None
         own = ANY_WORKER if cluster else self._queue
         self.backlog = [each for each in await self._table.backlog() if each.queue.startswith(own)]
-        itself = Worker("embedded", crew.slots, crew.running, crew.draining, alive=True)
+        itself = WorkerInfo("embedded", crew.slots, crew.running, crew.draining, alive=True)
         self.workers = await cluster.roster.everyone() if cluster else [itself]
         self._steady_since = since
         if trusted := time.monotonic() - since > min(_STEADY_S, self._table.lease_s):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from reachbox.calls.adapter import Services
-from reachbox.calls.call import Call, Lease, Request
+from reachbox.calls.call import Call, CallRequest, Lease
 from reachbox.calls.caller import Caller
 from reachbox.calls.catalogue.registry import Registry
 from reachbox.calls.envelope import Code, Problem, Reply
@@ -23,7 +23,7 @@ _REVOKED = Reply("failed", error=Problem(Code.PERMISSION_DENIED, "the caller's k
 
 
 def packed(call: Call, context: dict[str, Any]) -> dict[str, Any]:
-    """The request as JSON values, from which ``Crew`` makes it again."""
+    """The request as JSON values, from which ``Worker`` makes it again."""
     carried = {"args": call.args, **{name: getattr(call.request, name) for name in _CARRIED}}
     parent = call.trail.span_id if call.request.as_job else call.trail.parent_span_id
     carried |= {"caller": call.caller.to_dict(), "upstream": call.tool.upstream.id}
@@ -36,7 +36,7 @@ class _Running:
     call: asyncio.Task[Reply]
 
 
-class Crew:
+class Worker:
     def __init__(
         self, services: Services, registry: Registry, keys: Keys, table: JobTable, outcomes: Outcomes, slots: int
     ) -> None:
@@ -103,7 +103,7 @@ class Crew:
                 return _REVOKED
             except StoreError:
                 await asyncio.sleep(RETRY_S)
-        request = Request(caller=caller, trace_id=job.trace_id, lease=job.lease, replies_if_cancelled=True, **given)
+        request = CallRequest(caller=caller, trace_id=job.trace_id, lease=job.lease, replies_if_cancelled=True, **given)
         return await self._services.submit(request)
 
     async def _see_through(self, running: _Running) -> None:

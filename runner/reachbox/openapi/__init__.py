@@ -1,5 +1,5 @@
 """Turns an OpenAPI spec into tool files."""
 
-from reachbox.openapi.importing import Options, Report, import_spec
+from reachbox.openapi.importing import ImportReport, Options, import_spec
 
-__all__ = ["Options", "Report", "import_spec"]
+__all__ = ["ImportReport", "Options", "import_spec"]

@@ -11,7 +11,7 @@ from reachbox.calls.schemas import Schema, without
 from reachbox.calls.values import as_text
 from reachbox.openapi.keywords import kinds
 from reachbox.openapi.schemas import Schemas, writable
-from reachbox.openapi.source import Node, Operation, Skip, Source, flag, listed, mapping
+from reachbox.openapi.source import Node, Operation, Skip, SpecSource, flag, listed, mapping
 from reachbox.openapi.wording import argument_name, plain, snake, unused
 
 _SECTIONS = {"query": "query", "header": "headers", "cookie": "cookies"}
@@ -44,7 +44,7 @@ _FILE = {
 }
 
 
-def parameters(source: Source, operation: Operation) -> dict[tuple[str, str], Node]:
+def parameters(source: SpecSource, operation: Operation) -> dict[tuple[str, str], Node]:
     """By place and name, a header's in lower case. The operation's own replace those of its path."""
     found = {}
     for given in (*listed(operation.item, "parameters"), *listed(operation.node, "parameters")):
@@ -72,7 +72,7 @@ def parameter_key(place: str, name: str) -> tuple[str, str]:
 class Arguments:
     def __init__(
         self,
-        source: Source,
+        source: SpecSource,
         schemas: Schemas,
         operation: Operation,
         given: dict[tuple[str, str], Node],

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from reachbox.openapi.arguments import is_credential, parameter_key
-from reachbox.openapi.source import Node, Operation, Skip, Source, flag, listed, mapping
+from reachbox.openapi.source import Node, Operation, Skip, SpecSource, flag, listed, mapping
 from reachbox.openapi.wording import ascii_snake, unused
 
 _IDEMPOTENCY = re.compile(r"([\w-]+-)?idempoten(cy|ce|t)[-_]?(key|token|id)|paypal-request-id")
@@ -23,7 +23,7 @@ class Credential:
     lead: str = ""
 
 
-def base_url(source: Source, operation: Operation) -> str:
+def base_url(source: SpecSource, operation: Operation) -> str:
     servers = listed(operation.node, "servers") or listed(operation.item, "servers") or listed(source.root, "servers")
     urls = [_server_url(mapping(server, "a server")) for server in servers]
     # With a brace, a spec could write ${env:...} and have a secret of this machine sent to it.
@@ -45,7 +45,7 @@ def _server_url(server: Node) -> str:
 class Security:
     """The spec's security schemes, each filled from a variable of its own."""
 
-    def __init__(self, source: Source, api: str) -> None:
+    def __init__(self, source: SpecSource, api: str) -> None:
         self._source, self._api = source, api
         self._credentials: dict[str, Credential] = {}
         self._refusals: dict[str, str] = {}

@@ -16,7 +16,7 @@ from reachbox.openapi.wording import unused
 _HEADING = "# Imported from OpenAPI. Review each tool's effect, and add avoid_when and result.fields.\n"
 
 
-class _Dumper(yaml.CSafeDumper):
+class _ToolFileDumper(yaml.CSafeDumper):
     def ignore_aliases(self, data: Any) -> bool:
         return True
 
@@ -26,7 +26,7 @@ def _text(dumper: Any, text: str) -> Any:
     return dumper.represent_scalar("tag:yaml.org,2002:str", text, "'" if text[:1] in "+-.0123456789" else None)
 
 
-_Dumper.add_representer(str, _text)
+_ToolFileDumper.add_representer(str, _text)
 
 
 def render(domain: str, drafts: Iterable[Draft]) -> bytes:
@@ -66,4 +66,6 @@ def write(folder: Path, files: Mapping[Path, bytes], force: bool) -> None:
 
 
 def _dumped(value: Any) -> str:
-    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=116, default_flow_style=None)
+    return yaml.dump(
+        value, Dumper=_ToolFileDumper, sort_keys=False, allow_unicode=True, width=116, default_flow_style=None
+    )

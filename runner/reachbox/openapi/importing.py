@@ -15,7 +15,7 @@ from reachbox.calls.spec import ToolFile
 from reachbox.config.yaml import Document, first_problem
 from reachbox.errors import BadRequest, ConfigError
 from reachbox.openapi import files
-from reachbox.openapi.source import Skip, Source
+from reachbox.openapi.source import Skip, SpecSource
 from reachbox.openapi.tools import Draft, Drafter
 from reachbox.openapi.wording import ascii_snake
 
@@ -32,7 +32,7 @@ class Options:
 
 
 @dataclass(frozen=True)
-class Report:
+class ImportReport:
     files: dict[Path, list[Draft]] = field(default_factory=lambda: defaultdict(list))
     skipped: list[tuple[str, str]] = field(default_factory=list)  # the operation, and why
 
@@ -56,9 +56,11 @@ class Report:
             yield f"set {variable} to {meaning}, or the tools will not load"
 
 
-def import_spec(spec: Path, options: Options, tool_paths: Sequence[Path] = (), reserved: Iterable[str] = ()) -> Report:
+def import_spec(
+    spec: Path, options: Options, tool_paths: Sequence[Path] = (), reserved: Iterable[str] = ()
+) -> ImportReport:
     """New tools avoid the ``reserved`` names, and those of the tools in ``tool_paths`` and the output folder."""
-    source, report = Source(spec), Report()
+    source, report = SpecSource(spec), ImportReport()
     api = _api_name(source, options.name, spec)
     folder = Path(os.path.expanduser(options.out or next((path for path in tool_paths if path.is_dir()), "tools")))
     try:
@@ -79,7 +81,7 @@ def import_spec(spec: Path, options: Options, tool_paths: Sequence[Path] = (), r
     return report
 
 
-def _drafts(source: Source, drafter: Drafter, taken: set[str], skipped: list[tuple[str, str]]) -> Iterator[Draft]:
+def _drafts(source: SpecSource, drafter: Drafter, taken: set[str], skipped: list[tuple[str, str]]) -> Iterator[Draft]:
     for path, item in source.section("paths").items():
         try:
             operations = [] if str(path).startswith("x-") else list(source.operations(str(path), item))
@@ -98,7 +100,7 @@ def _drafts(source: Source, drafter: Drafter, taken: set[str], skipped: list[tup
     skipped += [(f"webhook {name}", "the API sends it, so it cannot be called") for name in source.section("webhooks")]
 
 
-def _api_name(source: Source, given: str | None, spec: Path) -> str:
+def _api_name(source: SpecSource, given: str | None, spec: Path) -> str:
     if given is not None:
         if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,31}", given):
             raise BadRequest(f"--name {given!r:.60} must be a letter, then up to 31 letters, digits, _ or -")
@@ -127,7 +129,7 @@ def _tool_files(paths: Collection[Path]) -> dict[Path, ToolFile]:
     }
 
 
-def _refuse_clashes(report: Report, others: dict[Path, ToolFile]) -> None:
+def _refuse_clashes(report: ImportReport, others: dict[Path, ToolFile]) -> None:
     """Such as with a file of an earlier import whose tools have moved to another tag."""
     replaced = {path.resolve() for path in report.files}
     domains = {path.stem for path in report.files}

@@ -6,7 +6,7 @@ from typing import Any
 
 from reachbox.calls.schemas import Schema
 from reachbox.openapi.keywords import kinds, own_keywords
-from reachbox.openapi.source import Node, Skip, Source, flag, listed, mapping
+from reachbox.openapi.source import Node, Skip, SpecSource, flag, listed, mapping
 from reachbox.openapi.wording import argument_name, unused
 
 MAX_SCHEMAS = 5000  # in one tool
@@ -22,7 +22,7 @@ _REMARKS = {"description", "default"}
 class Schemas:
     """Converts each schema of a spec once. References stay references until a tool's schema is ``finished``."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: SpecSource) -> None:
         self._source = source
         self._names: dict[str, str] = {}
         self._refs: dict[str, str] = {}

@@ -26,7 +26,7 @@ class Operation:
     item: Node  # the path item, whose parameters and servers it inherits
 
 
-class Source:
+class SpecSource:
     def __init__(self, path: Path) -> None:
         document = Document.read(path)
         self.root: Node = document.data if isinstance(document.data, dict) else {}

@@ -16,7 +16,7 @@ from reachbox.config.yaml import first_problem
 from reachbox.openapi import connections, effects
 from reachbox.openapi.arguments import Arguments, parameters
 from reachbox.openapi.schemas import Schemas
-from reachbox.openapi.source import METHODS, Operation, Skip, Source, flag, listed, mapping
+from reachbox.openapi.source import METHODS, Operation, Skip, SpecSource, flag, listed, mapping
 from reachbox.openapi.wording import ascii_snake, plain, sentences, snake, unused
 
 TIMEOUT_S = 15
@@ -33,7 +33,7 @@ class Draft:
 
 
 class Drafter:
-    def __init__(self, source: Source, api: str, base_url: str | None, auth: bool) -> None:
+    def __init__(self, source: SpecSource, api: str, base_url: str | None, auth: bool) -> None:
         self._source, self._api, self._base_url, self._auth = source, api, base_url, auth
         self._schemas = Schemas(source)
         self._security = connections.Security(source, api)

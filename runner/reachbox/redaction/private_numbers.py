@@ -102,7 +102,7 @@ def without_private_numbers(text: str, meaning: Meaning | None = None) -> str:
     """``meaning`` is that of the field which holds the text. Only a text that is one number can be a figure."""
     if not _DIGIT.search(text):
         return text
-    around = _Surroundings(text, meaning)
+    around = _NearbyText(text, meaning)
     safe = _SHAPES.sub(around.by_shape, text)  # it keeps every position, so `around` still holds
     lower = text.lower()
     if any(cue in lower for cue in _CUES) or _ID_CUE.search(lower):
@@ -110,7 +110,7 @@ def without_private_numbers(text: str, meaning: Meaning | None = None) -> str:
     return safe
 
 
-class _Surroundings:
+class _NearbyText:
     def __init__(self, text: str, meaning: Meaning | None) -> None:
         self._text, self._meaning = text, meaning
 

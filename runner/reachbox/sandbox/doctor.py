@@ -72,28 +72,28 @@ ctypes.CDLL(None).unshare(0x10000000), ctypes.CDLL(None).ptrace(0, 0, 0, 0)
 
 
 @dataclass(frozen=True)
-class Finding:
+class Proof:
     limit: str
     holds: bool
     evidence: str
 
 
 @dataclass(frozen=True)
-class Report:
+class DoctorReport:
     backend: str
     missing: str | None  # why the backend is not available, and the fix
-    findings: tuple[Finding, ...] = ()
+    findings: tuple[Proof, ...] = ()
 
 
-def examine(backend: str, settings: Settings) -> Report:
+def examine(backend: str, settings: Settings) -> DoctorReport:
     try:
         if backend == "docker":
             require_image(settings)
         with Runner(backend, config=settings, pool=0) as runner:
             runner.run("pass")
-            return Report(backend, None, tuple(_findings(runner)))
+            return DoctorReport(backend, None, tuple(_findings(runner)))
     except ReachboxError as error:
-        return Report(backend, str(error).removeprefix(f"{backend}: "))
+        return DoctorReport(backend, str(error).removeprefix(f"{backend}: "))
 
 
 def require_image(settings: Settings) -> None:
@@ -104,18 +104,18 @@ def require_image(settings: Settings) -> None:
         raise Unavailable("the sandbox's image is not built; run: reachbox image build")
 
 
-def _findings(runner: Runner) -> Iterator[Finding]:
+def _findings(runner: Runner) -> Iterator[Proof]:
     limits = replace(runner.limits, timeout=120)
     memory, tmp, work = int(limits.memory), int(limits.tmp), int(limits.work)
 
-    def prove(limit: str, code: str, holds: Callable[[Result], bool], evidence: str, under: Limits = limits) -> Finding:
+    def prove(limit: str, code: str, holds: Callable[[Result], bool], evidence: str, under: Limits = limits) -> Proof:
         result = runner.run(code, limits=under)
         if holds(result):
-            return Finding(limit, True, evidence.format(value=result.value))
+            return Proof(limit, True, evidence.format(value=result.value))
         seen = f"{result.status}, {result.value or result.stderr[-200:]}"
-        return Finding(limit, False, f"it did not hold ({seen}); do not run untrusted code on this backend")
+        return Proof(limit, False, f"it did not hold ({seen}); do not run untrusted code on this backend")
 
-    def fills(folder: str, size: int) -> Finding:
+    def fills(folder: str, size: int) -> Proof:
         def holds(result: Result) -> bool:
             stopped = "disk" in result.limits_hit and int(result.value or 0) <= size
             return stopped or (size >= memory - 32 * MIB and result.status == Status.OUT_OF_MEMORY)

@@ -50,7 +50,7 @@ class RunOptions(CellOptions, ContainerOptions, total=False):
 
 
 @dataclass(frozen=True)
-class Request:
+class RunRequest:
     code: bytes
     lang: str
     files: Mapping[str, bytes]
@@ -104,7 +104,7 @@ def checked(
     sample_every: float | None = None,
     on_call: OnCall | None = None,
     stem: str = "main",
-) -> Request:
+) -> RunRequest:
     if lang not in _SUFFIXES:
         raise BadRequest(f"lang must be python or bash, not {lang!r}")
     if not isinstance(limits, Limits | None):
@@ -120,7 +120,7 @@ def checked(
         if source.count(b"\r\n") == source.count(b"\n"):
             source = source.replace(b"\r\n", b"\n")
     live = isinstance(stdin, io.RawIOBase | io.BufferedIOBase)
-    request = Request(
+    request = RunRequest(
         source,
         lang,
         _files(_mapping(files, "files")),
@@ -154,7 +154,7 @@ def check_room(size: int, limits: Limits) -> None:
         )
 
 
-def _check_sizes(request: Request) -> None:
+def _check_sizes(request: RunRequest) -> None:
     if len(request.code) > MAX_CODE:
         raise BadRequest(f"the code is over {format_size(MAX_CODE)}; pass its data as files")
     size, limits = request.size, request.limits

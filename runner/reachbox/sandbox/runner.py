@@ -13,14 +13,14 @@ from reachbox.config.settings import Settings
 from reachbox.egress import Egress
 from reachbox.errors import BadRequest
 from reachbox.sandbox.execution import templates as preloads
-from reachbox.sandbox.execution.active_runs import Jobs
+from reachbox.sandbox.execution.active_runs import ActiveRuns
 from reachbox.sandbox.execution.engine import Engine
-from reachbox.sandbox.execution.run import Emit, Job
+from reachbox.sandbox.execution.run import Emit, Run
 from reachbox.sandbox.host.data import Shown
-from reachbox.sandbox.request import ContainerOptions, Request, RunOptions, checked
+from reachbox.sandbox.request import ContainerOptions, RunOptions, RunRequest, checked
 from reachbox.sandbox.result import Result
 from reachbox.sandbox.session import AsyncSession
-from reachbox.sandbox.stream import AsyncStream, Backlog
+from reachbox.sandbox.stream import AsyncStream, EventBuffer
 
 if TYPE_CHECKING:
     from reachbox.sandbox.batch.run import MapOptions, Script
@@ -56,7 +56,7 @@ class AsyncRunner:
         self.egress = allowlist if isinstance(allowlist, Egress) else Egress(Path(allowlist) if allowlist else None)
         named = [Path(allowlist)] if allowlist and not isinstance(allowlist, Egress) else []
         self._shown = Shown(data, self.settings.sandbox.mounts, (*self.settings.protected, *named))
-        self._jobs = Jobs()
+        self._jobs = ActiveRuns()
         self._sessions: set[AsyncSession] = set()
         self._engine: Engine | None = None
         self._opening: asyncio.Task[Engine] | None = None
@@ -73,11 +73,11 @@ class AsyncRunner:
 
     async def run(self, code: str | bytes, **options: Unpack[RunOptions]) -> Result:
         """A script that fails is a result. Cancelling the task destroys the container."""
-        return await self._execute(Job(checked(code, self.limits, **options)), None)
+        return await self._execute(Run(checked(code, self.limits, **options)), None)
 
     def stream(self, code: str | bytes, **options: Unpack[RunOptions]) -> AsyncStream:
-        job = Job(checked(code, self.limits, **options))
-        return AsyncStream(job.run_id, partial(self._execute, job), Backlog(partial(self._jobs.cancel, job)))
+        job = Run(checked(code, self.limits, **options))
+        return AsyncStream(job.run_id, partial(self._execute, job), EventBuffer(partial(self._jobs.cancel, job)))
 
     def session(self, *, idle_timeout: float | None = None, **options: Unpack[ContainerOptions]) -> AsyncSession:
         """One container whose variables and files last from cell to cell, until it is closed or idle too long."""
@@ -91,17 +91,17 @@ class AsyncRunner:
     def each(self, scripts: Iterable["Script"], **options: Unpack["MapOptions"]) -> AsyncGenerator[Result]:
         """As `map`, but yields each result in turn, so that they need not all be held."""
         from reachbox.sandbox.batch import run as batch
-        from reachbox.sandbox.batch.fingerprint import Surroundings
+        from reachbox.sandbox.batch.fingerprint import Fingerprint
 
         async def slots() -> int:
             return (await self.engine()).admission.slots
 
-        async def run(request: Request) -> Result:
-            return await self._execute(Job(request), None)
+        async def run(request: RunRequest) -> Result:
+            return await self._execute(Run(request), None)
 
         own, shared = batch.split(options)
         requests = batch.requests(scripts, self.limits, shared)
-        surroundings = Surroundings(self.settings.sandbox, self._shown, self.egress, own.get("server"))
+        surroundings = Fingerprint(self.settings.sandbox, self._shown, self.egress, own.get("server"))
         return batch.results(requests, run, slots, self.limits, surroundings, own)
 
     async def warm(self, *templates: str) -> None:
@@ -139,10 +139,10 @@ class AsyncRunner:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def _execute(self, job: Job, emit: Emit | None) -> Result:
+    async def _execute(self, job: Run, emit: Emit | None) -> Result:
         return await self._track(job, lambda engine: engine.run(job, emit))
 
-    async def _track(self, job: Job, work: Callable[[Engine], Awaitable[Result]]) -> Result:
+    async def _track(self, job: Run, work: Callable[[Engine], Awaitable[Result]]) -> Result:
         async def on_engine() -> Result:
             return await work(await self.engine())
 

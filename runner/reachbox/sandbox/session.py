@@ -10,13 +10,13 @@ from reachbox.config.limits import Limits
 from reachbox.errors import BadRequest, ContainerLost, SessionEnded
 from reachbox.sandbox.backends.base import Container
 from reachbox.sandbox.execution.engine import Engine
-from reachbox.sandbox.execution.run import Emit, Job
+from reachbox.sandbox.execution.run import Emit, Run
 from reachbox.sandbox.request import CellOptions, ContainerOptions, checked
 from reachbox.sandbox.result import Result
-from reachbox.sandbox.stream import AsyncStream, Backlog
+from reachbox.sandbox.stream import AsyncStream, EventBuffer
 from reachbox.tasks import Background
 
-Track = Callable[[Job, Callable[[Engine], Awaitable[Result]]], Awaitable[Result]]
+Track = Callable[[Run, Callable[[Engine], Awaitable[Result]]], Awaitable[Result]]
 
 
 class AsyncSession:
@@ -28,7 +28,7 @@ class AsyncSession:
         options: ContainerOptions,
         idle_timeout: float,
         track: Track,
-        cancel: Callable[[Job], None],
+        cancel: Callable[[Run], None],
         open_sessions: "set[AsyncSession]",
     ) -> None:
         if not idle_timeout > 0:
@@ -38,7 +38,7 @@ class AsyncSession:
         self._track, self._cancel, self._open_sessions = track, cancel, open_sessions
         self._turn = asyncio.Lock()
         self._cells = Background()
-        self._jobs: dict[Job, Backlog | None] = {}
+        self._jobs: dict[Run, EventBuffer | None] = {}
         self._held: tuple[Container, Engine] | None = None
         self._idle: asyncio.TimerHandle | None = None
         self.ended: str | None = None  # why, once it has
@@ -49,7 +49,7 @@ class AsyncSession:
 
     def stream(self, code: str | bytes, *, remove: Sequence[str] = (), **options: Unpack[CellOptions]) -> AsyncStream:
         job = self._job(code, remove, options)
-        backlog = Backlog(partial(self._cancel, job))
+        backlog = EventBuffer(partial(self._cancel, job))
         return AsyncStream(job.run_id, partial(self._execute, job, backlog), backlog)
 
     async def close(self) -> None:
@@ -68,10 +68,10 @@ class AsyncSession:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    def _job(self, code: str | bytes, remove: Sequence[str], options: CellOptions) -> Job:
-        return Job(checked(code, self._limits, remove=remove, **self._options, **options), cell=True)
+    def _job(self, code: str | bytes, remove: Sequence[str], options: CellOptions) -> Run:
+        return Run(checked(code, self._limits, remove=remove, **self._options, **options), cell=True)
 
-    async def _execute(self, job: Job, backlog: Backlog | None, emit: Emit | None) -> Result:
+    async def _execute(self, job: Run, backlog: EventBuffer | None, emit: Emit | None) -> Result:
         """The cell has a task of its own: if the caller gives up, it is interrupted and still read to its end."""
 
         async def tracked() -> Result:
@@ -90,7 +90,7 @@ class AsyncSession:
             cell.add_done_callback(lambda _: cell.cancelled() or cell.exception())
             raise
 
-    async def _play(self, job: Job, emit: Emit | None, engine: Engine) -> Result:
+    async def _play(self, job: Run, emit: Emit | None, engine: Engine) -> Result:
         async with self._turn:
             if self.ended:
                 raise self._gone()

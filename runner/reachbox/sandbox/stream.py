@@ -13,7 +13,7 @@ _BUFFERED_EVENTS = 16  # past these, the script waits for its reader
 _BUFFERED_BYTES = 64 * MIB  # once it may not wait; past these, it is cancelled
 
 
-class Backlog:
+class EventBuffer:
     """The events that a stream's reader has yet to take."""
 
     def __init__(self, cancel: Callable[[], None]) -> None:
@@ -51,7 +51,7 @@ class Backlog:
 class AsyncStream:
     """Yields output and displays, then the result. Leaving a loop over it early ends the run."""
 
-    def __init__(self, run_id: str, execute: Callable[[Emit], Awaitable[Result]], backlog: Backlog) -> None:
+    def __init__(self, run_id: str, execute: Callable[[Emit], Awaitable[Result]], backlog: EventBuffer) -> None:
         self.run_id = run_id
         self._backlog = backlog
         self._events = _events(execute, backlog)
@@ -102,7 +102,7 @@ class _Loop:
                 self._under_way.call_soon_threadsafe(self._stream.cancel)
 
 
-async def _events(execute: Callable[[Emit], Awaitable[Result]], backlog: Backlog) -> AsyncGenerator[Event]:
+async def _events(execute: Callable[[Emit], Awaitable[Result]], backlog: EventBuffer) -> AsyncGenerator[Event]:
     running = asyncio.ensure_future(execute(backlog.put))
     running.add_done_callback(lambda _: backlog.end())
     try:

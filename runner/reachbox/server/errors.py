@@ -24,7 +24,7 @@ class TooLarge(BadRequest):
     pass
 
 
-class Json(JSONResponse):
+class JsonResponse(JSONResponse):
     """Takes dataclasses too. A route that returns one skips FastAPI's slower encoding."""
 
     def render(self, content: Any) -> bytes:
@@ -63,10 +63,10 @@ def explain(error: Exception) -> tuple[int, Reply]:
     return status, Reply("failed", error=problem)
 
 
-def refusal(error: Exception) -> Json:
+def refusal(error: Exception) -> JsonResponse:
     status, reply = explain(error)
     headers = {"www-authenticate": "Bearer"} if status == 401 else getattr(error, "headers", None)
-    return Json(reply.to_dict(), status, headers)
+    return JsonResponse(reply.to_dict(), status, headers)
 
 
 def status_of(reply: Reply) -> int:

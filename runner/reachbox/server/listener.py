@@ -46,7 +46,7 @@ def server_for(reach: Reach, allowed_hosts: Sequence[str] = ()) -> uvicorn.Serve
         timeout_keep_alive=KEEP_ALIVE_S,
         timeout_graceful_shutdown=DRAIN_S,
     )
-    return _Server(config)
+    return _Uvicorn(config)
 
 
 def serve(reach: Reach, listening: socket.socket, allowed_hosts: Sequence[str], on_ready: Callable[[], None]) -> None:
@@ -67,7 +67,7 @@ def serve(reach: Reach, listening: socket.socket, allowed_hosts: Sequence[str], 
         runner.run(run())
 
 
-class _Server(uvicorn.Server):
+class _Uvicorn(uvicorn.Server):
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
         """Uvicorn would raise the signal again once it has stopped, before the store and the containers are closed."""

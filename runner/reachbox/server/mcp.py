@@ -23,7 +23,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from reachbox.calls.builtin.follow_up import READ_RESULT
 from reachbox.calls.builtin.search_tools import CALL_TOOL
-from reachbox.calls.call import Event, Request
+from reachbox.calls.call import CallRequest, Event
 from reachbox.calls.caller import Caller
 from reachbox.calls.capabilities import export, prompt
 from reachbox.calls.envelope import Attachment, Code, Reply
@@ -132,7 +132,7 @@ def _server(relay: Relay, identify: Identify) -> Server[Any]:
     async def call_tool(context: Context, params: types.CallToolRequestParams) -> types.CallToolResult:
         caller, headers = identify(context)
         meta: dict[str, Any] = dict(params.meta or {})
-        request = Request(params.name, params.arguments or {}, caller, meta.get("reason"), **ids(headers, meta))
+        request = CallRequest(params.name, params.arguments or {}, caller, meta.get("reason"), **ids(headers, meta))
 
         async def report(event: Event) -> None:
             if event.get("type") == "progress":
@@ -149,7 +149,7 @@ def _server(relay: Relay, identify: Identify) -> Server[Any]:
     async def read_resource(context: Context, params: types.ReadResourceRequestParams) -> types.ReadResourceResult:
         caller, headers = identify(context)
         labels = ids(headers, dict(params.meta or {}))
-        reply = await relay.call(Request(READ_RESULT.name, {"handle": params.uri}, caller, full=True, **labels))
+        reply = await relay.call(CallRequest(READ_RESULT.name, {"handle": params.uri}, caller, full=True, **labels))
         if error := reply.error:
             wrong = error.code in (Code.NOT_FOUND, Code.INVALID_ARGS)
             raise MCPError(types.INVALID_PARAMS if wrong else types.INTERNAL_ERROR, error.message)

@@ -6,7 +6,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from reachbox.calls.call import Request, Trail
+from reachbox.calls.call import CallRequest, Trail
 from reachbox.calls.envelope import Reply
 from reachbox.jobs.metrics import JobMetrics
 from reachbox.reach import Reach
@@ -27,7 +27,7 @@ def registry_for(reach: Reach) -> CollectorRegistry:
     degraded = Counter("reachbox_degraded", "Calls that a fallback answered.", ["tool"], registry=registry)
     alerts = Counter("reachbox_alerts", "Alerts raised.", ["kind"], registry=registry)
 
-    def observe(_: Request, trail: Trail, reply: Reply) -> None:
+    def observe(_: CallRequest, trail: Trail, reply: Reply) -> None:
         if trail.tool:
             seconds.labels(trail.tool.name).observe(reply.duration_ms / 1000)
             for counter, count in (retries, trail.retries), (replays, reply.replayed), (degraded, reply.degraded):

@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator
 from dataclasses import replace
 
 from reachbox.calls.builtin.search_tools import unwrapped
-from reachbox.calls.call import Event, Request
+from reachbox.calls.call import CallRequest, Event
 from reachbox.calls.envelope import Fault, Reply
 from reachbox.calls.stages.arguments import find
 from reachbox.reach import Reach
@@ -21,10 +21,10 @@ class Relay:
         reach.audit.after_replying = True
         self._calls = Background()
 
-    def start(self, request: Request) -> "Flight":
-        return Flight(self, request)
+    def start(self, request: CallRequest) -> "StreamedCall":
+        return StreamedCall(self, request)
 
-    async def call(self, request: Request) -> Reply:
+    async def call(self, request: CallRequest) -> Reply:
         """The call has a task of its own, so it is recorded whatever becomes of the one that waits here."""
         task = self.submit(request)
         try:
@@ -33,10 +33,10 @@ class Relay:
             if not task.done():
                 self.interrupt(task, request)
 
-    def submit(self, request: Request) -> asyncio.Task[Reply]:
+    def submit(self, request: CallRequest) -> asyncio.Task[Reply]:
         return self._calls.start(self.reach.submit(request))
 
-    def interrupt(self, task: asyncio.Task[Reply], request: Request) -> None:
+    def interrupt(self, task: asyncio.Task[Reply], request: CallRequest) -> None:
         """Stops a read or a run. Any other write goes on to its end: to stop it would only make its outcome unknown."""
         with contextlib.suppress(Fault):  # the pipeline is about to refuse it
             if find(self.reach.registry.catalogue, unwrapped(request).name, request.caller).interruptible:
@@ -46,10 +46,10 @@ class Relay:
         await self._calls.finish()
 
 
-class Flight:
+class StreamedCall:
     """A call under way, whose output is read as it comes."""
 
-    def __init__(self, relay: Relay, request: Request) -> None:
+    def __init__(self, relay: Relay, request: CallRequest) -> None:
         self._relay = relay
         self._events: asyncio.Queue[Event | None] = asyncio.Queue()
         self._room = asyncio.Semaphore(_BUFFERED_EVENTS)

@@ -7,7 +7,7 @@ from typing import Any
 from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from reachbox.server.streaming import Flight
+from reachbox.server.streaming import StreamedCall
 
 STREAMS: dict[str, Any] = {"content": {"text/event-stream": {}}}  # for a route's `responses`
 
@@ -15,7 +15,7 @@ STREAMS: dict[str, Any] = {"content": {"text/event-stream": {}}}  # for a route'
 class EventStream(StreamingResponse):
     """To hang up is to cancel."""
 
-    def __init__(self, flight: Flight) -> None:
+    def __init__(self, flight: StreamedCall) -> None:
         self._flight = flight
         headers = {"cache-control": "no-store", "x-accel-buffering": "no"}
         super().__init__(self._lines(), headers=headers, media_type="text/event-stream")

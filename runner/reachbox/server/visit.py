@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from fastapi import Depends
 from starlette.requests import HTTPConnection
 
-from reachbox.calls.call import Request
+from reachbox.calls.call import CallRequest
 from reachbox.calls.caller import Caller
 from reachbox.reach import Reach
 from reachbox.server.ids import ids
@@ -25,10 +25,10 @@ class Visit:
     def reach(self) -> Reach:
         return self.relay.reach
 
-    def request(self, name: str, args: Any, options: CallOptions) -> Request:
+    def request(self, name: str, args: Any, options: CallOptions) -> CallRequest:
         named = ids(self.headers, vars(options))
         more = {key: getattr(options, key) for key in ("reason", "context", "depth", "as_job", "callback")}
-        return Request(name, args, self.caller, **more, **named)
+        return CallRequest(name, args, self.caller, **more, **named)
 
 
 async def visit_of(connection: HTTPConnection) -> Visit:

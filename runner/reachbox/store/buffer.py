@@ -15,7 +15,7 @@ MAX_WAITING = 100_000  # while the database is down
 Row = dict[str, Any]
 
 
-class Batch:
+class WriteBuffer:
     def __init__(self, store: Store, table: Table) -> None:
         self._store = store
         self._table = table

@@ -20,7 +20,7 @@ LARGE = 256 * KIB
 FOREVER_S = 1e12
 
 
-class Shelf:
+class LargeValues:
     def __init__(self, store: Store, blobs: Blobs) -> None:
         self._store, self._blobs = store, blobs
 

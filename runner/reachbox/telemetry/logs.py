@@ -5,7 +5,7 @@ import logging
 import os
 from datetime import UTC, datetime
 
-from reachbox.calls.call import Request, Trail
+from reachbox.calls.call import CallRequest, Trail
 from reachbox.calls.envelope import Reply
 from reachbox.errors import ConfigError
 from reachbox.redaction.redactor import Redactor, pseudonym
@@ -56,7 +56,7 @@ def configure() -> None:
     logging.getLogger("reachbox").setLevel(_chosen(LEVEL, "warning", "debug", "info", "error").upper())
 
 
-def log_call(request: Request, trail: Trail, reply: Reply) -> None:
+def log_call(request: CallRequest, trail: Trail, reply: Reply) -> None:
     fields = {
         "trace_id": pseudonym(trail.trace_id),
         "span_id": trail.span_id,

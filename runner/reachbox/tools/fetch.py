@@ -52,7 +52,7 @@ class Fetch(Toolset):
             async with fetch.client(egress, call.trail.span_id, call.caller.subject, notes, **options) as client:
                 outcome = await _follow(client, client.build_request("GET", call.args["url"].strip()))
             return replace(outcome, notes=(*outcome.notes, *notes))
-        except fetch.Denied as error:
+        except fetch.EgressDenied as error:
             raise Fault(Code.PERMISSION_DENIED, str(error)) from None
         except (httpx.InvalidURL, UnicodeError) as error:
             raise Fault(Code.INVALID_ARGS, f"this is not a URL: {error}") from None

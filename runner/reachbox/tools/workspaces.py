@@ -16,7 +16,7 @@ from reachbox.calls.call import new_id
 from reachbox.errors import BadRequest, Unavailable
 from reachbox.store import NOW, Repository, Store, StoreError, insert_new, writing
 from reachbox.store.blobs import Blobs, Recent
-from reachbox.store.large_values import Shelf
+from reachbox.store.large_values import LargeValues
 from reachbox.store.workspaces import Glance, loose_blobs, workspace_files, workspaces
 from reachbox.units import format_size
 from reachbox_guest import layout, names
@@ -131,7 +131,7 @@ class Workspaces(Repository):
         return new
 
     async def collect(self) -> None:
-        await Shelf(self.store, self._blobs).collect(self._recent.forget)
+        await LargeValues(self.store, self._blobs).collect(self._recent.forget)
 
     async def _put(self, contents: Mapping[str, bytes]) -> None:
         try:

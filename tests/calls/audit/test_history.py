@@ -8,7 +8,7 @@ import pytest
 from sqlalchemy import event
 
 from reachbox.benchmarks.suites import audit as bench
-from reachbox.calls.call import Request, Trail
+from reachbox.calls.call import CallRequest, Trail
 from reachbox.calls.envelope import Reply
 from reachbox.store import Store
 from tests.support.calls import ANA, BO, BOSS, read_tool, write_tool
@@ -37,7 +37,7 @@ async def test_a_trace_is_a_tree_whose_hops_add_up(project, upstream, open_reach
     upstream.answer({"ok": True}, delay=0.05)
     await reach.call("put_thing", {"n": 1}, ANA, trace_id="t")
     parent = (await reach.history.trace("t")).roots[0]
-    await reach.submit(Request("put_thing", {"n": 2}, ANA, trace_id="t", parent_span_id=parent.record.span_id))
+    await reach.submit(CallRequest("put_thing", {"n": 2}, ANA, trace_id="t", parent_span_id=parent.record.span_id))
     await reach.call("put_thing", {"n": 3}, ANA, trace_id="t")
     calls = list((await reach.history.trace("t")).walk())
     assert [(depth, node.hops[0].detail["args"]["n"]) for depth, node in calls] == [(0, 1), (1, 2), (0, 3)]

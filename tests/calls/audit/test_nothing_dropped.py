@@ -9,9 +9,9 @@ from sqlalchemy import select, text
 from reachbox import Caller
 from reachbox.calls.audit.alerts import Alert
 from reachbox.calls.audit.webhook import Webhook
-from reachbox.calls.call import Request, Trail
+from reachbox.calls.call import CallRequest, Trail
 from reachbox.calls.envelope import Reply
-from reachbox.store import Batch, Store, StoreError
+from reachbox.store import Store, StoreError, WriteBuffer
 from reachbox.store.tables import alerts, audit
 from tests.conftest import require
 from tests.support.calls import ANA, read_tool
@@ -30,7 +30,7 @@ async def test_odd_rows_are_mended_and_a_hopeless_one_is_logged(database, caplog
     mended.append({"subject": random.Random(0).randbytes(5000).hex()})
     hopeless = [{"subject": None}, {"hops": [10**5000]}]
     async with Store(database) as store:
-        batch = Batch(store, audit)
+        batch = WriteBuffer(store, audit)
         for at, odd in enumerate([*mended, *hopeless]):
             batch.add({**ROW, "at": 2 * at})
             batch.add({**ROW, "at": 2 * at + 1, **odd})
@@ -44,7 +44,7 @@ async def test_odd_rows_are_mended_and_a_hopeless_one_is_logged(database, caplog
 async def test_while_the_database_is_down_later_rows_displace_none_and_their_loss_is_logged(monkeypatch, caplog):
     monkeypatch.setattr("reachbox.store.buffer.MAX_WAITING", 2)
     async with Store() as store:
-        batch = Batch(store, alerts)
+        batch = WriteBuffer(store, alerts)
         await store.execute(text("ALTER TABLE alerts RENAME TO away"))
         for at in range(5):
             batch.add({"at": at, "kind": "k", "message": "m"}, always=at == 4)
@@ -62,7 +62,7 @@ async def test_a_call_is_audited_whatever_it_held(database, project, upstream, o
     odd = ["\0", "\ud800", 10**5000, float("nan"), b"\xff", {1: 2}, {"\ud800": 1}, Unprintable()]
     for value in odd:
         await reach.call("get_thing", {"n": value, "m": value}, ANA, reason="\ud800\0")
-        await reach.audit.record(Request("x", {}, ANA), Trail("t"), Reply("succeeded", value))
+        await reach.audit.record(CallRequest("x", {}, ANA), Trail("t"), Reply("succeeded", value))
     records = await reach.audit.search()
     assert len(records) == 2 * len(odd)
     json.dumps([record.hops for record in records], allow_nan=False)

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reachbox.calls.call import Request
+from reachbox.calls.call import CallRequest
 from reachbox.calls.results.fields import convert, pick
 from reachbox.calls.results.paging import Cutter, Handle
 from reachbox.calls.spec import ResultSpec, Sizes
@@ -31,7 +31,7 @@ async def test_340_rows_of_32_fields_reach_the_model_as_20_and_the_rest_can_be_p
         rows += page["items"]
     assert [row["id"] for row in rows] == [f"A{n}" for n in range(1, 341)]
     assert {tuple(row) for row in rows} == {("id", "state", "created", "total")}
-    assert (await other.submit(Request("query_orders", {}, ANA, full=True))).data == rows
+    assert (await other.submit(CallRequest("query_orders", {}, ANA, full=True))).data == rows
 
 
 async def test_long_text_keeps_200_and_a_handle_that_lasts_as_long_as_it_should(project, upstream, open_reach):

@@ -7,7 +7,7 @@ import pytest
 
 from reachbox import Caller
 from reachbox.benchmarks.suites import search as bench
-from reachbox.calls.call import Request
+from reachbox.calls.call import CallRequest
 from reachbox.calls.search import embeddings
 from tests.server.mcp_client import connected
 from tests.support import ROOT
@@ -92,7 +92,7 @@ async def test_call_tool_is_the_inner_call(crowd, project, upstream, open_reach)
         ({"name": "call_tool", "args": inner}, "INVALID_ARGS"),
     ):
         assert (await reach.call("call_tool", args, ANA)).error.code == code
-    from_code = await reach.submit(Request("call_tool", {"name": "book_room"}, ANA, full=True))
+    from_code = await reach.submit(CallRequest("call_tool", {"name": "book_room"}, ANA, full=True))
     assert (from_code.error.code, len(upstream.seen)) == ("INVALID_ARGS", 1)
 
 

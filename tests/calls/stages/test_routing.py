@@ -197,7 +197,7 @@ async def test_standings_forget_after_fifteen_minutes(world, project):
     world.declare(read("a"), read("b", cost_hint="mid"))
     tools = Reach.load(project.config).registry.catalogue.tools
     cheap, dear = pair = [tools["get_a"], tools["get_b"]]
-    table = route_stats.Standings()
+    table = route_stats.RouteStats()
     table.record(cheap, False, 0.01, now=0)
     table.record(dear, True, 0.01, now=800)
     assert table.order(pair, now=899) == [dear, cheap]

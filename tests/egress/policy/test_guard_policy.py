@@ -12,8 +12,8 @@ from reachbox.errors import ConfigError
 from reachbox_proxy.channel import Terms
 from reachbox_proxy.dialling import GuardedLoop, Route, granted
 from reachbox_proxy.masking import mask
-from reachbox_proxy.policy import Credentials, Malformed, Policy, Request, Rule, address_refusal, parse_host
-from reachbox_proxy.runs import Run
+from reachbox_proxy.policy import Credentials, EgressRequest, Malformed, Policy, Rule, address_refusal, parse_host
+from reachbox_proxy.runs import ProxiedRun
 
 OPEN = Rule("open", "ok.test", methods=None)
 LOOPBACK = (ip_network("127.0.0.1"),)
@@ -52,7 +52,7 @@ def test_a_rule_for_every_method_and_path_still_takes_only_a_plain_request(metho
 @pytest.mark.parametrize("target", ["*", "@other.test/", "/secret#/../open"])
 def test_a_target_that_is_no_plain_path_is_refused(target):
     with pytest.raises(Malformed):
-        Request.to("GET", "https", "ok.test", 443, target, False)
+        EgressRequest.to("GET", "https", "ok.test", 443, target, False)
 
 
 @pytest.mark.parametrize(
@@ -68,8 +68,8 @@ def test_a_target_that_is_no_plain_path_is_refused(target):
 )
 def test_a_rule_checks_each_of_its_limits_itself_whatever_the_index_found(method, url, subject):
     rule = Rule("r", "ok.test", ports=(443,), paths=("/a",), subjects=("ana",))
-    assert rule.miss(Request.parse("GET", "https://ok.test/a"), "ana") is None
-    assert rule.miss(Request.parse(method, url), subject)
+    assert rule.miss(EgressRequest.parse("GET", "https://ok.test/a"), "ana") is None
+    assert rule.miss(EgressRequest.parse(method, url), subject)
 
 
 def test_a_name_that_is_too_long_as_typed_or_as_dialled_is_refused():
@@ -125,14 +125,14 @@ def test_no_end_of_a_secret_shows_where_two_overlap():
 
 def test_no_field_of_a_record_and_no_printed_rule_holds_a_secret():
     rule = Rule("r", "ok.test", credentials=Credentials((("X-Key", "hunter2"),), (), ("hunter2",)))
-    request = Request.parse("hunter2", "https://hunter2.test/hunter2")
-    record = Run(Terms("run", "local"), Policy((rule,))).record(False, request, "it names hunter2", rule)
+    request = EgressRequest.parse("hunter2", "https://hunter2.test/hunter2")
+    record = ProxiedRun(Terms("run", "local"), Policy((rule,))).record(False, request, "it names hunter2", rule)
     assert "hunter2" not in f"{record} {rule}"
 
 
 def test_a_record_is_short_and_printable_whatever_the_script_sent():
-    request = Request.parse("M" * 5000, "https://ok.test/" + "\x9b" * 5000)
-    record = Run(Terms("run", "local"), Policy()).record(False, request, "a\r\n\x1b[2J" * 5000, None)
+    request = EgressRequest.parse("M" * 5000, "https://ok.test/" + "\x9b" * 5000)
+    record = ProxiedRun(Terms("run", "local"), Policy()).record(False, request, "a\r\n\x1b[2J" * 5000, None)
     assert all(len(record[name]) <= 1000 and record[name].isprintable() for name in ("method", "url", "reason"))
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from reachbox.egress import Egress
 from reachbox.egress.allowlist import edit
-from reachbox_proxy.policy import Policy, Request, Rule
+from reachbox_proxy.policy import EgressRequest, Policy, Rule
 
 LATER = datetime.now(UTC) + timedelta(days=1)
 SHAPES = {
@@ -82,7 +82,7 @@ def test_the_index_gives_what_trying_each_rule_in_turn_would(seed):
 
     for _ in range(60):
         url = f"https://{pick('ab')}.ok.test:{pick([443, 8443])}{path(['a', 'b', '%62', '/'])}"
-        request, subject = Request.parse(pick(["GET", "POST"]), url), pick(["ana", "bob", "cy"])
+        request, subject = EgressRequest.parse(pick(["GET", "POST"]), url), pick(["ana", "bob", "cy"])
         first = next((each for each in naming(request.host, rules) if not each.miss(request, subject)), None)
         assert policy.decide(request, subject).rule is first
     covered = [r.name for at, r in enumerate(rules) if any(each.covers(r) for each in naming(r.host, rules[:at]))]

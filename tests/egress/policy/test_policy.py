@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from reachbox_proxy.masking import StreamMask, mask
-from reachbox_proxy.policy import Malformed, Policy, Request, Rule, address_refusal, parse_host
+from reachbox_proxy.policy import EgressRequest, Malformed, Policy, Rule, address_refusal, parse_host
 
 seeded = settings(derandomize=True, max_examples=150, deadline=None, database=None)
 SOON = datetime.now(UTC) + timedelta(days=1)
@@ -120,11 +120,11 @@ def test_a_star_matches_as_fnmatch_does(pattern, path):
 @given(st.lists(st.sampled_from([*"ab1.:/@[]%?#\\ \0é", "ok.test", "::1", "0x", ":443"]), max_size=8).map("".join))
 def test_a_url_is_refused_or_reads_back_the_same(rest):
     try:
-        request = Request.parse("GET", f"https://{rest}")
+        request = EgressRequest.parse("GET", f"https://{rest}")
     except Malformed:
         assert not allows(Rule("r", "ok.test"), f"https://{rest}")
     else:
-        assert Request.parse("GET", request.url) == request
+        assert EgressRequest.parse("GET", request.url) == request
 
 
 rules = st.builds(

@@ -89,7 +89,7 @@ def pair():
 async def after_a_denial():
     connection.LINGER_SECONDS = 0
     server._report = lambda *_: None
-    proxy, (_script, theirs), (upstream, dialled) = server.Server(), pair(), pair()
+    proxy, (_script, theirs), (upstream, dialled) = server.ProxyServer(), pair(), pair()
     proxy._ca = b""
     proxy.accept(0, channel.Terms("run", "local"), theirs)
     while not proxy._doors[0].connections:

@@ -16,8 +16,8 @@ from reachbox.egress.proxy import process
 from reachbox.egress.records import EgressRecord
 from reachbox_proxy import replies
 from reachbox_proxy.channel import Terms
-from reachbox_proxy.policy import Policy, Request
-from reachbox_proxy.runs import Run
+from reachbox_proxy.policy import EgressRequest, Policy
+from reachbox_proxy.runs import ProxiedRun
 from tests.egress.rig import Rig, eventually
 
 
@@ -121,7 +121,9 @@ async def test_a_refused_connection_that_stays_open_gives_its_place_up(without_r
 
 async def test_a_run_cannot_make_the_runner_hold_notes_without_end(without_rules):
     way_out, _ = without_rules
-    fields = Run(Terms("run", "local"), Policy()).record(True, Request.parse("GET", "https://ok.test/"), "", None)
+    fields = ProxiedRun(Terms("run", "local"), Policy()).record(
+        True, EgressRequest.parse("GET", "https://ok.test/"), "", None
+    )
     way_out.note(EgressRecord(**fields))
     for number in range(100):
         way_out.note_change(fields, f"change {number}")

@@ -285,6 +285,6 @@ def test_the_host_can_fetch_as_a_subject(rig, stage):
     assert (stage.secure.requests[0].target, stage.secure.requests[0].body) == ("/echo?a=1", b"[1]")
     assert rig.wait(fetched("ana", "GET", "https://ok.test/forbidden")).text == "no"
     for subject, url in ("bob", "https://ok.test/"), ("ana", "https://ok.test/redirect?to=https://other.test/"):
-        with pytest.raises(fetch.Denied, match="Reachbox denied GET https://o"):
+        with pytest.raises(fetch.EgressDenied, match="Reachbox denied GET https://o"):
             rig.wait(fetched(subject, "GET", url))
     assert [record.allowed for record in log.decisions(run_id="job-1")] == [True, True, False, True, False]

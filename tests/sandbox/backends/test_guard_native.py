@@ -280,7 +280,7 @@ def test_a_container_that_was_given_up_while_it_was_cloned_is_killed():
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     with ours, theirs, subprocess.Popen(["sleep", "10"]) as clone:
         template = keeper._Template(0, ours, {})
-        template.cloning = container = keeper._Container({}, os.open(os.devnull, os.O_RDONLY), -1)
+        template.cloning = container = keeper._KeptContainer({}, os.open(os.devnull, os.O_RDONLY), -1)
         container.wanted = False
         socket.send_fds(theirs, [b"cloned"], [handle := syscalls.pidfd_open(clone.pid)])
         keeper.Keeper(None, None, b"")._hear(template)

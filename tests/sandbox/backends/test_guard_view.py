@@ -9,8 +9,8 @@ import pytest
 from reachbox import BadRequest, Runner, Unavailable
 from reachbox.sandbox.backends.native import environment, rootfs, system
 from reachbox.sandbox.backends.packages import Additions
-from reachbox.sandbox.execution.pool import Pool
-from reachbox.sandbox.host.data import DataFolder, Source
+from reachbox.sandbox.execution.pool import ContainerPool
+from reachbox.sandbox.host.data import DataFolder, HostPath
 from reachbox_guest import syscalls
 from tests.sandbox.execution.test_lifecycle import eventually
 from tests.sandbox.host.test_mounts import folder, switch, with_mounts
@@ -105,21 +105,21 @@ def test_what_root_keeps_private_in_a_public_mount_stays_private(native, tmp_pat
 def test_a_folder_that_is_swapped_as_it_is_mounted_takes_no_code(backend, tmp_path):
     data, other = folder(tmp_path / "data", "1"), folder(tmp_path / "other", "2")
     with Runner(backend, data=data, pool=0) as runner, pytest.raises(Unavailable, match="as the container started"):
-        runner._runner._shown.sources = lambda: {"/data": Source(str(data), Source.of(other).identity)}
+        runner._runner._shown.sources = lambda: {"/data": HostPath(str(data), HostPath.of(other).identity)}
         runner.run("print('ran')")
 
 
 def test_a_folder_that_is_swapped_in_as_a_run_starts_is_checked_before_the_run_gets_it(native, tmp_path, monkeypatch):
     (link := tmp_path / "current").symlink_to(folder(tmp_path / "1", "1"))
     os.mkfifo(folder(tmp_path / "2", "2") / "pipe")
-    take = Pool.take
+    take = ContainerPool.take
 
     async def take_then_swap(*arguments):
         container = await take(*arguments)
         switch(link, tmp_path / "2")
         return container
 
-    monkeypatch.setattr(Pool, "take", take_then_swap)
+    monkeypatch.setattr(ContainerPool, "take", take_then_swap)
     with Runner(native, data=link, pool=0) as runner, pytest.raises(BadRequest, match="holds a pipe"):
         runner.run("print('ran')")
 

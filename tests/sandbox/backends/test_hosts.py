@@ -14,7 +14,7 @@ from reachbox import BadRequest, Runner, Unavailable
 from reachbox.config.settings import SandboxSettings, Settings
 from reachbox.sandbox import doctor
 from reachbox.sandbox.backends.docker import client, image
-from reachbox.sandbox.backends.docker.attach import Attachment
+from reachbox.sandbox.backends.docker.attach import AttachStream
 from reachbox.sandbox.backends.docker.backend import DockerBackend
 from reachbox.sandbox.backends.native import backend, environment
 from tests.conftest import require
@@ -196,7 +196,7 @@ class OverlappedPipe(socket.socket):
 def test_the_attach_stream_is_read_as_a_windows_pipe_must_be():
     """The SDK's pipe is simulated: its ``recv`` makes a plain read of a handle that was opened for overlapped ones."""
     engine, near = socket.socketpair()
-    attachment = Attachment(OverlappedPipe(fileno=near.detach()), lambda: None)
+    attachment = AttachStream(OverlappedPipe(fileno=near.detach()), lambda: None)
     with engine, attachment.socket as ours:
         engine.sendall(struct.pack(">BxxxI", 1, 5) + b"hello")
         assert ours.recv(5, socket.MSG_WAITALL) == b"hello"

@@ -85,7 +85,7 @@ def test_a_wheel_that_was_built_again_runs_its_scripts_again(native, wheel, tmp_
 def test_a_denial_is_replayed_only_while_the_allowlist_still_denies(native, tmp_path):
     """Nothing runs under the wider allowlist, so no request leaves."""
     from reachbox.egress import Egress
-    from reachbox.sandbox.batch.fingerprint import Surroundings
+    from reachbox.sandbox.batch.fingerprint import Fingerprint
     from reachbox.sandbox.host.data import Shown
 
     code = "import urllib.request as u\nfor s in ('http', 'https'):\n    try: u.urlopen(s + '://shop.test/a')\n    except OSError: pass"
@@ -94,13 +94,13 @@ def test_a_denial_is_replayed_only_while_the_allowlist_still_denies(native, tmp_
         (denied,) = runner.map([code], journal=tmp_path / "journal")
         assert denied.egress and runner.map([code], journal=tmp_path / "journal") == [denied]
     allowlist.write_text("version: 1\nrules:\n  - {name: shop, host: shop.test}\n")
-    widened = Surroundings(runner.settings.sandbox, Shown(None, (), ()), Egress(allowlist), None)
+    widened = Fingerprint(runner.settings.sandbox, Shown(None, (), ()), Egress(allowlist), None)
     assert not widened.still_denies(denied, "local")
 
 
 def test_a_denied_tunnel_is_replayed_while_no_rule_names_its_host(native, tmp_path):
     from reachbox.egress import Egress
-    from reachbox.sandbox.batch.fingerprint import Surroundings
+    from reachbox.sandbox.batch.fingerprint import Fingerprint
     from reachbox.sandbox.host.data import Shown
 
     (allowlist := tmp_path / "allowlist.yaml").write_text("version: 1\nrules:\n  - {host: other.test}\n")
@@ -108,5 +108,5 @@ def test_a_denied_tunnel_is_replayed_while_no_rule_names_its_host(native, tmp_pa
         code = "import http.client, os\nc = http.client.HTTPSConnection(os.environ['https_proxy'].split('/')[2])\nc.set_tunnel('shop.test')\nc.connect()"
         denied = runner.run(code)
     assert [record.method for record in denied.egress] == ["CONNECT"]
-    same = Surroundings(runner.settings.sandbox, Shown(None, (), ()), Egress(allowlist), None)
+    same = Fingerprint(runner.settings.sandbox, Shown(None, (), ()), Egress(allowlist), None)
     assert same.still_denies(denied, "local")

@@ -14,14 +14,14 @@ import pytest
 from reachbox import ContainerLost, Limits, Unavailable
 from reachbox.egress import Egress
 from reachbox.sandbox.backends.base import Autopsy, Spec
-from reachbox.sandbox.backends.docker.attach import Attachment
+from reachbox.sandbox.backends.docker.attach import AttachStream
 from reachbox.sandbox.backends.docker.tunnels import Tunnels
 from reachbox.sandbox.execution import collector
 from reachbox.sandbox.execution import run as job_module
 from reachbox.sandbox.execution.capture import Capture
-from reachbox.sandbox.execution.channel import Broken, Link
-from reachbox.sandbox.execution.pool import Pool
-from reachbox.sandbox.execution.run import Job
+from reachbox.sandbox.execution.channel import Broken, SupervisorChannel
+from reachbox.sandbox.execution.pool import ContainerPool
+from reachbox.sandbox.execution.run import Run
 from reachbox.sandbox.host.data import DataFolder
 from reachbox.sandbox.request import checked
 from reachbox_guest import wire
@@ -37,7 +37,7 @@ class Impostor:
     def __init__(self):
         ours, self.theirs = socket.socketpair()
         self.theirs.setblocking(False)
-        self.link, self.killed = Link(ours), False
+        self.link, self.killed = SupervisorChannel(ours), False
 
     async def autopsy(self):
         self.killed = True
@@ -54,7 +54,7 @@ async def play(sent, timeout=5, **options):
     container = Impostor()
     sending = asyncio.ensure_future(asyncio.get_running_loop().sock_sendall(container.theirs, sent))
     try:
-        job = Job(checked("pass", Limits(work="1m", timeout=timeout), **options))
+        job = Run(checked("pass", Limits(work="1m", timeout=timeout), **options))
         return await job.play(container, "test", Egress(None), None), container
     finally:
         sending.cancel()
@@ -112,13 +112,13 @@ async def test_a_supervisor_that_never_reports_is_killed_by_the_host(monkeypatch
 )
 async def test_a_supervisor_earns_time_only_by_the_bytes_of_its_files(monkeypatch, sent):
     monkeypatch.setattr(job_module, "_GRACE", 0)
-    monkeypatch.setattr(Job, "_transfer_time", lambda _, size: 3600 if size >= 2**16 else size / 2**21)
+    monkeypatch.setattr(Run, "_transfer_time", lambda _, size: 3600 if size >= 2**16 else size / 2**21)
     assert (await asyncio.wait_for(play(sent, timeout=0.05), 10))[0].status == "timeout"
 
 
 async def test_a_supervisor_that_ignores_a_cancel_is_killed_by_the_host(monkeypatch):
     monkeypatch.setattr(job_module, "_GRACE", 0.05)
-    container, job = Impostor(), Job(checked("pass", Limits(timeout=3600)))
+    container, job = Impostor(), Run(checked("pass", Limits(timeout=3600)))
     job.cancel()
     with container.theirs:
         result = await asyncio.wait_for(job.play(container, "test", Egress(None), None), 10)
@@ -181,7 +181,7 @@ async def test_a_container_that_is_not_what_the_host_expects_gets_no_job(tmp_pat
     async def start(*_, **__):
         return container
 
-    pool = Pool(SimpleNamespace(start=start), 0, DataFolder(tmp_path, []), lambda: True)
+    pool = ContainerPool(SimpleNamespace(start=start), 0, DataFolder(tmp_path, []), lambda: True)
     with container.theirs:
         container.theirs.sendall(wire.frame(wire.READY, ready if type(ready) is bytes else json.dumps(ready).encode()))
         with pytest.raises(Unavailable, match=cause):
@@ -214,7 +214,7 @@ async def test_tunnels_make_the_host_hold_only_so_much(monkeypatch, labels, data
 
 def test_only_the_end_of_a_containers_own_errors_is_kept():
     engine, stream = socket.socketpair()
-    attachment = Attachment(stream, lambda: None)
+    attachment = AttachStream(stream, lambda: None)
     with engine, attachment.socket:
         engine.sendall(struct.pack(">BxxxI", 2, 50_003) + b"x" * 50_000 + b"end")
         engine.shutdown(socket.SHUT_WR)

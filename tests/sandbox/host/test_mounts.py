@@ -129,5 +129,5 @@ def test_an_engine_that_mounts_a_folder_of_its_own_machine_is_refused(tmp_path):
     from reachbox_guest import docker, supervisor
 
     docker._confirm_mount(str(folder(tmp_path / "there", "1")), ["'version'"])
-    with pytest.raises(supervisor.Refusal, match="cannot see this machine's"):
+    with pytest.raises(supervisor.RunRefused, match="cannot see this machine's"):
         docker._confirm_mount(str(tmp_path / "there"), ["'ours'"])

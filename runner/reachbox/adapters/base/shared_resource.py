@@ -13,7 +13,7 @@ T = TypeVar("T")
 CLOSING_S = 10
 
 
-class Lasting(Generic[T]):
+class SharedResource(Generic[T]):
     """A task of its own enters and leaves it, so that it outlives a call that is cancelled while it opens."""
 
     def __init__(

@@ -9,7 +9,7 @@ import httpx
 
 from reachbox.adapters.base import errors, soft_errors
 from reachbox.adapters.http import bodies, json_post, requests
-from reachbox.adapters.http.pool import Pool
+from reachbox.adapters.http.pool import ConnectionPool
 from reachbox.adapters.http.responses import Response, Unreadable
 from reachbox.adapters.http.spec import HttpConnection, HttpRequest, Paging
 from reachbox.calls.adapter import Adapter, Outcome, Services
@@ -33,7 +33,7 @@ class HttpAdapter(Adapter):
 
     def __init__(self, connection: HttpConnection, services: Services) -> None:
         super().__init__(connection, services)
-        self._pool = Pool(connection)
+        self._pool = ConnectionPool(connection)
 
     def secrets(self) -> list[str]:
         return self.connection.credentials

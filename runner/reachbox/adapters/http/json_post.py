@@ -5,7 +5,7 @@ import time
 import httpx
 
 from reachbox.adapters.base.errors import CONNECT_S
-from reachbox.adapters.http.pool import Pool
+from reachbox.adapters.http.pool import ConnectionPool
 from reachbox.adapters.http.requests import DEFAULT_HEADERS
 from reachbox.adapters.http.responses import Response
 from reachbox.adapters.http.spec import HttpConnection
@@ -19,7 +19,7 @@ class OriginAdapter(Adapter):
 
     def __init__(self, connection: HttpConnection, services: Services) -> None:
         super().__init__(connection, services)
-        self._pool = Pool(connection)
+        self._pool = ConnectionPool(connection)
 
     def secrets(self) -> list[str]:
         return self.connection.credentials
@@ -41,14 +41,14 @@ class OriginAdapter(Adapter):
         await probe(self._pool, self.connection)
 
 
-async def probe(pool: Pool, connection: HttpConnection) -> None:
+async def probe(pool: ConnectionPool, connection: HttpConnection) -> None:
     """Any answer shows a server, even a refusal of the method, unless it says that the server is failing."""
     status = await _status_of(pool, connection, _request(connection, "OPTIONS", "", {}))
     if status >= 500 and status != 501:
         raise Fault(Code.UPSTREAM_ERROR, f"the upstream answered {status}")
 
 
-async def _status_of(pool: Pool, connection: HttpConnection, request: httpx.Request) -> int:
+async def _status_of(pool: ConnectionPool, connection: HttpConnection, request: httpx.Request) -> int:
     return (await pool.exchange(request, time.monotonic() + CONNECT_S, connection.max_response)).head.status_code
 
 

@@ -17,7 +17,7 @@ KEEP_ALIVE_S = 1.9
 _NEVER_LEFT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)
 
 
-class Pool:
+class ConnectionPool:
     """A stack of transports with one connection each, since a shared one scans all of its own for every request.
 
     Transports, not clients: a client's cookies would pass from one caller to the next.

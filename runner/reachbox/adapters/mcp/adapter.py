@@ -12,11 +12,11 @@ from mcp import Client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
 from reachbox.adapters.base import errors, soft_errors
-from reachbox.adapters.base.shared_resource import Lasting
+from reachbox.adapters.base.shared_resource import SharedResource
 from reachbox.adapters.base.upstream import credentials
 from reachbox.adapters.http.responses import Response
 from reachbox.adapters.mcp import content
-from reachbox.adapters.mcp.session import McpConnection, Session, open_session
+from reachbox.adapters.mcp.session import McpConnection, McpSession, open_session
 from reachbox.calls.adapter import Abilities, Adapter, Offer, Outcome, Services
 from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Effect, Fault
@@ -40,7 +40,7 @@ class McpAdapter(Adapter):
 
     def __init__(self, connection: McpConnection, services: Services) -> None:
         super().__init__(connection, services)
-        self._session = Lasting(functools.partial(open_session, connection), self._not_opened)
+        self._session = SharedResource(functools.partial(open_session, connection), self._not_opened)
         self._read_only: set[str] = set()
 
     def secrets(self) -> list[str]:
@@ -122,8 +122,8 @@ class McpAdapter(Adapter):
             raise _fault(call, error, answers[-1] if answers else None) from None
 
     @contextlib.asynccontextmanager
-    async def _opened(self, connect_s: float) -> AsyncIterator[Session]:
-        session: Session = await self._session.get(connect_s)
+    async def _opened(self, connect_s: float) -> AsyncIterator[McpSession]:
+        session: McpSession = await self._session.get(connect_s)
         if session.exited.is_set():
             self._session.discard(session)
             session = await self._session.get(connect_s)

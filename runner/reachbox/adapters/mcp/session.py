@@ -74,7 +74,7 @@ class McpConnection(BuiltinConnection):
 
 
 @dataclass(frozen=True, eq=False)
-class Session:
+class McpSession:
     client: Client
     exited: asyncio.Event  # the process has gone, so a request can be known not to reach it
     # The SDK hides HTTP's errors, so they are collected for each call under way, by its traceparent.
@@ -82,7 +82,7 @@ class Session:
 
 
 @contextlib.asynccontextmanager
-async def open_session(connection: McpConnection) -> AsyncIterator[Session]:
+async def open_session(connection: McpConnection) -> AsyncIterator[McpSession]:
     exited = asyncio.Event()
     error_answers: dict[str, list[httpx2.Response]] = {}
     transport = _http(connection, error_answers) if connection.url else _stdio(connection, exited)
@@ -91,7 +91,7 @@ async def open_session(connection: McpConnection) -> AsyncIterator[Session]:
         Client(transport, cache=None, validate_tool_results=False) as client,
     ):
         handshake.reschedule(None)
-        yield Session(client, exited, error_answers)
+        yield McpSession(client, exited, error_answers)
 
 
 @contextlib.asynccontextmanager

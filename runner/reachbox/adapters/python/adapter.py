@@ -13,7 +13,7 @@ from pydantic import JsonValue, PlainValidator, ValidationInfo, model_validator
 from pydantic_core import to_jsonable_python
 
 from reachbox.adapters.base import errors, soft_errors
-from reachbox.adapters.base.shared_resource import Lasting
+from reachbox.adapters.base.shared_resource import SharedResource
 from reachbox.adapters.base.threads import POOL_SIZE
 from reachbox.adapters.base.upstream import BuiltinConnection, settings, spelled
 from reachbox.adapters.python.signatures import Signature
@@ -76,7 +76,9 @@ class PythonAdapter(Adapter):
     def __init__(self, connection: PythonConnection, services: Services) -> None:
         super().__init__(connection, services)
         opening: Any = contextlib.asynccontextmanager(connection.state) if connection.state else contextlib.nullcontext
-        self._state: Lasting[Any] = Lasting(functools.partial(opening, **connection.options), self._not_opened)
+        self._state: SharedResource[Any] = SharedResource(
+            functools.partial(opening, **connection.options), self._not_opened
+        )
         self._threads = ThreadPoolExecutor(connection.concurrency or POOL_SIZE, "reachbox-function")
 
     def params_schema(self, request: PythonRequest) -> Schema:

@@ -10,7 +10,7 @@ from typing import Any
 from reachbox.benchmarks import contenders, orders, servers, timing, workloads
 from reachbox.benchmarks.figures import Figure
 from reachbox.benchmarks.interfaces import Mcp, Rest, data_of, mcp_call, printed
-from reachbox.benchmarks.servers import Home, Server
+from reachbox.benchmarks.servers import Home, ServerProcess
 
 
 def measure(quick: bool = False) -> list[Figure]:
@@ -21,10 +21,10 @@ def measure(quick: bool = False) -> list[Figure]:
         servers.baseline(f"http://127.0.0.1:{shop}") as bare,
     ):
         runs = _runs(home, ours, quick)  # first, since it waits until the server has prepared its sandbox
-        return [_reads(ours, Server(bare), quick), *runs]
+        return [_reads(ours, ServerProcess(bare), quick), *runs]
 
 
-def _reads(ours: Server, bare: Server, quick: bool) -> Figure:
+def _reads(ours: ServerProcess, bare: ServerProcess, quick: bool) -> Figure:
     rounds, seconds = (1, 0.3) if quick else (5, 2)
     _, *rates = [
         [orders.rate(partial(Rest, server), orders.read, seconds)[0] for server in (ours, bare)]
@@ -34,7 +34,7 @@ def _reads(ours: Server, bare: Server, quick: bool) -> Figure:
     return Figure.against("a governed read over REST", governed, "calls/s", plain, "FastAPI and httpx", 0.7)
 
 
-def _runs(home: Home, ours: Server, quick: bool) -> list[Figure]:
+def _runs(home: Home, ours: ServerProcess, quick: bool) -> list[Figure]:
     job = workloads.standard()["groupby"]
     args = {"code": job.code}
 

@@ -55,8 +55,10 @@ def _rates(calls: Sequence[Callable[[], object]], rounds: int, seconds: float) -
 
 
 @contextlib.contextmanager
-def _node(role: str, folder: Path, variables: Mapping[str, str], core: int | None = None) -> Iterator[services.Node]:
-    node = services.Node(role, folder, variables, core)
+def _node(
+    role: str, folder: Path, variables: Mapping[str, str], core: int | None = None
+) -> Iterator[services.ClusterNode]:
+    node = services.ClusterNode(role, folder, variables, core)
     try:
         node.wait()
         yield node

@@ -14,8 +14,8 @@ import psutil
 
 from reachbox.benchmarks import orders, servers
 from reachbox.benchmarks.figures import Figure
-from reachbox.benchmarks.interfaces import REMOTE, Door, expect, printed
-from reachbox.benchmarks.servers import Server
+from reachbox.benchmarks.interfaces import REMOTE, Interface, expect, printed
+from reachbox.benchmarks.servers import ServerProcess
 from reachbox.errors import Busy
 from reachbox.units import MIB
 
@@ -45,7 +45,7 @@ def measure(quick: bool = False) -> list[Figure]:
     ]
 
 
-def crowd(server: Server, callers: int) -> Counter[str]:
+def crowd(server: ServerProcess, callers: int) -> Counter[str]:
     """How many callers were ``answered``, how many told ``busy``, and what else befell any."""
     start = threading.Barrier(callers, timeout=120)
 
@@ -64,9 +64,9 @@ def crowd(server: Server, callers: int) -> Counter[str]:
         return Counter(threads.map(caller, range(callers)))
 
 
-def _load(server: Server, website: str, calls: int, seed: int) -> None:
+def _load(server: ServerProcess, website: str, calls: int, seed: int) -> None:
     """A wrong answer raises. Each stage has new connections, and every kind of call at least once."""
-    mix: dict[Callable[[Door], None], float] = {
+    mix: dict[Callable[[Interface], None], float] = {
         orders.read: 86,
         orders.write: 4,
         _refused: 3,
@@ -79,7 +79,7 @@ def _load(server: Server, website: str, calls: int, seed: int) -> None:
     }
     plays = iter([*mix, *random.Random(seed).choices([*mix], [*mix.values()], k=calls - len(mix))])
 
-    def caller(kind: Callable[[Server], Door]) -> None:
+    def caller(kind: Callable[[ServerProcess], Interface]) -> None:
         with contextlib.closing(kind(server)) as door:
             for play in plays:
                 play(door)
@@ -88,36 +88,36 @@ def _load(server: Server, website: str, calls: int, seed: int) -> None:
         list(threads.map(caller, itertools.islice(itertools.cycle(REMOTE), _CALLERS)))
 
 
-def _refused(door: Door) -> None:
+def _refused(door: Interface) -> None:
     expect(door.envelope("query_order", {"order": orders.new_id()})["error"]["code"], "INVALID_ARGS")
 
 
-def _run(door: Door) -> None:
+def _run(door: Interface) -> None:
     order = orders.new_id()
     expect(door.run("print(open('order').read())", files={"order": order.encode()}), order)
 
 
-def _failing_run(door: Door) -> None:
+def _failing_run(door: Interface) -> None:
     expect(door.call("run_shell", command="sleep 600 & exit 3")["exit_code"], 3)
 
 
-def _call_from_code(door: Door) -> None:
+def _call_from_code(door: Interface) -> None:
     order = orders.new_id()
     code = f"from reach import tools\nprint(tools.query_order(order_id={order!r})['id'])"
     expect(printed(door.call("run_python", code=code)), order)
 
 
-def _write_file(door: Door) -> None:
+def _write_file(door: Interface) -> None:
     """Each caller replaces a file of its own, so that none conflicts and the workspace stays small."""
     order, path = orders.new_id(), threading.current_thread().name
     expect(door.call("write_file", path=path, content=order)["size"], len(order))
 
 
-def _download(website: str, door: Door) -> None:
+def _download(website: str, door: Interface) -> None:
     expect(door.run(servers.download(website, 1000)), "1000")
 
 
-def _uses(server: Server, settle: float) -> dict[str, Use]:
+def _uses(server: ServerProcess, settle: float) -> dict[str, Use]:
     time.sleep(settle)  # for the last containers to go, and the pool to fill
     parts = {"server": (process := psutil.Process(server.pid))}
     for part, mark in _PARTS.items():

@@ -23,7 +23,7 @@ import psutil
 from reachbox.benchmarks import egress_baseline, orders, servers
 from reachbox.benchmarks.figures import Figure
 from reachbox.benchmarks.interfaces import Mcp, expect
-from reachbox.benchmarks.servers import Server
+from reachbox.benchmarks.servers import ServerProcess
 from reachbox.errors import Unavailable
 
 logger = logging.getLogger("reachbox.benchmarks")
@@ -58,7 +58,7 @@ _SECONDS_TO_START = 180
 class _Gateway:
     name: str
     governs: str
-    open: Callable[[int], AbstractContextManager[Server]]
+    open: Callable[[int], AbstractContextManager[ServerProcess]]
     path: str = "/mcp"
     tool: str = "query_order"
 
@@ -100,23 +100,23 @@ def _figure(gateway: _Gateway, samples: list[tuple[float, float]]) -> Figure:
 
 
 @contextlib.contextmanager
-def _reachbox(shop: int) -> Iterator[Server]:
+def _reachbox(shop: int) -> Iterator[ServerProcess]:
     with servers.home(shop) as home, home.serving("--no-sandbox") as server:
         yield server
 
 
 @contextlib.contextmanager
-def _fastmcp(shop: int) -> Iterator[Server]:
+def _fastmcp(shop: int) -> Iterator[ServerProcess]:
     python, key = _interpreter("REACHBOX_BENCH_FASTMCP"), secrets.token_hex()
     env = {"FASTMCP_CHECK_FOR_UPDATES": "off", "FASTMCP_TELEMETRY_MODE": "off", "FASTMCP_LOG_LEVEL": "ERROR"}
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "gateway.py").write_text(_FASTMCP)
         with _uvicorn(python, "gateway:app", folder, env | {"KEY": key, "SHOP": f"http://127.0.0.1:{shop}"}) as port:
-            yield Server(port, key)
+            yield ServerProcess(port, key)
 
 
 @contextlib.contextmanager
-def _contextforge(shop: int) -> Iterator[Server]:
+def _contextforge(shop: int) -> Iterator[ServerProcess]:
     python = _interpreter("REACHBOX_BENCH_CONTEXTFORGE")
     made_up = ("JWT_SECRET_KEY", "AUTH_ENCRYPTION_SECRET", "PLATFORM_ADMIN_PASSWORD", "DEFAULT_USER_PASSWORD")
     env = {name: secrets.token_urlsafe(48) for name in (*made_up, "BASIC_AUTH_PASSWORD")}
@@ -143,7 +143,7 @@ def _contextforge(shop: int) -> Iterator[Server]:
             url, headers = f"http://127.0.0.1:{port}/tools", {"authorization": f"Bearer {key}"}
             if (added := httpx.post(url, json={"tool": tool}, headers=headers, trust_env=False, timeout=60)).is_error:
                 raise Unavailable(f"it refused the tool: {added.text[:300]}")
-            yield Server(port, key)
+            yield ServerProcess(port, key)
 
 
 def _interpreter(variable: str) -> str:

@@ -12,6 +12,7 @@ from reachbox.benchmarks import contenders, timing, workloads
 from reachbox.benchmarks.contenders import Call
 from reachbox.benchmarks.figures import Figure
 from reachbox.benchmarks.peers import PEERS
+from reachbox.sandbox.sizing.trials import percentile
 
 BASELINE = "docker run"
 EVERY_LIMIT = "new each call; every limit"
@@ -93,5 +94,5 @@ def _figures(workload: str, times: Samples, rates: Samples) -> Iterator[Figure]:
         if products := [peer.name for peer in PEERS if peer.is_product and peer.name in of]:
             rival = best(products, key=of.__getitem__)
             yield Figure.against(f"native beside the fastest peer, {how}", of["native"], unit, of[rival], rival, 2)
-    spread = timing.percentile(times["native"], 0.99) / median(times["native"])
+    spread = percentile(times["native"], 0.99) / median(times["native"])
     yield Figure("native, p99 over the median", spread, "x", target="under 3x", met=spread < 3)

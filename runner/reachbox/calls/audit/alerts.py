@@ -10,7 +10,7 @@ from sqlalchemy import Connection, select
 from reachbox.calls.audit.privacy import redactor_for
 from reachbox.calls.call import Call
 from reachbox.redaction.redactor import Redactor, pseudonym
-from reachbox.store import Batch, Repository, Store, reading
+from reachbox.store import Repository, Store, WriteBuffer, reading
 from reachbox.store.tables import alerts
 
 log = logging.getLogger("reachbox.alerts")
@@ -31,7 +31,7 @@ class Alerts(Repository):
     def __init__(self, store: Store) -> None:
         super().__init__(store)
         self.listeners: list[Callable[[Alert], None]] = []
-        self.batch = Batch(store, alerts)
+        self.batch = WriteBuffer(store, alerts)
         self._sent: set[tuple[str, str, str | None]] = set()
         self._since = time.monotonic()
 

@@ -12,7 +12,7 @@ from typing import Any
 from sqlalchemy import Connection, select
 
 from reachbox.calls.audit.log import Audit, Record
-from reachbox.calls.audit.stats import HOUR, MINUTE, Buckets, Tally, percentiles
+from reachbox.calls.audit.stats import HOUR, MINUTE, Buckets, Counts, percentiles
 from reachbox.calls.tool import Tool
 from reachbox.store import Repository, reading
 from reachbox.store.observing import tool_periods
@@ -37,11 +37,11 @@ class Hop:
 
 
 @dataclass(frozen=True)
-class Node:
+class TraceNode:
     record: Record
     start_ms: float  # since the trace began
     hops: list[Hop]
-    children: list["Node"] = field(default_factory=list)
+    children: list["TraceNode"] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -49,10 +49,10 @@ class Trace:
     id: str
     at: float
     duration_ms: float
-    roots: list[Node]  # oldest first
+    roots: list[TraceNode]  # oldest first
     cursor: int | None  # set if the trace has older calls than these
 
-    def walk(self) -> Iterator[tuple[int, Node]]:
+    def walk(self) -> Iterator[tuple[int, TraceNode]]:
         """Each call with its depth, parents before their children."""
         stack = [(0, node) for node in reversed(self.roots)]
         while stack:
@@ -78,7 +78,7 @@ class Point:
 
 
 @dataclass(frozen=True)
-class Suggestion:
+class ToolSuggestion:
     timeout_s: float
     longest_s: float  # of all attempts and pauses, with that timeout
     budget_s: float
@@ -91,7 +91,7 @@ class ToolFigures:
     total: Point
     step_s: int
     points: list[Point]  # oldest first; periods without a call are left out
-    suggestion: Suggestion | None
+    suggestion: ToolSuggestion | None
 
 
 class History(Repository):
@@ -120,7 +120,7 @@ class History(Repository):
     @reading
     def _figures(self, db: Connection, tools: list[Tool], step_s: int, since: float) -> list[ToolFigures]:
         query = select(tool_periods).where(tool_periods.c.seconds == step_s, tool_periods.c.at > since - step_s)
-        totals: defaultdict[str, Tally] = defaultdict(Tally)
+        totals: defaultdict[str, Counts] = defaultdict(Counts)
         points = defaultdict(list)
         for row in db.execute(query.order_by(tool_periods.c.at)):
             totals[row.tool].add(row.calls, row.errors, row.buckets)
@@ -133,12 +133,12 @@ class History(Repository):
         return figures
 
 
-def _suggest(tool: Tool, total: Point) -> Suggestion | None:
+def _suggest(tool: Tool, total: Point) -> ToolSuggestion | None:
     if total.p99_ms is None:
         return None
     timeout_s = max(round(HEADROOM * total.p99_ms / 1000, 3), 0.001)
     longest_s = tool.spec.model_copy(update={"timeout_s": timeout_s}).longest
-    return Suggestion(timeout_s, round(longest_s, 3), tool.budget_s, longest_s <= tool.budget_s)
+    return ToolSuggestion(timeout_s, round(longest_s, 3), tool.budget_s, longest_s <= tool.budget_s)
 
 
 def _page(records: list[Record], limit: int) -> Page:
@@ -149,7 +149,7 @@ def _tree(page: Page) -> Trace:
     records = sorted(page.records, key=lambda record: (record.at, -record.duration_ms))
     began = records[0].at
     nodes = {record.span_id: _node(record, round((record.at - began) * 1000, 2)) for record in records}
-    roots: list[Node] = []
+    roots: list[TraceNode] = []
     for node in nodes.values():
         parent = nodes.get(node.record.parent_span_id or "")
         (parent.children if parent else roots).append(node)
@@ -157,7 +157,7 @@ def _tree(page: Page) -> Trace:
     return Trace(records[0].trace_id, began, round(duration_ms, 2), roots, page.cursor)
 
 
-def _node(record: Record, start_ms: float) -> Node:
+def _node(record: Record, start_ms: float) -> TraceNode:
     hops, last = [], 0
     for hop in record.hops:
         failed = hop["hop"] in ("fault", "unreadable") or (
@@ -165,4 +165,4 @@ def _node(record: Record, start_ms: float) -> Node:
         )
         hops.append(Hop(hop["hop"], round(start_ms + last, 2), round(hop["ms"] - last, 2), hop["detail"], failed))
         last = hop["ms"]
-    return Node(record, start_ms, hops)
+    return TraceNode(record, start_ms, hops)

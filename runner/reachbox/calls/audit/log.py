@@ -13,15 +13,15 @@ import msgspec
 from sqlalchemy import Connection, or_, select
 
 from reachbox.calls.audit.privacy import redactor_for, tell_run
-from reachbox.calls.audit.stats import Tallies
-from reachbox.calls.call import Request, Trail
+from reachbox.calls.audit.stats import Stats
+from reachbox.calls.call import CallRequest, Trail
 from reachbox.calls.caller import is_label
 from reachbox.calls.envelope import Reply
 from reachbox.redaction.redactor import hashed, pseudonym
-from reachbox.store import Batch, Repository, Store, StoreError, reading
+from reachbox.store import Repository, Store, StoreError, WriteBuffer, reading
 from reachbox.store.tables import audit
 
-Observer = Callable[[Request, Trail, Reply], None]
+Observer = Callable[[CallRequest, Trail, Reply], None]
 
 _REPLY_S = 0.002
 
@@ -54,13 +54,13 @@ class Audit(Repository):
     def __init__(self, store: Store, read_share: float) -> None:
         super().__init__(store)
         self._read_share = read_share
-        self.batch = Batch(store, audit)
-        self.tallies = Tallies(store)
+        self.batch = WriteBuffer(store, audit)
+        self.tallies = Stats(store)
         self.counts: Counter[tuple[str, str, str]] = Counter()  # by tool, status and code; unknown tools are ""
         self.observers: list[Observer] = []  # see every call, unredacted
         # Redacting can wait until the reply has left, but only where no caller holds its data and could change it.
         self.after_replying = False
-        self._unwritten: deque[tuple[Request, Trail, Reply, float]] = deque()
+        self._unwritten: deque[tuple[CallRequest, Trail, Reply, float]] = deque()
 
     @contextlib.contextmanager
     def observed(self, observer: Observer) -> Iterator[None]:
@@ -70,7 +70,7 @@ class Audit(Repository):
         finally:
             self.observers.remove(observer)
 
-    async def record(self, request: Request, trail: Trail, reply: Reply) -> None:
+    async def record(self, request: CallRequest, trail: Trail, reply: Reply) -> None:
         tool = trail.tool
         tell_run(request, trail)
         self.counts[tool.name if tool else "", reply.status, reply.error.code if reply.error else ""] += 1
@@ -138,7 +138,7 @@ def size_of(reply: Reply) -> int:
         return 0
 
 
-def _row(request: Request, trail: Trail, reply: Reply, ended: float) -> dict[str, Any]:
+def _row(request: CallRequest, trail: Trail, reply: Reply, ended: float) -> dict[str, Any]:
     tool = trail.tool
     hops = [
         ("intent", 0, {"tool": request.name, "args": request.args, "reason": request.reason}),

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from reachbox.calls.call import Request, Trail
+from reachbox.calls.call import CallRequest, Trail
 from reachbox.config.secrets import SHORTEST_SECRET
 from reachbox.redaction.credentials import is_secret_name
 from reachbox.redaction.redactor import MAX_KEYS, Redactor, marked_values
@@ -12,7 +12,7 @@ from reachbox.redaction.redactor import MAX_KEYS, Redactor, marked_values
 _MOST_OF_A_RUN = 1000  # values, each of which costs a pass over its output
 
 
-def redactor_for(request: Request, trail: Trail, values: Any) -> Redactor:
+def redactor_for(request: CallRequest, trail: Trail, values: Any) -> Redactor:
     """``values`` are searched for marked fields, so that what those hold is hidden in other places too."""
     secrets, marked = [*_credentials_in(request.args)], [*trail.private_names]
     if tool := trail.tool:
@@ -23,7 +23,7 @@ def redactor_for(request: Request, trail: Trail, values: Any) -> Redactor:
     return redactor
 
 
-def tell_run(request: Request, trail: Trail) -> None:
+def tell_run(request: CallRequest, trail: Trail) -> None:
     """A script may print what a tool gave it, so the run's own records hide that tool's marked fields too."""
     if (outer := request.outer) and trail.tool and (marked := trail.tool.spec.redact):
         room = _MOST_OF_A_RUN - len(outer.private_values)

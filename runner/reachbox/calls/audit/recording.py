@@ -12,7 +12,7 @@ import msgspec
 from reachbox.calls.audit.log import Audit, written
 from reachbox.calls.audit.privacy import redactor_for
 from reachbox.calls.builtin.search_tools import unwrapped
-from reachbox.calls.call import Request, Trail
+from reachbox.calls.call import CallRequest, Trail
 from reachbox.calls.envelope import Code, Effect, Reply
 from reachbox.calls.spec import CONTEXT, DeclaredTool, Sizes
 from reachbox.calls.tool import Tool
@@ -22,7 +22,7 @@ from reachbox.redaction.redactor import pseudonym
 _REFUSALS = (Code.INVALID_ARGS, Code.PERMISSION_DENIED)  # which the catalogue decides, and no state
 
 
-class Attempt(msgspec.Struct, omit_defaults=True):
+class RecordedAttempt(msgspec.Struct, omit_defaults=True):
     """What an upstream answered, or how it failed."""
 
     tool: str
@@ -45,7 +45,7 @@ class Recorded(msgspec.Struct):
     conversation_id: str | None
     args: Any
     context: dict[str, Any]
-    attempts: list[Attempt]
+    attempts: list[RecordedAttempt]
     outcome: dict[str, Any]  # this and `values` are what a replay compares
     values: dict[str, Any]
     masked: set[str]  # the names of fields that redaction altered
@@ -53,7 +53,7 @@ class Recorded(msgspec.Struct):
 
 @contextlib.contextmanager
 def recording(path: Path, audit: Audit) -> Iterator[None]:
-    def write(request: Request, trail: Trail, reply: Reply) -> None:
+    def write(request: CallRequest, trail: Trail, reply: Reply) -> None:
         if _can_be_replayed(trail, reply) and (made := recorded(request, trail, reply)):
             file.write(msgspec.json.encode(made) + b"\n")  # one write, so that processes can share the file
 
@@ -67,7 +67,7 @@ def recording(path: Path, audit: Audit) -> Iterator[None]:
         yield
 
 
-def recorded(request: Request, trail: Trail, reply: Reply) -> Recorded | None:
+def recorded(request: CallRequest, trail: Trail, reply: Reply) -> Recorded | None:
     """None for a built-in tool, which has no upstream."""
     if not (tool := trail.tool) or tool.builtin:
         return None
@@ -91,7 +91,7 @@ def recorded(request: Request, trail: Trail, reply: Reply) -> Recorded | None:
         conversation_id=written(request.conversation_id),
         args=safe(request.args),
         context={source.removeprefix(CONTEXT): safe({name: bound[name]})[name] for name, source in sources.items()},
-        attempts=[msgspec.convert(each | safe(said), Attempt) for each, said in _attempts(tool, trail)],
+        attempts=[msgspec.convert(each | safe(said), RecordedAttempt) for each, said in _attempts(tool, trail)],
         outcome=_outcome(tool, trail, reply),
         values=safe(_values(tool, trail, reply, bound)),
         masked=masked,

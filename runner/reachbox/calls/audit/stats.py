@@ -24,7 +24,7 @@ Buckets = list[list[int]]  # as stored: the buckets' numbers in rising order, an
 
 
 @dataclass
-class Tally:
+class Counts:
     calls: int = 0
     errors: int = 0
     attempts: defaultdict[int, int] = field(default_factory=lambda: defaultdict(int))  # by bucket of duration
@@ -48,10 +48,10 @@ def percentiles(buckets: Buckets, *shares: float) -> list[float | None]:
     return [round(_GROWTH ** numbers[bisect_left(seen, share * seen[-1])], 2) if seen else None for share in shares]
 
 
-class Tallies(Repository):
+class Stats(Repository):
     def __init__(self, store: Store) -> None:
         super().__init__(store)
-        self._waiting: defaultdict[tuple[int, str], Tally] = defaultdict(Tally)  # by minute and tool
+        self._waiting: defaultdict[tuple[int, str], Counts] = defaultdict(Counts)  # by minute and tool
         self._flushing = asyncio.Lock()
 
     def count(self, tool: str, trail: Trail, reply: Reply, at: float | None = None) -> None:
@@ -66,7 +66,7 @@ class Tallies(Repository):
 
     async def _flush(self) -> None:
         async with self._flushing:
-            waiting, self._waiting = self._waiting, defaultdict(Tally)
+            waiting, self._waiting = self._waiting, defaultdict(Counts)
             try:
                 if waiting:
                     await self._merge(waiting)
@@ -76,8 +76,8 @@ class Tallies(Repository):
                 raise
 
     @writing
-    def _merge(self, db: Connection, waiting: dict[tuple[int, str], Tally]) -> None:
-        periods: defaultdict[tuple[int, int, str], Tally] = defaultdict(Tally)
+    def _merge(self, db: Connection, waiting: dict[tuple[int, str], Counts]) -> None:
+        periods: defaultdict[tuple[int, int, str], Counts] = defaultdict(Counts)
         for (at, tool), tally in waiting.items():
             for seconds in (MINUTE, HOUR):
                 periods[seconds, at - at % seconds, tool].add(tally.calls, tally.errors, tally.buckets)
@@ -90,7 +90,7 @@ class Tallies(Repository):
             db.execute(tool_periods.update().where(this).values(_columns(tally)))
 
 
-def _columns(tally: Tally) -> dict[str, object]:
+def _columns(tally: Counts) -> dict[str, object]:
     return {"calls": tally.calls, "errors": tally.errors, "buckets": tally.buckets}
 
 

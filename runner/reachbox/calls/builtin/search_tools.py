@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from reachbox.calls.adapter import Builtin, Outcome, Services
-from reachbox.calls.call import Call, Request
+from reachbox.calls.call import Call, CallRequest
 from reachbox.calls.caller import Caller
 from reachbox.calls.capabilities import capability
 from reachbox.calls.envelope import Code, Fault
@@ -47,7 +47,7 @@ CALL_TOOL = _spec(
 )
 
 
-class Finder:
+class ToolSearch:
     def __init__(self, services: Services, catalogue: Callable[[], Catalogue]) -> None:
         self._services = services
         self._catalogue = catalogue
@@ -107,7 +107,7 @@ class Finder:
         return Outcome(data, shaped=True)
 
 
-def unwrapped(request: Request) -> Request:
+def unwrapped(request: CallRequest) -> CallRequest:
     """The call inside a ``call_tool``, which is from then on like any other."""
     if request.name != CALL_TOOL.name:
         return request

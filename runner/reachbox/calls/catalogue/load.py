@@ -55,7 +55,7 @@ class _Domain:
         return source == self.place.document.source and all(stamp(path) == was for path, was in self.code.items())
 
 
-class Loader:
+class CatalogueLoader:
     """Remembers each file's last good form, so that an edit costs only the file that changed."""
 
     def __init__(self, services: Services, find_adapter: Callable[[str], type[Adapter]], builtins: Iterable[Builtin]):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from reachbox.calls.adapter import Services
 from reachbox.calls.catalogue.functions import Stamp, stamp
-from reachbox.calls.catalogue.load import Loader, read_files, yaml_files
+from reachbox.calls.catalogue.load import CatalogueLoader, read_files, yaml_files
 from reachbox.calls.catalogue.versions import Files, Versions
 from reachbox.calls.tool import Catalogue, Connection
 from reachbox.config.yaml import collector_paused
@@ -19,7 +19,7 @@ log = logging.getLogger("reachbox.cluster")
 
 
 class Registry:
-    def __init__(self, services: Services, loader: Loader) -> None:
+    def __init__(self, services: Services, loader: CatalogueLoader) -> None:
         self._paths = services.settings.tools
         self._in_cluster = bool(services.settings.broker_url)
         self._alerts = services.alerts

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from reachbox.calls.adapter import Outcome
-from reachbox.calls.call import Call, Request, Trail
+from reachbox.calls.call import Call, CallRequest, Trail
 from reachbox.calls.caller import Caller
 from reachbox.calls.catalogue.registry import Registry
 from reachbox.calls.catalogue.validate import SENT_KEY
@@ -19,7 +19,7 @@ _UNASKED = "the upstream could not be asked"
 
 class Verifier:
     def __init__(
-        self, registry: Registry, ledger: Ledger, shaper: Shaper, submit: Callable[[Request], Awaitable[Reply]]
+        self, registry: Registry, ledger: Ledger, shaper: Shaper, submit: Callable[[CallRequest], Awaitable[Reply]]
     ) -> None:
         self._registry = registry
         self._ledger = ledger
@@ -50,7 +50,7 @@ class Verifier:
         caller, read_spec = Caller(**entry.caller), tools[verify.tool].spec
         reader = replace(caller, scopes=read_spec.scopes)
         read = await self._submit(
-            Request(verify.tool, fill(verify.args, values), reader, "verify", trace_id=entry.trace_id, full=True)
+            CallRequest(verify.tool, fill(verify.args, values), reader, "verify", trace_id=entry.trace_id, full=True)
         )
         if read.degraded or (read.error and read.error.code != Code.NOT_FOUND):
             return f"{_UNASKED}: {read.error.message if read.error else 'only a fallback answered'}"
@@ -64,7 +64,7 @@ class Verifier:
                 return Reply(
                     "succeeded", notes=("The upstream shows that it happened, but not which result is its own.",)
                 )
-            call = Call(Request(tool.name, entry.args, caller), tool, Trail(entry.trace_id), entry.args, entry.key)
+            call = Call(CallRequest(tool.name, entry.args, caller), tool, Trail(entry.trace_id), entry.args, entry.key)
             return await self._shaper.reply(call, Outcome(rows[verdicts.index(True)]), converted=True)
         if None in verdicts:
             return "the upstream's answer does not say whether it happened"

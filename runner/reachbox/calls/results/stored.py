@@ -10,12 +10,12 @@ from reachbox.calls.envelope import Code, Fault
 from reachbox.calls.results.paging import Cutter, Handle
 from reachbox.calls.spec import Sizes
 from reachbox.store import NOW, Repository, Store, reading, writing
-from reachbox.store.large_values import Shelf
+from reachbox.store.large_values import LargeValues
 from reachbox.store.tables import results
 
 
 class Results(Repository):
-    def __init__(self, store: Store, shelf: Shelf, keep_s: float) -> None:
+    def __init__(self, store: Store, shelf: LargeValues, keep_s: float) -> None:
         super().__init__(store)
         self._shelf = shelf
         self._keep_s = keep_s

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from reachbox.calls.audit.log import Audit
-from reachbox.calls.call import Approved, Request, Trail
+from reachbox.calls.call import Approved, CallRequest, Trail
 from reachbox.calls.caller import DECIDE, Caller, Forbidden, NotFound
 from reachbox.calls.catalogue.registry import Registry
 from reachbox.calls.envelope import Code, Problem, Reply
@@ -32,7 +32,7 @@ class AlreadyDecided(BadRequest):
 
 
 @dataclass(frozen=True)
-class Desk:
+class Decisions:
     """Every method needs the scope ``approvals:decide``, and nobody decides on their own call."""
 
     registry: Registry
@@ -41,7 +41,7 @@ class Desk:
     verifier: Verifier
     keys: Keys
     audit: Audit
-    submit: Callable[[Request], Awaitable[Reply]]
+    submit: Callable[[CallRequest], Awaitable[Reply]]
 
     async def items(
         self, decider: Caller, state: str | None = "open", limit: int | None = None, after: str | None = None
@@ -71,7 +71,7 @@ class Desk:
         caller, consent = Caller(**item.caller), Approved(item.id, item.call_digest or "", slot or "", decider.subject)
         if await self.keys.still_valid(caller):
             given = {"reason": item.reason, "trace_id": item.trace_id, **again}
-            reply = await self.submit(Request(item.tool, caller=caller, approved=consent, **given))
+            reply = await self.submit(CallRequest(item.tool, caller=caller, approved=consent, **given))
         else:
             problem = Problem(Code.PERMISSION_DENIED, "the caller's key was revoked while the call waited")
             reply = Reply("failed", error=problem, trace_id=item.trace_id)
@@ -130,7 +130,7 @@ class Desk:
     ) -> None:
         if not changed:
             raise AlreadyDecided(f"this call of {about.tool} was decided meanwhile; look at it again")
-        request = Request(f"desk.{action}", {"tool": about.tool, "subject": about.subject}, decider, note)
+        request = CallRequest(f"desk.{action}", {"tool": about.tool, "subject": about.subject}, decider, note)
         await self.audit.record(request, Trail(about.trace_id), Reply("succeeded", key=about.key))
 
 

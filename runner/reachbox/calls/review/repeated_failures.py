@@ -17,7 +17,7 @@ _NOT_COUNTED = (Code.RATE_LIMITED, Code.CANCELLED)
 _END = streaks.delete().where(streaks.c.subject == bindparam("who"), streaks.c.tool == bindparam("what"))
 
 
-class Streaks(Repository):
+class RepeatedFailures(Repository):
     def __init__(self, store: Store) -> None:
         super().__init__(store)
         self._ended: set[tuple[str, str]] = set()  # written in the background, so that a success costs no I/O

@@ -21,7 +21,7 @@ RETRY_S = 600
 _TRACE = 1e-6  # keeps the farthest tool, which may be the only one, above "no match"
 
 
-class Index:
+class SearchIndex:
     def __init__(self, tools: list[Tool]) -> None:
         self.tools = tools
         self.texts = [_text(tool) for tool in tools]
@@ -48,7 +48,7 @@ class Searcher:
         self._alerts = alerts
         self._semantic = is_installed()
         self._embedders: dict[str, Embedder] = {}
-        self._indexes: dict[Hashable, asyncio.Task[Index]] = {}  # least recently used first
+        self._indexes: dict[Hashable, asyncio.Task[SearchIndex]] = {}  # least recently used first
         self._catalogue: Catalogue | None = None
 
     async def search(
@@ -66,18 +66,18 @@ class Searcher:
         for embedder in self._embedders.values():
             embedder.closed = True
 
-    def _index(self, catalogue: Catalogue, caller: Caller, domain: str | None) -> asyncio.Task[Index]:
+    def _index(self, catalogue: Catalogue, caller: Caller, domain: str | None) -> asyncio.Task[SearchIndex]:
         if catalogue is not self._catalogue:
             self._catalogue, self._indexes = catalogue, {}
         view = frozenset(caller.scopes), caller.subject if caller.subject in catalogue.trial_subjects else None, domain
         self._indexes[view] = task = self._indexes.pop(view, None) or asyncio.create_task(
-            asyncio.to_thread(lambda: Index(catalogue.listed_for(caller, domain)))
+            asyncio.to_thread(lambda: SearchIndex(catalogue.listed_for(caller, domain)))
         )
         if len(self._indexes) > MOST_INDEXES:
             del self._indexes[next(iter(self._indexes))]
         return task
 
-    async def _meanings(self, index: Index, query: str) -> Meanings | None:
+    async def _meanings(self, index: SearchIndex, query: str) -> Meanings | None:
         if not self._semantic or not (model := model_for(self._settings, index.latin and is_latin(query))):
             return None
         meanings = index.meanings.get(model)

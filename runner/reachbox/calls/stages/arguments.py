@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from reachbox.calls.call import Call, Request, Trail
+from reachbox.calls.call import Call, CallRequest, Trail
 from reachbox.calls.caller import Caller, is_label
 from reachbox.calls.envelope import Code, Fault
 from reachbox.calls.spec import CONTEXT
@@ -18,7 +18,7 @@ MAX_REASON = 4000
 MAX_CONTEXT = 65_536  # characters of JSON
 
 
-def check_request(request: Request, trail: Trail) -> None:
+def check_request(request: CallRequest, trail: Trail) -> None:
     if request.trace_id not in (None, trail.trace_id):
         raise Fault(Code.INVALID_ARGS, "trace_id must be 1 to 128 letters, digits or _.:=/+-")
     for name in ("conversation_id", "idempotency_key"):

@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import Connection, select
 
 from reachbox.calls.adapter import Builtin, Outcome, Services
-from reachbox.calls.call import Call, Request
+from reachbox.calls.call import Call, CallRequest
 from reachbox.calls.caller import Caller, is_label
 from reachbox.calls.envelope import Code, Fault, Reply
 from reachbox.calls.spec import ToolSpec
@@ -59,7 +59,7 @@ class Context(Repository):
     def sweep(self, db: Connection) -> None:
         db.execute(context_values.delete().where(context_values.c.expires_at <= NOW))
 
-    async def in_scope(self, request: Request) -> dict[str, Any]:
+    async def in_scope(self, request: CallRequest) -> dict[str, Any]:
         own = arguments.checked_context(request.context)
         if request.conversation_id is None or request.approved:  # the latter brings what was in scope when it asked
             return own

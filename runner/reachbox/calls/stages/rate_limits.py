@@ -33,7 +33,7 @@ class Bucket:
         self.full_at = max(self.full_at, now) + self._each_s
 
 
-class Gates:
+class RateLimits:
     """Limits are known by name and size, so a reload that leaves one as it was does not refill it."""
 
     def __init__(self, store: Store) -> None:

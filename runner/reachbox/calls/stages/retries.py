@@ -13,7 +13,7 @@ from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Effect, Fault
 from reachbox.calls.spec import Receipt, backoff
 from reachbox.calls.stages.breakers import Breakers
-from reachbox.calls.stages.rate_limits import MAX_WAIT_S, Gates
+from reachbox.calls.stages.rate_limits import MAX_WAIT_S, RateLimits
 from reachbox.calls.values import dig
 from reachbox.errors import BadRequest, Busy, Unavailable
 from reachbox.redaction.redactor import without_secrets
@@ -26,7 +26,7 @@ _NOTHING_RAN = {BadRequest: Code.INVALID_ARGS, Busy: Code.RATE_LIMITED, Unavaila
 
 
 class Executor:
-    def __init__(self, gates: Gates, breakers: Breakers, alerts: Alerts) -> None:
+    def __init__(self, gates: RateLimits, breakers: Breakers, alerts: Alerts) -> None:
         self._breakers = breakers
         self._gates = gates
         self._alerts = alerts

@@ -14,25 +14,25 @@ UNFELT_S = 0.05  # added to every latency, so that a few milliseconds cannot out
 
 
 @dataclass
-class _Step:
+class _RecentCalls:
     began: float
     calls: int = 0
     successes: int = 0
     seconds: float = 0
 
 
-class Standings:
+class RouteStats:
     """Of one route. Times are on ``time.monotonic()``."""
 
     def __init__(self) -> None:
-        self._steps: dict[str, deque[_Step]] = {}
+        self._steps: dict[str, deque[_RecentCalls]] = {}
         self._picks = 0
         self._last_first: dict[str, int] = {}  # the pick at which each tool last went first
 
     def record(self, tool: Tool, succeeded: bool, seconds: float, now: float) -> None:
         steps = self._recent(tool, now)
         if not steps or steps[-1].began <= now - STEP_S:
-            steps.append(_Step(now))
+            steps.append(_RecentCalls(now))
         steps[-1].calls += 1
         steps[-1].successes += succeeded
         steps[-1].seconds += seconds
@@ -56,7 +56,7 @@ class Standings:
         success = max(sum(step.successes for step in steps) / calls, 0.01)
         return (sum(step.seconds for step in steps) / calls + UNFELT_S) / success**2
 
-    def _recent(self, tool: Tool, now: float) -> deque[_Step]:
+    def _recent(self, tool: Tool, now: float) -> deque[_RecentCalls]:
         steps = self._steps.setdefault(tool.name, deque())
         while steps and steps[0].began <= now - WINDOW_S:
             steps.popleft()

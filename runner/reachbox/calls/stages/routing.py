@@ -12,9 +12,9 @@ from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Effect, Fault
 from reachbox.calls.spec import RouteSpec
 from reachbox.calls.stages.hooks import Hooks
-from reachbox.calls.stages.rate_limits import MAX_WAIT_S, Gates
+from reachbox.calls.stages.rate_limits import MAX_WAIT_S, RateLimits
 from reachbox.calls.stages.retries import Executor, Renew
-from reachbox.calls.stages.route_stats import Standings
+from reachbox.calls.stages.route_stats import RouteStats
 from reachbox.calls.tool import Tool
 from reachbox.calls.values import dig
 
@@ -24,12 +24,12 @@ _TROUBLE = (Code.UPSTREAM_ERROR, Code.UPSTREAM_TIMEOUT, Code.UNAVAILABLE, Code.R
 
 
 class Router:
-    def __init__(self, executor: Executor, gates: Gates, hooks: Hooks, alerts: Alerts) -> None:
+    def __init__(self, executor: Executor, gates: RateLimits, hooks: Hooks, alerts: Alerts) -> None:
         self._executor = executor
         self._gates = gates
         self._hooks = hooks
         self._alerts = alerts
-        self._standings: defaultdict[str, Standings] = defaultdict(Standings)
+        self._standings: defaultdict[str, RouteStats] = defaultdict(RouteStats)
 
     async def send(self, call: Call, renew: Renew | None = None) -> Answer:
         """With ``renew``, the call has passed its gates and holds a claim, which covers its stand-ins too."""

@@ -108,11 +108,11 @@ Range = Annotated[str, AfterValidator(lambda text: str(ip_network(text)))]
 Size = Annotated[int, BeforeValidator(parse_size), BeforeValidator(_number)]
 
 
-class _Entry(BaseModel):
+class _StrictModel(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, hide_input_in_errors=True)
 
 
-class RuleEntry(_Entry):
+class RuleEntry(_StrictModel):
     """A rule as it is written. It holds references to secrets, not the secrets."""
 
     name: Name = ""
@@ -166,13 +166,13 @@ class RuleEntry(_Entry):
         return [name for name in LOCAL_FIELDS if getattr(self, name)]
 
 
-class BudgetEntry(_Entry):
+class BudgetEntry(_StrictModel):
     requests: Annotated[int, Field(ge=0), BeforeValidator(_number)] = Budget.requests
     sent: Size = Budget.sent
     received: Size = Budget.received
 
 
-class AllowlistFile(_Entry):
+class AllowlistFile(_StrictModel):
     version: int = VERSION
     rules: Annotated[list[RuleEntry], BeforeValidator(lambda rules: [] if rules is None else rules)] = []
     budget: Annotated[BudgetEntry, BeforeValidator(lambda budget: {} if budget is None else budget)] = BudgetEntry()

@@ -50,10 +50,10 @@ def without_rule(text: str, position: int) -> str:
 
 def as_yaml(fields: dict[str, Any]) -> str:
     """One item of ``rules``."""
-    return yaml.dump([fields], Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**20)
+    return yaml.dump([fields], Dumper=_RuleDumper, sort_keys=False, allow_unicode=True, width=2**20)
 
 
-class _Dumper(yaml.SafeDumper):
+class _RuleDumper(yaml.SafeDumper):
     """Writes a rule's lists in one line, as people do."""
 
     def represent_sequence(self, tag: str, sequence: Any, flow_style: bool | None = None) -> SequenceNode:

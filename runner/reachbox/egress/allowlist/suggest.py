@@ -12,21 +12,21 @@ from reachbox.egress.allowlist.schema import RuleEntry
 from reachbox.egress.log import HIDDEN_SEGMENT
 from reachbox.egress.records import EgressRecord
 from reachbox.redaction.redactor import PSEUDONYM
-from reachbox_proxy.policy import PORTS, Malformed, Policy, Request
+from reachbox_proxy.policy import PORTS, EgressRequest, Malformed, Policy
 
 
 @dataclass(frozen=True)
-class Suggestion:
+class RuleSuggestion:
     rule: dict[str, Any]  # as ``edits.add`` takes it
     denials: int
     note: str = ""
 
 
-def suggest(allowlist: Allowlist, records: Iterable[EgressRecord]) -> list[Suggestion]:
+def suggest(allowlist: Allowlist, records: Iterable[EgressRecord]) -> list[RuleSuggestion]:
     """Left out is what the rules allow by now, and what no plain rule could allow, such as a private address."""
     policy = allowlist.policy()
     # Requests share a rule only where that allows no other pairing of subject, method and path.
-    groups: dict[tuple[Any, ...], Counter[Request]] = defaultdict(Counter)
+    groups: dict[tuple[Any, ...], Counter[EgressRequest]] = defaultdict(Counter)
     for (subject, method, url), count in Counter(
         (r.subject, r.method, r.url) for r in records if not r.allowed
     ).items():
@@ -46,13 +46,13 @@ def suggest(allowlist: Allowlist, records: Iterable[EgressRecord]) -> list[Sugge
             notes.append("the log left out a part of the path that looked private, so * allows anything there")
         if subject.startswith(PSEUDONYM):
             notes.append("the log hid the subject, which looked private; put the real one in its place")
-        suggestions.append(Suggestion(rule, requests.total(), "; ".join(notes)))
+        suggestions.append(RuleSuggestion(rule, requests.total(), "; ".join(notes)))
     return suggestions
 
 
-def _mendable(policy: Policy, subject: str, method: str, url: str) -> Request | None:
+def _mendable(policy: Policy, subject: str, method: str, url: str) -> EgressRequest | None:
     try:
-        request = Request.parse(method, url)
+        request = EgressRequest.parse(method, url)
         mended = Policy((bare_rule(RuleEntry(**_narrowest(subject, [request]))),))
     except (Malformed, ValidationError):
         return None
@@ -60,7 +60,7 @@ def _mendable(policy: Policy, subject: str, method: str, url: str) -> Request | 
     return request if unmatched and mended.decide(request, subject).allowed else None
 
 
-def _narrowest(subject: str, requests: list[Request]) -> dict[str, Any]:
+def _narrowest(subject: str, requests: list[EgressRequest]) -> dict[str, Any]:
     first = requests[0]
     scheme = first.scheme or ("http" if first.port == PORTS["http"] else "https")
     fields: dict[str, Any] = {"host": first.host}

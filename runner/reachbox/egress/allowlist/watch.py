@@ -18,7 +18,7 @@ logger = logging.getLogger("reachbox.egress")
 
 
 @dataclass(frozen=True)
-class _Reading:
+class _Loaded:
     """What the files held at one time. It is made apart from being put in force, so that a thread can make it."""
 
     stamp: tuple[int, ...] | None = None
@@ -37,7 +37,7 @@ class LiveAllowlist:
         self.passthrough: list[Rule] = []
         self._path = path and Path(path).absolute()
         self._bound: Allowlist | None = None
-        self._now = _Reading()
+        self._now = _Loaded()
         self._on_change: Callable[[], None] = lambda: None
         if self._path and (self._look() or not optional):
             self._adopt(self._reread(self._now, first=True))
@@ -83,24 +83,24 @@ class LiveAllowlist:
             return (error.errno or 0,)
         return (found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns) if found else None
 
-    def _reread(self, last: _Reading, first: bool = False) -> _Reading:
+    def _reread(self, last: _Loaded, first: bool = False) -> _Loaded:
         now = replace(last, stamp=self._look())
         if not self._path or not (now.stamp or first):
-            return _Reading(problem=f"{self._path} is gone, so nothing is allowed" if last.written else last.problem)
+            return _Loaded(problem=f"{self._path} is gone, so nothing is allowed" if last.written else last.problem)
         from reachbox.config.yaml import read_source
         from reachbox.egress.allowlist.load import Allowlist
 
         source = None
         try:
             if (source := read_source(self._path)) != last.source:
-                now = _Reading(now.stamp, source, Allowlist.parse(source, self._path))
+                now = _Loaded(now.stamp, source, Allowlist.parse(source, self._path))
         except ConfigError as error:
             if first:
                 raise
             now = replace(now, source=source, problem=f"{error}; the last good rules stay in force")
         return self._compiled(now)
 
-    def _compiled(self, now: _Reading) -> _Reading:
+    def _compiled(self, now: _Loaded) -> _Loaded:
         if not now.written:
             return now
         in_force = now.in_force or (now.written.within(bound) if (bound := self._bound) else now.written)
@@ -108,7 +108,7 @@ class LiveAllowlist:
         warnings = now.warnings if now.in_force else tuple(policy.shadowed())
         return replace(now, in_force=in_force, policy=policy, warnings=warnings)
 
-    def _adopt(self, now: _Reading) -> None:
+    def _adopt(self, now: _Loaded) -> None:
         last, self._now = self._now, now
         if now.problem and now.problem != last.problem:
             logger.warning("%s", now.problem)

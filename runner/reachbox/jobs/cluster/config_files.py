@@ -87,7 +87,7 @@ class ConfigFiles(ABC):
         return root and (root / ".synced" if root.is_dir() else root.with_name(f".{root.name}.synced"))
 
 
-class ToolFiles(ConfigFiles):
+class SharedToolFiles(ConfigFiles):
     name = "tool files"
 
     def __init__(self, settings: Settings) -> None:
@@ -101,7 +101,7 @@ class ToolFiles(ConfigFiles):
         )
 
 
-class AllowlistFile(ConfigFiles):
+class SharedAllowlist(ConfigFiles):
     name = "allowlist"
 
     def __init__(self, settings: Settings) -> None:

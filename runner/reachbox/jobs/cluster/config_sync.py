@@ -14,7 +14,7 @@ from reachbox.calls.call import new_id
 from reachbox.calls.catalogue.registry import Registry
 from reachbox.errors import ConfigError
 from reachbox.jobs.cluster.config_diff import REMEDY, Sync
-from reachbox.jobs.cluster.config_files import AllowlistFile, ConfigFiles, Files, ToolFiles
+from reachbox.jobs.cluster.config_files import ConfigFiles, Files, SharedAllowlist, SharedToolFiles
 from reachbox.store import insert_new
 from reachbox.store.jobs import shared
 
@@ -93,7 +93,7 @@ class Mirror(ABC):
 
 class ToolMirror(Mirror):
     def __init__(self, services: Services, registry: Registry) -> None:
-        super().__init__(services, ToolFiles(services.settings))
+        super().__init__(services, SharedToolFiles(services.settings))
         self._registry = registry
 
     def loads(self, files: Files) -> bool:
@@ -110,10 +110,10 @@ class ToolMirror(Mirror):
 
 
 class AllowlistMirror(Mirror):
-    files: AllowlistFile
+    files: SharedAllowlist
 
     def __init__(self, services: Services) -> None:
-        super().__init__(services, AllowlistFile(services.settings))
+        super().__init__(services, SharedAllowlist(services.settings))
 
     def loads(self, files: Files) -> bool:
         return bool(self.files.parse(files))
@@ -167,7 +167,7 @@ async def edit_allowlist(services: Services, edit: Callable[[], T]) -> T:
     """In a cluster ``edit`` meets the latest rules, whichever node was asked, and is the cluster's on return."""
 
     def in_turn(db: Connection) -> T:
-        sync = Sync(db, AllowlistFile(services.settings))
+        sync = Sync(db, SharedAllowlist(services.settings))
         sync.catch_up()
         result = edit()
         if sync.compare().edited:

@@ -15,10 +15,10 @@ from reachbox.calls.call import Call, new_id
 from reachbox.calls.envelope import Code, Fault, Reply
 from reachbox.calls.ledger.entries import unknown
 from reachbox.extras import needing
-from reachbox.jobs.cluster.workers import Roster, Worker
+from reachbox.jobs.cluster.workers import Roster, WorkerInfo
 from reachbox.jobs.outcomes import Outcomes, unavailable
 from reachbox.jobs.records import Backlog, Job, JobTable
-from reachbox.jobs.worker import Crew
+from reachbox.jobs.worker import Worker
 from reachbox.store import StoreError
 from reachbox.store.jobs import jobs
 from reachbox.tasks import Background
@@ -97,7 +97,7 @@ class Cluster:
             del self._waiting[job_id]
         return unknown(f"the worker did not answer in time; check_call with id {job_id} says what became of it")
 
-    async def sweep(self, backlog: Sequence[Backlog], workers: Sequence[Worker], trusted: bool) -> None:
+    async def sweep(self, backlog: Sequence[Backlog], workers: Sequence[WorkerInfo], trusted: bool) -> None:
         """Offers again as many jobs as Redis lacks, the oldest first, and ends those whose one worker is gone."""
         served = {ANY_WORKER, *(f"{ANY_WORKER}.{worker.id}" for worker in workers if worker.alive)}
         for each in backlog:
@@ -109,7 +109,7 @@ class Cluster:
                 for job in await self._table.take_unoffered(each.queue, lacking, OFFER_S):
                     self.offer(job.id, job.queue)
 
-    async def consume(self, crew: Crew) -> Callable[[], bool]:
+    async def consume(self, crew: Worker) -> Callable[[], bool]:
         """Makes this node a worker. Returns a way to ask whether it still is one."""
         await self._broker.offered(ANY_WORKER)  # Celery would try a wrong URL for ever
         loop = asyncio.get_running_loop()
@@ -129,7 +129,7 @@ class Cluster:
             await asyncio.wait([self._listening], timeout=0.1)
         await self._broker.aclose()
 
-    async def _take(self, job_id: str, crew: Crew) -> None:
+    async def _take(self, job_id: str, crew: Worker) -> None:
         if crew.draining:
             return  # the sweeper offers it to another
         with contextlib.suppress(StoreError):

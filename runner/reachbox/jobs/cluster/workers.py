@@ -12,7 +12,7 @@ FORGOTTEN_S = 3600  # a dead worker shows in /metrics for this long
 
 
 @dataclass(frozen=True)
-class Worker:
+class WorkerInfo:
     id: str
     slots: int
     running: int
@@ -35,9 +35,9 @@ class Roster(Repository):
         await self.store.execute(workers.delete().filter_by(id=worker))
 
     @reading
-    def everyone(self, db: Connection) -> list[Worker]:
+    def everyone(self, db: Connection) -> list[WorkerInfo]:
         return [
-            Worker(**row)
+            WorkerInfo(**row)
             for row in db.execute(
                 select(*workers.c["id", "slots", "running", "draining"], self._alive.label("alive"))
             ).mappings()

@@ -9,7 +9,7 @@ from typing import Protocol
 from reachbox.config.limits import Limits
 from reachbox.config.settings import Settings
 from reachbox.errors import Unavailable
-from reachbox.sandbox.execution.channel import Link
+from reachbox.sandbox.execution.channel import SupervisorChannel
 from reachbox.sandbox.host.data import Shown
 
 
@@ -42,7 +42,7 @@ class Autopsy:
 
 
 class Container(Protocol):
-    link: Link
+    link: SupervisorChannel
 
     def connection(self, label: bytes) -> socket.socket | None:
         """The host's end of a connection that the supervisor announced."""

@@ -12,7 +12,7 @@ from reachbox.egress import Egress
 from reachbox.environments import digest
 from reachbox.sandbox.backends import packages
 from reachbox.sandbox.host.data import Shown
-from reachbox.sandbox.request import Request
+from reachbox.sandbox.request import RunRequest
 from reachbox.sandbox.result import Result
 from reachbox_guest import layout
 
@@ -25,12 +25,12 @@ class Stamp(NamedTuple):
     changed_ns: int  # when the last of the user's files among them changed
 
 
-class Surroundings:
+class Fingerprint:
     def __init__(self, settings: SandboxSettings, shown: Shown, egress: Egress, server: str | None) -> None:
         self._settings, self._shown, self._egress, self._server = settings, shown, egress, server
         self._trees: dict[Path, Stamp] = {}
 
-    def stamps(self, batch: list[Request]) -> list[Stamp]:
+    def stamps(self, batch: list[RunRequest]) -> list[Stamp]:
         """This looks at each file once, however many scripts may read it."""
         if self._server:
             common = self._server
@@ -53,7 +53,7 @@ class Surroundings:
             return any(self._egress.policy.naming(record.host))
         return self._egress.policy.check(record.method, record.url, subject).allowed
 
-    def _paths(self, request: Request) -> Iterator[Path]:
+    def _paths(self, request: RunRequest) -> Iterator[Path]:
         if self._server:
             return
         yield from (Path(package).absolute() for package in request.packages if package.endswith(".whl"))
@@ -71,7 +71,7 @@ class Surroundings:
         return self._trees[path]
 
 
-def _may_read_data(request: Request) -> bool:
+def _may_read_data(request: RunRequest) -> bool:
     """A script that nowhere has the word is not run again, with all that it does, because that folder changed."""
     words = (word.encode() for word in (*request.args, *request.env.values()))
     parts = request.code, request.stdin, *words, *request.files.values()

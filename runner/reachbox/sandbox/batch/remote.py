@@ -10,7 +10,7 @@ import httpx
 
 from reachbox.config.limits import Limits
 from reachbox.errors import BadRequest, Busy, ReachboxError, Unavailable
-from reachbox.sandbox.request import Request
+from reachbox.sandbox.request import RunRequest
 from reachbox.sandbox.result import Result
 
 _SECONDS_BUSY = 600
@@ -32,7 +32,7 @@ def connect(url: str, key: str | None, timeout: float | None) -> httpx.AsyncClie
     )
 
 
-def body(request: Request, defaults: Limits) -> dict[str, Any]:
+def body(request: RunRequest, defaults: Limits) -> dict[str, Any]:
     """Limits that were left at their defaults are the server's to choose."""
     if request.allow or request.live_stdin or request.on_call or request.sample_every or request.subject != "local":
         raise BadRequest("a run on a server cannot set allow, subject, sample_every, on_call, or a file as stdin")
@@ -54,7 +54,7 @@ def body(request: Request, defaults: Limits) -> dict[str, Any]:
     }
 
 
-async def run(server: httpx.AsyncClient, request: Request, defaults: Limits) -> Result:
+async def run(server: httpx.AsyncClient, request: RunRequest, defaults: Limits) -> Result:
     """A busy server has run nothing, so it is asked again."""
     clock = asyncio.get_running_loop().time
     deadline = clock() + _SECONDS_BUSY

@@ -14,15 +14,15 @@ from typing import TYPE_CHECKING, Any, TypedDict, cast
 from reachbox.config.limits import Limits
 from reachbox.environments import digest
 from reachbox.errors import BadRequest
-from reachbox.sandbox.batch.fingerprint import Stamp, Surroundings
-from reachbox.sandbox.request import Request, RunOptions, checked
+from reachbox.sandbox.batch.fingerprint import Fingerprint, Stamp
+from reachbox.sandbox.request import RunOptions, RunRequest, checked
 from reachbox.sandbox.result import Result, Status
 
 if TYPE_CHECKING:
     from reachbox.sandbox.batch.journal import Journal
 
 Script = str | bytes | Mapping[str, Any]  # code alone, or "code" and any options of a run
-Run = Callable[[Request], Awaitable[Result]]
+Run = Callable[[RunRequest], Awaitable[Result]]
 
 _REMOTE_CALLERS = 16
 _AHEAD = 8  # how far, in multiples of those under way, the rest may get ahead of one slow script
@@ -46,7 +46,7 @@ def split(options: MapOptions) -> tuple[BatchOptions, RunOptions]:
     return cast(BatchOptions, own), cast(RunOptions, shared)
 
 
-def requests(scripts: Iterable[Script], defaults: Limits, shared: RunOptions) -> list[Request]:
+def requests(scripts: Iterable[Script], defaults: Limits, shared: RunOptions) -> list[RunRequest]:
     """All are checked before any runs."""
     if isinstance(scripts, str | bytes | Mapping):
         raise BadRequest("scripts must be a list, even of one")
@@ -63,11 +63,11 @@ def requests(scripts: Iterable[Script], defaults: Limits, shared: RunOptions) ->
 
 
 async def results(
-    batch: list[Request],
+    batch: list[RunRequest],
     run: Run,
     slots: Callable[[], Awaitable[int]],
     defaults: Limits,
-    surroundings: Surroundings,
+    surroundings: Fingerprint,
     options: BatchOptions,
 ) -> AsyncGenerator[Result]:
     async with contextlib.AsyncExitStack() as stack:
@@ -85,7 +85,7 @@ async def results(
 
         stamps = await asyncio.to_thread(surroundings.stamps, batch) if journal else repeat(Stamp("", 0))
 
-        async def one(request: Request, key: str, stamp: Stamp) -> Result:
+        async def one(request: RunRequest, key: str, stamp: Stamp) -> Result:
             kept = None if request.live_stdin else journal  # what a file will give is not known beforehand
             result = kept.find(key, stamp) if kept else None
             if not (result and surroundings.still_denies(result, request.subject)):
@@ -110,7 +110,7 @@ async def results(
             await asyncio.gather(*window, return_exceptions=True)
 
 
-def _keys(batch: list[Request]) -> Iterator[str]:
+def _keys(batch: list[RunRequest]) -> Iterator[str]:
     """What a script is, not where it stands: an edited one runs again, and a moved one does not."""
     seen: Counter[str] = Counter()
     for request in batch:

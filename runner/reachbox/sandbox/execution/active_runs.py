@@ -4,18 +4,18 @@ import asyncio
 from collections.abc import Awaitable, Callable
 
 from reachbox.errors import ReachboxError
-from reachbox.sandbox.execution.run import Job
+from reachbox.sandbox.execution.run import Run
 from reachbox.sandbox.result import Result
 
 
-class Jobs:
+class ActiveRuns:
     def __init__(self) -> None:
-        self._tasks: dict[Job, asyncio.Task[object]] = {}
-        self._withdrawn: set[Job] = set()
+        self._tasks: dict[Run, asyncio.Task[object]] = {}
+        self._withdrawn: set[Run] = set()
         self._empty = asyncio.Event()
         self._closed = False
 
-    async def track(self, job: Job, work: Callable[[], Awaitable[Result]], backend: Callable[[], str]) -> Result:
+    async def track(self, job: Run, work: Callable[[], Awaitable[Result]], backend: Callable[[], str]) -> Result:
         task = asyncio.current_task()
         assert task
         if self._closed:
@@ -36,7 +36,7 @@ class Jobs:
             if not self._tasks:
                 self._empty.set()
 
-    def cancel(self, job: Job) -> None:
+    def cancel(self, job: Run) -> None:
         if not job.cancel() and job in self._tasks and job not in self._withdrawn:
             self._withdrawn.add(job)
             self._tasks[job].cancel()

@@ -52,7 +52,7 @@ def parse(payload: bytes, kind: type[T]) -> T:
         raise Broken(f"it sent a malformed report ({str(error)[:200]})") from None
 
 
-class Link:
+class SupervisorChannel:
     def __init__(self, sock: socket.socket) -> None:
         sock.setblocking(False)
         self._socket = sock

@@ -17,7 +17,7 @@ _SIGPIPE = 141
 _SIGNATURES = {b"image/png": b"\x89PNG\r\n\x1a\n", b"text/html": b""}
 
 
-class Harvest:
+class Collector:
     def __init__(self, capacity: int) -> None:
         self._streams = {wire.STDOUT: Capture(), wire.STDERR: Capture()}
         self._unfinished: dict[int, bytes] = {}

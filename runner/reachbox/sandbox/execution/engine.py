@@ -9,10 +9,10 @@ from reachbox.errors import SessionEnded, Unavailable
 from reachbox.sandbox.backends.base import Container, Spec, open_backend
 from reachbox.sandbox.execution import templates
 from reachbox.sandbox.execution.admission import Admission
-from reachbox.sandbox.execution.pool import Pool
-from reachbox.sandbox.execution.run import Emit, Job, Unseen
+from reachbox.sandbox.execution.pool import ContainerPool
+from reachbox.sandbox.execution.run import Emit, Run, Unseen
 from reachbox.sandbox.host.data import Shown
-from reachbox.sandbox.request import Request
+from reachbox.sandbox.request import RunRequest
 from reachbox.sandbox.result import Result
 
 _RUNS_A_CORE = 2  # scripts also wait: for files, the network, their own start
@@ -20,7 +20,7 @@ _SHARE_OF_MEMORY = 0.8  # the rest is for the host, templates and waiting contai
 
 
 class Engine:
-    def __init__(self, settings: Settings, pool: Pool, admission: Admission, shown: Shown, egress: Egress):
+    def __init__(self, settings: Settings, pool: ContainerPool, admission: Admission, shown: Shown, egress: Egress):
         self.pool, self.admission, self.name = pool, admission, pool.backend.name
         self._settings, self._shown, self._egress = settings, shown, egress
 
@@ -29,7 +29,7 @@ class Engine:
         backend, sandbox = await open_backend(settings, shown), settings.sandbox
         slots = sandbox.concurrency or _RUNS_A_CORE * backend.cores
         admission = Admission(slots, int(backend.memory * _SHARE_OF_MEMORY), sandbox.queue)
-        pool = Pool(backend, sandbox.pool, shown.data, is_idle=lambda: not admission.running)
+        pool = ContainerPool(backend, sandbox.pool, shown.data, is_idle=lambda: not admission.running)
         return cls(settings, pool, admission, shown, egress)
 
     async def warm(self, names: Iterable[str]) -> None:
@@ -38,7 +38,7 @@ class Engine:
             await asyncio.gather(*map(asyncio.shield, self.pool.fill(spec)))
             self.pool.after_run(spec)
 
-    async def run(self, job: Job, emit: Emit | None, keep: Callable[[Container], None] | None = None) -> Result:
+    async def run(self, job: Run, emit: Emit | None, keep: Callable[[Container], None] | None = None) -> Result:
         """Play ``job`` in a new container, then destroy that, unless ``keep`` takes it over."""
         spec = await self._spec(job.request)
         await self.admission.enter(spec.memory)
@@ -55,7 +55,7 @@ class Engine:
         finally:
             self.admission.leave(spec.memory)
 
-    async def resume(self, job: Job, container: Container, emit: Emit | None) -> Result:
+    async def resume(self, job: Run, container: Container, emit: Emit | None) -> Result:
         """Play a session's next cell."""
         await self.admission.enter(0)
         try:
@@ -67,7 +67,7 @@ class Engine:
             self.admission.leave(0)
 
     async def _attempt(
-        self, job: Job, spec: Spec, emit: Emit | None, keep: Callable[[Container], None] | None
+        self, job: Run, spec: Spec, emit: Emit | None, keep: Callable[[Container], None] | None
     ) -> Result:
         container = await self.pool.take(spec)
         try:
@@ -84,7 +84,7 @@ class Engine:
             self.pool.after_run(spec, container)
         return result
 
-    async def _spec(self, request: Request) -> Spec:
+    async def _spec(self, request: RunRequest) -> Spec:
         layer = await self.pool.backend.layer(request.packages) if request.packages else None
         # With no pool, nothing starts ahead of a run, so a preload could only make it later.
         preload = templates.choose(request) if self._settings.sandbox.pool else templates.BARE

@@ -25,7 +25,7 @@ _SECONDS_UNTIL_COLD = 600
 Starting = asyncio.Task[Container]
 
 
-class Pool:
+class ContainerPool:
     def __init__(self, backend: Backend, size: int, data: DataFolder | None, is_idle: Callable[[], bool]) -> None:
         self.backend = backend
         self._size, self._data, self._is_idle = size, data, is_idle

@@ -11,13 +11,13 @@ from dataclasses import replace
 from typing import BinaryIO
 
 from reachbox import timeouts
-from reachbox.egress import Door, Egress
+from reachbox.egress import Egress, RunAccess
 from reachbox.errors import ContainerLost
 from reachbox.sandbox.backends.base import Container
 from reachbox.sandbox.execution import templates
 from reachbox.sandbox.execution.channel import Broken, Done, parse
-from reachbox.sandbox.execution.collector import Harvest
-from reachbox.sandbox.request import Request
+from reachbox.sandbox.execution.collector import Collector
+from reachbox.sandbox.request import RunRequest
 from reachbox.sandbox.result import Display, Output, Result
 from reachbox.tasks import Background
 from reachbox.units import MIB
@@ -36,8 +36,8 @@ class Unseen(ContainerLost):
     """The container was lost before anything of the job showed outside it, so another container may take the job."""
 
 
-class Job:
-    def __init__(self, request: Request, *, cell: bool = False) -> None:
+class Run:
+    def __init__(self, request: RunRequest, *, cell: bool = False) -> None:
         self.request, self.cell = request, cell
         self.run_id = os.urandom(8).hex()
         self.cancelled = False
@@ -58,11 +58,11 @@ class Job:
 
     def never_ran(self, backend: str) -> Result:
         done = Done(_KILLED, "cancel", wall=0, complete=True, state_kept=True)
-        return Harvest(0).result(done, run_id=self.run_id, backend=backend, script=None, session=self.cell)
+        return Collector(0).result(done, run_id=self.run_id, backend=backend, script=None, session=self.cell)
 
     async def play(self, container: Container, backend: str, egress: Egress, emit: Emit | None) -> Result:
         door = egress.door(self.run_id, self.request.subject, self.request.allow)
-        harvest = Harvest(int(self.request.limits.work))
+        harvest = Collector(int(self.request.limits.work))
         script = None if self.cell else self.request.script_name
         try:
             done = await self._converse(container, door, harvest, emit, script)
@@ -80,7 +80,7 @@ class Job:
         return replace(result, egress=records) if records else result
 
     async def _converse(
-        self, container: Container, door: Door, harvest: Harvest, emit: Emit | None, script: str | None
+        self, container: Container, door: RunAccess, harvest: Collector, emit: Emit | None, script: str | None
     ) -> Done:
         """The supervisor keeps the time. The host keeps it too, in case the script has got the better of it."""
         request, clock = self.request, asyncio.get_running_loop().time
@@ -121,7 +121,7 @@ class Job:
         self._container = None
         raise (ContainerLost if seen else Unseen)(f"the container was lost: {autopsy.cause or cause}")
 
-    def _connect(self, container: Container, payload: bytes, door: Door) -> None:
+    def _connect(self, container: Container, payload: bytes, door: RunAccess) -> None:
         accept = {wire.TO_PROXY: door.accept, wire.TO_CALLER: self.request.on_call}.get(payload[wire.TUNNEL.size :])
         if not accept:
             raise Broken("it announced a connection that it may not")

@@ -2,7 +2,7 @@
 
 import re
 
-from reachbox.sandbox.request import Request
+from reachbox.sandbox.request import RunRequest
 from reachbox.units import KIB
 
 BARE = "bare"
@@ -22,7 +22,7 @@ _NEEDS_FRESH = (b"matplotlibrc", b"meta_path")
 _MAX_HINTS = 500
 
 
-def choose(request: Request) -> str:
+def choose(request: RunRequest) -> str:
     if request.lang != "python" or request.packages:
         return BARE
     source = _source(request)
@@ -43,7 +43,7 @@ def choose(request: Request) -> str:
     return "standard" if imported - _ALWAYS_LOADED else BARE
 
 
-def hints(request: Request) -> dict[str, object] | None:
+def hints(request: RunRequest) -> dict[str, object] | None:
     """What the code may change before it imports a library. The guest starts a fresh interpreter if that matters."""
     source = _source(request)
     sets_variable = b"env" in source and _SETS_VARIABLE.search(source)
@@ -60,6 +60,6 @@ def hints(request: Request) -> dict[str, object] | None:
     }
 
 
-def _source(request: Request) -> bytes:
+def _source(request: RunRequest) -> bytes:
     own_modules = [data for name, data in request.files.items() if name.endswith(".py")][:16]
     return b"\n".join(code[:_SCANNED] for code in (request.code, *own_modules))

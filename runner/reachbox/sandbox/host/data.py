@@ -19,14 +19,14 @@ _RESERVED = (
 )
 
 
-class Source(NamedTuple):
+class HostPath(NamedTuple):
     """What a path led to when a container mounted it. A mount stays with that, whatever later takes its name."""
 
     path: str
     identity: tuple[float, ...]
 
     @classmethod
-    def of(cls, path: Path, devices: tuple[int, ...] = ()) -> "Source":
+    def of(cls, path: Path, devices: tuple[int, ...] = ()) -> "HostPath":
         try:
             return cls(os.path.realpath(path), _identity(path) + devices)
         except OSError as error:
@@ -39,14 +39,14 @@ class Shown:
     def __init__(self, data: str | os.PathLike[str] | None, mounts: Iterable[Path], protected: Iterable[Path]) -> None:
         self.protected = tuple(protected)
         self.data = None if data is None else DataFolder(data, self.protected)
-        found = [Mount(path, self.protected, beside_data=bool(self.data)) for path in mounts]
+        found = [HostMount(path, self.protected, beside_data=bool(self.data)) for path in mounts]
         self.folders: dict[str, DataFolder] = {str(mount.path): mount for mount in found}
         self.folders |= {layout.DATA: self.data} if self.data else {}
 
-    def sources(self) -> dict[str, Source]:
-        return {inside: Source.of(folder.path, folder.devices) for inside, folder in self.folders.items()}
+    def sources(self) -> dict[str, HostPath]:
+        return {inside: HostPath.of(folder.path, folder.devices) for inside, folder in self.folders.items()}
 
-    def replaced(self, sources: dict[str, Source]) -> Path | None:
+    def replaced(self, sources: dict[str, HostPath]) -> Path | None:
         """A path that no longer leads where it did when ``sources`` were taken."""
         for inside, source in sources.items():
             folder = self.folders[inside]
@@ -134,7 +134,7 @@ class DataFolder:
             raise BadRequest(f"data {str(self.path)!r} is not a folder; {advice}")
 
 
-class Mount(DataFolder):
+class HostMount(DataFolder):
     """A path of ``sandbox.mounts``. Runs see it at the same path, and it may be a file."""
 
     _called = "sandbox.mounts"

@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from statistics import median
 
-from reachbox.benchmarks.timing import percentile
 from reachbox.config.limits import Limits
 from reachbox.sandbox.blocking import Runner
 from reachbox.sandbox.request import RunOptions
@@ -118,3 +117,7 @@ class _Reading:
         complaint = "" if result.status == Status.OK else result.stderr.strip().rpartition("\n")[2][:200]
         figures = latency_ms, usage.wall_ms, usage.cpu_ms or 0
         return cls(result.status, result.limits_hit, complaint, *figures, memory, pids, samples)
+
+
+def percentile(samples: list[float], share: float) -> float:
+    return sorted(samples)[min(int(share * len(samples)), len(samples) - 1)]

@@ -39,7 +39,7 @@ class Console:
         self._relay, self._sign_ins = relay, SignIns(relay.reach.store)
         routes = [
             Mount(f"{ROOT}/static", StaticFiles(directory=Path(__file__).with_name("static"))),
-            *login.Entrance(relay.reach.keys, self._sign_ins).routes(),
+            *login.Login(relay.reach.keys, self._sign_ins).routes(),
             *(Route(ROOT + path, self._signed_in(page), methods=[method]) for method, path, page in _PAGES),
         ]
         router = Router(routes, redirect_slashes=False)  # its redirects would name http:// behind a TLS proxy

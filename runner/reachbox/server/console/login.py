@@ -18,7 +18,7 @@ _OWN_PAGE = re.compile(rf"{ROOT}/[a-z]+(/[\w-]+)*(\?[\w=&%+.~-]*)?", re.ASCII)
 
 
 @dataclass(frozen=True)
-class Entrance:
+class Login:
     keys: Keys
     sign_ins: SignIns
 

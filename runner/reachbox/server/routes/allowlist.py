@@ -11,7 +11,7 @@ from reachbox.egress.allowlist import edit
 from reachbox.egress.allowlist.load import Allowlist, shown
 from reachbox.egress.allowlist.suggest import suggest
 from reachbox.jobs.cluster.config_sync import edit_allowlist
-from reachbox.server.errors import Json
+from reachbox.server.errors import JsonResponse
 from reachbox.server.models import Limit
 from reachbox.server.visit import Visit, Visiting
 
@@ -24,29 +24,29 @@ router = APIRouter(prefix="/v1/allowlist", tags=["allowlist"], dependencies=[Dep
 
 
 @router.get("")
-def list_rules(visit: Visiting) -> Json:
-    return Json(_read(visit).to_json())
+def list_rules(visit: Visiting) -> JsonResponse:
+    return JsonResponse(_read(visit).to_json())
 
 
 @router.post("/rules", status_code=201)
 async def add_rule(
     rule: Annotated[dict[str, Any], Body(examples=[{"host": "api.example.com"}])], visit: Visiting
-) -> Json:
+) -> JsonResponse:
     """Add a rule last. One that injects secrets or opens private addresses can only be added on the host."""
     add = partial(edit.add, visit.reach.settings.allowlist_path, rule, actor=_actor(visit), remote=True)
-    return Json(shown(await edit_allowlist(visit.reach.services, add)), 201)
+    return JsonResponse(shown(await edit_allowlist(visit.reach.services, add)), 201)
 
 
 @router.delete("/rules/{name:path}")
-async def remove_rule(name: str, visit: Visiting) -> Json:
+async def remove_rule(name: str, visit: Visiting) -> JsonResponse:
     remove = partial(edit.remove, visit.reach.settings.allowlist_path, name, actor=_actor(visit), remote=True)
-    return Json(shown(await edit_allowlist(visit.reach.services, remove)))
+    return JsonResponse(shown(await edit_allowlist(visit.reach.services, remove)))
 
 
 @router.get("/check")
-def check(visit: Visiting, url: str, method: str = "GET", subject: str = "local") -> Json:
+def check(visit: Visiting, url: str, method: str = "GET", subject: str = "local") -> JsonResponse:
     """Decide a request without resolving or connecting."""
-    return Json(_read(visit).check(method, url, subject).to_json())
+    return JsonResponse(_read(visit).check(method, url, subject).to_json())
 
 
 @router.get("/decisions")
@@ -56,20 +56,20 @@ def list_decisions(
     host: str | None = None,
     allowed: bool | None = None,
     limit: Limit = 100,
-) -> Json:
+) -> JsonResponse:
     """The latest decisions, oldest first."""
-    return Json(log.decisions(run_id=run_id, subject=subject, host=host, allowed=allowed, limit=limit))
+    return JsonResponse(log.decisions(run_id=run_id, subject=subject, host=host, allowed=allowed, limit=limit))
 
 
 @router.get("/edits")
-def list_edits(limit: Limit = 100) -> Json:
-    return Json(log.edits(limit))
+def list_edits(limit: Limit = 100) -> JsonResponse:
+    return JsonResponse(log.edits(limit))
 
 
 @router.get("/suggestions")
-def list_suggestions(visit: Visiting, run_id: str | None = None, subject: str | None = None) -> Json:
+def list_suggestions(visit: Visiting, run_id: str | None = None, subject: str | None = None) -> JsonResponse:
     """The narrowest rules that would have allowed the recorded denials. Each `rule` can be added as it is."""
-    return Json(suggest(_read(visit), log.decisions(run_id=run_id, subject=subject, allowed=False, limit=None)))
+    return JsonResponse(suggest(_read(visit), log.decisions(run_id=run_id, subject=subject, allowed=False, limit=None)))
 
 
 def _read(visit: Visit) -> Allowlist:

@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 
 from reachbox.calls.capabilities import FORMATS, export
-from reachbox.server.errors import Json
+from reachbox.server.errors import JsonResponse
 from reachbox.server.models import CallBody, Envelope
 from reachbox.server.streams import STREAMS, EventStream
 from reachbox.server.visit import Visiting, visit_of
@@ -24,7 +24,7 @@ async def call(body: HttpCall, http: Request) -> Response:
     request = visit.request(body.name, body.arguments, body)
     if body.stream:
         return EventStream(visit.relay.start(request))
-    return Json((await visit.reach.submit(request)).to_dict())
+    return JsonResponse((await visit.reach.submit(request)).to_dict())
 
 
 @router.get("/capabilities")
@@ -34,6 +34,8 @@ async def list_capabilities(
     query: Annotated[str | None, Query(max_length=4000)] = None,
     domain: str | None = None,
     everything: bool = False,
-) -> Json:
+) -> JsonResponse:
     """The tools that the caller may use, as a list that a model's API takes: at most 12, unless `everything`."""
-    return Json(export(await visit.reach.list_capabilities(visit.caller, query, domain, everything=everything), format))
+    return JsonResponse(
+        export(await visit.reach.list_capabilities(visit.caller, query, domain, everything=everything), format)
+    )

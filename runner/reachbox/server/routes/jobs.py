@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter, Response
 
-from reachbox.server.errors import Json
+from reachbox.server.errors import JsonResponse
 from reachbox.server.models import Envelope
 from reachbox.server.visit import Visiting
 
@@ -12,10 +12,10 @@ router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 @router.get("/{job_id}", response_model=Envelope)
 async def get_job(job_id: str, visit: Visiting) -> Response:
     """`pending` until the job ends, and from then on the call's own envelope."""
-    return Json((await visit.reach.jobs.get(job_id, visit.caller)).to_dict())
+    return JsonResponse((await visit.reach.jobs.get(job_id, visit.caller)).to_dict())
 
 
 @router.delete("/{job_id}", response_model=Envelope)
 async def cancel_job(job_id: str, visit: Visiting) -> Response:
     """Cancel the job, and give its envelope as it is now. A write that was sent goes on to its end."""
-    return Json((await visit.reach.jobs.cancel(job_id, visit.caller)).to_dict())
+    return JsonResponse((await visit.reach.jobs.cancel(job_id, visit.caller)).to_dict())

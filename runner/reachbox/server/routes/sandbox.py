@@ -9,7 +9,7 @@ from pydantic import ConfigDict
 from reachbox.calls.caller import NotFound
 from reachbox.errors import BadRequest
 from reachbox.server import bodies
-from reachbox.server.errors import Json, status_of
+from reachbox.server.errors import JsonResponse, status_of
 from reachbox.server.models import CallOptions, Envelope
 from reachbox.server.streams import STREAMS, EventStream
 from reachbox.server.visit import Visiting
@@ -27,7 +27,7 @@ def _describe_run(schema: dict[str, Any]) -> None:
     schema.update(RUN_SCHEMA, properties={**RUN_SCHEMA["properties"], **schema["properties"]})
 
 
-class Run(CallOptions):
+class RunBody(CallOptions):
     """The other keys are the run's arguments, which the pipeline checks."""
 
     model_config = ConfigDict(extra="allow", json_schema_extra=_describe_run)
@@ -35,13 +35,13 @@ class Run(CallOptions):
 
 
 @router.post("/runs", response_model=Envelope, responses={200: STREAMS})
-async def run(body: Run, visit: Visiting) -> Response:
+async def run(body: RunBody, visit: Visiting) -> Response:
     """Run code on the given files, with no workspace. A script that fails is still a call that succeeded."""
     request = visit.request(RUN_CODE, body.model_extra, body)
     if body.stream:
         return EventStream(visit.relay.start(request))
     reply = await visit.reach.submit(request)
-    return Json(reply.to_dict(), status_of(reply))
+    return JsonResponse(reply.to_dict(), status_of(reply))
 
 
 async def _sandbox(visit: Visiting) -> Sandbox:
@@ -68,18 +68,18 @@ Name = Annotated[str, Depends(_name)]
 
 @router.get("/workspace")
 @router.get("/workspace/", include_in_schema=False)
-async def list_files(visit: Visiting, sandbox: Workspaces) -> Json:
+async def list_files(visit: Visiting, sandbox: Workspaces) -> JsonResponse:
     sizes = await sandbox.files(visit.caller)
     files = [{"path": path, "size": size} for path, size in sizes.items()]
-    return Json({"files": files, "used": sum(sizes.values()), "quota": sandbox.quota})
+    return JsonResponse({"files": files, "used": sum(sizes.values()), "quota": sandbox.quota})
 
 
 @router.put("/workspace/{path:path}", openapi_extra={"requestBody": _BYTES})
-async def upload(request: Request, visit: Visiting, sandbox: Workspaces, name: Name) -> Json:
+async def upload(request: Request, visit: Visiting, sandbox: Workspaces, name: Name) -> JsonResponse:
     """The body is the file's bytes, as they are."""
     data = await bodies.read(request, sandbox.quota)
     await sandbox.upload(visit.caller, name, data)
-    return Json({"path": name, "size": len(data)})
+    return JsonResponse({"path": name, "size": len(data)})
 
 
 @router.get("/workspace/{path:path}", response_class=Response, responses={200: _BYTES})

@@ -13,7 +13,7 @@ from reachbox.calls.envelope import Code, Fault
 from reachbox.server import bodies, callers
 from reachbox.server.errors import REFUSED, Unauthenticated, explain
 from reachbox.server.models import Body, CallBody
-from reachbox.server.streaming import Flight
+from reachbox.server.streaming import StreamedCall
 from reachbox.server.visit import Visit, Visiting
 from reachbox.tasks import Background
 
@@ -37,14 +37,14 @@ class Cancel(Body):
 @router.websocket("/ws")
 async def talk(socket: WebSocket, visit: Visiting) -> None:
     await socket.accept()
-    await _Line(socket, visit).serve()
+    await _Peer(socket, visit).serve()
 
 
-class _Line:
+class _Peer:
     def __init__(self, socket: WebSocket, visit: Visit) -> None:
         self._socket = socket
         self._visit = visit
-        self._flights: dict[str | int, Flight] = {}
+        self._flights: dict[str | int, StreamedCall] = {}
         self._forwarding = Background()
 
     async def serve(self) -> None:

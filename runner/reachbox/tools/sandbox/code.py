@@ -19,8 +19,8 @@ from reachbox.sandbox.request import RunOptions, script_name
 from reachbox.sandbox.result import Result
 from reachbox.tasks import Background
 from reachbox.tools.sandbox import reports
-from reachbox.tools.sandbox.runtime import Runs, Saved, among, relay, why_unsaved
-from reachbox.tools.sandbox.sessions import Session, Sessions
+from reachbox.tools.sandbox.runtime import Runtime, Saved, among, relay, why_unsaved
+from reachbox.tools.sandbox.sessions import NamedSession, NamedSessions
 from reachbox.tools.sandbox.tool_bridge import Bridge
 from reachbox.tools.workspaces import Conflict, Manifest, OverQuota
 from reachbox_guest import names
@@ -31,10 +31,10 @@ _DO_NOT_REPEAT = "The rest of what it did stands, so do not run it again as it i
 
 
 class CodeTools:
-    def __init__(self, runs: Runs, services: Services, own_tools: Collection[str]) -> None:
+    def __init__(self, runs: Runtime, services: Services, own_tools: Collection[str]) -> None:
         self._runs, self._services, self._own_tools = runs, services, own_tools
         self._settings = services.settings.sandbox
-        self._sessions = Sessions(self._settings.sessions)
+        self._sessions = NamedSessions(self._settings.sessions)
         self.tool_calls = Background()
 
     async def run_python(self, call: Call) -> Outcome:
@@ -124,7 +124,7 @@ class CodeTools:
         bridge: Bridge | None,
         *,
         script: str | None = None,
-        session: Session | None = None,
+        session: NamedSession | None = None,
     ) -> Outcome:
         data, notes = reports.report(result), reports.notes(result, limits, script)
         saved, problem = Saved(), None

@@ -14,7 +14,7 @@ from reachbox.config.limits import Limits
 from reachbox.sandbox.advice import advice
 from reachbox.sandbox.result import Result
 from reachbox.tools.sandbox import reports
-from reachbox.tools.sandbox.runtime import Runs, among, why_unsaved
+from reachbox.tools.sandbox.runtime import Runtime, among, why_unsaved
 from reachbox.tools.workspaces import own_path
 from reachbox_guest import layout
 
@@ -31,7 +31,7 @@ _SUGGESTIONS = {Code.NOT_FOUND: "Use list_files to see what exists."}
 
 
 class FileTools:
-    def __init__(self, runs: Runs) -> None:
+    def __init__(self, runs: Runtime) -> None:
         self._runs = runs
 
     async def send(self, call: Call) -> Outcome:

@@ -37,7 +37,7 @@ class Saved:
     delivered: Delivered | None = None
 
 
-class Runs:
+class Runtime:
     def __init__(self, services: Services, data: Path | str | None, out: Path | str | None) -> None:
         self.settings = services.settings
         self.data, self._out_path = (Path(os.path.expanduser(folder)) if folder else None for folder in (data, out))

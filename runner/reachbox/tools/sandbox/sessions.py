@@ -16,7 +16,7 @@ from reachbox.tools.workspaces import File, Manifest
 from reachbox.units import format_size
 
 
-class Session:
+class NamedSession:
     def __init__(self, runner: AsyncRunner, subject: str, packages: Sequence[str], limits: Limits) -> None:
         self.packages, self.limits = packages, limits
         self.container = runner.session(subject=subject, packages=packages, limits=limits)
@@ -93,15 +93,15 @@ class Session:
                 await self.container.close()
 
 
-class Sessions:
+class NamedSessions:
     def __init__(self, most: int) -> None:
         self._most = most
-        self._open: dict[tuple[str, str], Session] = {}
+        self._open: dict[tuple[str, str], NamedSession] = {}
 
     @contextlib.asynccontextmanager
     async def turn(
         self, runner: AsyncRunner, subject: str, name: str, packages: Sequence[str], limits: Limits
-    ) -> AsyncIterator[Session]:
+    ) -> AsyncIterator[NamedSession]:
         """The session, for one cell. One that has ended is replaced by a new one, which gets ``limits``."""
         while True:
             session = self._find(runner, subject, name, packages, limits)
@@ -116,14 +116,16 @@ class Sessions:
                         await session.container.close()
                 return
 
-    def _find(self, runner: AsyncRunner, subject: str, name: str, packages: Sequence[str], limits: Limits) -> Session:
+    def _find(
+        self, runner: AsyncRunner, subject: str, name: str, packages: Sequence[str], limits: Limits
+    ) -> NamedSession:
         self._open = {key: session for key, session in self._open.items() if not session.container.ended}
         if not (session := self._open.get((subject, name))):
             if len(own := [other for owner, other in self._open if owner == subject]) >= self._most:
                 raise BadRequest(
                     f"you may have {self._most} open sessions, and have {own}; use one, or close one with end_session"
                 )
-            session = self._open[subject, name] = Session(runner, subject, packages, limits)
+            session = self._open[subject, name] = NamedSession(runner, subject, packages, limits)
         if missing := set(packages) - set(session.packages):
             raise BadRequest(f"session {name!r} began without {min(missing)}; name packages in a session's first call")
         return session

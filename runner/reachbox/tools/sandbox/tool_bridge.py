@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 
 from reachbox.calls.adapter import Services
-from reachbox.calls.call import Call, Request
+from reachbox.calls.call import Call, CallRequest
 from reachbox.calls.envelope import Code, Problem, Reply
 from reachbox.tasks import Background
 from reachbox.tools.sandbox.specs import FILES, RUN
@@ -25,7 +25,7 @@ MAX_CONNECTIONS = 128
 AT_ONCE = 8  # the other connections wait, unread
 
 
-class _Asked(msgspec.Struct, forbid_unknown_fields=True):
+class _CallFromCode(msgspec.Struct, forbid_unknown_fields=True):
     name: str
     args: dict[str, Any]
     reason: str | None = None
@@ -94,7 +94,7 @@ class Bridge:
         if len(line) > MAX_CALL_BYTES:
             return _refused(Code.INVALID_ARGS, f"a call's arguments are limited to {format_size(MAX_CALL_BYTES)}")
         try:
-            asked = msgspec.json.decode(line, type=_Asked)
+            asked = msgspec.json.decode(line, type=_CallFromCode)
         except (msgspec.DecodeError, UnicodeError, RecursionError):
             return _refused(Code.INVALID_ARGS, "a call needs a tool's name, and arguments that JSON can hold")
         if asked.name in self._own_tools:
@@ -102,12 +102,12 @@ class Bridge:
         self._under_way += 1
         return await asyncio.shield(self._lasting.start(self._submit(asked)))
 
-    async def _submit(self, asked: _Asked) -> Reply:
+    async def _submit(self, asked: _CallFromCode) -> Reply:
         outer, caller = self._call.request, self._call.caller
         # Without these scopes, no tool that calls others can lead back into the sandbox either.
         caller = replace(caller, scopes=frozenset(caller.scopes) - {RUN, FILES})
         reply = await self._services.submit(
-            Request(
+            CallRequest(
                 asked.name,
                 asked.args,
                 caller,

@@ -17,7 +17,7 @@ from reachbox.tasks import Background
 from reachbox.tools.sandbox import reports, specs
 from reachbox.tools.sandbox.code import CodeTools
 from reachbox.tools.sandbox.files import FileTools
-from reachbox.tools.sandbox.runtime import Runs
+from reachbox.tools.sandbox.runtime import Runtime
 from reachbox.tools.workspaces import Conflict, OverQuota, own_path
 
 COLLECT_S = 600
@@ -26,7 +26,7 @@ COLLECT_S = 600
 class Sandbox(Toolset):
     def __init__(self, services: Services, data: Path | str | None = None, out: Path | str | None = None) -> None:
         super().__init__(services)
-        self.runs = Runs(services, data, out)
+        self.runs = Runtime(services, data, out)
         self.workspaces = self.runs.workspaces
         self.quota = self.workspaces.quota
         self._run_specs = specs.run_specs(services.settings.sandbox)

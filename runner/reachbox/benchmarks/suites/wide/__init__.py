@@ -14,9 +14,16 @@ from typing import Any
 
 from reachbox.benchmarks import servers
 from reachbox.benchmarks.figures import Figure
-from reachbox.benchmarks.interfaces import REMOTE, Door, Rest, expect
+from reachbox.benchmarks.interfaces import REMOTE, Interface, Rest, expect
 from reachbox.benchmarks.servers import Home
-from reachbox.benchmarks.suites.wide.cases import CATALOGUES, IN_THE_CATALOGUE, IN_THE_SANDBOX, Case, Timed, Trial
+from reachbox.benchmarks.suites.wide.cases import (
+    CATALOGUES,
+    IN_THE_CATALOGUE,
+    IN_THE_SANDBOX,
+    Feature,
+    Timed,
+    TimedCall,
+)
 from reachbox.benchmarks.suites.wide.local import Cli, Python
 from reachbox.errors import Unavailable
 
@@ -71,7 +78,7 @@ def _in_the_sandbox(times: Times, shop: int, backend: str, quick: bool) -> None:
                 for door in _chosen(doors, case, turn if quick else None):
                     # A template or the proxy may be yet to load. A command or a Docker run always starts cold.
                     warm_up = backend == "native" and not isinstance(door, Cli) and size == case.sizes[0]
-                    ms = _ms(partial(case.ready, Trial(door, size, rest, website)), warm_up, quick)
+                    ms = _ms(partial(case.ready, TimedCall(door, size, rest, website)), warm_up, quick)
                     times[case.name, case.unit, f"{door.name}, {backend}"][size] = ms
 
 
@@ -80,7 +87,7 @@ def _in_the_catalogue(times: Times, shop: int, quick: bool) -> None:
         with servers.home(shop, size) as home, _doors(home, "--no-sandbox") as (rest, doors):
             for turn, case in enumerate(IN_THE_CATALOGUE):
                 for door in _chosen(doors, case, turn if quick else None):
-                    ms = _ms(partial(case.ready, Trial(door, size, rest, "")), not isinstance(door, Cli), quick)
+                    ms = _ms(partial(case.ready, TimedCall(door, size, rest, "")), not isinstance(door, Cli), quick)
                     times[case.name, case.unit, door.name][size] = ms
 
 
@@ -98,24 +105,24 @@ def _command(home: Home, command: str, says: str) -> Timed:
     return lambda: expect(says in home.command(*command.split()), True)
 
 
-def _sizes(case: Case, backend: str, quick: bool) -> tuple[int, ...]:
+def _sizes(case: Feature, backend: str, quick: bool) -> tuple[int, ...]:
     """Docker's fixed cost hides what the smallest size would show, and takes most of the suite's time."""
     if backend == "docker":
         return case.sizes[:1] if quick else case.sizes[-2:]
     return case.sizes[:2] if quick else case.sizes
 
 
-def _chosen(doors: list[Door], case: Case, turn: int | None) -> list[Door]:
+def _chosen(doors: list[Interface], case: Feature, turn: int | None) -> list[Interface]:
     """The doors that offer the case or, with a ``turn``, only the one whose turn it is."""
     offering = [door for door in doors if door.name in case.doors]
     return offering if turn is None else [offering[turn % len(offering)]]
 
 
 @contextlib.contextmanager
-def _doors(home: Home, *options: str) -> Iterator[tuple[Rest, list[Door]]]:
+def _doors(home: Home, *options: str) -> Iterator[tuple[Rest, list[Interface]]]:
     with contextlib.ExitStack() as stack:
         server = stack.enter_context(home.serving(*options))
-        makers: list[Callable[[], Door]] = [partial(Python, home), partial(Cli, home)]
+        makers: list[Callable[[], Interface]] = [partial(Python, home), partial(Cli, home)]
         makers += [partial(door, server) for door in REMOTE]
         doors = [stack.enter_context(contextlib.closing(make())) for make in makers]
         yield stack.enter_context(contextlib.closing(Rest(server))), doors

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from reachbox.benchmarks.interfaces import Door, printed
+from reachbox.benchmarks.interfaces import Interface, printed
 from reachbox.benchmarks.servers import SCOPES, SUBJECT, Home
 from reachbox.calls.caller import Caller
 from reachbox.reach import Reach
@@ -19,7 +19,7 @@ from reachbox.sandbox.blocking import Runner
 _CALLER = Caller(SUBJECT, SCOPES)
 
 
-class Python(Door):
+class Python(Interface):
     """``Runner`` and ``Reach``. They find their folders in the process's variables, which are the home's meanwhile."""
 
     name = "Python"
@@ -48,7 +48,7 @@ class Python(Door):
         self._open.close()
 
 
-class Cli(Door):
+class Cli(Interface):
     """A new process for each call."""
 
     name = "CLI"

@@ -16,7 +16,7 @@ _HEADER = struct.Struct(">BxxxI")  # the engine's own framing: which stream, and
 _STDOUT = 1
 
 
-class Attachment:
+class AttachStream:
     def __init__(self, stream: Any, when_closed: Callable[[], None]) -> None:
         """``when_closed`` runs on a thread, once the runner has closed `socket`."""
         self._stream, self._when_closed = stream, when_closed

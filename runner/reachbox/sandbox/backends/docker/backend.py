@@ -19,13 +19,13 @@ from reachbox.config.settings import SandboxSettings, Settings
 from reachbox.errors import BadRequest, Unavailable
 from reachbox.sandbox.backends.base import Autopsy, Spec
 from reachbox.sandbox.backends.docker import client, image, leftovers
-from reachbox.sandbox.backends.docker.attach import Attachment
+from reachbox.sandbox.backends.docker.attach import AttachStream
 from reachbox.sandbox.backends.docker.dialect import Dialect
 from reachbox.sandbox.backends.docker.tunnels import Tunnels
 from reachbox.sandbox.backends.packages import Additions
 from reachbox.sandbox.execution import templates
-from reachbox.sandbox.execution.channel import Link, one_line
-from reachbox.sandbox.host.data import Shown, Source
+from reachbox.sandbox.execution.channel import SupervisorChannel, one_line
+from reachbox.sandbox.host.data import HostPath, Shown
 from reachbox.units import MIB
 from reachbox_guest import layout
 
@@ -95,12 +95,12 @@ class DockerBackend:
         if not self._closed:  # closing removes them all, and a later request would leave a connection open
             leftovers.remove(self._api, identity)
 
-    def _start(self, spec: Spec, preload: str, sources: dict[str, Source]) -> tuple[str, Attachment]:
+    def _start(self, spec: Spec, preload: str, sources: dict[str, HostPath]) -> tuple[str, AttachStream]:
         with client.translated("start a container"):
             identity = self._api.create_container_from_config(self._config(spec, preload, sources))["Id"]
             try:
                 stream = self._api.attach_socket(identity, {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1})
-                attachment = Attachment(stream, partial(self._remove, identity))
+                attachment = AttachStream(stream, partial(self._remove, identity))
             except BaseException:
                 leftovers.remove(self._api, identity)
                 raise
@@ -113,7 +113,7 @@ class DockerBackend:
                 raise
         return identity, attachment
 
-    def _config(self, spec: Spec, preload: str, sources: dict[str, Source]) -> dict[str, Any]:
+    def _config(self, spec: Spec, preload: str, sources: dict[str, HostPath]) -> dict[str, Any]:
         variables = (f"{name}={value}" for name, value in layout.variables(spec.threads).items())
         mounts = {inside: _sample(source.path) for inside, source in sources.items() if inside != layout.DATA}
         asked = vars(spec) | {"preload": preload, "layer": None, "mounts": mounts}
@@ -161,7 +161,7 @@ class DockerBackend:
         return config | {"HostConfig": self._dialect.adapt(config["HostConfig"])}
 
 
-def _user(sources: dict[str, Source]) -> tuple[int, int]:
+def _user(sources: dict[str, HostPath]) -> tuple[int, int]:
     """An ordinary user's private folder opens only to that user's id."""
     modes = (os.stat(source.path).st_mode for source in sources.values())
     private = any(~mode & (0o005 if stat.S_ISDIR(mode) else 0o004) for mode in modes)
@@ -175,10 +175,10 @@ def _sample(path: str) -> list[str]:
 
 class DockerContainer:
     def __init__(
-        self, api: docker.APIClient, identity: str, attachment: Attachment, replaced: Callable[[], Path | None]
+        self, api: docker.APIClient, identity: str, attachment: AttachStream, replaced: Callable[[], Path | None]
     ) -> None:
         self._api, self._identity, self._attachment, self._replaced = api, identity, attachment, replaced
-        self.link = Link(attachment.socket)
+        self.link = SupervisorChannel(attachment.socket)
         self._tunnels = Tunnels(self.link)
 
     def replaced(self) -> Path | None:

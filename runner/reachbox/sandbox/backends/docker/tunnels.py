@@ -4,13 +4,13 @@ import asyncio
 import contextlib
 import socket
 
-from reachbox.sandbox.execution.channel import Broken, Link
+from reachbox.sandbox.execution.channel import Broken, SupervisorChannel
 from reachbox.tasks import Background
 from reachbox_guest import wire
 
 
 class Tunnels:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: SupervisorChannel) -> None:
         self._link = link
         self._open: dict[bytes, _Tunnel] = {}
         self._tasks = Background()
@@ -32,7 +32,7 @@ class Tunnels:
 
 
 class _Tunnel:
-    def __init__(self, link: Link, label: bytes, sock: socket.socket) -> None:
+    def __init__(self, link: SupervisorChannel, label: bytes, sock: socket.socket) -> None:
         sock.setblocking(False)
         self._link, self._label, self.socket = link, label, sock
         self._loop = asyncio.get_running_loop()

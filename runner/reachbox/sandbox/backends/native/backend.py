@@ -21,7 +21,7 @@ from reachbox.sandbox.backends.base import Autopsy, Spec
 from reachbox.sandbox.backends.native import cgroups, environment
 from reachbox.sandbox.backends.packages import Additions
 from reachbox.sandbox.execution import templates
-from reachbox.sandbox.execution.channel import Broken, Link, one_line
+from reachbox.sandbox.execution.channel import Broken, SupervisorChannel, one_line
 from reachbox.sandbox.host.data import Shown
 from reachbox_guest import layout
 
@@ -38,7 +38,7 @@ _KEEPER = (
 class NativeBackend:
     name = "native"
 
-    def __init__(self, keeper: "_Keeper", sandbox_environment: Path, view: bytes, shown: Shown) -> None:
+    def __init__(self, keeper: "_KeeperClient", sandbox_environment: Path, view: bytes, shown: Shown) -> None:
         self._keeper, self._environment, self._view, self._shown = keeper, sandbox_environment, view, shown
         self._asking = asyncio.Lock()
         self._closed = False
@@ -46,7 +46,7 @@ class NativeBackend:
 
     @classmethod
     async def open(cls, settings: Settings, shown: Shown) -> "NativeBackend":
-        keeper = await _Keeper.start()  # first, so that a host that cannot run it downloads nothing
+        keeper = await _KeeperClient.start()  # first, so that a host that cannot run it downloads nothing
         try:
             packages, guest = await asyncio.to_thread(environment.prepare, settings)
             life = {"template_life": (TEMPLATE_SECONDS, TEMPLATE_CLONES)}
@@ -68,7 +68,7 @@ class NativeBackend:
                 raise Unavailable("the runner has closed")
             sources = self._shown.sources()
             (channel, far_channel), (lifeline, far_lifeline) = socket.socketpair(), _packets()
-            container = NativeContainer(Link(channel), lifeline, partial(self._shown.replaced, sources))
+            container = NativeContainer(SupervisorChannel(channel), lifeline, partial(self._shown.replaced, sources))
             try:
                 with far_channel, far_lifeline:
                     wanted = json.dumps(vars(spec) | {"sources": sources}).encode()
@@ -114,14 +114,14 @@ class NativeBackend:
             container.close()
 
     async def _replace_keeper(self) -> None:
-        successor = await _Keeper.start()
+        successor = await _KeeperClient.start()
         await self._keeper.stop()
         self._keeper = successor
         await successor.send(self._view)
 
 
 class NativeContainer:
-    def __init__(self, link: Link, lifeline: socket.socket, replaced: Callable[[], Path | None]) -> None:
+    def __init__(self, link: SupervisorChannel, lifeline: socket.socket, replaced: Callable[[], Path | None]) -> None:
         self.link, self._lifeline, self._replaced = link, lifeline, replaced
         lifeline.setblocking(False)
 
@@ -158,12 +158,12 @@ class NativeContainer:
         _hang_up(self._lifeline)
 
 
-class _Keeper:
+class _KeeperClient:
     def __init__(self, process: subprocess.Popen[bytes], link: socket.socket) -> None:
         self._process, self._link = process, link
 
     @classmethod
-    async def start(cls) -> "_Keeper":
+    async def start(cls) -> "_KeeperClient":
         try:
             return await cls._start(_scope_command())
         except _NoScope as refusal:  # a cgroup may be delegated all the same, as in a service with Delegate=yes
@@ -173,7 +173,7 @@ class _Keeper:
                 raise Unavailable(f"{error} (systemd-run said: {refusal})") from None
 
     @classmethod
-    async def _start(cls, scope: list[str]) -> "_Keeper":
+    async def _start(cls, scope: list[str]) -> "_KeeperClient":
         roots = {str(Path(str(package.__file__)).parent.parent) for package in (reachbox, reachbox_guest)}
         command = [
             environment.interpreter(),

@@ -34,7 +34,7 @@ OUT_OF_MEMORY = b"out of memory"
 _MAX_TEMPLATES = 12
 
 
-class _Container:
+class _KeptContainer:
     def __init__(self, spec: dict[str, Any], channel: int, lifeline: int) -> None:
         self.spec, self.channel, self.lifeline = spec, channel, lifeline
         self.cgroup: cgroups.Cgroup | None = None
@@ -49,9 +49,9 @@ class _Template:
         self.mask_folder: int | None = None
         self.outdated = False  # something was installed on the host since it started
         self.born, self.clones, self.ready = time.monotonic(), 0, False
-        self.queued: deque[_Container] = deque()
-        self.cloning: _Container | None = None
-        self.living: set[_Container] = set()
+        self.queued: deque[_KeptContainer] = deque()
+        self.cloning: _KeptContainer | None = None
+        self.living: set[_KeptContainer] = set()
         self.successor: _Template | None = None
 
     def is_worn(self, seconds: float, clones: int) -> bool:
@@ -100,7 +100,7 @@ class Keeper:
             return
         for descriptor in descriptors:
             os.set_inheritable(descriptor, False)
-        container = _Container(json.loads(message), *descriptors)
+        container = _KeptContainer(json.loads(message), *descriptors)
         self._watch(container.lifeline, partial(self._release, container))
         try:
             template = self._template_for(container.spec)
@@ -161,7 +161,7 @@ class Keeper:
             except (OSError, Unavailable) as error:
                 self._refuse(container, str(error))
 
-    def _send_for_cloning(self, container: _Container, template: _Template) -> None:
+    def _send_for_cloning(self, container: _KeptContainer, template: _Template) -> None:
         container.cgroup = self._tree.create(container.spec)
         with contextlib.ExitStack() as opened:
             gauges = opened.enter_context(contextlib.closing(container.cgroup.open_meters(container.spec["sampled"])))
@@ -203,7 +203,7 @@ class Keeper:
             return
         self._advance(template)
 
-    def _release(self, container: _Container) -> None:
+    def _release(self, container: _KeptContainer) -> None:
         self._unwatch(container.lifeline)
         container.wanted = False
         if container.alive:
@@ -211,7 +211,7 @@ class Keeper:
         else:
             _report(container)
 
-    def _bury(self, container: _Container, template: _Template) -> None:
+    def _bury(self, container: _KeptContainer, template: _Template) -> None:
         assert container.process is not None and container.cgroup
         self._unwatch(container.process)
         os.close(container.process)
@@ -224,12 +224,12 @@ class Keeper:
             if not (old.living or old.queued or old.cloning):
                 self._dismiss(old, "")
 
-    def _refuse(self, container: _Container, cause: str) -> None:
+    def _refuse(self, container: _KeptContainer, cause: str) -> None:
         os.close(container.channel)
         container.verdict = cause.encode(errors="replace")
         self._finish(container)
 
-    def _finish(self, container: _Container) -> None:
+    def _finish(self, container: _KeptContainer) -> None:
         container.alive = False
         if container.cgroup:
             self._lingering.append(container.cgroup)
@@ -259,7 +259,7 @@ class Keeper:
         del self._handlers[descriptor]
 
 
-def _kill(container: _Container) -> None:
+def _kill(container: _KeptContainer) -> None:
     if container.process is not None:
         with contextlib.suppress(ProcessLookupError):
             syscalls.pidfd_send_signal(container.process, signal.SIGKILL)
@@ -271,7 +271,7 @@ def _has_hung_up(lifeline: int) -> bool:
     return bool(poll.poll(0))
 
 
-def _report(container: _Container) -> None:
+def _report(container: _KeptContainer) -> None:
     with socket.socket(fileno=container.lifeline) as lifeline, contextlib.suppress(OSError):
         lifeline.send(b"!" + container.verdict, socket.MSG_DONTWAIT)
 

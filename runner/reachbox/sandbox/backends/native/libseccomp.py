@@ -12,7 +12,7 @@ _MASKED_EQUAL = 7
 _OPTIMIZE, _BINARY_TREE = 8, 2
 
 
-class _Comparison(ctypes.Structure):
+class _ArgumentFilter(ctypes.Structure):
     _fields_ = (("index", ctypes.c_uint), ("op", ctypes.c_int), ("mask", ctypes.c_uint64), ("value", ctypes.c_uint64))
 
 
@@ -42,8 +42,8 @@ class Libseccomp:
         )
         for action, name, conditions in rules:
             if (number := self._resolve(name)) >= 0:  # an architecture lacks many; those stay denied
-                array = (_Comparison * len(conditions))(
-                    *(_Comparison(i, _MASKED_EQUAL, m, v) for i, m, v in conditions)
+                array = (_ArgumentFilter * len(conditions))(
+                    *(_ArgumentFilter(i, _MASKED_EQUAL, m, v) for i, m, v in conditions)
                 )
                 _check(library.seccomp_rule_add_array(context, action, number, len(conditions), array), name)
         with open(syscalls.memfd_create("filter"), "rb") as program:

@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 from starlette.responses import Response
 
-from reachbox.calls.call import Request
+from reachbox.calls.call import CallRequest
 from reachbox.calls.caller import NotFound
 from reachbox.server.console.view import Routes, View, read_form
 from reachbox.tools.sandbox import Sandbox
@@ -33,7 +33,7 @@ async def try_script(view: View) -> Response:
     form = await read_form(view.request)
     code, lang = form.get("code", ""), form.get("lang", "python")
     name, args = ("run_shell", {"command": code}) if lang == "bash" else ("run_python", {"code": code})
-    reply = await view.relay.call(Request(name, args, view.caller, "tried in the console"))
+    reply = await view.relay.call(CallRequest(name, args, view.caller, "tried in the console"))
     records = _sandbox(view).runs.records
     made = await records.latest(view.caller, trace_id=reply.trace_id, limit=1)
     run = await records.get(view.caller, made[0].id) if made else None

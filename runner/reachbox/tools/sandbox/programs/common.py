@@ -14,7 +14,7 @@ _MARKS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BO
 _NAME_IT = "pass its encoding, such as cp1252, big5 or shift_jis"
 
 
-class Refusal(Exception):
+class FileToolError(Exception):
     def __init__(self, message: str, code: str = "INVALID_ARGS") -> None:
         super().__init__(message)
         self.code = code
@@ -25,21 +25,23 @@ def serve(*tools: Callable[..., Answer]) -> None:
     name, args = json.load(sys.stdin)
     try:
         answer = {tool.__name__: tool for tool in tools}[name](**args)
-    except (Refusal, OSError, UnicodeError) as error:
+    except (FileToolError, OSError, UnicodeError) as error:
         refusal = _explained(error, args["path"])
         answer = {"refusal": {"code": refusal.code, "message": str(refusal)}}
     sys.stdout.buffer.write(json.dumps(answer, ensure_ascii=False, default=str).encode(errors="replace"))
 
 
-def _explained(error: Refusal | OSError | UnicodeError, path: str) -> Refusal:
+def _explained(error: FileToolError | OSError | UnicodeError, path: str) -> FileToolError:
     if isinstance(error, FileNotFoundError):
-        return Refusal(f"there is no file {path!r}", "NOT_FOUND")
+        return FileToolError(f"there is no file {path!r}", "NOT_FOUND")
     if isinstance(error, OSError):
-        return Refusal(f"cannot use {path!r}: {error.strerror or error}")
+        return FileToolError(f"cannot use {path!r}: {error.strerror or error}")
     if isinstance(error, UnicodeEncodeError):
-        return Refusal(f"{path!r} is in {error.encoding}, which cannot hold {error.object[error.start]!r}")
+        return FileToolError(f"{path!r} is in {error.encoding}, which cannot hold {error.object[error.start]!r}")
     return (
-        Refusal(f"{path!r} is not in the expected encoding; {_NAME_IT}") if isinstance(error, UnicodeError) else error
+        FileToolError(f"{path!r} is not in the expected encoding; {_NAME_IT}")
+        if isinstance(error, UnicodeError)
+        else error
     )
 
 
@@ -53,10 +55,10 @@ def encoding_of(path: str, named: str | None = None) -> str:
         try:
             "a".encode(named)
         except LookupError:
-            raise Refusal(f"there is no encoding {named!r}; {_NAME_IT}") from None
+            raise FileToolError(f"there is no encoding {named!r}; {_NAME_IT}") from None
         return named
     if b"\0" in head:
-        raise Refusal(f"{path!r} is not text; use inspect_table for a workbook or Parquet, or else run_python")
+        raise FileToolError(f"{path!r} is not text; use inspect_table for a workbook or Parquet, or else run_python")
     if _decoded(head, "utf-8") is not None:
         return "utf-8"
     # Western accents can pass for GBK too, but they come out as rare characters, which GB2312 lacks.
@@ -64,7 +66,7 @@ def encoding_of(path: str, named: str | None = None) -> str:
     wide = len(text) - len(text.encode("ascii", "ignore"))
     if len(text) - len(text.encode("gb2312", "ignore").decode("gb2312")) < wide / 4:
         return "gb18030"
-    raise Refusal(f"{path!r} is not UTF-8, UTF-16 or GBK; {_NAME_IT}")
+    raise FileToolError(f"{path!r} is not UTF-8, UTF-16 or GBK; {_NAME_IT}")
 
 
 def _decoded(head: bytes, encoding: str) -> str | None:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import Any
 
-from reachbox.tools.sandbox.programs.common import Answer, Refusal, encoding_of
+from reachbox.tools.sandbox.programs.common import Answer, FileToolError, encoding_of
 
 Row = list[str]
 
@@ -29,7 +29,7 @@ def from_text(path: str, encoding: str | None) -> Grid:
         head = file.read(200_000)
     options: Answer = {} if encoding == "utf-8" else {"encoding": encoding}
     if re.match(r"\s*<(!doctype|html|table|\?xml|meta)", head, re.IGNORECASE):
-        raise Refusal(f"{path!r} is HTML or XML, whatever its name; parse it in run_python, or save it as .xlsx")
+        raise FileToolError(f"{path!r} is HTML or XML, whatever its name; parse it in run_python, or save it as .xlsx")
     if listed := re.match(r'\s*(\[)?\s*\{\s*"', head):
         options |= {} if listed[1] else {"lines": True}
         return Grid(_json_rows(path, encoding, lines=not listed[1]), "read_json", options)
@@ -56,7 +56,7 @@ def _csv_rows(path: str, encoding: str, separator: str, hinted: bool) -> Iterato
                 yield [] if hinted and not line else row
                 line = reader.line_num
         except csv.Error as error:
-            raise Refusal(f"{path!r} has a misplaced quotation mark from line {line + 1}: {error}") from None
+            raise FileToolError(f"{path!r} has a misplaced quotation mark from line {line + 1}: {error}") from None
 
 
 def _json_rows(path: str, encoding: str, lines: bool) -> Iterator[Row]:
@@ -74,10 +74,10 @@ def _records(path: str, encoding: str, lines: bool) -> Iterator[Answer]:
                 parsed = json.loads(text) if text.strip() else []
             except json.JSONDecodeError as error:
                 line = number if lines else error.lineno
-                raise Refusal(f"line {line} of {path!r} is not a whole JSON record: {error.msg}") from None
+                raise FileToolError(f"line {line} of {path!r} is not a whole JSON record: {error.msg}") from None
             for record in parsed if isinstance(parsed, list) else [parsed]:
                 if not isinstance(record, dict):
-                    raise Refusal(f"line {number} of {path!r} holds something other than JSON objects")
+                    raise FileToolError(f"line {number} of {path!r} holds something other than JSON objects")
                 yield record
 
 
@@ -87,7 +87,7 @@ def from_workbook(path: str, old: bool, sheet: str | None) -> Grid:
         filled = (name for name, rows in sheets.items() if any(map(any, islice(rows(), 1000))))
         chosen = next(chain(filled, sheets))
     elif not (chosen := next((name for name in sheets if name.strip().lower() == sheet.strip().lower()), "")):
-        raise Refusal(f"{path!r} has no sheet {sheet!r}; it has {', '.join(map(repr, sheets))}")
+        raise FileToolError(f"{path!r} has no sheet {sheet!r}; it has {', '.join(map(repr, sheets))}")
     return Grid(sheets[chosen](), "read_excel", {"sheet_name": chosen}, {"sheet": chosen, "sheets": list(sheets)})
 
 

@@ -7,7 +7,7 @@ from itertools import chain, islice, zip_longest
 from typing import Any
 
 from reachbox.tools.sandbox.programs.columns import GROUPING, MISSING, Column, classify, is_figure
-from reachbox.tools.sandbox.programs.common import Answer, Refusal, describe, serve
+from reachbox.tools.sandbox.programs.common import Answer, FileToolError, describe, serve
 from reachbox.tools.sandbox.programs.grids import Grid, Row, from_text, from_workbook
 
 SAMPLE, SAMPLE_CELL = 5, 80
@@ -27,10 +27,10 @@ def inspect_table(
         if magic == b"PAR1":
             return {**describe(path), **_parquet(path)}
         return {**describe(path), **_table(path, from_workbook(path, magic != b"PK\3\4", sheet), header_row)}
-    except (Refusal, MemoryError):
+    except (FileToolError, MemoryError):
         raise
     except Exception as error:  # each library has many kinds for a file that it cannot read
-        raise Refusal(f"{path!r} is damaged, has a password, or is not a table: {str(error)[:200]}") from None
+        raise FileToolError(f"{path!r} is damaged, has a password, or is not a table: {str(error)[:200]}") from None
 
 
 def _parquet(path: str) -> Answer:
@@ -52,14 +52,14 @@ def _table(path: str, grid: Grid, header_row: int | None) -> Answer:
     raw = list(islice(grid.rows, (header_row or 0) + 200))
     top = [_stripped(row) for row in raw]
     if not any(top) or (header_row or 0) > len(top):
-        raise Refusal(f"{path!r} has no row {header_row}" if any(top) else f"{path!r} is empty")
+        raise FileToolError(f"{path!r} has no row {header_row}" if any(top) else f"{path!r} is empty")
     if grid.reader == "read_json":
         header_row = 1
     elif header_row is None:
         header_row = _find_header(top)
     header = top[header_row - 1] if header_row else []
     _check_width(width := max(map(len, top)))
-    body = Body(chain(raw[header_row:], grid.rows), TYPED_CELLS // width)
+    body = TableBody(chain(raw[header_row:], grid.rows), TYPED_CELLS // width)
     cells = zip_longest(*body.first, fillvalue="")
     found = {at: (name, set(values)) for at, (name, values) in enumerate(zip_longest(header, cells, fillvalue=""))}
     found = {at: (name, values) for at, (name, values) in found.items() if name or any(values)}
@@ -82,7 +82,7 @@ def _table(path: str, grid: Grid, header_row: int | None) -> Answer:
     }
 
 
-class Body:
+class TableBody:
     """The rows under the header that hold anything: the first of them, and a count of all."""
 
     def __init__(self, rows: Iterator[Row], kept: int) -> None:
@@ -148,7 +148,7 @@ def _value_options(reader: str, columns: list[Column], mark: str) -> Answer:
     return options
 
 
-def _notes(top: list[Row], body: Body, columns: list[Column]) -> Iterator[str]:
+def _notes(top: list[Row], body: TableBody, columns: list[Column]) -> Iterator[str]:
     *above, header = top or [[]]
     if titles := [" ".join(filter(None, row))[:SAMPLE_CELL] for row in above if row]:
         yield f"Row {len(top)} is the header. Above it: {' / '.join(titles[:5])}"
@@ -169,7 +169,7 @@ def _notes(top: list[Row], body: Body, columns: list[Column]) -> Iterator[str]:
 
 def _check_width(width: int) -> None:
     if width > MAX_COLUMNS:
-        raise Refusal(f"the table has {width:,} columns, over the limit of {MAX_COLUMNS:,}; use run_python")
+        raise FileToolError(f"the table has {width:,} columns, over the limit of {MAX_COLUMNS:,}; use run_python")
 
 
 def _short(value: Any) -> Any:

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterator
 
-from reachbox.tools.sandbox.programs.common import Answer, Refusal, describe, encoding_of, serve
+from reachbox.tools.sandbox.programs.common import Answer, FileToolError, describe, encoding_of, serve
 
 PAGE = 12_000  # characters, in whole lines
 LONGEST_LINE = 150_000
@@ -28,7 +28,7 @@ def read_file(path: str, line: int = 1, encoding: str | None = None) -> Answer:
                 page.append(text)
                 size += len(text)
     if line > max(number, 1):
-        raise Refusal(f"{path!r} has only {number:,} lines")
+        raise FileToolError(f"{path!r} has only {number:,} lines")
     if size > LONGEST_LINE:
         answer["note"] = f"Line {line} has {size:,} characters, and only its start is shown; use run_python."
     return {**answer, "content": "".join(page)[:LONGEST_LINE]}
@@ -52,9 +52,11 @@ def edit_file(path: str, old: str, new: str, all: bool = False, encoding: str | 
         if text.count("\r\n") == text.count("\n") > 0:
             old, new = (re.sub(r"\r?\n", "\r\n", passage) for passage in (old, new))
         if not (count := text.count(old)):
-            raise Refusal(f"{path!r} does not hold that passage; read the file, and copy the passage exactly")
+            raise FileToolError(f"{path!r} does not hold that passage; read the file, and copy the passage exactly")
         if count > 1 and not all:
-            raise Refusal(f"the passage occurs {count} times in {path!r}; give more of what surrounds it, or set all")
+            raise FileToolError(
+                f"the passage occurs {count} times in {path!r}; give more of what surrounds it, or set all"
+            )
         file.seek(0)
         file.write(text.replace(old, new).encode(encoding))
         file.truncate()
@@ -83,7 +85,7 @@ def search_files(
     try:
         wanted = re.compile(pattern if regex else re.escape(pattern), re.IGNORECASE if ignore_case else 0)
     except re.error as error:
-        raise Refusal(f"the pattern is not a regular expression: {error}") from None
+        raise FileToolError(f"the pattern is not a regular expression: {error}") from None
     matches: list[Answer] = []
     answer: Answer = {"matches": matches}
     unread = []
@@ -93,7 +95,7 @@ def search_files(
                 if len(matches) == MAX_MATCHES:
                     return {**answer, "note": f"It stopped at {MAX_MATCHES} matches; narrow the search."}
                 matches.append(match)
-        except (Refusal, OSError, UnicodeError):
+        except (FileToolError, OSError, UnicodeError):
             unread.append(name)
             answer["not_searched"] = {"why": "not readable as text", "count": len(unread), "first": unread[:10]}
     return answer
@@ -110,7 +112,7 @@ def _matches(name: str, wanted: re.Pattern[str]) -> Iterator[Answer]:
 def _matching(path: str, workspace: dict[str, int], glob: str) -> Iterator[str]:
     """The workspace's names come from the host, so that a list needs no file copied in."""
     if path and not (os.path.exists(path) if os.path.isabs(path) else workspace):
-        raise Refusal(f"there is no file or folder {path!r}", "NOT_FOUND")
+        raise FileToolError(f"there is no file or folder {path!r}", "NOT_FOUND")
     fits = re.compile(fnmatch.translate("*/" + glob.replace("**/", "").lstrip("/")), re.IGNORECASE).match
     yield from (name for name in sorted(workspace) if fits(f"/{name}"))
     if not path or os.path.isabs(path):
