@@ -9,6 +9,7 @@ import tempfile
 import pytest
 
 from reachbox.config import settings
+from tests.support.clock import MovableClock
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -57,6 +58,12 @@ def runner(backend):
 
     with Runner(backend=backend) as runner:
         yield runner
+
+
+@pytest.fixture
+def clock():
+    """Pass it to a part, as in `open_reach(clock=clock)`, and `clock.advance(60)` takes the place of a sleep."""
+    return MovableClock()
 
 
 @pytest.fixture

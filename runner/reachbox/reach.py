@@ -41,6 +41,7 @@ from reachbox.calls.stages.hooks import Hooks
 from reachbox.calls.stages.rate_limits import RateLimits
 from reachbox.calls.stages.retries import Executor
 from reachbox.calls.stages.routing import Router
+from reachbox.clock import SYSTEM, Clock
 from reachbox.config.settings import Settings
 from reachbox.errors import BadRequest
 from reachbox.jobs import Jobs
@@ -57,9 +58,11 @@ VERIFY_PAGE = 200
 class Reach:
     """Lists tools and calls them. Making one reads the tool files; ``async with`` opens the store."""
 
-    def __init__(self, settings: Settings, toolsets: Iterable[Callable[[Services], Toolset]] | None = None) -> None:
+    def __init__(
+        self, settings: Settings, toolsets: Iterable[Callable[[Services], Toolset]] | None = None, clock: Clock = SYSTEM
+    ) -> None:
         self.settings = settings
-        self.store = store = Store(settings.database_url)
+        self.store = store = Store(settings.database_url, clock)
         self.alerts = alerts = Alerts(store)
         self.audit = Audit(store, settings.calls.audit_reads)
         self.history = History(self.audit)
@@ -67,7 +70,7 @@ class Reach:
         self.keys = Keys(store)
         self.ledger = Ledger(store)
         claims = Claims(store, lambda: self.registry.catalogue.upstreams)
-        self.services = services = Services(settings, store, alerts, self.submit)
+        self.services = services = Services(settings, store, alerts, self.submit, clock)
         self._shelf = LargeValues(store, services.blobs)
         self._results = Results(store, self._shelf, settings.calls.result_s)
         self._streaks = RepeatedFailures(store)

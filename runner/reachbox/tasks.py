@@ -1,7 +1,8 @@
-"""Tasks that nobody awaits at once, and steps that a cancellation does not stop."""
+"""Tasks that nobody awaits at once, chores that repeat, and steps that a cancellation does not stop."""
 
 import asyncio
-from collections.abc import Coroutine
+import contextlib
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -26,6 +27,37 @@ class Background:
     async def finish(self) -> None:
         while pending := [task for task in self._tasks if not task.done()]:
             await asyncio.wait(pending)
+
+
+class Periodic:
+    """Repeats chores until it is closed. A chore that fails is reported, and is tried again at its next turn."""
+
+    def __init__(self, report: Callable[[Exception], None]) -> None:
+        self._report, self._loops = report, Background()
+
+    def every(self, seconds: float, chore: Callable[[], Awaitable[object]], wake: asyncio.Event | None = None) -> None:
+        """Waits ``seconds`` before each turn, or only until ``wake`` is set."""
+        self._loops.start(self._repeat(seconds, chore, wake))
+
+    async def attempt(self, chore: Callable[[], Awaitable[object]]) -> None:
+        """One turn, now."""
+        try:
+            await chore()
+        except Exception as error:
+            self._report(error)
+
+    async def aclose(self) -> None:
+        self._loops.cancel()
+        await self._loops.finish()
+
+    async def _repeat(self, seconds: float, chore: Callable[[], Awaitable[object]], wake: asyncio.Event | None) -> None:
+        wake = wake or asyncio.Event()
+        while True:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    await wake.wait()
+            wake.clear()
+            await self.attempt(chore)
 
 
 async def to_the_end(step: Coroutine[Any, Any, T] | asyncio.Future[T], *, then_cancel: bool) -> T:

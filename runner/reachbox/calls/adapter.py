@@ -10,6 +10,7 @@ from reachbox.calls.caller import Caller
 from reachbox.calls.envelope import Attachment, Code, Fault, Problem, Reply
 from reachbox.calls.schemas import Schema
 from reachbox.calls.spec import ConnectionSpec, Model, ToolSpec
+from reachbox.clock import SYSTEM, Clock
 from reachbox.config.settings import Settings
 from reachbox.egress import Egress
 from reachbox.store.blobs import Blobs, blobs_for
@@ -41,6 +42,7 @@ class Services:
     store: "Store"
     alerts: "Alerts"
     submit: Callable[["CallRequest"], Awaitable[Reply]]  # a call of their own, through the whole pipeline
+    clock: Clock = SYSTEM
 
     @cached_property
     def egress(self) -> Egress:
@@ -127,6 +129,10 @@ class Builtin:
     domain: str = "reachbox"
     describe: Callable[[Caller], Awaitable[str]] | None = None  # replaces the summary, for one caller
     listed: bool = True
+    always_offered: bool = False  # also when there are more tools than a model is shown
+    sandboxed: bool = False  # it needs a container, so a cluster hands it to a worker
+    runs_code: bool = False  # the caller's own: it may be stopped part way, and is history rather than a write
+    session_argument: str | None = None  # calls with the same value of this argument share a container
 
 
 class Toolset(ABC):

@@ -13,6 +13,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 from filelock import FileLock
 from sqlalchemy import URL, Connection, Engine, Executable, create_engine, event, exc, make_url
 
+from reachbox.clock import SYSTEM, Clock
 from reachbox.config.settings import state_dir
 from reachbox.errors import ConfigError, ReachboxError
 from reachbox.store.migrate import upgrade
@@ -36,12 +37,14 @@ class RefusedRow(StoreError):
 
 
 class Store:
-    def __init__(self, url: str | None = None) -> None:
-        self.url = _parse(url)
+    def __init__(self, url: str | None = None, clock: Clock = SYSTEM) -> None:
+        self.url, self.clock = _parse(url), clock
         self._file = Path(self.url.database or "") if self.url.get_backend_name() == "sqlite" else None
         self.engine = _sqlite(self.url) if self._file else _postgresql(self.url)
         self.is_shared = not self._file  # other machines may use it too
         self._autocommitting = self.engine if self._file else _postgresql(self.url, isolation_level="AUTOCOMMIT")
+        for engine in self.engine, self._autocommitting:
+            vars(engine.dialect)["clock"] = clock  # where NOW finds it
         self._readers = ThreadPoolExecutor(THREADS, "reachbox-store")
         # SQLite has one writer at a time, and those that wait for it poll. A queue is quicker and fairer.
         self._writers = ThreadPoolExecutor(1, "reachbox-store-writer") if self._file else self._readers

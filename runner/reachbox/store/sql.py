@@ -5,10 +5,13 @@ import json
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, Dialect, Double, Table, Text, TypeDecorator
+from sqlalchemy import Connection, Dialect, Double, Table, Text, TypeDecorator, bindparam
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
+
+from reachbox.clock import SYSTEM
 
 
 class _Now(FunctionElement[float]):
@@ -17,13 +20,21 @@ class _Now(FunctionElement[float]):
 
 
 @compiles(_Now, "sqlite")
-def _now_on_sqlite(*_: Any, **__: Any) -> str:
-    return "((julianday('now') - 2440587.5) * 86400.0)"
+def _now_on_sqlite(_: _Now, compiler: SQLCompiler, **__: Any) -> str:
+    return _moved("((julianday('now') - 2440587.5) * 86400.0)", compiler)
 
 
 @compiles(_Now, "postgresql")
-def _now_on_postgresql(*_: Any, **__: Any) -> str:
-    return "CAST(EXTRACT(EPOCH FROM clock_timestamp()) AS DOUBLE PRECISION)"
+def _now_on_postgresql(_: _Now, compiler: SQLCompiler, **__: Any) -> str:
+    return _moved("CAST(EXTRACT(EPOCH FROM clock_timestamp()) AS DOUBLE PRECISION)", compiler)
+
+
+def _moved(now: str, compiler: SQLCompiler) -> str:
+    """With another clock than the system's, the database's runs as far ahead as that one does."""
+    if (clock := getattr(compiler.dialect, "clock", SYSTEM)) is SYSTEM:
+        return now
+    ahead = bindparam(None, callable_=lambda: clock.now() - SYSTEM.now(), type_=Double())
+    return f"({now} + {compiler.process(ahead)})"
 
 
 NOW = _Now()  # Unix seconds on the database's clock, which all processes share
