@@ -1,9 +1,8 @@
 import pytest
 
-from reachbox import Caller, Reach
+from reachbox import Caller
 from reachbox.adapters.base.health import check_health
 from reachbox.calls.call import CallRequest
-from tests.adapters.manual import example
 from tests.adapters.rigs import declare, note_tool, outcome
 from tests.support.calls import ANA, read_tool
 
@@ -67,12 +66,6 @@ async def test_callers_share_a_subject_only_if_asked_to(front, other_reachbox):
     seen = (await reach.call("whoami", {}, ANA, conversation_id="c-1")).data
     assert (seen["subject"], seen["conversation"]) == ("front", None)
     assert "401" in (await check_health((await front(key="rbx_wrong")).registry.catalogue))[0].problem
-
-
-def test_the_manuals_example_loads(project, monkeypatch):
-    monkeypatch.setenv("FINANCE_KEY", "rbx_key")
-    (project.tools / "finance.yaml").write_text(example("Agent", "yaml"))
-    assert "ask_finance" in Reach.load(project.config).registry.catalogue.tools
 
 
 async def test_what_the_other_side_notes_is_passed_on(upstream, project, open_reach):

@@ -1,31 +1,11 @@
 import json
 import sys
-import tomllib
 from types import SimpleNamespace
 
 import pytest
 
 from reachbox import extras
-from tests.adapters.manual import example
 from tests.adapters.rigs import declare, refusal
-from tests.support.calls import ANA, read_tool, schema
-
-
-async def test_another_package_adds_an_adapter_by_entry_point(project, open_reach, tmp_path, monkeypatch):
-    points = tomllib.loads(example("Your own", "toml"))["project"]["entry-points"]["reachbox.adapters"]
-    points |= {"broken": "shouting:Absent", "odd": "json:loads", "sql": "shouting:ShoutAdapter"}
-    (record := tmp_path / "site" / "shouting-1.dist-info").mkdir(parents=True)
-    (record / "METADATA").write_text("Name: shouting\nVersion: 1\n")
-    listed = "".join(f"{name} = {value}\n" for name, value in points.items())
-    (record / "entry_points.txt").write_text(f"[reachbox.adapters]\n{listed}")
-    (record.parent / "shouting.py").write_text(example("Your own", "python"))
-    monkeypatch.syspath_prepend(record.parent)
-
-    declare(project, {"type": "shout"}, read_tool("shout", request={}, params_schema=schema("text")))
-    assert (await (await open_reach()).call("shout", {"text": "hi"}, ANA)).data == "HI"
-    for kind, said in {"broken": "cannot load", "odd": "subclass", "sql": "url", "shuot": "shout, sql"}.items():
-        declare(project, {"type": kind})
-        assert said in refusal(project)
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,6 @@
 import pytest
 
-from reachbox import Reach
 from reachbox.adapters.base.health import check_health
-from tests.adapters.manual import example
 from tests.adapters.rigs import declare, note_tool, outcome, refusal
 from tests.support.calls import ANA, schema
 
@@ -79,12 +77,6 @@ def test_a_descriptor_set_is_checked_on_loading(grpc_notes, project):
         assert said in refusal(project)
     grpc_notes.descriptor_set.write_text('syntax = "proto3";')
     assert "protoc --include_imports" in refusal(project)
-
-
-def test_the_manuals_example_loads(project, monkeypatch):
-    monkeypatch.setenv("DEPOT_TOKEN", "a token")
-    (project.tools / "stock.yaml").write_text(example("gRPC", "yaml"))
-    assert "query_stock" in Reach.load(project.config).registry.catalogue.tools
 
 
 async def test_a_conflict_over_a_key_is_unknown_and_its_details_are_traced(grpc_notes, project, open_reach):

@@ -1,7 +1,6 @@
 import pytest
 
 from reachbox import Reach
-from tests.adapters.manual import example
 from tests.adapters.rigs import declare, lines, outcome, refusal
 from tests.support.calls import ANA, read_tool, schema, until, write_tool
 
@@ -63,18 +62,6 @@ def tool(function, make=read_tool):
 @pytest.fixture(autouse=True)
 def _code(project):
     (project.tools / "code.py").write_text(CODE)
-
-
-async def test_the_manuals_example(project, open_reach):
-    (project.tools / "holidays.py").write_text(example("Python", "python"))
-    (project.tools / "calendar.yaml").write_text(example("Python", "yaml"))
-    reach = await open_reach()
-    day = {"description": "The day to look up", "format": "date", "type": "string"}
-    assert reach.registry.catalogue.tools["check_holiday"].params["properties"] == {"day": day}
-    assert (await reach.call("check_holiday", {"day": "2027-01-01"}, ANA)).data is True
-    assert (await reach.call("check_holiday", {"day": "2027-01-02"}, ANA)).data is False
-    for args in ({"day": "soon"}, {}, {"day": "2027-01-01", "state": []}):
-        assert outcome(await reach.call("check_holiday", args, ANA)) == ("failed", "INVALID_ARGS")
 
 
 async def test_values_arrive_as_their_hints_declare(project, open_reach):

@@ -1,27 +1,10 @@
 import pytest
 
-from reachbox import Caller
-from tests.adapters.manual import example
 from tests.adapters.rigs import declare, note_tool, refusal
-from tests.support.calls import ANA, BOSS
+from tests.support.calls import ANA
 from tests.support.services import free_port, redis_server
 
 kombu = pytest.importorskip("kombu")
-
-
-async def test_a_consumer_gets_the_manuals_message_with_its_key_and_trace(redis_url, project, open_reach, monkeypatch):
-    monkeypatch.setenv("BROKER_URL", redis_url)
-    (project.tools / "exports.yaml").write_text(example("Queue", "yaml"))
-    reach = await open_reach()
-    waiting = await reach.call("start_export", {}, Caller("ana", {"exports:start"}))
-    reply = await reach.desk.approve(waiting.data["approval_id"], BOSS)
-    sent_key = (await reach.ledger.get(reply.key)).sent_key
-    assert reply.data == {"id": sent_key, "queue": "exports"}
-    with kombu.Connection(redis_url) as broker, broker.SimpleQueue("exports") as queue:
-        message = queue.get_nowait()
-        message.ack()
-        assert (message.payload, message.properties["message_id"]) == ({}, sent_key)
-        assert message.headers["x-trace-id"] == reply.trace_id
 
 
 async def test_a_brokers_certificate_is_verified(certificates, project, open_reach):

@@ -2,8 +2,6 @@ import random
 
 import pytest
 
-from reachbox import Caller
-from tests.adapters.manual import example
 from tests.adapters.rigs import declare, make_database, outcome, refusal
 from tests.support.calls import ANA, read_tool, schema, write_tool
 
@@ -31,15 +29,6 @@ def books(sql_database, project, open_reach):
         return await open_reach()
 
     return opened
-
-
-async def test_the_manuals_example(books, sql_database, project, open_reach, monkeypatch):
-    monkeypatch.setenv("DB_URL", sql_database.url)
-    (project.tools / "books.yaml").write_text(example("SQL", "yaml"))
-    reach, reader = await open_reach(), Caller("ana", {"books:read"})
-    for authors, titles in ((["bo", "ana", *HOSTILE], ["A", "B"]), ([], [])):
-        reply = await reach.call("query_books", {"authors": authors}, reader)
-        assert [row["title"] for row in reply.data["items"]] == titles
 
 
 async def test_an_empty_list_excludes_nothing(books):

@@ -1,19 +1,13 @@
 import json
 import re
 import shlex
-import subprocess
-import sys
 
 import pytest
 from click.testing import CliRunner
 
-from reachbox import BadRequest, Reach
+from reachbox import BadRequest
 from reachbox.calls.envelope import Code
 from reachbox.cli import reachbox
-from tests.support import ROOT
-from tests.support.calls import SHOP
-
-DOCS = ROOT / "docs"
 
 
 def run(line, code=None):
@@ -21,10 +15,6 @@ def run(line, code=None):
     result = CliRunner().invoke(reachbox, shlex.split(line), standalone_mode=False, catch_exceptions=False)
     assert (result.return_value or None) == code, result.output
     return result.stdout
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
 
 
 def test_init_writes_tools_that_work_and_overwrites_nothing(cli, tmp_path, shop):
@@ -87,28 +77,3 @@ def test_tools_lists_exports_lints_and_rolls_back_a_broken_file(project, shop):
     run("tools rollback 1")
     assert "rollback to 1" in run("tools history")
     assert "refund_order" in run("tools list")
-
-
-def test_the_shops_readme(project, shop):
-    project.add_shop(shop)
-    read, refund, listing, evals = re.findall(r"^reachbox (.*)", blocks(SHOP / "README.md", "sh")[0], re.MULTILINE)
-    assert evals == "eval evals"  # which tests/evals runs
-    assert json.loads(run(read))["status"] == "succeeded"
-    assert json.loads(run(refund, 3))["data"]["approval_id"] in run(listing)
-
-
-def test_the_example_in_the_docs_of_calls(project, shop):
-    project.add_shop(shop)
-    [example] = blocks(DOCS / "calls.md", "python")
-    done = subprocess.run([sys.executable, "-c", example], cwd=project.folder, capture_output=True, text=True)
-    assert done.stdout == "succeeded {'amount': '19.99', 'currency': 'CNY'}\n", done.stderr
-    assert [code for code in Code if f"`{code}`" not in (DOCS / "calls.md").read_text()] == []
-
-
-def test_the_examples_in_the_docs_of_tools(project, monkeypatch):
-    monkeypatch.setenv("SHOP_TOKEN", "a-token")
-    (project.tools / "orders.yaml").write_text(blocks(DOCS / "tools.md", "yaml")[0])
-    (project.tools / "guards.py").write_text(blocks(DOCS / "tools.md", "python")[0])
-    tool = Reach.load().registry.catalogue.tools["refund_order"]
-    keys = [*type(tool.spec).model_fields, *type(tool.connection.spec).model_fields, *type(tool.request).model_fields]
-    assert [key for key in keys if f"`{key}`" not in (DOCS / "tools.md").read_text()] == []

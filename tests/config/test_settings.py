@@ -1,16 +1,11 @@
-import re
 import subprocess
 import sys
-from dataclasses import fields, is_dataclass
 from pathlib import Path
 
 import pytest
 
 from reachbox import ConfigError
-from reachbox.config.settings import VARIABLES, Settings, config_dir
-from tests.support import ROOT
-
-PAGE = ROOT / "docs" / "settings.md"
+from reachbox.config.settings import Settings, config_dir
 
 
 def load(folder, text):
@@ -84,17 +79,6 @@ def test_a_file_and_variables_load_without_pydantic(tmp_path, monkeypatch):
     assert sandbox.requirements == Path.cwd() / "mine.txt"
     code = "import sys, reachbox.config.settings as s; s.Settings.load(sys.argv[1]); print('pydantic' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code, settings.source], text=True) == "False\n"
-
-
-def test_the_docs_name_every_setting_and_their_example_loads(tmp_path):
-    def names(block):
-        for field in fields(block):
-            value = getattr(block, field.name)
-            yield from names(value) if is_dataclass(value) else [field.name]
-
-    page = PAGE.read_text()
-    assert [name for name in {*names(Settings()), *VARIABLES} - {"source"} if f"`{name}`" not in page] == []
-    assert load(tmp_path, re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1]).calls.budget_s == 120
 
 
 def test_a_path_under_an_unknown_user_is_a_missing_file():

@@ -13,7 +13,6 @@ from reachbox.evals import running
 from reachbox.evals.cases import load
 from reachbox.evals.model import ChatModel
 from reachbox.evals.scores import Score, regressions
-from tests.support import ROOT
 from tests.support.calls import SHOP, write_tool
 
 
@@ -163,9 +162,3 @@ async def test_a_command_can_give_the_state(project, upstream):
 async def test_a_wrong_case_is_named_with_its_line(project, keys, message):
     with pytest.raises(ReachboxError, match=rf"cases\.yaml:\d+: .*{message}"):
         await scores(case_file(project, **keys))
-
-
-async def test_the_manuals_case_passes(cases, project, shop):
-    text = (ROOT / "docs" / "evals.md").read_text("utf-8").split("```yaml\n")[1].partition("```")[0]
-    (project.folder / "manual.yaml").write_text(text.replace("http://127.0.0.1:8700", shop.url))
-    assert [score.passed for score in await scores(project.folder / "manual.yaml")] == [True]

@@ -2,7 +2,6 @@ import asyncio
 import base64
 import hmac
 import json
-import re
 
 import pytest
 from sqlalchemy import func, select
@@ -13,7 +12,6 @@ from reachbox.config.settings import JobSettings, Settings, config_dir
 from reachbox.store.jobs import jobs
 from tests.conftest import require
 from tests.jobs.conftest import SCOPES, allowlist_for, ended, later, metric, shows
-from tests.support import ROOT
 from tests.support.calls import ANA, BO, BOSS, read_tool, until, write_tool
 from tests.support.server import code_of
 
@@ -143,15 +141,6 @@ async def test_another_projects_server_leaves_a_job_alone_and_old_jobs_are_prune
         await reach.jobs.start()
         await until(lambda: reach.store.read(lambda db: db.scalar(select(func.count()).select_from(jobs)) == 1))
         assert (await final(reach, recent)).status == "succeeded"
-
-
-async def test_the_manuals_example_runs(project, serve, monkeypatch, capsys):
-    project.settings(sandbox={"backend": require("native"), "pool": 0})
-    served = await serve()
-    monkeypatch.setenv("REACHBOX_KEY", (await served.user()).key)
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/jobs.md").read_text(), re.DOTALL)
-    await asyncio.to_thread(exec, code.replace("http://127.0.0.1:8000", served.url), {})
-    assert capsys.readouterr().out == "42\n"
 
 
 async def test_settings_that_cannot_work_are_named(cli):

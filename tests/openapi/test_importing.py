@@ -11,24 +11,11 @@ from reachbox import ConfigError, Reach
 from reachbox.config.yaml import Document
 from reachbox.errors import BadRequest
 from tests.openapi.conftest import LIBRARY, body, one, ref, spec
-from tests.support import ROOT
 from tests.support.calls import read_tool
 
 
 def tools_of(report):
     return [tool for path in report.files for tool in Document.read(path).data["tools"]]
-
-
-def test_the_command_writes_tools_that_load(cli, project):
-    done = cli("tools", "import-openapi", LIBRARY)
-    page = (ROOT / "docs" / "openapi.md").read_text()
-    shown = re.search(r"\$ reachbox tools import-openapi library.yaml\n(.*?)```", page, re.DOTALL)[1]
-    assert (done.returncode, done.stdout.replace(f"{project.folder}/", "")) == (0, shown), done.stderr
-    secrets = {"LIBRARY_MEMBER": "a", "LIBRARY_STAFF": "b"}
-    listed = cli("tools", "list", "--json", "--domain", "library.books", "--scope", "library:read", env=secrets)
-    assert [(tool["name"], tool["description"]) for tool in json.loads(listed.stdout)] == [
-        ("list_books", "List books. Newest first. See the guide.")
-    ]
 
 
 def test_every_tool_of_a_large_import_can_be_listed(cli, run_import):

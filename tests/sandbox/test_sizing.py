@@ -1,15 +1,12 @@
 """`reachbox bench SCRIPT` on scripts of known appetite."""
 
 import json
-import re
-import shlex
 from types import SimpleNamespace
 
 import pytest
 
 from reachbox import Runner
 from tests.conftest import require
-from tests.support import ROOT
 
 MIB = 2**20
 GREEDY = """
@@ -85,25 +82,6 @@ def test_reading_a_large_file_is_not_mistaken_for_needing_its_size(bench, tmp_pa
     code = "import os\nf = os.open('/data/huge', 0)\nos.posix_fadvise(f, 0, 0, os.POSIX_FADV_DONTNEED)\n"
     done = bench("-c", code + "while os.read(f, 2**20): pass", "--data", data, "--runs", "1", "--json")
     assert json.loads(done.stdout)["recommended"]["memory"] < 100 * MIB
-
-
-def test_the_manuals_example_prints_limits_that_hold_on_both_backends(bench, backend, tmp_path):
-    (example,) = re.findall(r"^reachbox bench (.*) sizing.html$", (ROOT / "docs/sizing.md").read_text(), re.MULTILINE)
-    if "output" not in _example:
-        _example["output"] = bench(*shlex.split(example), tmp_path / "a.html", "--runs", "2", cwd=ROOT).stdout
-        _example["page"] = (tmp_path / "a.html").read_text()
-    assert "preloaded" in _example["output"] and "such runs at once" in " ".join(_example["output"].split())
-    assert _example["page"].count("<polyline") == 4 and not re.search("src=|href=|url\\(", _example["page"])
-    (tmp_path / "reachbox.yaml").write_text(_example["output"][_example["output"].index("sandbox:") :])
-    files = {"sales.csv": (ROOT / "examples/sales_report/sales.csv").read_bytes()}
-    with Runner(backend, config=tmp_path / "reachbox.yaml", pool=1) as runner:
-        assert runner.limits.memory < 400 * MIB
-        runner.warm("plot")
-        result = runner.run((ROOT / "examples/sales_report/report.py").read_text(), files=files, timeout=60)
-    assert (result.status, result.limits_hit) == ("ok", ())
-
-
-_example = {}
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
-"""The real command, its manual, and generated requests."""
+"""The real command, and generated requests."""
 
 import asyncio
-import os
 import re
 import subprocess
 import sys
@@ -10,11 +9,8 @@ from pathlib import Path
 import pytest
 
 from tests.conftest import require
-from tests.support import ROOT
 from tests.support.calls import SCOPES, until, write_tool
 from tests.support.server import SANDBOX, User
-
-MANUAL = ROOT / "docs" / "serving.md"
 
 
 async def test_sigterm_lets_a_write_finish(project, upstream, serve_command, open_reach, cli):
@@ -32,23 +28,6 @@ async def test_sigterm_lets_a_write_finish(project, upstream, serve_command, ope
         assert (await writing)["data"] == {"made": 1}
     assert (server.wait(), server.stderr.read()) == (0, "")
     assert [entry.state for entry in await reach.ledger.list()] == ["succeeded"]
-
-
-async def test_the_manuals_examples_work(serve_command, open_reach, tmp_path):
-    require("native")
-    server, key = serve_command(), await (await open_reach()).keys.create("ana", SANDBOX)
-    text = MANUAL.read_text().replace("http://127.0.0.1:8000", server.url)
-    options = {"env": os.environ | {"REACHBOX_KEY": key, "no_proxy": "*"}, "cwd": tmp_path, "text": True}
-    sessions = "".join(re.findall(r"```console\n(.*?)```", text, re.DOTALL))
-    commands = re.findall(r"^\$ ((?:.*\\\n)*.*)\n((?:[^$].*\n)*)", sessions, re.MULTILINE)
-    assert len(commands) > 2
-    for command, shown in commands:
-        pattern = ".*".join(map(re.escape, shown.strip().split("...")))
-        assert re.fullmatch(pattern, subprocess.check_output(command, shell=True, **options).strip(), re.DOTALL), (
-            command
-        )
-    (code,) = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
-    assert subprocess.check_output([sys.executable, "-c", code], **options) == "succeeded 42\n\n"
 
 
 @pytest.mark.slow

@@ -5,7 +5,6 @@ import re
 
 import pytest
 
-from tests.support import ROOT
 from tests.support.calls import BOSS, SCOPES, SHOP, read_tool, until
 
 CATCH = (
@@ -113,9 +112,3 @@ for line in b'nonsense', b'\\xff', b'[' * 9999, b'{"name": "x", "args": {}, "cal
         "only from code that run_python"
         in (await agent.ok("run_shell", command="python -c 'import reach; reach.tools.x()'"))["stderr"]
     )
-
-
-async def test_the_manuals_example_runs(configured, project, shop):
-    project.add_shop(shop)
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/sandbox-tools.md").read_text(), re.S)
-    assert (await (await configured(*SCOPES)).python(code))["stdout"].startswith("340 orders\nwaiting for ")

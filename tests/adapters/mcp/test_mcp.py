@@ -5,7 +5,6 @@ import psutil
 import pytest
 
 from reachbox import Caller, Reach
-from tests.adapters.manual import example
 from tests.adapters.peers.notes import SECRET
 from tests.adapters.peers.relay import Relay
 from tests.adapters.rigs import declare, lines, outcome, refusal, stdio_command
@@ -116,9 +115,3 @@ async def test_a_process_is_kept_restarted_and_stopped(project, tmp_path, monkey
 def test_a_wrong_mount_refuses_the_file_without_asking_the_upstream(project, mount, said):
     declare(project, None, notes={"type": "mcp", "access": "read", "command": ["./absent"], "mount": [mount]})
     assert said in refusal(project)
-
-
-def test_the_manuals_example_loads(project, monkeypatch):
-    monkeypatch.setenv("WIKI_TOKEN", SECRET)
-    (project.tools / "wiki.yaml").write_text(example("MCP", "yaml"))
-    assert set(Reach.load(project.config).registry.catalogue.connections) == {"wiki.pages", "wiki.edits"}

@@ -1,5 +1,3 @@
-import asyncio
-import re
 import subprocess
 import sys
 
@@ -10,7 +8,6 @@ from reachbox.benchmarks.suites import search as bench
 from reachbox.calls.call import CallRequest
 from reachbox.calls.search import embeddings
 from tests.server.mcp_client import connected
-from tests.support import ROOT
 from tests.support.calls import ANA, BO, BOSS, read_tool, schema, until, write_tool
 from tests.support.server import serve  # noqa: F401
 
@@ -171,13 +168,6 @@ async def main():
 asyncio.run(main())
 print({"numpy", "bm25s", "tokenizers"} & sys.modules.keys())"""
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
-
-
-async def test_the_example_in_the_docs(crowd):
-    page = (ROOT / "docs" / "finding-tools.md").read_text()
-    example = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1].replace("shipping:read", "use")
-    printed = await asyncio.to_thread(subprocess.check_output, [sys.executable, "-c", example], text=True)
-    assert printed == "trackParcel succeeded\n"
 
 
 async def test_the_benchmark_counts_recall(tmp_path):

@@ -8,10 +8,7 @@ import yaml
 from reachbox import Caller, ConfigError, Reach
 from reachbox.calls.audit import webhook
 from reachbox.calls.stages import route_stats
-from tests.support import ROOT
 from tests.support.calls import ANA, BOSS, Upstream, read_tool, schema, until, write_tool
-
-PAGE = ROOT / "docs" / "routing.md"
 
 
 @pytest.fixture
@@ -261,12 +258,3 @@ async def test_loading_refuses_what_does_not_fit(world, project, tools, routes, 
     world.declare(*tools, routes=routes)
     with pytest.raises(ConfigError, match=rf"things.yaml:\d+: .*{re.escape(message)}"):
         Reach.load(project.config)
-
-
-async def test_the_example_in_the_docs(upstream, project, open_reach):
-    example = re.search(r"```yaml\n(.*?)```", PAGE.read_text(), re.DOTALL)[1]
-    (project.tools / "stock.yaml").write_text(re.sub(r"https://\w+\.example\.com", upstream.url, example))
-    upstream.answer(status=404)
-    upstream.answer(status=503, times=2)
-    reply = await (await open_reach()).call("query_stock", {"sku": "A1"}, Caller("ana", {"stock:read"}))
-    assert (reply.degraded, list(reply.data), len(upstream.seen)) == (True, ["note"], 3)

@@ -16,9 +16,6 @@ from reachbox.config.settings import config_dir
 from reachbox.egress import EgressRecord, log, state
 from reachbox.egress.allowlist.load import Allowlist
 from tests.egress import cases
-from tests.support import ROOT
-
-DOCS = (ROOT / "docs" / "egress.md").read_text()
 
 
 def allow(*words, **options):
@@ -203,10 +200,3 @@ def test_suggest_offers_the_narrowest_rules_and_adds_only_what_is_accepted(path)
     answers = [Allowlist.read(path).check("POST", f"https://ok.test/{tail}", "ana").allowed for tail in "a*b"]
     assert answers == [True, True, False]
     assert len(json.loads(allow("suggest", "--json").stdout)) == 2
-
-
-def test_the_examples_in_the_docs_work(path, monkeypatch):
-    monkeypatch.setenv("ACME_TOKEN", "a-token")
-    assert Allowlist.parse(re.search(r"```yaml\n(.*?)```", DOCS, re.DOTALL)[1].encode(), path).entries
-    commands = re.findall(r"^reachbox allow (.*)", DOCS.replace("\\\n", ""), re.MULTILINE)
-    assert [allow(*shlex.split(command, comments=True)).exit_code for command in commands] == [0] * 8

@@ -1,50 +1,13 @@
 """The console as an operator uses it, in Chromium."""
 
 import re
-from pathlib import Path
 
 from reachbox import Caller
 from tests.egress.upstream import CSV
 from tests.server.console.conftest import AGENT
-from tests.support import ROOT
 from tests.support.calls import BOSS, until
 
-DOCS = (ROOT / "docs" / "console.md").read_text()
 MARKUP = """"'></textarea></pre><img src=x class=planted onerror=alert(1)><script class=planted>alert(1)</script>"""
-
-
-async def test_the_docs_key_signs_in_to_the_real_command_runs_a_script_and_sees_its_chart(
-    sandboxed, project, serve_command, cli, tab
-):
-    create = re.search(r"^reachbox (keys create .*)", DOCS, re.MULTILINE)[1].split()
-    key, tab.url, page = cli(*create).stdout, serve_command().url, tab.page
-    await tab.go("")
-    await page.get_by_label("Key").fill(key)
-    await tab.press("Sign in")
-    assert (await tab.text("aside nav")).split() == ["Runs", "Traces", "Inbox", "Egress", "Tools"]
-
-    await tab.press("Run")
-    assert "1,008 units" in await tab.text(".stdout")
-    assert await page.locator("#outcome img").evaluate("image => image.naturalWidth") > 300
-    assert re.search(r"Memory\s+[\d.]+ MiB of 512 MiB", await tab.text("#outcome"))
-
-    await page.get_by_label("Language").select_option("bash")
-    await page.get_by_label("Script").fill(script := "\nif true; then\n  echo 北 > a.txt\nfi")
-    async with page.expect_navigation():
-        await page.keyboard.press("Control+Enter")
-    await page.locator(".file summary").click()
-    async with page.expect_download() as saving:
-        await page.get_by_role("link", name="Download").click()
-    assert Path(await (await saving.value).path()).read_text() == "北\n"
-
-    await tab.press("Trace", "link")
-    await page.go_back()
-    assert await page.get_by_label("Script").input_value() == script
-    assert await page.locator("a.row").count() == 2
-
-    assert cli("keys", "revoke", key.strip()).returncode == 0
-    await tab.press("Inbox", "link")
-    assert page.url == f"{tab.url}/console/sign-in?next=%2Fconsole%2Finbox"
 
 
 async def test_a_refund_is_approved_and_an_unknown_one_is_settled(served, shop, tab):

@@ -1,4 +1,4 @@
-"""The manual's examples run, and its links lead somewhere. Pages that need servers are run by their own tests."""
+"""The examples that need no server."""
 
 import os
 import re
@@ -9,42 +9,30 @@ from pathlib import Path
 import pytest
 
 from tests.conftest import require
+from tests.docs.pages import blocks
 from tests.support import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-STANDALONE = ["README.md", "docs/running.md"]
 
-
-def blocks(language):
-    for page in STANDALONE:
-        for number, text in enumerate(re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)):
+def examples(language, pages):
+    for page in pages:
+        for number, text in enumerate(blocks(page, language)):
             yield pytest.param(text, id=f"{page}-{number}")
 
 
-@pytest.mark.parametrize("code", [*blocks("python")])
+@pytest.mark.parametrize("code", [*examples("python", ["README.md", "docs/running.md"])])
 def test_a_python_example_runs(code, tmp_path):
     require("native")
     done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
 
 
-@pytest.mark.parametrize("session", [*blocks("console")])
+@pytest.mark.parametrize("session", [*examples("console", ["docs/running.md"])])
 def test_a_command_prints_what_is_shown(session, tmp_path):
     require("native")
     env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     for command, shown in re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", session, re.MULTILINE):
         done = subprocess.run(command, shell=True, cwd=tmp_path, env=env, input="", capture_output=True, text=True)
         assert (done.returncode, done.stdout) == (0, shown), done.stderr
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)(?:#([^)]+))?\)", page.read_text()):
-        path = page.parent / target if target else page
-        assert path.exists(), target
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
 def test_the_demo_prints_its_table_and_draws_its_chart(cli, backend, tmp_path):
