@@ -16,6 +16,7 @@ from reachbox.egress.allowlist.load import Allowlist, free_name, shown
 from reachbox.egress.allowlist.schema import RuleEntry
 from reachbox.environments import digest
 from reachbox.errors import BadRequest, ConfigError
+from reachbox.files import replace_files
 
 
 def add(
@@ -110,8 +111,7 @@ class _Edit:
         if self._read() != self._source:  # an editor takes no lock
             raise ConfigError(f"somebody changed {self._path} meanwhile; {action} the rule again")
         try:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            state.replace_file(self._path, source)
+            replace_files({self._path: source})
         except OSError as error:
             raise ConfigError(f"cannot write {self._path}: {error.strerror}") from None
         record(self._path, [(action, entry)], actor=self._actor, remote=self._remote)

@@ -2,13 +2,13 @@
 
 import asyncio
 import logging
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from reachbox.errors import ConfigError
+from reachbox.files import Stamp, stamp
 
 if TYPE_CHECKING:
     from reachbox.egress.allowlist.load import Allowlist
@@ -21,7 +21,7 @@ logger = logging.getLogger("reachbox.egress")
 class _Loaded:
     """What the files held at one time. It is made apart from being put in force, so that a thread can make it."""
 
-    stamp: tuple[int, ...] | None = None
+    stamp: Stamp = None
     source: bytes | None = None
     written: "Allowlist | None" = None  # the last good one
     in_force: "Allowlist | None" = None
@@ -73,15 +73,8 @@ class LiveAllowlist:
         self._bound = bound
         self._adopt(self._compiled(replace(self._now, in_force=None)))
 
-    def _look(self) -> tuple[int, ...] | None:
-        """None if there is no file."""
-        try:
-            found = self._path and os.stat(self._path)
-        except (FileNotFoundError, NotADirectoryError):
-            return None
-        except OSError as error:
-            return (error.errno or 0,)
-        return (found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns) if found else None
+    def _look(self) -> Stamp:
+        return self._path and stamp(self._path)
 
     def _reread(self, last: _Loaded, first: bool = False) -> _Loaded:
         now = replace(last, stamp=self._look())

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from reachbox.egress import state
 from reachbox.errors import Unavailable
+from reachbox.files import replace_file
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
@@ -23,7 +24,7 @@ def load() -> bytes:
     # No lock to wait for: if two runners each make one, each uses the key and the certificate of the one that it read.
     with state.writing(_FILE) as path:
         if not path.exists():
-            state.replace_file(path, create("Reachbox egress CA"))
+            replace_file(path, create("Reachbox egress CA"))
         return _checked(path.read_bytes())
 
 
