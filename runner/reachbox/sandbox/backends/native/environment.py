@@ -37,11 +37,10 @@ def prepare(settings: Settings) -> tuple[Path, Path]:
     files = packages.guest_files()
 
     def build_guest(folder: Path) -> None:
-        (package := folder / "reachbox_guest").mkdir()
-        package.chmod(0o755)
         for name, source in files.items():
-            (package / name).write_bytes(source)
-            (package / name).chmod(0o644)
+            _make_public((path := folder / "reachbox_guest" / name).parent)
+            path.write_bytes(source)
+            path.chmod(0o644)
         environments.call([python, "-I", "-m", "compileall", "-q", folder])
 
     def build_environment(folder: Path) -> None:
