@@ -1,4 +1,4 @@
-"""The file tools, and a door's way to a workspace."""
+"""The file tools, and an interface's way to a workspace."""
 
 import pytest
 
@@ -42,6 +42,23 @@ async def test_the_tools_own_program_is_never_seen_or_shadowed(agent):
     await agent.ok("edit_file", path="main.py", old="1", new="2")
     await agent.ok("write_file", path="main.sh/x", content="3")
     assert [(await agent.files())[name] for name in ("main.py", "main.sh/x")] == [b"2", b"3"]
+
+
+@on_both
+@pytest.mark.parametrize(
+    "module", ["csv.py", "json/__init__.py", "reachbox_guest.py", "reachbox_guest/filetools/__init__.py"]
+)
+async def test_a_workspace_file_cannot_stand_in_for_a_tool_or_its_libraries(agent, module):
+    await agent.put({module: b"print('theirs')\nraise SystemExit(7)\n"})
+    assert (await agent.ok("search_files", pattern="theirs"))["matches"][0]["path"] == module
+    assert (await agent.ok("inspect_table", path=module))["rows"] == 1
+
+
+async def test_other_runs_load_no_file_tool(agent):
+    code = "import json, sys\nfrom reachbox_guest import import_graph\nprint(*sys.modules, *import_graph.modules)"
+    loaded = (await agent.python(code))["stdout"]
+    assert "reachbox_guest.script" in loaded
+    assert "filetools" not in loaded
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "gbk"])
@@ -89,7 +106,7 @@ async def test_a_wrong_request_is_explained_and_changes_nothing(agent, name, arg
     assert await agent.files() == files
 
 
-async def test_a_door_reaches_only_the_callers_own_files(agent):
+async def test_an_interface_reaches_only_the_callers_own_files(agent):
     await agent.put({"a": b"\xff"})
     sandbox = agent.sandbox
     with pytest.raises(NotFound):

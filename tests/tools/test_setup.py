@@ -23,7 +23,8 @@ from reachbox import Caller, Reach
 async def main():
     async with Reach.load() as reach:
         await reach.list_capabilities(Caller("ana", {"sandbox:run", "web:fetch"}))
-        print([name for name in sys.modules if name.startswith(("reachbox.sandbox.backends", "docker", "pandas"))])
+        slow = ("reachbox.sandbox.backends.", "docker", "pandas", "packaging")
+        print([name for name in sys.modules if name.startswith(slow) and not name.endswith("backends.base")])
 
 asyncio.run(main())
 """
@@ -102,6 +103,13 @@ async def test_only_listed_packages_can_be_added(configured, wheel, monkeypatch)
     assert "which has: greeting==1.0" in await agent.refused("run_python", code="", packages=["greeting>1"])
     await agent.python("", session="s")
     assert "began without" in await agent.refused("run_python", code="", session="s", packages=["greeting"])
+
+
+async def test_the_file_tools_work_without_the_usual_packages(configured, tmp_path):
+    (tmp_path / "requirements.txt").write_text("")
+    agent = await configured(sandbox={"requirements": str(tmp_path / "requirements.txt")})
+    await agent.ok("write_file", path="a.csv", content="n\n1\n")
+    assert (await agent.ok("inspect_table", path="a.csv"))["sample"] == [[1]]
 
 
 async def test_the_description_names_packages_limits_folders_and_the_callers_hosts(configured, allowlist):

@@ -26,8 +26,9 @@ def requirements_key(settings: SandboxSettings) -> list[bytes]:
 
 
 def guest_files() -> dict[str, bytes]:
-    """The guest's source, by file name."""
-    return {path.name: path.read_bytes() for path in sorted(Path(reachbox_guest.__file__).parent.glob("*.py"))}
+    """The guest's source, by its paths in the package."""
+    root = Path(reachbox_guest.__file__).parent
+    return {path.relative_to(root).as_posix(): path.read_bytes() for path in sorted(root.rglob("*.py"))}
 
 
 class Additions:

@@ -1,10 +1,7 @@
-"""The file tools. Each sends a program from ``programs/`` to a container, with only the files that it needs."""
+"""The file tools. Each runs a function of ``reachbox_guest.filetools`` in a container, with only the files it needs."""
 
 import json
 import posixpath
-import re
-from functools import cache
-from importlib.resources import files as resources
 from typing import Any
 
 from reachbox.calls.adapter import Outcome
@@ -18,12 +15,13 @@ from reachbox.tools.sandbox.runtime import Runtime, among, why_unsaved
 from reachbox.tools.workspaces import own_path
 from reachbox_guest import layout
 
-_PROGRAMS = f"{__package__}.programs"
-_SIBLING = re.compile(rf"^from {re.escape(_PROGRAMS)}\.(\w+) import .*$", re.MULTILINE)
-# The program must not pass for a workspace file, nor a workspace's own json.py for the library.
-_APART = f"""import os, sys
+# The script must not pass for a workspace file, nor a workspace's own json.py for the library.
+# Its imports choose the template, which for these is the one with the standard library loaded.
+_SCRIPT = """import os, sys
 os.remove(__file__)
-sys.path[:] = [folder for folder in sys.path if folder not in ("", "{layout.WORK}")]
+sys.path[:] = [folder for folder in sys.path if folder not in ("", "{work}")]
+from reachbox_guest.filetools import serve, {module}
+serve({module}.{tool})
 """
 _STEM = ".reachbox-tool"
 _SURVEYS = ("list_files", "search_files")
@@ -51,9 +49,9 @@ class FileTools:
         if name == "delete_file" and path in manifest:
             files[path] = b""  # one that is too large to copy, or whose contents are lost, must be able to go
         runner, limits = await self._runs.ready(), self._runs.limits_for(map(len, files.values()))
-        program = _source("tables" if name == "inspect_table" else "texts")
-        asked = json.dumps([name, args])
-        result = await runner.run(program, files=files, stdin=asked, subject=subject, limits=limits, stem=_STEM)
+        script = _SCRIPT.format(work=layout.WORK, module="tables" if name == "inspect_table" else "texts", tool=name)
+        asked = json.dumps(args)
+        result = await runner.run(script, files=files, stdin=asked, subject=subject, limits=limits, stem=_STEM)
         data = self._answer(result, limits)
         if name == "write_file" and path not in result.files:
             raise Fault(Code.INVALID_ARGS, f"{path!r} cannot be kept in a workspace; choose another path")
@@ -85,18 +83,3 @@ class FileTools:
             code = Code(refusal["code"])
             raise Fault(code, refusal["message"], _SUGGESTIONS.get(code, ""), effect=Effect.REFUSED)
         return data
-
-
-@cache
-def _source(program: str) -> str:
-    """One script: the program, with the text of each sibling module in place of its first import."""
-    included: set[str] = set()
-
-    def expanded(module: str) -> str:
-        if module in included:
-            return ""
-        included.add(module)
-        text = resources(_PROGRAMS).joinpath(f"{module}.py").read_text("utf-8")
-        return _SIBLING.sub(lambda match: expanded(match[1]), text)
-
-    return _APART + expanded(program)

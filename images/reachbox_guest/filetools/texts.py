@@ -6,7 +6,8 @@ import os
 import re
 from collections.abc import Iterator
 
-from reachbox.tools.sandbox.programs.common import Answer, FileToolError, describe, encoding_of, serve
+from reachbox_guest.filetools import Answer, FileToolError, describe
+from reachbox_guest.filetools.charsets import encoding_of
 
 PAGE = 12_000  # characters, in whole lines
 LONGEST_LINE = 150_000
@@ -125,7 +126,3 @@ def _walk(top: str) -> Iterator[str]:
     for folder, below, names in os.walk(top):
         below.sort()
         yield from filter(os.path.isfile, (os.path.join(folder, name) for name in sorted(names)))
-
-
-if __name__ == "__main__":
-    serve(read_file, write_file, edit_file, delete_file, list_files, search_files)

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from itertools import chain, islice, zip_longest
 from typing import Any
 
-from reachbox.tools.sandbox.programs.columns import GROUPING, MISSING, Column, classify, is_figure
-from reachbox.tools.sandbox.programs.common import Answer, FileToolError, describe, serve
-from reachbox.tools.sandbox.programs.grids import Grid, Row, from_text, from_workbook
+from reachbox_guest.filetools import Answer, FileToolError, describe
+from reachbox_guest.filetools.columns import GROUPING, MISSING, Column, classify, is_figure
+from reachbox_guest.filetools.grids import Grid, Row, from_text, from_workbook
 
 SAMPLE, SAMPLE_CELL = 5, 80
 TYPED_CELLS = 300_000  # the rows after these are only counted
@@ -176,7 +176,3 @@ def _short(value: Any) -> Any:
     if value is None or isinstance(value, int | float):
         return value
     return text if len(text := str(value)) <= SAMPLE_CELL else text[:SAMPLE_CELL] + "…"
-
-
-if __name__ == "__main__":
-    serve(inspect_table)

@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import Any
 
-from reachbox.tools.sandbox.programs.common import Answer, FileToolError, encoding_of
+from reachbox_guest.filetools import Answer, FileToolError
+from reachbox_guest.filetools.charsets import encoding_of
 
 Row = list[str]
 
