@@ -5,12 +5,13 @@ import contextlib
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from reachbox.calls.adapter import Builtin, Outcome, Services, Toolset
 from reachbox.calls.call import Call
 from reachbox.calls.caller import Caller, NotFound
 from reachbox.calls.envelope import Code, Effect, Fault
+from reachbox.calls.spec import ToolSpec
 from reachbox.errors import ContainerLost, SessionEnded
 from reachbox.store import StoreError
 from reachbox.tasks import Background
@@ -40,12 +41,19 @@ class Sandbox(Toolset):
 
     def tools(self) -> Sequence[Builtin]:
         python, shell, bare = self._run_specs
-        on_files = partial(_translating, FileTools(self.runs).send)
+        on_files = FileTools(self.runs).send
         return [
-            Builtin(python, partial(_translating, self._code.run_python), "sandbox", self._describe),
-            Builtin(shell, partial(_translating, self._code.run_shell), "sandbox"),
-            Builtin(bare, partial(_translating, self._code.run_code), "sandbox", listed=False),
-            *(Builtin(spec, on_files, "sandbox") for spec in self._file_specs),
+            _builtin(
+                python,
+                self._code.run_python,
+                describe=self._describe,
+                runs_code=True,
+                always_offered=True,
+                session_argument="session",
+            ),
+            _builtin(shell, self._code.run_shell, runs_code=True),
+            _builtin(bare, self._code.run_code, runs_code=True, listed=False),
+            *(_builtin(spec, on_files) for spec in self._file_specs),
         ]
 
     async def start(self) -> None:
@@ -108,6 +116,10 @@ class Sandbox(Toolset):
                 await self.workspaces.collect()
             except (StoreError, OSError) as error:
                 self.services.alerts.send("upkeep", f"unused workspace files were not removed: {error}")
+
+
+def _builtin(spec: ToolSpec, send: Callable[[Call], Awaitable[Outcome]], **declared: Any) -> Builtin:
+    return Builtin(spec, partial(_translating, send), "sandbox", sandboxed=True, **declared)
 
 
 async def _translating(send: Callable[[Call], Awaitable[Outcome]], call: Call) -> Outcome:
