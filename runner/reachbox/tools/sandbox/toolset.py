@@ -13,15 +13,14 @@ from reachbox.calls.caller import Caller, NotFound
 from reachbox.calls.envelope import Code, Effect, Fault
 from reachbox.calls.spec import ToolSpec
 from reachbox.errors import ContainerLost, SessionEnded
-from reachbox.store import StoreError
-from reachbox.tasks import Background
+from reachbox.tasks import Background, Periodic
 from reachbox.tools.sandbox import reports, specs
 from reachbox.tools.sandbox.code import CodeTools
 from reachbox.tools.sandbox.files import FileTools
 from reachbox.tools.sandbox.runtime import Runtime
 from reachbox.tools.workspaces import Conflict, OverQuota, own_path
 
-COLLECT_S = 600
+COLLECT_S = 600  # for what a crashed process left; a commit has its own leavings collected at once
 
 
 class Sandbox(Toolset):
@@ -34,6 +33,9 @@ class Sandbox(Toolset):
         self._file_specs = specs.file_specs(services.settings.sandbox)
         self._code = CodeTools(self.runs, services, {spec.name for spec in (*self._run_specs, *self._file_specs)})
         self._background = Background()
+        self._upkeep = Periodic(
+            lambda error: services.alerts.send("upkeep", f"unused workspace files were not removed: {error}")
+        )
 
     @classmethod
     def among(cls, toolsets: Iterable[Toolset]) -> Self | None:
@@ -58,11 +60,12 @@ class Sandbox(Toolset):
 
     async def start(self) -> None:
         self.runs.check_folders()
-        self._background.start(self._collect())
+        self._upkeep.every(COLLECT_S, self.workspaces.collect, wake=self.workspaces.littered)
         self._background.start(self.runs.records.write_behind())
 
     async def aclose(self) -> None:
         self._background.cancel()
+        await self._upkeep.aclose()
         await self.runs.aclose()
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._code.tool_calls.finish(), 5)
@@ -104,18 +107,6 @@ class Sandbox(Toolset):
         hosts = self.services.egress.hosts(caller.subject)
         around = reports.surroundings(runs.settings.sandbox, hosts, data=bool(runs.data), out=bool(runs.out))
         return f"{self._run_specs[0].summary}\n{around}"
-
-    async def _collect(self) -> None:
-        """After each commit, and now and then for what a crashed process left."""
-        while True:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(COLLECT_S):
-                    await self.workspaces.littered.wait()
-            self.workspaces.littered.clear()
-            try:
-                await self.workspaces.collect()
-            except (StoreError, OSError) as error:
-                self.services.alerts.send("upkeep", f"unused workspace files were not removed: {error}")
 
 
 def _builtin(spec: ToolSpec, send: Callable[[Call], Awaitable[Outcome]], **declared: Any) -> Builtin:
