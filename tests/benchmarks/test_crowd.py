@@ -11,7 +11,7 @@ from tests.conftest import require
 @pytest.mark.slow
 def test_500_callers_at_once_each_get_their_own_answer_or_busy():
     require("native")
-    with servers.baseline() as shop, servers.home(shop, concurrency=2, queue=64) as home, home.serving() as server:
+    with servers.shop() as shop, servers.home(shop, concurrency=2, queue=64) as home, home.serving() as server:
         ends = endurance.crowd(server, endurance.CROWD)
 
         assert ends.keys() == {"answered", "busy"}

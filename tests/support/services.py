@@ -4,13 +4,13 @@ import contextlib
 import getpass
 import os
 import shutil
-import socket
-import subprocess
 import tempfile
-import time
 import uuid
 
 import pytest
+
+from reachbox.benchmarks.egress_baseline import write_certificates as write_certificates
+from reachbox.benchmarks.processes import LOOPBACK, Service, free_port
 
 __all__ = ["_mariadb", "_redis", "browser", "chromium", "mariadb_url", "page", "redis_url"]
 
@@ -31,35 +31,11 @@ def program(name):
     return shutil.which(name) or shutil.which(name, path="/usr/sbin") or pytest.skip(f"{name} is not installed")
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
 @contextlib.contextmanager
 def serving(command, port, **options):
     """Runs `command` for the length of the block, which starts once it listens on `port` of loopback."""
-    with tempfile.TemporaryFile() as log:
-        process = subprocess.Popen([*map(str, command)], stdin=subprocess.DEVNULL, stdout=log, stderr=log, **options)
-        try:
-            deadline = time.monotonic() + 60
-            while not _listens(port):
-                if process.poll() is not None or time.monotonic() > deadline:
-                    log.seek(0)
-                    pytest.fail(f"{command[0]} did not start: {log.read().decode()[-2000:]}")
-                time.sleep(0.02)
-            yield process
-        finally:
-            process.terminate()  # first, so that it can stop its own children
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(5)
-            process.kill()
-            process.wait()
-
-
-def _listens(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+    with Service.running(command, (LOOPBACK, port), **options) as service:
+        yield service.process
 
 
 def redis_server(port, *words):

@@ -3,21 +3,22 @@
 import contextlib
 import json
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
-import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from subprocess import PIPE, Popen
 from typing import Any
 
 from reachbox.benchmarks import egress_baseline
+from reachbox.benchmarks.processes import LOOPBACK, ForkingService, Service, free_port
 from reachbox.errors import Unavailable
 
 SUBJECT = "local"
 SCOPES = ("orders:read", "orders:write", "sandbox:run", "sandbox:files", "web:fetch")
+_REACHBOX = (sys.executable, "-m", "reachbox")
 _KEPT = ("REACHBOX_CACHE", "REACHBOX_BASE_IMAGE")
 _READ = {
     "name": "query_order",
@@ -69,32 +70,28 @@ class Home:
     @contextlib.contextmanager
     def serving(self, *options: str) -> Iterator[ServerProcess]:
         key = self.command("keys", "create", SUBJECT, "--scope", ",".join(SCOPES)).strip()
-        with _python("reachbox", "serve", "--port", "0", *options, env=self.env, stderr=subprocess.STDOUT) as server:
-            if "serving on" not in (line := _line(server)):
-                raise Unavailable(f"the server did not start: {line}")
-            # Unread, its log would fill the pipe and stop it.
-            log = threading.Thread(target=shutil.copyfileobj, args=(server.stdout, sys.stderr), daemon=True)
-            log.start()
+        words = [*_REACHBOX, "serve", "--port", (port := free_port()), *options]
+        with Service.running(words, "serving on", env=self.env) as server:
             try:
-                yield ServerProcess(int(line.rpartition(":")[2]), key, server.pid)
+                yield ServerProcess(port, key, server.process.pid)
             finally:
-                server.terminate()
-                log.join(60)
+                sys.stderr.write(server.said().partition("\n")[2])
 
     @contextlib.contextmanager
     def on_stdio(self) -> Iterator[Callable[[Any], Any]]:
-        with _python("reachbox", "mcp", env=self.env, stdin=subprocess.PIPE, bufsize=1) as server:
+        """``reachbox mcp``, which ends when its standard input is closed."""
+        with Popen([*_REACHBOX, "mcp"], env=self.env, stdin=PIPE, stdout=PIPE, text=True, bufsize=1) as server:
 
             def ask(message: Any) -> Any:
+                assert server.stdout
                 print(json.dumps(message), file=server.stdin)
-                return json.loads(_line(server))
+                return json.loads(server.stdout.readline())
 
             yield ask
 
     def command(self, *words: str, stdin: str = "", cwd: str | None = None) -> str:
         """What ``reachbox WORDS`` prints."""
-        whole = [sys.executable, "-m", "reachbox", *words]
-        done = subprocess.run(whole, env=self.env, cwd=cwd, input=stdin, capture_output=True, text=True)
+        done = subprocess.run([*_REACHBOX, *words], env=self.env, cwd=cwd, input=stdin, capture_output=True, text=True)
         if done.returncode:
             raise Unavailable(f"reachbox {words[0]} failed: {' '.join((done.stdout + done.stderr).split())[-300:]}")
         return done.stdout
@@ -134,24 +131,19 @@ def download(website: str, size: int) -> str:
     return f"from urllib.request import urlopen\nprint(len(urlopen('{website}/{size}').read()))"
 
 
-@contextlib.contextmanager
-def baseline(*upstream: str) -> Iterator[int]:
-    """The port of the shop or, given an upstream's URL, of a bare pass-through to it."""
-    with _python("reachbox.benchmarks.baselines", *upstream) as server:
-        yield int(_line(server))
+def shop() -> contextlib.AbstractContextManager[int]:
+    return uvicorn(sys.executable, "reachbox.benchmarks.baselines:shop", "--lifespan=off")
+
+
+def pass_through(shop: int) -> contextlib.AbstractContextManager[int]:
+    env = os.environ | {"SHOP": f"http://127.0.0.1:{shop}"}
+    return uvicorn(sys.executable, "reachbox.benchmarks.baselines:pass_through", "--factory", env=env)
 
 
 @contextlib.contextmanager
-def _python(module: str, *words: str, **options: Any) -> Iterator["subprocess.Popen[str]"]:
-    with subprocess.Popen(
-        [sys.executable, "-m", module, *words], stdout=subprocess.PIPE, text=True, **options
-    ) as child:
-        try:
-            yield child
-        finally:
-            child.terminate()
-
-
-def _line(process: "subprocess.Popen[str]") -> str:
-    assert process.stdout
-    return str(process.stdout.readline()).strip()
+def uvicorn(python: str, *app: str, **options: Any) -> Iterator[int]:
+    """The port of an ASGI application."""
+    words = [python, "-m", "uvicorn", *app, "--log-level=warning", "--no-access-log", "--timeout-keep-alive=600"]
+    words += [f"--host={LOOPBACK}", f"--port={(port := free_port())}"]
+    with ForkingService.running(words, (LOOPBACK, port), **options):  # ContextForge forks workers
+        yield port

@@ -15,10 +15,10 @@ from reachbox.benchmarks.servers import Home, ServerProcess
 
 def measure(quick: bool = False) -> list[Figure]:
     with (
-        servers.baseline() as shop,
+        servers.shop() as shop,
         servers.home(shop) as home,
         home.serving() as ours,
-        servers.baseline(f"http://127.0.0.1:{shop}") as bare,
+        servers.pass_through(shop) as bare,
     ):
         runs = _runs(home, ours, quick)  # first, since it waits until the server has prepared its sandbox
         return [_reads(ours, ServerProcess(bare), quick), *runs]

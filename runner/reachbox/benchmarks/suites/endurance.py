@@ -31,7 +31,7 @@ Use = tuple[float, int]  # resident MiB, and descriptors
 
 def measure(quick: bool = False) -> list[Figure]:
     calls, callers = (500, 50) if quick else (100_000, CROWD)
-    with servers.baseline() as shop, servers.home(shop) as home, home.website() as website, home.serving() as server:
+    with servers.shop() as shop, servers.home(shop) as home, home.website() as website, home.serving() as server:
         stages = []
         for stage in range(_STAGES):
             _load(server, website, calls // _STAGES, stage)

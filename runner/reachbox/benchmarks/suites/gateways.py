@@ -5,11 +5,8 @@ import json
 import logging
 import os
 import secrets
-import signal
-import socket
 import subprocess
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -18,7 +15,6 @@ from pathlib import Path
 from statistics import median
 
 import httpx
-import psutil
 
 from reachbox.benchmarks import egress_baseline, orders, servers
 from reachbox.benchmarks.figures import Figure
@@ -51,7 +47,6 @@ _CONTEXTFORGE_OFF = (
     *("METRICS_AGGREGATION", "METRICS_ROLLUP", "METRICS_CLEANUP"),
 )
 _ADMIN = "admin@example.com"
-_SECONDS_TO_START = 180
 
 
 @dataclass(frozen=True)
@@ -74,7 +69,7 @@ class _Gateway:
 def measure(quick: bool = False) -> list[Figure]:
     rounds, seconds = (1, 0.3) if quick else (5, 3)
     with contextlib.ExitStack() as stack:
-        shop = stack.enter_context(servers.baseline())
+        shop = stack.enter_context(servers.shop())
         running = {_OURS: stack.enter_context(_OURS.open(shop))}
         for peer in _PEERS:
             try:
@@ -152,28 +147,9 @@ def _interpreter(variable: str) -> str:
     return os.path.abspath(python)
 
 
-@contextlib.contextmanager
-def _uvicorn(python: str, app: str, folder: str, env: dict[str, str]) -> Iterator[int]:
+def _uvicorn(python: str, app: str, folder: str, env: dict[str, str]) -> AbstractContextManager[int]:
     """The peer inherits no variable, so neither a proxy nor a telemetry collector is known to it."""
-    words = [python, "-m", "uvicorn", app, "--log-level=warning", "--no-access-log", "--timeout-keep-alive=600"]
-    with socket.create_server(("127.0.0.1", 0)) as listening:
-        port = listening.getsockname()[1]
-    words += ["--host=127.0.0.1", f"--port={port}"]
-    log, env = Path(folder, "log"), env | {"HOME": folder}
-    with (
-        log.open("w") as out,
-        subprocess.Popen(words, cwd=folder, env=env, stdout=out, stderr=out, start_new_session=True) as peer,
-    ):
-        try:
-            deadline = time.monotonic() + _SECONDS_TO_START
-            while not any(each.laddr.port == port for each in psutil.Process(peer.pid).net_connections() if each.laddr):
-                time.sleep(0.2)
-                if peer.poll() is not None or time.monotonic() > deadline:
-                    raise Unavailable(f"it did not start: {log.read_text()[-300:]}")
-            yield port
-        finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(peer.pid, signal.SIGKILL)  # ContextForge forks workers that would outlive it
+    return servers.uvicorn(python, app, cwd=folder, env=env | {"HOME": folder})
 
 
 _OURS = _Gateway(

@@ -44,7 +44,7 @@ logger = logging.getLogger("reachbox.benchmarks")
 
 def measure(quick: bool = False) -> list[Figure]:
     times: Times = defaultdict(dict)
-    with servers.baseline() as shop:
+    with servers.shop() as shop:
         for backend in BACKENDS:
             try:
                 _in_the_sandbox(times, shop, backend, quick)
