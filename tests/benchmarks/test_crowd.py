@@ -1,5 +1,3 @@
-import contextlib
-
 import pytest
 
 from reachbox.benchmarks import orders, servers
@@ -17,6 +15,6 @@ def test_500_callers_at_once_each_get_their_own_answer_or_busy():
         assert ends.keys() == {"answered", "busy"}
         assert ends.total() == 500
         assert ends["answered"] > 64
-        with contextlib.closing(Rest(server)) as door:
-            orders.read(door)
-            assert door.run("print(6 * 7)") == "42"
+        with Rest(server) as interface:
+            orders.read(interface)
+            assert interface.run("print(6 * 7)") == "42"

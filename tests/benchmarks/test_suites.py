@@ -25,7 +25,7 @@ def test_a_quick_run_gives_figures(suite):
     assert_measured(import_module(f"reachbox.benchmarks.suites.{suite}").measure(quick=True))
 
 
-def test_wide_times_every_case_and_uses_every_door(monkeypatch):
+def test_wide_times_every_case_and_uses_every_interface(monkeypatch):
     require("native")
     monkeypatch.delitem(wide.BACKENDS, "docker")
     figures = wide.measure(quick=True)
@@ -33,7 +33,7 @@ def test_wide_times_every_case_and_uses_every_door(monkeypatch):
     assert_measured(figures)
     names = "\n".join(figure.name for figure in figures)
     assert all(case.name in names for case in (*wide.IN_THE_SANDBOX, *wide.IN_THE_CATALOGUE))
-    assert all(f"; {door}, native" in names for door in ("Python", "CLI", "REST", "WebSocket", "MCP"))
+    assert all(f"; {interface}, native" in names for interface in ("Python", "CLI", "REST", "WebSocket", "MCP"))
 
 
 def test_growth_is_missed_only_when_cost_outruns_size():

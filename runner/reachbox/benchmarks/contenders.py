@@ -3,14 +3,15 @@
 import contextlib
 import shutil
 import subprocess
-import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from reachbox.benchmarks.processes import REACHBOX, output
 from reachbox.benchmarks.workloads import Workload
 from reachbox.config.settings import Settings
 from reachbox.errors import Unavailable
+from reachbox.sandbox.backends.docker import client, image
 from reachbox.sandbox.blocking import Runner
 from reachbox_guest import layout
 
@@ -27,9 +28,7 @@ def reachbox(backend: str, workload: Workload, pool: int | None = None) -> Itera
 def reachbox_command(workload: Workload) -> Iterator[Call]:
     with on_disk(workload) as folder:
         files = [f"--file={name}" for name in workload.files]
-        yield command(
-            [sys.executable, "-m", "reachbox", "run", "--backend=native", "main.py", *files], workload, folder
-        )
+        yield command([*REACHBOX, "run", "--backend=native", "main.py", *files], workload, folder)
 
 
 @contextlib.contextmanager
@@ -47,8 +46,6 @@ def docker_run(workload: Workload) -> Iterator[Call]:
 
 
 def sandbox_image() -> str:
-    from reachbox.sandbox.backends.docker import client, image
-
     with client.connect() as api:
         return image.ensure(api, Settings.load().sandbox)
 
@@ -65,10 +62,4 @@ def on_disk(workload: Workload) -> Iterator[Path]:
 
 
 def command(words: list[str], workload: Workload, folder: Path) -> Call:
-    def call() -> None:
-        done = subprocess.run(words, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True)
-        if done.returncode:
-            raise Unavailable(f"{Path(words[0]).name} failed: {' '.join(done.stderr.split())[-300:]}")
-        workload.check(done.stdout)
-
-    return call
+    return lambda: workload.check(output(Path(words[0]).name, words, cwd=folder, stdin=subprocess.DEVNULL))

@@ -1,5 +1,8 @@
 """What every benchmark reports."""
 
+import contextlib
+import logging
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 
@@ -28,3 +31,12 @@ class Figure:
         if not self.baseline or not self.value:
             return None
         return self.value / self.baseline if self.unit.endswith("/s") else self.baseline / self.value
+
+
+@contextlib.contextmanager
+def left_out_on(failure: type[Exception], what: str) -> Iterator[None]:
+    """The suite goes on without the figures of ``what``, and says why."""
+    try:
+        yield
+    except failure as error:
+        logging.getLogger("reachbox.benchmarks").warning("left out %s: %s", what, error)

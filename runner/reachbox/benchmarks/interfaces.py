@@ -1,10 +1,11 @@
-"""The same verbs through each door of a server. The clients are lean, so that the server is what is measured."""
+"""The same verbs through each interface of a server. The clients are lean, so that the server is what is measured."""
 
 import base64
 import json
 import socket
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from typing import Any, ClassVar
 
 from websockets.sync.client import connect
@@ -16,16 +17,13 @@ _PROTOCOL = "2026-07-28"
 _META = {"io.modelcontextprotocol/protocolVersion": _PROTOCOL, "io.modelcontextprotocol/clientCapabilities": {}}
 
 
-class Interface(ABC):
-    """For one thread at a time."""
+class Interface(AbstractContextManager[Any]):
+    """For one thread at a time. ``with`` closes it."""
 
     name: ClassVar[str]
 
     @abstractmethod
     def envelope(self, tool: str, args: dict[str, Any]) -> Any: ...
-
-    @abstractmethod
-    def close(self) -> None: ...
 
     def call(self, tool: str, **args: Any) -> Any:
         return data_of(self.envelope(tool, args))
@@ -36,7 +34,7 @@ class Interface(ABC):
         return printed(self.call("run_code", code=code, lang=lang, files=encoded))
 
     def tools(self) -> list[str]:
-        """The whole catalogue, at the doors that give it."""
+        """The whole catalogue, at the interfaces that give it."""
         raise NotImplementedError
 
 
@@ -88,7 +86,7 @@ class Http(Interface):
     def post(self, path: str, body: Any, headers: dict[str, str] | None = None) -> Any:
         return json.loads(self.exchange("POST", path, json.dumps(body).encode(), headers))
 
-    def close(self) -> None:
+    def __exit__(self, *_: object) -> None:
         self._wire.close()
 
 
@@ -141,7 +139,7 @@ class WebSocket(Interface):
         expect(event["id"], self._calls)
         return event
 
-    def close(self) -> None:
+    def __exit__(self, *_: object) -> None:
         self._socket.close()
 
 

@@ -9,12 +9,11 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from queue import SimpleQueue
 from subprocess import PIPE, Popen
 from typing import Any
 
 from reachbox.benchmarks.contenders import Call, command, on_disk, sandbox_image
-from reachbox.benchmarks.timing import CALLERS
+from reachbox.benchmarks.timing import CALLERS, sharing
 from reachbox.benchmarks.workloads import Workload
 from reachbox.config.settings import Settings
 from reachbox.errors import Unavailable
@@ -137,20 +136,17 @@ def _sandlock_fork(workload: Workload) -> Iterator[Call]:
     with _python() as python, on_disk(workload) as folder, contextlib.ExitStack() as stack:
         variables = python.variables | {"PYTHONPATH": f"{python.variables['PYTHONPATH']}:{home}"}
         words = [python.executable, "-c", _SANDLOCK_FORKER, json.dumps(_sandlock_policy(python, folder))]
-        idle: SimpleQueue[Any] = SimpleQueue()
-        for _ in range(CALLERS):
+
+        def start() -> Any:
             forker = stack.enter_context(Popen(words, cwd=folder, env=variables, stdin=PIPE, stdout=PIPE, text=True))
             workload.check(forker.stdout.readline() if forker.stdout else "")
-            idle.put(forker)
+            return forker
 
-        def call() -> None:
-            forker = idle.get()
+        def call(forker: Any) -> None:
             print(file=forker.stdin, flush=True)
-            answer = forker.stdout.readline()
-            idle.put(forker)
-            workload.check(answer)
+            workload.check(forker.stdout.readline())
 
-        yield call
+        yield sharing([start() for _ in range(CALLERS)], call)
 
 
 def _sandlock_policy(python: _PeerPython, folder: Path) -> dict[str, list[str]]:

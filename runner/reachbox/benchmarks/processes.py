@@ -1,8 +1,9 @@
-"""Starts a server as a process, waits until it is ready, and stops it."""
+"""Other processes: a server, which is started, waited for and stopped, and a command, which is run to its end."""
 
 import contextlib
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -14,6 +15,7 @@ import psutil
 from reachbox.errors import Unavailable
 
 LOOPBACK = "127.0.0.1"
+REACHBOX = (sys.executable, "-m", "reachbox")
 _SECONDS_TO_START, _SECONDS_TO_STOP = 180, 10
 
 Ready = str | tuple[str, int]  # what a process prints once it is ready, or the host and port that it then listens on
@@ -90,6 +92,14 @@ class ForkingService(Service):
         super().kill()
 
     stop = kill
+
+
+def output(what: str, command: Sequence[str], **options: Any) -> str:
+    """What ``command`` prints, if it succeeds."""
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    if done.returncode:
+        raise Unavailable(f"{what} failed: {' '.join((done.stdout + done.stderr).split())[-300:]}")
+    return str(done.stdout)
 
 
 def free_port(host: str = LOOPBACK) -> int:

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
@@ -13,12 +12,10 @@ from subprocess import PIPE, Popen
 from typing import Any
 
 from reachbox.benchmarks import egress_baseline
-from reachbox.benchmarks.processes import LOOPBACK, ForkingService, Service, free_port
-from reachbox.errors import Unavailable
+from reachbox.benchmarks.processes import LOOPBACK, REACHBOX, ForkingService, Service, free_port, output
 
 SUBJECT = "local"
 SCOPES = ("orders:read", "orders:write", "sandbox:run", "sandbox:files", "web:fetch")
-_REACHBOX = (sys.executable, "-m", "reachbox")
 _KEPT = ("REACHBOX_CACHE", "REACHBOX_BASE_IMAGE")
 _READ = {
     "name": "query_order",
@@ -70,7 +67,7 @@ class Home:
     @contextlib.contextmanager
     def serving(self, *options: str) -> Iterator[ServerProcess]:
         key = self.command("keys", "create", SUBJECT, "--scope", ",".join(SCOPES)).strip()
-        words = [*_REACHBOX, "serve", "--port", (port := free_port()), *options]
+        words = [*REACHBOX, "serve", "--port", (port := free_port()), *options]
         with Service.running(words, "serving on", env=self.env) as server:
             try:
                 yield ServerProcess(port, key, server.process.pid)
@@ -80,7 +77,7 @@ class Home:
     @contextlib.contextmanager
     def on_stdio(self) -> Iterator[Callable[[Any], Any]]:
         """``reachbox mcp``, which ends when its standard input is closed."""
-        with Popen([*_REACHBOX, "mcp"], env=self.env, stdin=PIPE, stdout=PIPE, text=True, bufsize=1) as server:
+        with Popen([*REACHBOX, "mcp"], env=self.env, stdin=PIPE, stdout=PIPE, text=True, bufsize=1) as server:
 
             def ask(message: Any) -> Any:
                 assert server.stdout
@@ -91,10 +88,7 @@ class Home:
 
     def command(self, *words: str, stdin: str = "", cwd: str | None = None) -> str:
         """What ``reachbox WORDS`` prints."""
-        done = subprocess.run([*_REACHBOX, *words], env=self.env, cwd=cwd, input=stdin, capture_output=True, text=True)
-        if done.returncode:
-            raise Unavailable(f"reachbox {words[0]} failed: {' '.join((done.stdout + done.stderr).split())[-300:]}")
-        return done.stdout
+        return output(f"reachbox {words[0]}", [*REACHBOX, *words], env=self.env, cwd=cwd, input=stdin)
 
     @contextlib.contextmanager
     def website(self) -> Iterator[str]:

@@ -1,6 +1,5 @@
 """A real server under a long mixed load, and under a crowd of callers who all arrive at once."""
 
-import contextlib
 import itertools
 import random
 import threading
@@ -51,9 +50,9 @@ def crowd(server: ServerProcess, callers: int) -> Counter[str]:
 
     def caller(number: int) -> str:
         try:
-            with contextlib.closing(REMOTE[number % len(REMOTE)](server)) as door:
+            with REMOTE[number % len(REMOTE)](server) as interface:
                 start.wait()
-                _run(door)
+                _run(interface)
         except Busy as error:
             return "busy" if "busy" in str(error) else repr(error)
         except Exception as error:  # whatever it is, it is the finding
@@ -80,41 +79,41 @@ def _load(server: ServerProcess, website: str, calls: int, seed: int) -> None:
     plays = iter([*mix, *random.Random(seed).choices([*mix], [*mix.values()], k=calls - len(mix))])
 
     def caller(kind: Callable[[ServerProcess], Interface]) -> None:
-        with contextlib.closing(kind(server)) as door:
+        with kind(server) as interface:
             for play in plays:
-                play(door)
+                play(interface)
 
     with ThreadPoolExecutor(_CALLERS, "caller") as threads:
         list(threads.map(caller, itertools.islice(itertools.cycle(REMOTE), _CALLERS)))
 
 
-def _refused(door: Interface) -> None:
-    expect(door.envelope("query_order", {"order": orders.new_id()})["error"]["code"], "INVALID_ARGS")
+def _refused(interface: Interface) -> None:
+    expect(interface.envelope("query_order", {"order": orders.new_id()})["error"]["code"], "INVALID_ARGS")
 
 
-def _run(door: Interface) -> None:
+def _run(interface: Interface) -> None:
     order = orders.new_id()
-    expect(door.run("print(open('order').read())", files={"order": order.encode()}), order)
+    expect(interface.run("print(open('order').read())", files={"order": order.encode()}), order)
 
 
-def _failing_run(door: Interface) -> None:
-    expect(door.call("run_shell", command="sleep 600 & exit 3")["exit_code"], 3)
+def _failing_run(interface: Interface) -> None:
+    expect(interface.call("run_shell", command="sleep 600 & exit 3")["exit_code"], 3)
 
 
-def _call_from_code(door: Interface) -> None:
+def _call_from_code(interface: Interface) -> None:
     order = orders.new_id()
     code = f"from reach import tools\nprint(tools.query_order(order_id={order!r})['id'])"
-    expect(printed(door.call("run_python", code=code)), order)
+    expect(printed(interface.call("run_python", code=code)), order)
 
 
-def _write_file(door: Interface) -> None:
+def _write_file(interface: Interface) -> None:
     """Each caller replaces a file of its own, so that none conflicts and the workspace stays small."""
     order, path = orders.new_id(), threading.current_thread().name
-    expect(door.call("write_file", path=path, content=order)["size"], len(order))
+    expect(interface.call("write_file", path=path, content=order)["size"], len(order))
 
 
-def _download(website: str, door: Interface) -> None:
-    expect(door.run(servers.download(website, 1000)), "1000")
+def _download(website: str, interface: Interface) -> None:
+    expect(interface.run(servers.download(website, 1000)), "1000")
 
 
 def _uses(server: ServerProcess, settle: float) -> dict[str, Use]:

@@ -2,10 +2,8 @@
 
 import contextlib
 import json
-import logging
 import os
 import secrets
-import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
@@ -16,13 +14,11 @@ from statistics import median
 
 import httpx
 
-from reachbox.benchmarks import egress_baseline, orders, servers
-from reachbox.benchmarks.figures import Figure
+from reachbox.benchmarks import egress_baseline, orders, processes, servers, timing
+from reachbox.benchmarks.figures import Figure, left_out_on
 from reachbox.benchmarks.interfaces import Mcp, expect
 from reachbox.benchmarks.servers import ServerProcess
 from reachbox.errors import Unavailable
-
-logger = logging.getLogger("reachbox.benchmarks")
 
 # A tool written by hand, which spares FastMCP the work of its OpenAPI provider.
 _FASTMCP = """
@@ -57,9 +53,9 @@ class _Gateway:
     path: str = "/mcp"
     tool: str = "query_order"
 
-    def read(self, door: Mcp) -> None:
+    def read(self, interface: Mcp) -> None:
         order = orders.new_id()
-        result = door.result(self.tool, {"order_id": order}, self.path)
+        result = interface.result(self.tool, {"order_id": order}, self.path)
         if result.get("isError"):
             raise AssertionError(f"{self.name} gave {result!r:.300}")
         answer = json.loads(result["content"][0]["text"])
@@ -72,15 +68,11 @@ def measure(quick: bool = False) -> list[Figure]:
         shop = stack.enter_context(servers.shop())
         running = {_OURS: stack.enter_context(_OURS.open(shop))}
         for peer in _PEERS:
-            try:
+            with left_out_on(Unavailable, peer.name):
                 running[peer] = stack.enter_context(peer.open(shop))
-            except Unavailable as error:
-                logger.warning("left out %s: %s", peer.name, error)
-        _, *samples = [  # the first round warms them up
-            {gateway: orders.rate(partial(Mcp, server), gateway.read, seconds) for gateway, server in running.items()}
-            for _ in range(rounds + 1)
-        ]
-    figures = {gateway.name: _figure(gateway, [each[gateway] for each in samples]) for gateway in running}
+        rates = (partial(orders.rate, partial(Mcp, server), each.read, seconds) for each, server in running.items())
+        samples = timing.in_turn(rounds, *rates, warm_up=1)
+    figures = {gateway.name: _figure(gateway, own) for gateway, own in zip(running, samples, strict=True)}
     ours = figures.pop(_OURS.name)
     if figures:
         rival = max(figures, key=lambda name: figures[name].value)
@@ -88,7 +80,7 @@ def measure(quick: bool = False) -> list[Figure]:
     return [ours, *figures.values()]
 
 
-def _figure(gateway: _Gateway, samples: list[tuple[float, float]]) -> Figure:
+def _figure(gateway: _Gateway, samples: tuple[tuple[float, float], ...]) -> Figure:
     rate, load = map(median, zip(*samples, strict=True))
     note = f"{gateway.governs}. The callers took {load:.0%} of a core"
     return Figure(f"an HTTP read over MCP: {gateway.name}", rate, "calls/s", note=note)
@@ -130,10 +122,7 @@ def _contextforge(shop: int) -> Iterator[ServerProcess]:
         # It loads its trusted roots for each call, even over plain HTTP; the usual bundle would be most of its time.
         env["SSL_CERT_FILE"] = str(egress_baseline.write_certificates(Path(folder), ["localhost"])[0])
         words = [python, "-m", "mcpgateway.utils.create_jwt_token", "--username", _ADMIN, "--admin", "--exp", "60"]
-        made = subprocess.run(words, cwd=folder, env=env, capture_output=True, text=True)
-        if made.returncode:
-            raise Unavailable(f"it made no token: {made.stderr[-300:]}")
-        key = made.stdout.split()[-1]
+        key = processes.output("making a token", words, cwd=folder, env=env).split()[-1]
         with _uvicorn(python, "mcpgateway.main:app", folder, env) as port:
             url, headers = f"http://127.0.0.1:{port}/tools", {"authorization": f"Bearer {key}"}
             if (added := httpx.post(url, json={"tool": tool}, headers=headers, trust_env=False, timeout=60)).is_error:

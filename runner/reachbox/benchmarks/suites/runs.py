@@ -1,7 +1,6 @@
 """Latency and throughput of both backends beside ``docker run`` and other sandboxes, interleaved in one run."""
 
 import contextlib
-import logging
 import time
 from collections import defaultdict
 from collections.abc import Iterator
@@ -10,7 +9,7 @@ from statistics import median
 
 from reachbox.benchmarks import contenders, timing, workloads
 from reachbox.benchmarks.contenders import Call
-from reachbox.benchmarks.figures import Figure
+from reachbox.benchmarks.figures import Figure, left_out_on
 from reachbox.benchmarks.peers import PEERS
 from reachbox.sandbox.sizing.trials import percentile
 
@@ -24,7 +23,6 @@ _WAITING_TARGETS = {"hello": 20, "groupby": 20}
 _SECONDS_TO_REFILL = {"hello": 0.7, "groupby": 1.2, "plot": 2.2}
 
 Samples = dict[str, list[float]]
-logger = logging.getLogger("reachbox.benchmarks")
 
 
 def measure(quick: bool = False) -> list[Figure]:
@@ -63,11 +61,9 @@ def _open_all(stack: contextlib.ExitStack, workload: workloads.Workload) -> dict
     for call in calls.values():
         call()
     for peer in PEERS:
-        try:
+        with left_out_on(Exception, f"{peer.name} on {workload.name}"):  # a peer can fail in any way that it likes
             (call := stack.enter_context(peer.open(workload)))()
             calls[peer.name] = call
-        except Exception as error:  # a peer can fail in any way that it likes
-            logger.warning("left out %s on %s: %s", peer.name, workload.name, error)
     return calls
 
 

@@ -13,6 +13,7 @@ import psutil
 
 from reachbox.benchmarks.figures import Figure
 from reachbox.config.limits import Limits
+from reachbox.sandbox.backends.docker import client, leftovers
 from reachbox.sandbox.result import Result, Status
 from reachbox.sandbox.runner import AsyncRunner
 from reachbox_guest import layout
@@ -106,15 +107,13 @@ def _inventory(backend: str, keepers: set[int]) -> Counter[str]:
     me = psutil.Process()
     things = Counter({"descriptor": me.num_fds(), "process": len(me.children())})
     if backend == "docker":
-        from reachbox.sandbox.backends.docker import client, leftovers
-
         with client.connect() as api:
             labels = [
                 c["Labels"][leftovers.LABEL] for c in api.containers(all=True, filters={"label": leftovers.LABEL})
             ]
         things["container"] = sum(f" {os.getpid()} " in label for label in labels)
     else:
-        from reachbox.sandbox.backends.native import cgroups
+        from reachbox.sandbox.backends.native import cgroups  # Linux only
 
         names = [name for _, folders, _ in os.walk(cgroups.ROOT) for name in folders]
         things["cgroup"] = sum(name.startswith(f"{cgroups.PREFIX}{pid}-") for name in names for pid in keepers)

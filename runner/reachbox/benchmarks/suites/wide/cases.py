@@ -1,4 +1,4 @@
-"""The features that are timed. A case readies one call through a door, untimed, and that call checks its answer."""
+"""The features that are timed. A case readies one call, untimed, and that call checks its answer."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -24,8 +24,10 @@ _SCRIPTS = {
 
 
 @dataclass(frozen=True)
-class TimedCall:
-    door: Interface
+class Setting:
+    """What one figure is measured with."""
+
+    interface: Interface
     size: int
     rest: Rest  # for laying out the workspace
     website: str
@@ -37,11 +39,11 @@ Timed = Callable[[], None]
 @dataclass(frozen=True)
 class Feature:
     name: str
-    ready: Callable[[TimedCall], Timed]
+    ready: Callable[[Setting], Timed]
     sizes: tuple[int, ...] = (0,)
     unit: str = "bytes"
     workspace: Callable[[int], str] | None = None  # gives the script that fills it
-    doors: tuple[str, ...] = ("Python", "CLI", "REST", "WebSocket", "MCP")  # those that offer it
+    interfaces: tuple[str, ...] = ("Python", "CLI", "REST", "WebSocket", "MCP")  # those that offer it
 
     def lay_out(self, rest: Rest, size: int) -> None:
         printed(rest.call("run_python", code=_EMPTY + (self.workspace(size) if self.workspace else "")))
@@ -56,100 +58,100 @@ def _tables(count: int) -> str:
     return f"for n in range({count}): open(f'{{n}}.csv', 'w').write(f'row,{{n:05}}\\n')"
 
 
-def _script(code: str, answer: str, trial: TimedCall, lang: str = "python") -> Timed:
-    return lambda: expect(trial.door.run(code, lang), answer)
+def _script(code: str, answer: str, setting: Setting, lang: str = "python") -> Timed:
+    return lambda: expect(setting.interface.run(code, lang), answer)
 
 
-def _cell(trial: TimedCall) -> Timed:
+def _cell(setting: Setting) -> Timed:
     def cell(code: str) -> str:
-        return printed(trial.door.call("run_python", code=code, session="bench"))
+        return printed(setting.interface.call("run_python", code=code, session="bench"))
 
     cell(f"order = {(order := orders.new_id())!r}")
     return lambda: expect(cell("print(order)"), order)
 
 
-def _given(trial: TimedCall, files: dict[str, bytes]) -> Timed:
-    if isinstance(trial.door, Cli):
-        trial.door.stage(files)
+def _run_on(setting: Setting, files: dict[str, bytes]) -> Timed:
+    if isinstance(setting.interface, Cli):
+        setting.interface.stage(files)
     total = str(sum(map(len, files.values())))
-    return lambda: expect(trial.door.run(_TOTAL, files=files), total)
+    return lambda: expect(setting.interface.run(_TOTAL, files=files), total)
 
 
-def _given_bytes(trial: TimedCall) -> Timed:
-    return _given(trial, {"a.csv": b"x" * trial.size})
+def _run_on_bytes(setting: Setting) -> Timed:
+    return _run_on(setting, {"a.csv": b"x" * setting.size})
 
 
-def _given_files(trial: TimedCall) -> Timed:
-    return _given(trial, {f"{number}.csv": b"%1000d" % number for number in range(trial.size)})
+def _run_on_files(setting: Setting) -> Timed:
+    return _run_on(setting, {f"{number}.csv": b"%1000d" % number for number in range(setting.size)})
 
 
-def _in_workspace(trial: TimedCall, each: int = 1) -> Timed:
-    return lambda: expect(printed(trial.door.call("run_python", code=_TOTAL)), str(trial.size * each))
+def _in_workspace(setting: Setting, each: int = 1) -> Timed:
+    return lambda: expect(printed(setting.interface.call("run_python", code=_TOTAL)), str(setting.size * each))
 
 
-def _saving(trial: TimedCall) -> Timed:
-    order, last = orders.new_id(), trial.size - 1
-    code = f"for n in range({trial.size}): open(f'{{n}}.txt', 'w').write(f'{order} {{n}}')"
+def _saving(setting: Setting) -> Timed:
+    order, last = orders.new_id(), setting.size - 1
+    code = f"for n in range({setting.size}): open(f'{{n}}.txt', 'w').write(f'{order} {{n}}')"
 
     def save() -> None:
-        printed(trial.door.call("run_python", code=code))
-        expect(trial.rest.exchange("GET", f"/v1/workspace/{last}.txt").decode(), f"{order} {last}")
+        printed(setting.interface.call("run_python", code=code))
+        expect(setting.rest.exchange("GET", f"/v1/workspace/{last}.txt").decode(), f"{order} {last}")
 
     return save
 
 
-def _transfer(trial: TimedCall) -> Timed:
-    data = orders.new_id().encode().ljust(trial.size)
+def _transfer(setting: Setting) -> Timed:
+    data = orders.new_id().encode().ljust(setting.size)
 
     def there_and_back() -> None:
-        trial.rest.upload("a.bin", data)
-        expect(trial.rest.exchange("GET", "/v1/workspace/a.bin") == data, True)
+        setting.rest.upload("a.bin", data)
+        expect(setting.rest.exchange("GET", "/v1/workspace/a.bin") == data, True)
 
     return there_and_back
 
 
-def _read(trial: TimedCall) -> Timed:
-    last = trial.size // len(_ROW)
-    return lambda: expect(trial.door.call("read_file", path="a.csv", line=last)["content"], _ROW)
+def _read(setting: Setting) -> Timed:
+    last = setting.size // len(_ROW)
+    return lambda: expect(setting.interface.call("read_file", path="a.csv", line=last)["content"], _ROW)
 
 
-def _write(trial: TimedCall) -> Timed:
-    content = orders.new_id().ljust(trial.size)
-    return lambda: expect(trial.door.call("write_file", path="a.txt", content=content)["size"], trial.size)
+def _write(setting: Setting) -> Timed:
+    content = orders.new_id().ljust(setting.size)
+    return lambda: expect(setting.interface.call("write_file", path="a.txt", content=content)["size"], setting.size)
 
 
-def _edit(trial: TimedCall) -> Timed:
-    return lambda: expect(trial.door.call("edit_file", path="a.csv", old="units", new="units_")["replaced"], 1)
+def _edit(setting: Setting) -> Timed:
+    return lambda: expect(setting.interface.call("edit_file", path="a.csv", old="units", new="units_")["replaced"], 1)
 
 
-def _delete(trial: TimedCall) -> Timed:
-    trial.rest.upload("a.bin", bytes(trial.size))
-    return lambda: expect(trial.door.call("delete_file", path="a.bin")["deleted"], "a.bin")
+def _delete(setting: Setting) -> Timed:
+    setting.rest.upload("a.bin", bytes(setting.size))
+    return lambda: expect(setting.interface.call("delete_file", path="a.bin")["deleted"], "a.bin")
 
 
-def _inspect(trial: TimedCall) -> Timed:
-    return lambda: expect(trial.door.call("inspect_table", path="a.csv")["rows"], trial.size // len(_ROW) - 1)
+def _inspect(setting: Setting) -> Timed:
+    return lambda: expect(setting.interface.call("inspect_table", path="a.csv")["rows"], setting.size // len(_ROW) - 1)
 
 
-def _list(trial: TimedCall) -> Timed:
-    return lambda: expect(trial.door.call("list_files", glob="7.csv")["files"], [{"path": "7.csv", "size": 10}])
+def _list(setting: Setting) -> Timed:
+    return lambda: expect(setting.interface.call("list_files", glob="7.csv")["files"], [{"path": "7.csv", "size": 10}])
 
 
-def _search(trial: TimedCall) -> Timed:
+def _search(setting: Setting) -> Timed:
     match = {"path": "7.csv", "line": 1, "text": "row,00007"}
-    return lambda: expect(trial.door.call("search_files", pattern="00007")["matches"], [match])
+    return lambda: expect(setting.interface.call("search_files", pattern="00007")["matches"], [match])
 
 
-def _download(trial: TimedCall) -> Timed:
-    return _script(servers.download(trial.website, trial.size), str(trial.size), trial)
+def _download(setting: Setting) -> Timed:
+    return _script(servers.download(setting.website, setting.size), str(setting.size), setting)
 
 
-def _fetch(trial: TimedCall) -> Timed:
-    return lambda: expect(trial.door.call("fetch_url", url=f"{trial.website}/{KB}")["text"], "\0" * KB)
+def _fetch(setting: Setting) -> Timed:
+    return lambda: expect(setting.interface.call("fetch_url", url=f"{setting.website}/{KB}")["text"], "\0" * KB)
 
 
-def _list_tools(trial: TimedCall) -> Timed:
-    return lambda: expect(sum(name.startswith(("query_", "hold_")) for name in trial.door.tools()), trial.size)
+def _list_tools(setting: Setting) -> Timed:
+    return lambda: expect(sum(name.startswith(("query_", "hold_")) for name in setting.interface.tools()), setting.size)
 
 
 _TEXT, _MANY, _HUGE = (KB, MB, 10 * MB), (1, 100, 1000), (KB, 20 * MB, 200 * MB)
@@ -157,7 +159,7 @@ _TEXT, _MANY, _HUGE = (KB, MB, 10 * MB), (1, 100, 1000), (KB, 20 * MB, 200 * MB)
 IN_THE_SANDBOX = (
     *(Feature(f"a script with {name}", partial(_script, *script)) for name, script in _SCRIPTS.items()),
     Feature("bash", partial(_script, "echo $((6 * 7))", "42", lang="bash")),
-    Feature("a session's cell", _cell, doors=("Python", "REST", "WebSocket", "MCP")),
+    Feature("a session's cell", _cell, interfaces=("Python", "REST", "WebSocket", "MCP")),
     Feature("read_file", _read, _TEXT, workspace=_table),
     Feature("write_file", _write, _TEXT),
     Feature("edit_file", _edit, _TEXT, workspace=_table),
@@ -165,21 +167,21 @@ IN_THE_SANDBOX = (
     Feature("inspect_table", _inspect, _TEXT, workspace=_table),
     Feature("list_files", _list, (10, 100, 1000), "files", _tables),
     Feature("search_files", _search, (10, 100, 1000), "files", _tables),
-    Feature("a run that is given", _given_bytes, _TEXT),
-    Feature("a run that is given more than JSON can carry", _given_bytes, _HUGE, doors=("Python", "CLI")),
-    Feature("a run that is given", _given_files, _MANY, "files"),
+    Feature("a run that is given", _run_on_bytes, _TEXT),
+    Feature("a run that is given more than JSON can carry", _run_on_bytes, _HUGE, interfaces=("Python", "CLI")),
+    Feature("a run that is given", _run_on_files, _MANY, "files"),
     Feature("run_python in a workspace of", _in_workspace, _HUGE, workspace=_table),
     Feature("run_python in a workspace of", partial(_in_workspace, each=10), _MANY, "files", _tables),
     Feature("run_python that saves", _saving, _MANY, "files"),
-    Feature("upload and download", _transfer, _HUGE, doors=("REST",)),
+    Feature("upload and download", _transfer, _HUGE, interfaces=("REST",)),
     Feature("egress from a script", _download, (KB, 10 * MB, 100 * MB)),
     Feature("fetch_url", _fetch),
 )
 
 CATALOGUES = (10, 200, 2000)
 IN_THE_CATALOGUE = (
-    Feature("a governed read", lambda trial: partial(orders.read, trial.door), unit="tools"),
-    Feature("a governed write", lambda trial: partial(orders.write, trial.door), unit="tools"),
-    Feature("search_tools", lambda trial: partial(orders.search, trial.door), unit="tools"),
-    Feature("listing every tool", _list_tools, unit="tools", doors=("Python", "CLI", "REST")),
+    Feature("a governed read", lambda setting: partial(orders.read, setting.interface), unit="tools"),
+    Feature("a governed write", lambda setting: partial(orders.write, setting.interface), unit="tools"),
+    Feature("search_tools", lambda setting: partial(orders.search, setting.interface), unit="tools"),
+    Feature("listing every tool", _list_tools, unit="tools", interfaces=("Python", "CLI", "REST")),
 )

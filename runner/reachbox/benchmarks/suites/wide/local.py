@@ -1,4 +1,4 @@
-"""The two doors that need no server: Python in this process, and the command line."""
+"""The two interfaces that need no server: Python in this process, and the command line."""
 
 import asyncio
 import contextlib
@@ -44,7 +44,7 @@ class Python(Interface):
     def tools(self) -> list[str]:
         return [tool.name for tool in self._wait(self._reach.list_capabilities(_CALLER, everything=True))]
 
-    def close(self) -> None:
+    def __exit__(self, *_: object) -> None:
         self._open.close()
 
 
@@ -72,5 +72,5 @@ class Cli(Interface):
     def tools(self) -> list[str]:
         return [tool["name"] for tool in json.loads(self._home.command("tools", "list", "--json"))]
 
-    def close(self) -> None:
+    def __exit__(self, *_: object) -> None:
         self._inputs.cleanup()
