@@ -12,7 +12,7 @@ from sqlalchemy import select, text
 
 from reachbox import ConfigError
 from reachbox.config.settings import state_dir
-from reachbox.store import NOW, Store, StoreError, WriteBuffer, insert_new
+from reachbox.store import NOW, RowBuffer, Store, StoreError, insert_new
 from reachbox.store.migrate import MIGRATIONS, revisions
 from reachbox.store.tables import alerts, metadata, quotas
 
@@ -95,7 +95,7 @@ async def test_sqlite_is_durable_and_private(monkeypatch, tmp_path):
 
 async def test_a_batch_keeps_its_rows_while_the_database_refuses_them(database):
     async with Store(database) as store:
-        batch = WriteBuffer(store, alerts)
+        batch = RowBuffer(store, alerts)
         batch.add({"at": 1, "kind": "k", "message": "\0\ud800订"})
         await execute(store, "ALTER TABLE alerts RENAME TO away")
         with pytest.raises(StoreError):

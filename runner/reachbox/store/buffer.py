@@ -1,8 +1,9 @@
-"""Rows that are written together, off the caller's path."""
+"""What is gathered in memory and written together, off the caller's path."""
 
 import asyncio
 import logging
-from typing import Any
+from collections.abc import Awaitable, Callable, Sized
+from typing import Any, Generic, TypeVar
 
 from sqlalchemy import Column, Connection, Integer, Table, Text
 
@@ -10,39 +11,63 @@ from reachbox.store.database import RefusedRow, Store, StoreError
 
 log = logging.getLogger("reachbox.store")
 
-MAX_WAITING = 100_000  # while the database is down
+MAX_WAITING = 100_000  # rows, while the database is down
 
 Row = dict[str, Any]
+Gathered = TypeVar("Gathered", bound=Sized)
 
 
-class WriteBuffer:
-    def __init__(self, store: Store, table: Table) -> None:
-        self._store = store
-        self._table = table
-        self._rows: list[Row] = []
-        self._turned_away = 0
+class WriteBuffer(Generic[Gathered]):
+    """Its owner adds to ``waiting``, a list, set or dict, which a flush replaces and hands to ``write``."""
+
+    def __init__(self, empty: Callable[[], Gathered], write: Callable[[Gathered], Awaitable[None]]) -> None:
+        self._empty, self._write = empty, write
+        self.waiting = empty()
+        self._taken = empty()  # being written, or left by a write that failed
         self._flushing = asyncio.Lock()
 
-    def add(self, row: Row, *, always: bool = False) -> None:
-        """Once too many wait, a row is left out unless it is wanted ``always``. None displaces another."""
-        if always or len(self._rows) < MAX_WAITING:
-            self._rows.append(row)
-        else:
-            self._turned_away += 1
-
     async def flush(self) -> None:
-        """When this returns, every row added before it is stored. If it raises, they wait for the next try."""
-        await asyncio.shield(self._flush())
+        """When this returns, all that was added before it is stored. If the database is down, that waits."""
+        if self._taken or self.waiting:
+            await asyncio.shield(self._flush())
 
     async def _flush(self) -> None:
         async with self._flushing:
-            count = len(self._rows)
-            if count:
-                await insert_all(self._store, self._table, self._rows[:count])
-                del self._rows[:count]
-            if self._turned_away:
-                log.error("%s lacks %d rows that came while the database was down", self._table.name, self._turned_away)
-                self._turned_away = 0
+            await self._write_taken()
+            self._taken, self.waiting = self.waiting, self._empty()
+            await self._write_taken()
+
+    async def _write_taken(self) -> None:
+        try:
+            if self._taken:
+                await self._write(self._taken)
+        except Exception as error:
+            if _is_about_a_row(error):  # it would fail again, and hold up all that comes later
+                self._taken = self._empty()
+            raise
+        self._taken = self._empty()
+
+
+class RowBuffer(WriteBuffer[list[Row]]):
+    """New rows of one table."""
+
+    def __init__(self, store: Store, table: Table) -> None:
+        super().__init__(list, self._insert)
+        self._store, self._table = store, table
+        self._turned_away = 0
+
+    def add(self, row: Row, *, always: bool = False) -> None:
+        """Once too many wait, a row is left out unless it is wanted ``always``. None displaces another."""
+        if always or len(self._taken) + len(self.waiting) < MAX_WAITING:
+            self.waiting.append(row)
+        else:
+            self._turned_away += 1
+
+    async def _insert(self, rows: list[Row]) -> None:
+        await insert_all(self._store, self._table, rows)
+        if self._turned_away:
+            log.error("%s lacks %d rows that came while the database was down", self._table.name, self._turned_away)
+            self._turned_away = 0
 
 
 async def insert_all(store: Store, table: Table, rows: list[Row]) -> None:

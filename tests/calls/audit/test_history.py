@@ -69,8 +69,8 @@ async def test_figures_count_reads_that_the_audit_drops(project, upstream, open_
     upstream.answer(status=400)
     for reach in (one, other) * 5:
         await reach.call("get_thing", {}, ANA)
-    await other.audit.tallies.flush()
-    await other.audit.batch.flush()
+    await other.audit.stats.flush()
+    await other.audit.flush()
     for seconds in (3600, 86400):
         [figures] = await one.history.figures([one.registry.catalogue.tools["get_thing"]], seconds=seconds)
         assert (figures.total.calls, figures.total.errors) == (10, 1)
@@ -86,8 +86,8 @@ async def test_the_suggested_timeout_is_checked_against_the_budget(project, upst
     assert (await reach.history.figures([tool]))[0].suggestion is None
     for ms in range(1, 1001):
         hops = [("request", 500, None), ("response", 500 + ms, None)]
-        reach.audit.tallies.count(tool.name, Trail("t", hops=hops), Reply("succeeded"))
-        reach.audit.tallies.count(tool.name, Trail("t"), Reply("succeeded", replayed=True))
+        reach.audit.stats.count(tool.name, Trail("t", hops=hops), Reply("succeeded"))
+        reach.audit.stats.count(tool.name, Trail("t"), Reply("succeeded", replayed=True))
     [figures] = await reach.history.figures([tool])
     total = figures.total
     assert 500 <= total.p50_ms <= 525 and 950 <= total.p95_ms <= 998 and 990 <= total.p99_ms <= 1040

@@ -11,7 +11,7 @@ from reachbox.calls.audit.alerts import Alert
 from reachbox.calls.audit.webhook import Webhook
 from reachbox.calls.call import CallRequest, Trail
 from reachbox.calls.envelope import Reply
-from reachbox.store import Store, StoreError, WriteBuffer
+from reachbox.store import RowBuffer, Store, StoreError, WriteBuffer
 from reachbox.store.tables import alerts, audit
 from tests.conftest import require
 from tests.support.calls import ANA, read_tool
@@ -30,7 +30,7 @@ async def test_odd_rows_are_mended_and_a_hopeless_one_is_logged(database, caplog
     mended.append({"subject": random.Random(0).randbytes(5000).hex()})
     hopeless = [{"subject": None}, {"hops": [10**5000]}]
     async with Store(database) as store:
-        batch = WriteBuffer(store, audit)
+        batch = RowBuffer(store, audit)
         for at, odd in enumerate([*mended, *hopeless]):
             batch.add({**ROW, "at": 2 * at})
             batch.add({**ROW, "at": 2 * at + 1, **odd})
@@ -44,7 +44,7 @@ async def test_odd_rows_are_mended_and_a_hopeless_one_is_logged(database, caplog
 async def test_while_the_database_is_down_later_rows_displace_none_and_their_loss_is_logged(monkeypatch, caplog):
     monkeypatch.setattr("reachbox.store.buffer.MAX_WAITING", 2)
     async with Store() as store:
-        batch = WriteBuffer(store, alerts)
+        batch = RowBuffer(store, alerts)
         await store.execute(text("ALTER TABLE alerts RENAME TO away"))
         for at in range(5):
             batch.add({"at": at, "kind": "k", "message": "m"}, always=at == 4)
@@ -54,6 +54,45 @@ async def test_while_the_database_is_down_later_rows_displace_none_and_their_los
         await batch.flush()
         assert await store.read(lambda db: db.scalars(select(alerts.c.at)).all()) == [0, 1, 4]
     assert "alerts lacks 2 rows" in caplog.text
+
+
+async def test_counts_and_successes_outlast_a_database_that_is_down(project, upstream, open_reach):
+    project.declare(upstream.url, read_tool())
+    reach = await open_reach()
+    tools, tables = [reach.registry.catalogue.tools["get_thing"]], ("tool_periods", "streaks")
+
+    async def call(status):
+        upstream.answer({}, status)
+        return await reach.call("get_thing", {}, ANA)
+
+    for status in 400, 400:
+        await call(status)
+    for table in tables:
+        await reach.store.execute(text(f"ALTER TABLE {table} RENAME TO {table}_away"))
+    for status in 200, 400:
+        await call(status)
+        with pytest.raises(StoreError):
+            await reach.history.figures(tools)
+    for table in tables:
+        await reach.store.execute(text(f"ALTER TABLE {table}_away RENAME TO {table}"))
+    assert "a person was asked" not in (await call(400)).error.suggestion
+    [figures] = await reach.history.figures(tools)
+    assert (figures.total.calls, figures.total.errors) == (5, 4)
+
+
+async def test_what_can_never_be_written_holds_up_nothing_later():
+    written = []
+
+    async def write(numbers):
+        written.extend([1 / number for number in numbers])
+
+    buffer = WriteBuffer(list, write)
+    buffer.waiting.append(0)
+    with pytest.raises(ZeroDivisionError):
+        await buffer.flush()
+    buffer.waiting.append(2)
+    await buffer.flush()
+    assert written == [0.5]
 
 
 async def test_a_call_is_audited_whatever_it_held(database, project, upstream, open_reach):

@@ -76,8 +76,8 @@ async def filled(store: Store, rows: int) -> History:
         await store.write(functools.partial(_insert, chunk))
         for row in chunk:
             trail = Trail("", span_id="", hops=[("response", seeded.lognormvariate(3, 0.5), None)])
-            kept.tallies.count(row["tool"], trail, Reply(row["status"]), row["at"])
-    await kept.tallies.flush()
+            kept.stats.count(row["tool"], trail, Reply(row["status"]), row["at"])
+    await kept.stats.flush()
     return History(kept)
 
 

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, select
 from reachbox.calls.audit.privacy import redactor_for
 from reachbox.calls.call import Call
 from reachbox.redaction.redactor import Redactor, pseudonym
-from reachbox.store import Repository, Store, WriteBuffer, reading
+from reachbox.store import Repository, RowBuffer, Store, reading
 from reachbox.store.tables import alerts
 
 log = logging.getLogger("reachbox.alerts")
@@ -31,7 +31,7 @@ class Alerts(Repository):
     def __init__(self, store: Store) -> None:
         super().__init__(store)
         self.listeners: list[Callable[[Alert], None]] = []
-        self.batch = WriteBuffer(store, alerts)
+        self.batch = RowBuffer(store, alerts)
         self._sent: set[tuple[str, str, str | None]] = set()
         self._since = time.monotonic()
 
@@ -57,8 +57,11 @@ class Alerts(Repository):
             except Exception:
                 log.exception("an alert listener failed")
 
-    async def recent(self, limit: int = 100) -> list[Alert]:
+    async def flush(self) -> None:
         await self.batch.flush()
+
+    async def recent(self, limit: int = 100) -> list[Alert]:
+        await self.flush()
         return await self._recent(limit)
 
     @reading

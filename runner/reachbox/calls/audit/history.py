@@ -114,7 +114,7 @@ class History(Repository):
 
     async def figures(self, tools: Iterable[Tool], *, seconds: float = 24 * HOUR) -> list[ToolFigures]:
         """Of every call in the last ``seconds``: by the minute up to three hours, else by the hour."""
-        await self._audit.tallies.flush()
+        await self._audit.stats.flush()
         return await self._figures(list(tools), MINUTE if seconds <= 3 * HOUR else HOUR, time.time() - seconds)
 
     @reading
@@ -127,8 +127,8 @@ class History(Repository):
             points[row.tool].append(Point.of(row.at, row.calls, row.errors, row.buckets))
         figures = []
         for tool in tools:
-            tally = totals[tool.name]
-            total = Point.of(since, tally.calls, tally.errors, tally.buckets)
+            counts = totals[tool.name]
+            total = Point.of(since, counts.calls, counts.errors, counts.buckets)
             figures.append(ToolFigures(tool.name, total, step_s, points[tool.name], _suggest(tool, total)))
         return figures
 

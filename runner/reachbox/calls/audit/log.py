@@ -18,7 +18,7 @@ from reachbox.calls.call import CallRequest, Trail
 from reachbox.calls.caller import is_label
 from reachbox.calls.envelope import Reply
 from reachbox.redaction.redactor import hashed, pseudonym
-from reachbox.store import Repository, Store, StoreError, WriteBuffer, reading
+from reachbox.store import Repository, RowBuffer, Store, StoreError, reading
 from reachbox.store.tables import audit
 
 Observer = Callable[[CallRequest, Trail, Reply], None]
@@ -54,8 +54,8 @@ class Audit(Repository):
     def __init__(self, store: Store, read_share: float) -> None:
         super().__init__(store)
         self._read_share = read_share
-        self.batch = WriteBuffer(store, audit)
-        self.tallies = Stats(store)
+        self._rows = RowBuffer(store, audit)
+        self.stats = self.tallies = Stats(store)
         self.counts: Counter[tuple[str, str, str]] = Counter()  # by tool, status and code; unknown tools are ""
         self.observers: list[Observer] = []  # see every call, unredacted
         # Redacting can wait until the reply has left, but only where no caller holds its data and could change it.
@@ -75,7 +75,7 @@ class Audit(Repository):
         tell_run(request, trail)
         self.counts[tool.name if tool else "", reply.status, reply.error.code if reply.error else ""] += 1
         if tool:
-            self.tallies.count(tool.name, trail, reply)
+            self.stats.count(tool.name, trail, reply)
         plain_read = tool and not tool.writes and not reply.error and not reply.degraded and not trail.retries
         # By trace, so that a trace's reads are kept or dropped together.
         if not plain_read or zlib.crc32(trail.trace_id.encode()) < self._read_share * 2**32:
@@ -90,16 +90,16 @@ class Audit(Repository):
         finally:
             if reply.key:
                 with contextlib.suppress(StoreError):  # the row waits for the next flush
-                    await self.batch.flush()
+                    await self._rows.flush()
 
     async def flush(self) -> None:
         self._write()
-        await self.batch.flush()
+        await self._rows.flush()
 
     def _write(self) -> None:
         while self._unwritten:
             row = _row(*self._unwritten.popleft())
-            self.batch.add(row, always=bool(row["key"]))
+            self._rows.add(row, always=bool(row["key"]))
 
     async def search(self, *, before: int | None = None, limit: int = 100, **equal: str) -> list[Record]:
         """Newest first. ``equal`` names columns, such as trace_id, conversation_id, subject, tool or status."""

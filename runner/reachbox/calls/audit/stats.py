@@ -1,19 +1,19 @@
 """Counts every call, kept in the audit or not, by tool and by minute and hour."""
 
-import asyncio
 import math
 import time
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import accumulate
 
 from sqlalchemy import Connection, select
 
 from reachbox.calls.call import Trail
 from reachbox.calls.envelope import Reply
-from reachbox.store import Repository, Store, StoreError, insert_new, writing
+from reachbox.store import Store, WriteBuffer, insert_new
 from reachbox.store.observing import tool_periods
 
 MINUTE, HOUR = 60, 3600
@@ -42,56 +42,43 @@ class Counts:
         return [numbers, [self.attempts[number] for number in numbers]]
 
 
+ByMinute = defaultdict[tuple[int, str], Counts]  # and by tool
+
+
 def percentiles(buckets: Buckets, *shares: float) -> list[float | None]:
     """In milliseconds. None if no call got as far as an attempt."""
     numbers, seen = buckets[0], list(accumulate(buckets[1]))
     return [round(_GROWTH ** numbers[bisect_left(seen, share * seen[-1])], 2) if seen else None for share in shares]
 
 
-class Stats(Repository):
+class Stats(WriteBuffer[ByMinute]):
     def __init__(self, store: Store) -> None:
-        super().__init__(store)
-        self._waiting: defaultdict[tuple[int, str], Counts] = defaultdict(Counts)  # by minute and tool
-        self._flushing = asyncio.Lock()
+        super().__init__(partial(defaultdict, Counts), lambda waiting: store.write(partial(_merge, waiting)))
 
     def count(self, tool: str, trail: Trail, reply: Reply, at: float | None = None) -> None:
-        tally = self._waiting[int((at or time.time()) // MINUTE) * MINUTE, tool]
-        tally.calls += 1
-        tally.errors += reply.status in ("failed", "unknown")
+        counts = self.waiting[int((at or time.time()) // MINUTE) * MINUTE, tool]
+        counts.calls += 1
+        counts.errors += reply.status in ("failed", "unknown")
         for ms in _attempts(trail):
-            tally.attempts[math.ceil(math.log(max(ms, _LEAST_MS), _GROWTH))] += 1
-
-    async def flush(self) -> None:
-        await asyncio.shield(self._flush())
-
-    async def _flush(self) -> None:
-        async with self._flushing:
-            waiting, self._waiting = self._waiting, defaultdict(Counts)
-            try:
-                if waiting:
-                    await self._merge(waiting)
-            except StoreError:
-                for key, tally in waiting.items():
-                    self._waiting[key].add(tally.calls, tally.errors, tally.buckets)
-                raise
-
-    @writing
-    def _merge(self, db: Connection, waiting: dict[tuple[int, str], Counts]) -> None:
-        periods: defaultdict[tuple[int, int, str], Counts] = defaultdict(Counts)
-        for (at, tool), tally in waiting.items():
-            for seconds in (MINUTE, HOUR):
-                periods[seconds, at - at % seconds, tool].add(tally.calls, tally.errors, tally.buckets)
-        for (seconds, at, tool), tally in sorted(periods.items()):  # in one order, so that processes never deadlock
-            if insert_new(db, tool_periods, seconds=seconds, at=at, tool=tool, **_columns(tally)):
-                continue
-            this = (tool_periods.c.seconds == seconds) & (tool_periods.c.at == at) & (tool_periods.c.tool == tool)
-            stored = db.execute(select(tool_periods).where(this).with_for_update()).one()
-            tally.add(stored.calls, stored.errors, stored.buckets)
-            db.execute(tool_periods.update().where(this).values(_columns(tally)))
+            counts.attempts[math.ceil(math.log(max(ms, _LEAST_MS), _GROWTH))] += 1
 
 
-def _columns(tally: Counts) -> dict[str, object]:
-    return {"calls": tally.calls, "errors": tally.errors, "buckets": tally.buckets}
+def _merge(waiting: ByMinute, db: Connection) -> None:
+    periods: defaultdict[tuple[int, int, str], Counts] = defaultdict(Counts)
+    for (at, tool), counts in waiting.items():
+        for seconds in (MINUTE, HOUR):
+            periods[seconds, at - at % seconds, tool].add(counts.calls, counts.errors, counts.buckets)
+    for (seconds, at, tool), counts in sorted(periods.items()):  # in one order, so that processes never deadlock
+        if insert_new(db, tool_periods, seconds=seconds, at=at, tool=tool, **_columns(counts)):
+            continue
+        this = (tool_periods.c.seconds == seconds) & (tool_periods.c.at == at) & (tool_periods.c.tool == tool)
+        stored = db.execute(select(tool_periods).where(this).with_for_update()).one()
+        counts.add(stored.calls, stored.errors, stored.buckets)
+        db.execute(tool_periods.update().where(this).values(_columns(counts)))
+
+
+def _columns(counts: Counts) -> dict[str, object]:
+    return {"calls": counts.calls, "errors": counts.errors, "buckets": counts.buckets}
 
 
 def _attempts(trail: Trail) -> Iterator[float]:

@@ -9,7 +9,7 @@ from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Problem
 from reachbox.calls.review.inbox import add_item, facts
 from reachbox.calls.values import digest
-from reachbox.store import Repository, Store, insert_new, writing
+from reachbox.store import Repository, Store, WriteBuffer, insert_new, writing
 from reachbox.store.tables import inbox, streaks
 
 IN_A_ROW = 3
@@ -20,10 +20,10 @@ _END = streaks.delete().where(streaks.c.subject == bindparam("who"), streaks.c.t
 class RepeatedFailures(Repository):
     def __init__(self, store: Store) -> None:
         super().__init__(store)
-        self._ended: set[tuple[str, str]] = set()  # written in the background, so that a success costs no I/O
+        self._ended = WriteBuffer(set[tuple[str, str]], self._end)  # so that a success costs no I/O
 
     def succeeded(self, call: Call) -> None:
-        self._ended.add((call.caller.subject, call.tool.name))
+        self._ended.waiting.add((call.caller.subject, call.tool.name))
 
     async def failed(self, call: Call, problem: Problem) -> Problem:
         """``problem``, with word from the person if there is any."""
@@ -34,9 +34,11 @@ class RepeatedFailures(Repository):
         return replace(problem, suggestion=f"{problem.suggestion} {news}") if news else problem
 
     async def flush(self) -> None:
-        ended, self._ended = [{"who": who, "what": what} for who, what in sorted(self._ended)], set()
-        if ended:
-            await self.store.write(lambda db: db.execute(_END, ended).close())
+        await self._ended.flush()
+
+    @writing
+    def _end(self, db: Connection, ended: set[tuple[str, str]]) -> None:
+        db.execute(_END, [{"who": who, "what": what} for who, what in sorted(ended)])
 
     @writing
     def _count(self, db: Connection, call: Call, problem: Problem) -> str | None:
@@ -44,10 +46,10 @@ class RepeatedFailures(Repository):
         ours = streaks.update().filter_by(**name)
         insert_new(db, streaks, **name, failures=0)
         db.execute(ours.values(failures=streaks.c.failures + 1))
-        streak = db.execute(select(streaks).filter_by(**name)).first()
-        if not streak or streak.failures < IN_A_ROW:
+        row = db.execute(select(streaks).filter_by(**name)).first()
+        if not row or row.failures < IN_A_ROW:
             return None
-        asked = db.execute(select(inbox).filter_by(id=streak.item_id)).first()
+        asked = db.execute(select(inbox).filter_by(id=row.item_id)).first()
         if asked and asked.state != "open":
             db.execute(streaks.delete().filter_by(**name))
             return asked.answer and f"A person looked at these failures and says: {asked.answer}"

@@ -15,7 +15,7 @@ from reachbox.calls.caller import ADMIN, Caller, NotFound, is_label
 from reachbox.config.limits import Limits
 from reachbox.errors import ContainerLost
 from reachbox.sandbox.result import Result
-from reachbox.store import Repository, Store, StoreError, reading
+from reachbox.store import Repository, Store, StoreError, WriteBuffer, reading
 from reachbox.store.buffer import insert_all
 from reachbox.store.console import run_records as runs
 from reachbox.tools.sandbox.run_summary import Finished, row_of
@@ -48,10 +48,8 @@ class RunRecords(Repository):
     def __init__(self, store: Store, alerts: Alerts) -> None:
         super().__init__(store)
         self._alerts = alerts
-        self._waiting: list[Finished] = []
+        self._finished = WriteBuffer(list[Finished], self._write)
         self._weight = 0
-        self._arrived = asyncio.Event()
-        self._flushing = asyncio.Lock()
 
     async def keep(self, call: Call, limits: Limits, running: Awaitable[Result]) -> Result:
         started = time.time()
@@ -64,13 +62,16 @@ class RunRecords(Repository):
         return result
 
     async def write_behind(self) -> None:
-        while await self._arrived.wait():
+        while True:
             await asyncio.sleep(GATHER_S)
             await self.flush()
 
     async def flush(self) -> None:
         """If the database cannot be written, the runs wait for the next try."""
-        await asyncio.shield(self._flush())
+        try:
+            await self._finished.flush()
+        except StoreError as error:
+            self._alerts.send("store", f"runs wait to be recorded: {error}")
 
     async def latest(
         self, reader: Caller, *, before: int | None = None, limit: int = 30, **equal: str
@@ -109,24 +110,14 @@ class RunRecords(Repository):
         args = call.args
         code, lang = (args["command"], "bash") if "command" in args else (args["code"], args.get("lang", "python"))
         redactor = redactor_for(call.request, call.trail, None)
-        self._waiting.append(run := Finished(facts, code, lang, limits, result, redactor))
+        self._finished.waiting.append(run := Finished(facts, code, lang, limits, result, redactor))
         self._weight += run.weight
-        self._arrived.set()
 
-    async def _flush(self) -> None:
-        async with self._flushing:
-            self._arrived.clear()
-            try:
-                for _ in range(0, len(self._waiting), BATCH):
-                    await self._write(self._waiting[:BATCH])
-            except StoreError as error:
-                self._alerts.send("store", f"runs wait to be recorded: {error}")
-                self._arrived.set()
-
-    async def _write(self, batch: list[Finished]) -> None:
-        await insert_all(self.store, runs, await asyncio.to_thread(list, map(row_of, batch)))
-        del self._waiting[: len(batch)]
-        self._weight -= sum(run.weight for run in batch)
+    async def _write(self, finished: list[Finished]) -> None:
+        while batch := finished[:BATCH]:
+            await insert_all(self.store, runs, await asyncio.to_thread(list, map(row_of, batch)))
+            del finished[:BATCH]
+            self._weight -= sum(run.weight for run in batch)
 
 
 def _seen_by(reader: Caller) -> ColumnElement[bool]:
