@@ -1,8 +1,5 @@
 """Delivers an event, signed as Standard Webhooks specifies, with the ledger's key as its id."""
 
-import hmac
-import time
-from base64 import b64decode, b64encode
 from typing import Annotated
 
 import msgspec
@@ -16,28 +13,9 @@ from reachbox.calls.adapter import Outcome
 from reachbox.calls.call import Call
 from reachbox.calls.schemas import Schema
 from reachbox.calls.spec import Model, Text, ToolSpec
+from reachbox.webhooks import long_enough, signed
 
-SHORTEST_KEY = 16
-
-
-def _key(secret: str) -> bytes:
-    return b64decode(secret[6:] + "==") if secret.startswith("whsec_") else secret.encode()
-
-
-def signed(secret: str, event_id: str, body: bytes) -> dict[str, str]:
-    now = str(int(time.time()))
-    signature = hmac.digest(_key(secret), f"{event_id}.{now}.".encode() + body, "sha256")
-    return {
-        "webhook-id": event_id,
-        "webhook-timestamp": now,
-        "webhook-signature": f"v1,{b64encode(signature).decode()}",
-    }
-
-
-def long_enough(secret: str) -> str:
-    if len(_key(secret)) < SHORTEST_KEY:
-        raise ValueError(f"it must hold at least {SHORTEST_KEY} bytes, as text or as whsec_ and base64")
-    return secret
+__all__ = ["WebhookAdapter", "long_enough", "signed"]
 
 
 class WebhookConnection(HttpConnection):

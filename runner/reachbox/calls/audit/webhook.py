@@ -9,6 +9,7 @@ from dataclasses import asdict
 
 import httpx
 
+from reachbox import webhooks
 from reachbox.calls.audit.alerts import Alert
 
 log = logging.getLogger("reachbox.alerts")
@@ -45,15 +46,13 @@ class Webhook:
                         missed = f"{self._turned_away:,} alerts were not posted here; the log has them"
                         self._waiting.append(Alert(time.time(), "alert_webhook", missed))
                         self._turned_away = 0
-        except (httpx.HTTPError, httpx.InvalidURL, TimeoutError) as error:
+        except webhooks.UNDELIVERED as error:
             self._paused_until = time.monotonic() + PAUSE_S
             log.warning("alert_webhook failed with %s; %d alerts wait", type(error).__name__, len(self._waiting))
 
     async def _post(self, transport: httpx.AsyncHTTPTransport, alert: Alert) -> None:
-        body = json.dumps(asdict(alert))  # in ASCII, which can spell any character, even half of one
-        request = httpx.Request("POST", self._url, content=body, headers={"content-type": "application/json"})
-        response = await transport.handle_async_request(request)
-        await response.aclose()
+        body = json.dumps(asdict(alert)).encode()  # in ASCII, which can spell any character, even half of one
+        response = await webhooks.post(transport.handle_async_request, self._url, body, {})
         if response.is_server_error or response.status_code == 429:
             raise httpx.HTTPError("try later")
         if not response.is_success:
