@@ -6,9 +6,7 @@ from sqlalchemy import Column, Double, Integer, MetaData, Table, Text, func, sel
 
 from reachbox import Caller
 from reachbox.benchmarks.suites.audit import filled
-from reachbox.store.console import run_records
-from reachbox.store.observing import tool_periods
-from reachbox.store.tables import audit, inbox, ledger
+from reachbox.store.tables import audit, inbox, ledger, run_records, tool_periods
 from tests.conftest import require
 from tests.support.calls import ANA, BO, BOSS, read_tool, schema, until, write_tool
 

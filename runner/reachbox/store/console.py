@@ -1,35 +1,3 @@
-"""The tables behind the console: who is signed in, and what each run did."""
+from reachbox.store.tables import run_records, sign_ins
 
-from sqlalchemy import Column, Double, Index, Integer, LargeBinary, Table, Text
-
-from reachbox.store.sql import Json
-from reachbox.store.tables import Serial, metadata
-
-sign_ins = Table(
-    "sign_ins",
-    metadata,
-    Column("digest", Text, primary_key=True),  # of the browser's token
-    Column("key_id", Text, nullable=False),
-    Column("expires_at", Double, nullable=False, index=True),
-)
-
-run_records = Table(
-    "run_records",
-    metadata,
-    Column("id", Serial, primary_key=True),
-    Column("at", Double, nullable=False, index=True),
-    Column("trace_id", Text, nullable=False),
-    Column("span_id", Text, nullable=False),
-    Column("subject", Text, nullable=False),
-    Column("tool", Text, nullable=False),
-    Column("status", Text, nullable=False),
-    Column("title", Json, nullable=False),
-    Column("wall_ms", Double, nullable=False),
-    Column("denials", Integer, nullable=False),
-    # The large columns come last, so that SQLite lists runs without reading them.
-    Column("detail", Json, nullable=False),
-    Column("figures", LargeBinary, nullable=False),  # end to end; `detail` has their sizes
-    Index(None, "subject", "id"),
-    Index(None, "trace_id", "subject"),
-    sqlite_autoincrement=True,  # so that a link to a pruned run never leads to another
-)
+__all__ = ["run_records", "sign_ins"]

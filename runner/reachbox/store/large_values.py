@@ -13,7 +13,7 @@ from sqlalchemy import select
 from reachbox.store.blobs import Blobs
 from reachbox.store.database import Store, StoreError
 from reachbox.store.sql import NOW
-from reachbox.store.workspaces import loose_blobs
+from reachbox.store.tables import loose_blobs
 from reachbox.units import KIB
 
 LARGE = 256 * KIB

@@ -25,10 +25,8 @@ from sqlalchemy import (
 
 from reachbox.config.settings import RetentionSettings
 from reachbox.store import NOW, Repository, Store, reading, writing
-from reachbox.store.console import run_records
-from reachbox.store.observing import tool_periods
 from reachbox.store.sql import Json
-from reachbox.store.tables import alerts, aliases, audit, inbox, ledger
+from reachbox.store.tables import alerts, aliases, audit, inbox, ledger, run_records, tool_periods
 
 CHUNK = 1000  # rows to a transaction, so that a claim never waits long for the writer
 _PER_COLUMN, _PER_INDEX = 8, 32  # bytes that a row takes beside its text

@@ -1,6 +1,6 @@
 """Every table. A change here needs a migration in ``migrations/versions``. Times are Unix seconds."""
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
 
 from reachbox.store.sql import Json
 
@@ -106,7 +106,7 @@ inbox = Table(
     Index(None, "resource", "created_at"),
 )
 
-streaks = Table(
+streaks = Table(  # of one caller's failures in a row at one tool
     "streaks",
     metadata,
     Column("subject", Text, primary_key=True),
@@ -148,9 +148,14 @@ audit = Table(
     Column("bytes", Integer, nullable=False),
     Column("duration_ms", Double, nullable=False),
     Column("hops", Json, nullable=False),
+    # One index for every mix of these three, so that a rare mix costs no scan.
     Index(None, "subject", "id"),
     Index(None, "tool", "id"),
     Index(None, "status", "id"),
+    Index(None, "subject", "tool", "id"),
+    Index(None, "subject", "status", "id"),
+    Index(None, "tool", "status", "id"),
+    Index(None, "subject", "tool", "status", "id"),
 )
 
 alerts = Table(
@@ -162,4 +167,88 @@ alerts = Table(
     Column("tool", Text),
     Column("message", Json, nullable=False),
     Column("trace_id", Text),
+)
+
+tool_periods = Table(
+    "tool_periods",
+    metadata,
+    Column("seconds", Integer, primary_key=True, autoincrement=False),
+    Column("at", Double, primary_key=True, index=True),
+    Column("tool", Text, primary_key=True),
+    Column("calls", BigInteger, nullable=False),
+    Column("errors", BigInteger, nullable=False),
+    Column("buckets", Json, nullable=False),
+)
+
+eval_runs = Table(
+    "eval_runs",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    Column("at", Double, nullable=False),
+    Column("settings", Text, nullable=False),
+    Column("catalogue", Integer),
+    Column("model", Text),
+    Column("cases", Json, nullable=False),
+    Index(None, "settings", "id"),
+)
+
+sign_ins = Table(
+    "sign_ins",
+    metadata,
+    Column("digest", Text, primary_key=True),  # of the browser's token
+    Column("key_id", Text, nullable=False),
+    Column("expires_at", Double, nullable=False, index=True),
+)
+
+run_records = Table(
+    "run_records",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    Column("at", Double, nullable=False, index=True),
+    Column("trace_id", Text, nullable=False),
+    Column("span_id", Text, nullable=False),
+    Column("subject", Text, nullable=False),
+    Column("tool", Text, nullable=False),
+    Column("status", Text, nullable=False),
+    Column("title", Json, nullable=False),
+    Column("wall_ms", Double, nullable=False),
+    Column("denials", Integer, nullable=False),
+    # The large columns come last, so that SQLite lists runs without reading them.
+    Column("detail", Json, nullable=False),
+    Column("figures", LargeBinary, nullable=False),  # end to end; `detail` has their sizes
+    Index(None, "subject", "id"),
+    Index(None, "trace_id", "subject"),
+    sqlite_autoincrement=True,  # so that a link to a pruned run never leads to another
+)
+
+context_values = Table(
+    "context_values",
+    metadata,
+    Column("conversation", Text, primary_key=True),  # a digest of the caller and its conversation_id
+    Column("name", Text, primary_key=True),
+    Column("value", Json, nullable=False),
+    Column("expires_at", Double, nullable=False, index=True),
+)
+
+workspaces = Table(
+    "workspaces",
+    metadata,
+    Column("subject", Text, primary_key=True),
+    Column("commits", BigInteger, nullable=False),
+)
+
+workspace_files = Table(
+    "workspace_files",
+    metadata,
+    Column("subject", Text, primary_key=True),
+    Column("path", Text, primary_key=True),
+    Column("blob", Text, nullable=False),
+    Column("size", BigInteger, nullable=False),
+)
+
+loose_blobs = Table(
+    "loose_blobs",
+    metadata,
+    Column("blob", Text, primary_key=True),
+    Column("due_at", Double, nullable=False, index=True),
 )

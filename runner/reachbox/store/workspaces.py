@@ -2,33 +2,10 @@
 
 import sqlite3
 
-from sqlalchemy import BigInteger, Column, Double, Table, Text
-
 from reachbox.store.database import Store
-from reachbox.store.tables import metadata
+from reachbox.store.tables import loose_blobs, workspace_files, workspaces
 
-workspaces = Table(
-    "workspaces",
-    metadata,
-    Column("subject", Text, primary_key=True),
-    Column("commits", BigInteger, nullable=False),
-)
-
-workspace_files = Table(
-    "workspace_files",
-    metadata,
-    Column("subject", Text, primary_key=True),
-    Column("path", Text, primary_key=True),
-    Column("blob", Text, nullable=False),
-    Column("size", BigInteger, nullable=False),
-)
-
-loose_blobs = Table(
-    "loose_blobs",
-    metadata,
-    Column("blob", Text, primary_key=True),
-    Column("due_at", Double, nullable=False, index=True),
-)
+__all__ = ["Glance", "loose_blobs", "workspace_files", "workspaces"]
 
 
 class Glance:

@@ -4,8 +4,7 @@ from sqlalchemy import select
 
 from reachbox import Caller
 from reachbox.redaction.redactor import hashed
-from reachbox.store.console import run_records
-from reachbox.store.tables import audit
+from reachbox.store.tables import audit, run_records
 from tests.conftest import require
 from tests.support.calls import ANA, read_tool, schema, write_tool
 

@@ -15,7 +15,7 @@ from reachbox.calls.audit.log import Audit, Record
 from reachbox.calls.audit.stats import HOUR, MINUTE, Buckets, Counts, percentiles
 from reachbox.calls.tool import Tool
 from reachbox.store import Repository, reading
-from reachbox.store.observing import tool_periods
+from reachbox.store.tables import tool_periods
 
 MOST_ROWS = 1000
 HEADROOM = 1.5  # of a suggested timeout over P99

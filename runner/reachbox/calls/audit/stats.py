@@ -14,7 +14,7 @@ from sqlalchemy import Connection, select
 from reachbox.calls.call import Trail
 from reachbox.calls.envelope import Reply
 from reachbox.store import Store, WriteBuffer, insert_new
-from reachbox.store.observing import tool_periods
+from reachbox.store.tables import tool_periods
 
 MINUTE, HOUR = 60, 3600
 _GROWTH = 1.05  # from one bucket to the next, so a percentile is at most 5% high

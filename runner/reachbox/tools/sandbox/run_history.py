@@ -17,7 +17,7 @@ from reachbox.errors import ContainerLost
 from reachbox.sandbox.result import Result
 from reachbox.store import Repository, Store, StoreError, WriteBuffer, reading
 from reachbox.store.buffer import insert_all
-from reachbox.store.console import run_records as runs
+from reachbox.store.tables import run_records as runs
 from reachbox.tools.sandbox.run_summary import Finished, row_of
 from reachbox.tools.sandbox.specs import RUN
 from reachbox.units import GIB
