@@ -15,8 +15,8 @@ from reachbox.cli.run_options import Invocation, language, say_left_out
 from reachbox.config.settings import state_dir
 from reachbox.environments import digest
 from reachbox.errors import BadRequest
-from reachbox.sandbox.host import files as hostfiles
-from reachbox.sandbox.host.files import OutFolder, products
+from reachbox.sandbox.host import inputs
+from reachbox.sandbox.host.outputs import OutFolder, products
 from reachbox.sandbox.request import MAX_CODE, checked
 from reachbox.sandbox.result import Status
 from reachbox.units import GIB
@@ -71,8 +71,8 @@ def run_batch(path: Path, call: Invocation, folder: OutFolder | None, server: st
 def _read(path: Path, call: Invocation) -> dict[str | int, dict[str, Any]]:
     """Each line's id, and the options of its run. Those of the command are its defaults."""
     limits = call.options["limits"] or call.settings.sandbox.limits
-    read_file = functools.cache(lambda name: hostfiles.read_inputs([path.parent / name], path, limits, say_left_out))
-    if len(source := hostfiles.read(path, most=GIB)) > GIB:
+    read_file = functools.cache(lambda name: inputs.read_inputs([path.parent / name], path, limits, say_left_out))
+    if len(source := inputs.read(path, most=GIB)) > GIB:
         raise BadRequest(f"{path} is over 1g; split it")
     try:
         text = source.decode(json.detect_encoding(source))
@@ -101,7 +101,7 @@ def _read(path: Path, call: Invocation) -> dict[str | int, dict[str, Any]]:
                 "env": {**(call.options["env"] or {}), **line.env},
                 "timeout": line.timeout,
             }
-            code = hostfiles.read(script, most=MAX_CODE) if script else line.code or ""
+            code = inputs.read(script, most=MAX_CODE) if script else line.code or ""
             checked(code, limits, **options)
         except (ValueError, RecursionError) as error:  # BadRequest and msgspec's errors are both
             raise BadRequest(f"{path}:{number}: {error}") from None

@@ -13,8 +13,8 @@ from reachbox.config.settings import Settings
 from reachbox.egress import Egress
 from reachbox.errors import BadRequest
 from reachbox.sandbox.blocking import Runner
-from reachbox.sandbox.host import files as hostfiles
-from reachbox.sandbox.host.files import OutFolder, products
+from reachbox.sandbox.host import inputs
+from reachbox.sandbox.host.outputs import OutFolder, products
 from reachbox.sandbox.request import MAX_CODE, RunOptions
 from reachbox.sandbox.result import Result
 from reachbox.sandbox.runner import RunnerOptions
@@ -78,7 +78,7 @@ class Invocation:
         code, script, args = _source(given["code"], given["words"])
         options = RunOptions(
             lang=given["lang"] or (language(script) if script else "python"),
-            files=hostfiles.read_inputs(given["files"], script, limits, say_left_out),
+            files=inputs.read_inputs(given["files"], script, limits, say_left_out),
             args=args,
             env=dict(map(_variable, given["env"])),
             limits=limits,
@@ -139,7 +139,7 @@ def _source(code: str | None, words: tuple[str, ...]) -> tuple[bytes, Path | Non
         raise BadRequest("there is nothing to run; give a script's path, - for standard input, or -c CODE")
     if words[0] == "-":
         return sys.stdin.buffer.read(MAX_CODE + 1), None, words[1:]
-    return hostfiles.read(Path(words[0]), most=MAX_CODE), Path(words[0]), words[1:]
+    return inputs.read(Path(words[0]), most=MAX_CODE), Path(words[0]), words[1:]
 
 
 def _variable(text: str) -> tuple[str, str]:

@@ -8,9 +8,9 @@ import pytest
 
 from reachbox import BadRequest, Limits, Runner
 from reachbox.config.settings import cache_dir
-from reachbox.sandbox.host import files as hostfiles
+from reachbox.sandbox.host import inputs, outputs
 from reachbox.sandbox.host.data import DataFolder
-from reachbox.sandbox.host.files import OutFolder
+from reachbox.sandbox.host.outputs import OutFolder
 
 
 @pytest.mark.parametrize("folders", [0, 101])
@@ -59,7 +59,7 @@ def test_a_link_in_a_folder_of_inputs_brings_nothing_of_the_hosts_along(tmp_path
     (tmp_path / "in" / "a.csv").write_text("given")
     (tmp_path / "private").write_text("private")
     (tmp_path / "in" / "link").symlink_to(tmp_path / "private")
-    assert hostfiles.read_inputs([tmp_path / "in"], None, Limits()) == {"in/a.csv": b"given"}
+    assert inputs.read_inputs([tmp_path / "in"], None, Limits()) == {"in/a.csv": b"given"}
 
 
 def test_out_refuses_a_name_that_leaves_it_whoever_chose_the_name(tmp_path):
@@ -86,8 +86,8 @@ def test_out_does_not_write_one_file_over_another_that_the_disk_takes_for_it(tmp
 
 @pytest.mark.parametrize("name", ["..\\up", "C:x", "a:stream", "NUL", "allowlist.yaml.", "allowlist.yaml "])
 def test_a_name_that_windows_would_take_for_another_is_refused(name):
-    assert hostfiles._windows_problem([name])
-    assert not hostfiles._windows_problem(["report.csv"])
+    assert outputs._windows_problem([name])
+    assert not outputs._windows_problem(["report.csv"])
 
 
 def test_a_private_files_new_content_is_never_readable_by_others_on_its_way(tmp_path, monkeypatch):

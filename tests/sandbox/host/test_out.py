@@ -7,8 +7,8 @@ import subprocess
 
 import pytest
 
-from reachbox.sandbox.host import files
-from reachbox.sandbox.host.files import OutFolder
+from reachbox.sandbox.host import outputs
+from reachbox.sandbox.host.outputs import OutFolder
 from tests.sandbox.test_command import RUN
 
 HALF = "import os\nreport = open('report.csv', 'w')\nreport.write('half'); report.flush()\n"
@@ -100,5 +100,5 @@ def test_names_that_windows_reserves_are_refused_without_pathlibs_help(monkeypat
     """Simulates Python 3.15, which has no `is_reserved`. Windows itself is not run."""
     monkeypatch.delattr(pathlib.PurePath, "is_reserved", raising=False)
     reserved = ["nul", "CON.txt", "com1.tar.gz", "LPT¹", "aux .c", "conout$", "a:b", "a.", "a ", "a?"]
-    assert [name for name in reserved if not files._windows_problem(["d", name])] == []
-    assert [name for name in ("null", "com10", "a.con", "报告.csv") if files._windows_problem([name])] == []
+    assert [name for name in reserved if not outputs._windows_problem(["d", name])] == []
+    assert [name for name in ("null", "com10", "a.con", "报告.csv") if outputs._windows_problem([name])] == []
