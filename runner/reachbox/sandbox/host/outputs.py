@@ -1,6 +1,5 @@
 """Writes a run's files and displays to a folder of the host, as with ``--out``."""
 
-import contextlib
 import os
 import re
 import stat
@@ -9,12 +8,12 @@ from pathlib import Path
 
 from reachbox.config.settings import cache_dir
 from reachbox.errors import BadRequest
+from reachbox.files import drafted
 from reachbox.sandbox.result import Result
 from reachbox_guest import names
 
 _DISPLAY_NAMES = {"image/png": "figure-{}.png", "text/html": "table-{}.html"}
 _STANDS_FOR_ANOTHER_NAME = 0x20000000  # in the tag of a Windows junction
-_ACCESS_LIST = "system.posix_acl_access"
 # What Windows takes for a device, with any suffix. Python's own test for it differs from one version to the next.
 _DEVICE = re.compile(r"(con|prn|aux|nul|conin\$|conout\$|(com|lpt)[1-9¹²³]) *(\..*)?", re.IGNORECASE)
 _ON_WINDOWS = os.name == "nt"
@@ -94,17 +93,10 @@ class OutFolder:
                 raise BadRequest("this disk takes it for another of the run's files")
         target.parent.mkdir(parents=True, exist_ok=True)
         # Renamed into place: a hard link's other name is left alone, and a full disk spoils nothing.
-        draft = target.with_name(f".{os.urandom(8).hex()}.part")
-        try:
-            with open(draft, "xb", opener=lambda path, flags: os.open(path, flags, 0o600 if old else 0o666)) as file:
-                file.write(data)
-                if old and os.name == "posix":
-                    _copy_access(target, old, file.fileno())
+        with drafted(target, data, private=False, durable=False) as draft:
             if old:
                 spare(name)
             draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
         written.add(((info := target.lstat()).st_dev, info.st_ino))
 
     def _is_data(self, folder: Path) -> bool:
@@ -128,21 +120,6 @@ def _exists(path: Path) -> bool:
         return bool(path.stat())
     except (FileNotFoundError, NotADirectoryError):
         return False
-
-
-def _copy_access(source: Path, info: os.stat_result, descriptor: int) -> None:
-    """Owner, group, mode and access list. A group that cannot be kept does not pass its rights to another."""
-    for owner in (info.st_uid, -1):
-        with contextlib.suppress(OSError):
-            os.fchown(descriptor, owner, info.st_gid)
-            break
-    same_group = os.fstat(descriptor).st_gid == info.st_gid
-    if same_group and hasattr(os, "getxattr"):
-        with contextlib.suppress(OSError):
-            os.setxattr(descriptor, _ACCESS_LIST, os.getxattr(source, _ACCESS_LIST))
-    mode = info.st_mode & 0o777
-    with contextlib.suppress(OSError):  # some disks have no modes
-        os.fchmod(descriptor, mode if same_group else mode & (0o707 | (mode & 0o7) << 3))
 
 
 def _has_link(path: Path, parts: list[str]) -> bool:
