@@ -15,6 +15,9 @@ LAYER = "/opt/extra"  # a copy of the environment with the wheels that one run a
 INTERPRETER = "/opt/python"  # for a Python whose path on the host has another use in a container
 PYTHON = f"{ENVIRONMENT}/bin/python"
 
+BARE = "bare"
+TEMPLATES = ("science", "plot", "pandas", "standard", BARE)  # fattest first; `preload` says what each imports
+
 PROXY_PORT = 61080  # above the ephemeral range, and unlikely to be one that a script wants
 TRUST = f"{HOME}/.proxy-ca.pem"
 DISPLAY_SOCKET = "\0displays"  # abstract, so private to the container's network namespace

@@ -23,10 +23,10 @@ KEEPER = 3  # the descriptor of the socket to the keeper
 def main() -> None:
     preload = Preload(sys.argv[1])
     preload.load()
-    if sys.argv[1] != "bare":
+    if sys.argv[1] != layout.BARE:
         preload.rehearse()
         if not _park_threads():
-            os.execv(layout.PYTHON, layout.command("template", "bare"))  # slower, but safe to clone
+            os.execv(layout.PYTHON, layout.command("template", layout.BARE))  # slower, but safe to clone
         pages.tidy()
     keeper = _socket.socket(fileno=KEEPER)
     setup = json.loads(keeper.recv(2**16))

@@ -12,7 +12,6 @@ from reachbox.config.limits import Limits
 from reachbox.config.settings import Settings
 from reachbox.egress import Egress
 from reachbox.errors import BadRequest
-from reachbox.sandbox.execution import templates as preloads
 from reachbox.sandbox.execution.active_runs import ActiveRuns
 from reachbox.sandbox.execution.engine import Engine
 from reachbox.sandbox.execution.run import Emit, Run
@@ -21,6 +20,7 @@ from reachbox.sandbox.request import ContainerOptions, RunOptions, RunRequest, c
 from reachbox.sandbox.result import Result
 from reachbox.sandbox.session import AsyncSession
 from reachbox.sandbox.stream import AsyncStream, EventBuffer
+from reachbox_guest import layout
 
 if TYPE_CHECKING:
     from reachbox.sandbox.batch.run import MapOptions, Script
@@ -106,9 +106,9 @@ class AsyncRunner:
 
     async def warm(self, *templates: str) -> None:
         """Get ready now for scripts that would otherwise wait for their template: all of them, or those named."""
-        if unknown := set(templates) - set(preloads.ALL):
-            raise BadRequest(f"there is no template {unknown.pop()!r}; choose from {', '.join(preloads.ALL)}")
-        await (await self.engine()).warm(templates or reversed(preloads.ALL))
+        if unknown := set(templates) - set(layout.TEMPLATES):
+            raise BadRequest(f"there is no template {unknown.pop()!r}; choose from {', '.join(layout.TEMPLATES)}")
+        await (await self.engine()).warm(templates or reversed(layout.TEMPLATES))
 
     async def capacity(self) -> tuple[int, int]:
         """The cores, and the bytes of memory, that runs share. With Docker they are the engine's."""

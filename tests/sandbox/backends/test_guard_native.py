@@ -17,10 +17,10 @@ import pytest
 
 from reachbox import AsyncRunner, Limits, Runner, Unavailable
 from reachbox.sandbox.backends import seccomp
+from reachbox.sandbox.backends.channel import Broken
 from reachbox.sandbox.backends.native import backend, cgroups, keeper, launch
 from reachbox.sandbox.backends.native.libseccomp import Libseccomp
 from reachbox.sandbox.execution import pool
-from reachbox.sandbox.execution.channel import Broken
 from reachbox_guest import meters, syscalls, wire
 from tests.conftest import require
 from tests.sandbox.backends.test_guard_container import mount_options

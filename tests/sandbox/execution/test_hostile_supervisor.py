@@ -14,12 +14,12 @@ import pytest
 from reachbox import ContainerLost, Limits, Unavailable
 from reachbox.egress import Egress
 from reachbox.sandbox.backends.base import Autopsy, Spec
+from reachbox.sandbox.backends.channel import Broken, SupervisorChannel
 from reachbox.sandbox.backends.docker.attach import AttachStream
 from reachbox.sandbox.backends.docker.tunnels import Tunnels
 from reachbox.sandbox.execution import collector
 from reachbox.sandbox.execution import run as job_module
 from reachbox.sandbox.execution.capture import Capture
-from reachbox.sandbox.execution.channel import Broken, SupervisorChannel
 from reachbox.sandbox.execution.pool import ContainerPool
 from reachbox.sandbox.execution.run import Run
 from reachbox.sandbox.host.data import DataFolder

@@ -16,8 +16,8 @@ ENDLESS = "import time\nwhile True: print('x' * 100); time.sleep(0.001)"
 HOST = """
 import sys
 from reachbox import Runner
-from reachbox.sandbox import job
-job._GRACE = 0.2
+from reachbox.sandbox.execution import run
+run._GRACE = 0.2
 with Runner("native", pool=0) as runner:
     for event in runner.stream(sys.argv[1], timeout=2):
         if event.kind == "stderr":

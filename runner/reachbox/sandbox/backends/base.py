@@ -1,16 +1,12 @@
-"""What every backend offers, and the choice between them."""
+"""What every backend offers."""
 
 import socket
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 from reachbox.config.limits import Limits
-from reachbox.config.settings import Settings
-from reachbox.errors import Unavailable
-from reachbox.sandbox.execution.channel import SupervisorChannel
-from reachbox.sandbox.host.data import Shown
+from reachbox.sandbox.backends.channel import SupervisorChannel
 
 
 @dataclass(frozen=True)
@@ -73,30 +69,3 @@ class Backend(Protocol):
 
     async def close(self) -> None:
         """Return when nothing of any container is left."""
-
-
-async def open_backend(settings: Settings, shown: Shown) -> Backend:
-    """``auto`` takes native where every limit holds, else Docker. Naming an image or a runtime means Docker."""
-    sandbox = settings.sandbox
-    names = [sandbox.backend] if sandbox.backend != "auto" else ["native", "docker"]
-    if sandbox.backend == "auto" and (sandbox.image or sandbox.runtime or sys.platform != "linux"):
-        names = ["docker"]
-    causes = []
-    for name in names:
-        try:
-            return await _open(name, settings, shown)
-        except Unavailable as error:
-            causes.append(f"{name}: {error}")
-    raise Unavailable("; ".join(causes))
-
-
-async def _open(name: str, settings: Settings, shown: Shown) -> Backend:
-    if name == "docker":
-        from reachbox.sandbox.backends.docker.backend import DockerBackend
-
-        return await DockerBackend.open(settings, shown)
-    if sys.platform != "linux":
-        raise Unavailable("it needs Linux; use the docker backend")
-    from reachbox.sandbox.backends.native.backend import NativeBackend
-
-    return await NativeBackend.open(settings, shown)

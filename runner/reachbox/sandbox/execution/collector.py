@@ -2,8 +2,8 @@
 
 import codecs
 
+from reachbox.sandbox.backends.channel import Broken, Done
 from reachbox.sandbox.execution.capture import Capture
-from reachbox.sandbox.execution.channel import Broken, Done
 from reachbox.sandbox.result import Display, Output, Result, Sample, Status, Usage
 from reachbox.units import MIB
 from reachbox_guest import names, wire

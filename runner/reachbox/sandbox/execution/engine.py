@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable
 from reachbox.config.settings import Settings
 from reachbox.egress import Egress
 from reachbox.errors import SessionEnded, Unavailable
-from reachbox.sandbox.backends.base import Container, Spec, open_backend
+from reachbox.sandbox.backends.base import Container, Spec
+from reachbox.sandbox.backends.choice import open_backend
 from reachbox.sandbox.execution import templates
 from reachbox.sandbox.execution.admission import Admission
 from reachbox.sandbox.execution.pool import ContainerPool
@@ -14,6 +15,7 @@ from reachbox.sandbox.execution.run import Emit, Run, Unseen
 from reachbox.sandbox.host.data import Shown
 from reachbox.sandbox.request import RunRequest
 from reachbox.sandbox.result import Result
+from reachbox_guest import layout
 
 _RUNS_A_CORE = 2  # scripts also wait: for files, the network, their own start
 _SHARE_OF_MEMORY = 0.8  # the rest is for the host, templates and waiting containers
@@ -87,7 +89,7 @@ class Engine:
     async def _spec(self, request: RunRequest) -> Spec:
         layer = await self.pool.backend.layer(request.packages) if request.packages else None
         # With no pool, nothing starts ahead of a run, so a preload could only make it later.
-        preload = templates.choose(request) if self._settings.sandbox.pool else templates.BARE
+        preload = templates.choose(request) if self._settings.sandbox.pool else layout.BARE
         return Spec.of(request.limits, preload, layer, sampled=bool(request.sample_every))
 
     async def _check_data(self) -> None:

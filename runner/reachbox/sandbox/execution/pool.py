@@ -8,7 +8,7 @@ from functools import partial
 from reachbox import timeouts
 from reachbox.errors import Unavailable
 from reachbox.sandbox.backends.base import Backend, Container, Spec
-from reachbox.sandbox.execution.channel import Broken, Ready, parse
+from reachbox.sandbox.backends.channel import Broken, Ready, parse
 from reachbox.sandbox.host.data import DataFolder
 from reachbox.tasks import Background
 from reachbox.units import MIB

@@ -14,8 +14,8 @@ from reachbox import timeouts
 from reachbox.egress import Egress, RunAccess
 from reachbox.errors import ContainerLost
 from reachbox.sandbox.backends.base import Container
+from reachbox.sandbox.backends.channel import Broken, Done, parse
 from reachbox.sandbox.execution import templates
-from reachbox.sandbox.execution.channel import Broken, Done, parse
 from reachbox.sandbox.execution.collector import Collector
 from reachbox.sandbox.request import RunRequest
 from reachbox.sandbox.result import Display, Output, Result

@@ -4,9 +4,7 @@ import re
 
 from reachbox.sandbox.request import RunRequest
 from reachbox.units import KIB
-
-BARE = "bare"
-ALL = ("science", "plot", "pandas", "standard", BARE)  # as in reachbox_guest.preload, fattest first
+from reachbox_guest.layout import BARE
 
 _IMPORTS = re.compile(rb"(?:^|[;:])[ \t]{0,80}(?:import[ \t]+([\w., \t]+)|from[ \t]+(\w+))", re.MULTILINE)
 _DRAWS = re.compile(rb"\.(?:plot|hist|boxplot)\b")

@@ -15,16 +15,15 @@ from typing import Any
 
 import docker
 
-from reachbox.config.settings import SandboxSettings, Settings
+from reachbox.config.settings import SandboxSettings
 from reachbox.errors import BadRequest, Unavailable
 from reachbox.sandbox.backends.base import Autopsy, Spec
+from reachbox.sandbox.backends.channel import SupervisorChannel, one_line
 from reachbox.sandbox.backends.docker import client, image, leftovers
 from reachbox.sandbox.backends.docker.attach import AttachStream
 from reachbox.sandbox.backends.docker.dialect import Dialect
 from reachbox.sandbox.backends.docker.tunnels import Tunnels
 from reachbox.sandbox.backends.packages import Additions
-from reachbox.sandbox.execution import templates
-from reachbox.sandbox.execution.channel import SupervisorChannel, one_line
 from reachbox.sandbox.host.data import HostPath, Shown
 from reachbox.units import MIB
 from reachbox_guest import layout
@@ -54,10 +53,6 @@ class DockerBackend:
         self._layers: dict[tuple[str, ...], str] = {}
         self._closed = False
 
-    @classmethod
-    async def open(cls, settings: Settings, shown: Shown) -> "DockerBackend":
-        return await asyncio.to_thread(cls, settings.sandbox, shown)
-
     async def start(self, spec: Spec, *, ahead: bool) -> "DockerContainer":
         if self._closed:
             raise Unavailable("the runner has closed")
@@ -65,7 +60,7 @@ class DockerBackend:
         # And here a preload counts against the memory limit, so it may take only a small share of that.
         preloading = ahead and spec.memory >= _MEMORY_TO_PRELOAD.get(spec.preload, 0)
         sources = self._shown.sources()
-        work = self._threads.submit(self._start, spec, spec.preload if preloading else templates.BARE, sources)
+        work = self._threads.submit(self._start, spec, spec.preload if preloading else layout.BARE, sources)
         identity, attachment = await asyncio.wrap_future(work)
         return DockerContainer(self._api, identity, attachment, partial(self._shown.replaced, sources))
 

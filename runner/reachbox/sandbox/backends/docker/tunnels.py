@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import socket
 
-from reachbox.sandbox.execution.channel import Broken, SupervisorChannel
+from reachbox.sandbox.backends.channel import Broken, SupervisorChannel
 from reachbox.tasks import Background
 from reachbox_guest import wire
 

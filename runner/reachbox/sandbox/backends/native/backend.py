@@ -12,16 +12,13 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-import reachbox
-import reachbox_guest
 from reachbox.config.limits import Limits
 from reachbox.config.settings import Settings
 from reachbox.errors import BadRequest, Unavailable
 from reachbox.sandbox.backends.base import Autopsy, Spec
+from reachbox.sandbox.backends.channel import Broken, SupervisorChannel, one_line
 from reachbox.sandbox.backends.native import cgroups, environment
 from reachbox.sandbox.backends.packages import Additions
-from reachbox.sandbox.execution import templates
-from reachbox.sandbox.execution.channel import Broken, SupervisorChannel, one_line
 from reachbox.sandbox.host.data import Shown
 from reachbox_guest import layout
 
@@ -29,6 +26,7 @@ from reachbox_guest import layout
 TEMPLATE_SECONDS, TEMPLATE_CLONES = 600, 5000
 _SECONDS_TO_START = 120
 
+_IMPORT_PATH = {str(Path(__file__).parents[4]), str(Path(layout.__file__).parents[1])}  # reachbox and its guest
 _KEEPER = (
     "import os, sys; sys.path += sys.argv[3:]; from reachbox.sandbox.backends.native.keeper import main; "
     "sys.excepthook = lambda *error: (sys.__excepthook__(*error), os._exit(1)); main()"
@@ -98,7 +96,7 @@ class NativeBackend:
     async def _prove_start(self, settings: Settings) -> None:
         """Once for an environment, so that ``auto`` passes over a host or a Python on which no container starts."""
         limits = Limits(cpus=min(settings.sandbox.limits.cpus, 1))
-        container = await self.start(Spec.of(limits, templates.BARE), ahead=False)
+        container = await self.start(Spec.of(limits, layout.BARE), ahead=False)
         try:
             async with asyncio.timeout(_SECONDS_TO_START):
                 await container.link.receive()
@@ -174,23 +172,13 @@ class _KeeperClient:
 
     @classmethod
     async def _start(cls, scope: list[str]) -> "_KeeperClient":
-        roots = {str(Path(str(package.__file__)).parent.parent) for package in (reachbox, reachbox_guest)}
-        command = [
-            environment.interpreter(),
-            "-I",
-            "-S",
-            "-c",
-            _KEEPER,
-            str(os.getpid()),
-            "scope" * bool(scope),
-            *roots,
-        ]
+        command = [environment.interpreter(), "-I", "-S", "-c", _KEEPER, str(os.getpid()), "scope" * bool(scope)]
         ours, theirs = _packets()
         ours.setblocking(False)
         with theirs:
             # In a session of its own, so that Ctrl-C reaches the runner alone, which then ends runs in good order.
             process = subprocess.Popen(
-                [*scope, *command],
+                [*scope, *command, *_IMPORT_PATH],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.PIPE if scope else None,
