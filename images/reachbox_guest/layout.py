@@ -14,9 +14,12 @@ GUEST = "/opt/guest"  # the folder that holds this package
 LAYER = "/opt/extra"  # a copy of the environment with the wheels that one run added, which takes its place
 INTERPRETER = "/opt/python"  # for a Python whose path on the host has another use in a container
 PYTHON = f"{ENVIRONMENT}/bin/python"
+HOSTS = f"127.0.0.1 localhost {USER}\n::1 localhost\n"  # the text of /etc/hosts
 
 BARE = "bare"
 TEMPLATES = ("science", "plot", "pandas", "standard", BARE)  # fattest first; `preload` says what each imports
+# Once the first is ready it serves for the second. Together they would be most of a runner's memory.
+SUPERSET, SUBSET = "science", "plot"
 
 PROXY_PORT = 61080  # above the ephemeral range, and unlikely to be one that a script wants
 TRUST = f"{HOME}/.proxy-ca.pem"

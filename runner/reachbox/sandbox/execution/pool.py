@@ -12,7 +12,7 @@ from reachbox.sandbox.backends.channel import Broken, Ready, parse
 from reachbox.sandbox.host.data import DataFolder
 from reachbox.tasks import Background
 from reachbox.units import MIB
-from reachbox_guest import wire
+from reachbox_guest import layout, wire
 
 _MAX_SPECS = 8
 _ROOM_TO_REHEARSE = 256 * MIB  # a rehearsal's memory counts against the run's limit
@@ -32,7 +32,7 @@ class ContainerPool:
         self._waiting: OrderedDict[Spec, deque[Starting]] = OrderedDict()  # the spec last used comes last
         self._unrehearsed: set[Starting] = set()
         self._used: list[Container] = []
-        self._has_science = False
+        self._has_superset = False
         self._background = Background()
         self._timers: list[asyncio.TimerHandle] = []
         self._loop = asyncio.get_running_loop()
@@ -82,11 +82,11 @@ class ContainerPool:
     def _tidy(self, spec: Spec) -> None:
         while self._used:
             self._used.pop().close()
-        if spec.preload == "science" and not self._has_science:
-            # From now on that template serves plots too. The one before it goes when its last container does.
-            self._has_science = True
-            for plot in [other for other in self._waiting if other.preload == "plot"]:
-                self._empty(self._waiting.pop(plot))
+        if spec.preload == layout.SUPERSET and not self._has_superset:
+            # The template that it serves for goes when its last container does.
+            self._has_superset = True
+            for subset in [other for other in self._waiting if other.preload == layout.SUBSET]:
+                self._empty(self._waiting.pop(subset))
         self._cancel_timers()
         if self.fill(spec):
             self._timers = [

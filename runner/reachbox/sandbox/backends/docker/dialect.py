@@ -11,15 +11,13 @@ from reachbox.sandbox.backends import seccomp
 from reachbox.sandbox.backends.docker import installer
 from reachbox_guest import layout
 
-_HOSTS = f"127.0.0.1 localhost {layout.USER}\n::1 localhost\n"
-
 
 class Dialect:
     def __init__(self, version: dict[str, Any]) -> None:
         podman = any("podman" in part["Name"].lower() for part in version.get("Components") or ())
         modern = podman or version_gte(version["ApiVersion"], "1.42")  # Docker 23
         self._profile = json.dumps(seccomp.docker_profile(chooses_default_error=modern))
-        self._files = _written({"seccomp.json": self._profile, "hosts": _HOSTS}) if podman else None
+        self._files = _written({"seccomp.json": self._profile, "hosts": layout.HOSTS}) if podman else None
 
     def adapt(self, host: dict[str, Any]) -> dict[str, Any]:
         """A container's ``HostConfig``, with its seccomp profile, as this engine takes it."""

@@ -25,7 +25,7 @@ from reachbox.errors import Unavailable
 from reachbox.sandbox.backends.native import cgroups, launch
 from reachbox.sandbox.backends.native.libseccomp import Libseccomp
 from reachbox.sandbox.backends.native.masks import Watcher
-from reachbox_guest import syscalls
+from reachbox_guest import layout, syscalls
 
 READY = b"ready"
 _FEWEST_FILES = 256  # the guest keeps its link to a script at descriptor 200
@@ -113,11 +113,11 @@ class Keeper:
     def _template_for(self, spec: dict[str, Any]) -> _Template:
         if spec["sources"] != self._sources:  # the data folder or a mount was replaced
             self._sources, self._current = spec["sources"], {}
-        key, plot, science = ((name, spec["threads"], spec["layer"]) for name in (spec["preload"], "plot", "science"))
-        # Together these two would be most of a runner's memory, and the one holds all that the other does.
-        if key in (plot, science) and science in self._current and self._current[science].ready:
-            self._current.pop(plot, None)
-            key, spec = science, spec | {"preload": "science"}
+        names = spec["preload"], layout.SUBSET, layout.SUPERSET
+        key, subset, superset = ((name, spec["threads"], spec["layer"]) for name in names)
+        if key in (subset, superset) and superset in self._current and self._current[superset].ready:
+            self._current.pop(subset, None)
+            key, spec = superset, spec | {"preload": layout.SUPERSET}
         template = self._current.pop(key, None) or self._launch(spec)
         if template.successor and template.successor.ready:
             template = template.successor

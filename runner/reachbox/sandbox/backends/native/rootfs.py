@@ -26,7 +26,7 @@ _LINKS = {
 _MADE_UP = {
     "/etc/passwd": f"root:x:0:0::/:/bin/false\n{layout.USER}:x:{layout.UID}:{layout.UID}::{layout.HOME}:/bin/bash\n",
     "/etc/group": f"root:x:0:\n{layout.USER}:x:{layout.UID}:\n",
-    "/etc/hosts": f"127.0.0.1 localhost {layout.USER}\n::1 localhost\n",
+    "/etc/hosts": layout.HOSTS,
     "/etc/hostname": f"{layout.USER}\n",
     "/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
 }
