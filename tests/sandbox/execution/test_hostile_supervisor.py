@@ -19,7 +19,7 @@ from reachbox.sandbox.backends.docker.attach import AttachStream
 from reachbox.sandbox.backends.docker.tunnels import Tunnels
 from reachbox.sandbox.execution import collector
 from reachbox.sandbox.execution import run as job_module
-from reachbox.sandbox.execution.capture import Capture
+from reachbox.sandbox.execution.collector import Capture
 from reachbox.sandbox.execution.pool import ContainerPool
 from reachbox.sandbox.execution.run import Run
 from reachbox.sandbox.host.data import DataFolder

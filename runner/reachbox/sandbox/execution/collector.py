@@ -3,11 +3,11 @@
 import codecs
 
 from reachbox.sandbox.backends.channel import Broken, Done
-from reachbox.sandbox.execution.capture import Capture
 from reachbox.sandbox.result import Display, Output, Result, Sample, Status, Usage
 from reachbox.units import MIB
 from reachbox_guest import names, wire
 
+MAX_OUTPUT = MIB
 MAX_DISPLAYS = 100
 MAX_DISPLAY_BYTES = 64 * MIB
 # How a shell reports a command that crashed or was killed: INT, QUIT, ILL, ABRT, BUS, FPE, KILL, SEGV, TERM, XCPU, XFSZ
@@ -15,6 +15,31 @@ MAX_DISPLAY_BYTES = 64 * MIB
 _KILLED_IN_SHELL = frozenset(128 + number for number in (2, 3, 4, 6, 7, 8, 9, 11, 15, 24, 25, 31))
 _SIGPIPE = 141
 _SIGNATURES = {b"image/png": b"\x89PNG\r\n\x1a\n", b"text/html": b""}
+
+
+class Capture:
+    """Keeps the head and the tail of an output stream, however much of it there is."""
+
+    def __init__(self, kept: int = MAX_OUTPUT) -> None:
+        self._head, self._tail = bytearray(), bytearray()
+        self._half = kept // 2
+        self._total = 0
+
+    def add(self, data: bytes) -> None:
+        self._total += len(data)
+        room = self._half - len(self._head)
+        self._head += data[:room]
+        self._tail += data[room:]
+        del self._tail[: -self._half]
+
+    @property
+    def truncated(self) -> bool:
+        return self._total > 2 * self._half
+
+    def text(self) -> str:
+        left_out = self._total - 2 * self._half
+        marker = f"\n[... {left_out:,} bytes left out ...]\n".encode() if self.truncated else b""
+        return (self._head + marker + self._tail).decode(errors="replace")
 
 
 class Collector:
