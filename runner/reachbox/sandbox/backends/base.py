@@ -1,12 +1,19 @@
 """What every backend offers."""
 
 import socket
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 from reachbox.config.limits import Limits
-from reachbox.sandbox.backends.channel import SupervisorChannel
+from reachbox.errors import Unavailable
+from reachbox.sandbox.backends.channel import Broken, Ready, SupervisorChannel, parse
+from reachbox.sandbox.backends.packages import Additions
+from reachbox.timeouts import while_awake
+from reachbox_guest import wire
+
+_SECONDS_TO_START = 120
 
 
 @dataclass(frozen=True)
@@ -39,15 +46,14 @@ class Autopsy:
 
 class Container(Protocol):
     link: SupervisorChannel
+    # The data folder or a mount, if its path on the host leads elsewhere than when this container started.
+    replaced: Callable[[], Path | None]
 
     def connection(self, label: bytes) -> socket.socket | None:
         """The host's end of a connection that the supervisor announced."""
 
     def tunnel(self, kind: int, payload: bytes) -> None:
         """Take a frame that carries such a connection's bytes."""
-
-    def replaced(self) -> Path | None:
-        """The data folder or a mount, if its path on the host leads elsewhere than when this container started."""
 
     async def autopsy(self) -> Autopsy:
         """Kill it, and say how it had fared."""
@@ -64,8 +70,22 @@ class Backend(Protocol):
     async def start(self, spec: Spec, *, ahead: bool) -> Container:
         """A new container, whose supervisor may not be ready yet. ``ahead``: no caller is waiting for it."""
 
-    async def layer(self, packages: tuple[str, ...]) -> str:
+    async def layer(self, additions: Additions) -> str:
         """Install wheels on top of the sandbox's packages, once, and name the outcome."""
 
     async def close(self) -> None:
         """Return when nothing of any container is left."""
+
+
+async def wait_until_ready(container: Container) -> Ready:
+    try:
+        async with while_awake(_SECONDS_TO_START):
+            kind, payload = await container.link.receive()
+        ready = parse(payload, Ready) if kind == wire.READY else Ready(version=0)
+    except (Broken, TimeoutError) as error:
+        autopsy = await container.autopsy()
+        cause = "its memory limit is too low" if autopsy.out_of_memory else autopsy.cause or str(error)
+        raise Unavailable(f"the container did not start: {cause or 'it gave no answer'}") from None
+    if ready.version != wire.VERSION:
+        raise Unavailable("the image is from another version of Reachbox; rebuild it: reachbox image build")
+    return ready

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterable
 
 from reachbox.config.settings import Settings
 from reachbox.egress import Egress
-from reachbox.errors import SessionEnded, Unavailable
+from reachbox.errors import BadRequest, SessionEnded, Unavailable
 from reachbox.sandbox.backends.base import Container, Spec
 from reachbox.sandbox.backends.choice import open_backend
+from reachbox.sandbox.backends.packages import Additions
 from reachbox.sandbox.execution import templates
 from reachbox.sandbox.execution.admission import Admission
 from reachbox.sandbox.execution.pool import ContainerPool
@@ -87,10 +88,16 @@ class Engine:
         return result
 
     async def _spec(self, request: RunRequest) -> Spec:
-        layer = await self.pool.backend.layer(request.packages) if request.packages else None
+        layer = await self._layer(Additions(request.packages)) if request.packages else None
         # With no pool, nothing starts ahead of a run, so a preload could only make it later.
         preload = templates.choose(request) if self._settings.sandbox.pool else layout.BARE
         return Spec.of(request.limits, preload, layer, sampled=bool(request.sample_every))
+
+    async def _layer(self, additions: Additions) -> str:
+        try:
+            return await self.pool.backend.layer(additions)
+        except Unavailable as error:
+            raise BadRequest(f"cannot add {additions} (wheels only): {error}") from None
 
     async def _check_data(self) -> None:
         for folder in self._shown.folders.values():

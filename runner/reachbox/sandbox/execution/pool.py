@@ -5,10 +5,7 @@ from collections import OrderedDict, deque
 from collections.abc import Callable
 from functools import partial
 
-from reachbox import timeouts
-from reachbox.errors import Unavailable
-from reachbox.sandbox.backends.base import Backend, Container, Spec
-from reachbox.sandbox.backends.channel import Broken, Ready, parse
+from reachbox.sandbox.backends.base import Backend, Container, Spec, wait_until_ready
 from reachbox.sandbox.host.data import DataFolder
 from reachbox.tasks import Background
 from reachbox.units import MIB
@@ -16,7 +13,6 @@ from reachbox_guest import layout, wire
 
 _MAX_SPECS = 8
 _ROOM_TO_REHEARSE = 256 * MIB  # a rehearsal's memory counts against the run's limit
-_SECONDS_TO_START = 120
 _SECONDS_TO_ANSWER = 0.004  # long enough for a door to have sent the result on, too
 _SECONDS_UNTIL_IDLE = 0.01
 _SECONDS_UNTIL_PARKED = 0.5
@@ -129,16 +125,7 @@ class ContainerPool:
     async def _ready(self, spec: Spec, ahead: bool) -> Container:
         container = await self.backend.start(spec, ahead=ahead)
         try:
-            try:
-                async with timeouts.while_awake(_SECONDS_TO_START):
-                    kind, payload = await container.link.receive()
-                ready = parse(payload, Ready) if kind == wire.READY else Ready(version=0)
-            except (Broken, TimeoutError) as error:
-                autopsy = await container.autopsy()
-                cause = "its memory limit is too low" if autopsy.out_of_memory else autopsy.cause or str(error)
-                raise Unavailable(f"the container did not start: {cause or 'it gave no answer'}") from None
-            if ready.version != wire.VERSION:
-                raise Unavailable("the image is from another version of Reachbox; rebuild it: reachbox image build")
+            ready = await wait_until_ready(container)
             if self._data:
                 self._data.confirm(ready.data)
         except BaseException:

@@ -16,7 +16,7 @@ from typing import Any
 import docker
 
 from reachbox.config.settings import SandboxSettings
-from reachbox.errors import BadRequest, Unavailable
+from reachbox.errors import Unavailable
 from reachbox.sandbox.backends.base import Autopsy, Spec
 from reachbox.sandbox.backends.channel import SupervisorChannel, one_line
 from reachbox.sandbox.backends.docker import client, image, leftovers
@@ -64,14 +64,11 @@ class DockerBackend:
         identity, attachment = await asyncio.wrap_future(work)
         return DockerContainer(self._api, identity, attachment, partial(self._shown.replaced, sources))
 
-    async def layer(self, packages: tuple[str, ...]) -> str:
-        if packages not in self._layers or any(package.endswith(".whl") for package in packages):
-            additions = Additions(packages)
-            try:
-                self._layers[packages] = await asyncio.to_thread(image.add_layer, self._api, self._image, additions)
-            except Unavailable as error:
-                raise BadRequest(f"cannot add {additions} (wheels only): {error}") from None
-        return self._layers[packages]
+    async def layer(self, additions: Additions) -> str:
+        key = (*additions.requirements, *map(str, additions.wheels))
+        if key not in self._layers or additions.wheels:  # a wheel's file may have changed
+            self._layers[key] = await asyncio.to_thread(image.add_layer, self._api, self._image, additions)
+        return self._layers[key]
 
     async def close(self) -> None:
         self._closed = True
@@ -172,12 +169,9 @@ class DockerContainer:
     def __init__(
         self, api: docker.APIClient, identity: str, attachment: AttachStream, replaced: Callable[[], Path | None]
     ) -> None:
-        self._api, self._identity, self._attachment, self._replaced = api, identity, attachment, replaced
+        self._api, self._identity, self._attachment, self.replaced = api, identity, attachment, replaced
         self.link = SupervisorChannel(attachment.socket)
         self._tunnels = Tunnels(self.link)
-
-    def replaced(self) -> Path | None:
-        return self._replaced()
 
     def connection(self, label: bytes) -> socket.socket:
         return self._tunnels.open(label)

@@ -14,8 +14,8 @@ from pathlib import Path
 
 from reachbox.config.limits import Limits
 from reachbox.config.settings import Settings
-from reachbox.errors import BadRequest, Unavailable
-from reachbox.sandbox.backends.base import Autopsy, Spec
+from reachbox.errors import Unavailable
+from reachbox.sandbox.backends.base import Autopsy, Spec, wait_until_ready
 from reachbox.sandbox.backends.channel import Broken, SupervisorChannel, one_line
 from reachbox.sandbox.backends.native import cgroups, environment
 from reachbox.sandbox.backends.packages import Additions
@@ -24,7 +24,6 @@ from reachbox_guest import layout
 
 # Forks share their template's hash seed and address layout, so a template is replaced after this much use.
 TEMPLATE_SECONDS, TEMPLATE_CLONES = 600, 5000
-_SECONDS_TO_START = 120
 
 _IMPORT_PATH = {str(Path(__file__).parents[4]), str(Path(layout.__file__).parents[1])}  # reachbox and its guest
 _KEEPER = (
@@ -81,12 +80,8 @@ class NativeBackend:
                 raise
         return container
 
-    async def layer(self, packages: tuple[str, ...]) -> str:
-        additions = Additions(packages)
-        try:
-            return str(await asyncio.to_thread(environment.add_layer, self._environment, additions))
-        except Unavailable as error:
-            raise BadRequest(f"cannot add {additions} (wheels only): {error}") from None
+    async def layer(self, additions: Additions) -> str:
+        return str(await asyncio.to_thread(environment.add_layer, self._environment, additions))
 
     async def close(self) -> None:
         async with self._asking:
@@ -98,16 +93,14 @@ class NativeBackend:
         limits = Limits(cpus=min(settings.sandbox.limits.cpus, 1))
         container = await self.start(Spec.of(limits, layout.BARE), ahead=False)
         try:
-            async with asyncio.timeout(_SECONDS_TO_START):
-                await container.link.receive()
-        except (Broken, TimeoutError) as error:
-            cause = (await container.autopsy()).cause or str(error) or "it gave no answer"
-            if "template died" in cause or layout.PYTHON in cause:
-                cause += (
-                    f"; if {environment.interpreter()} needs more of the host, as a Python from Nix or Homebrew does, "
-                    "name that in sandbox.mounts"
-                )
-            raise Unavailable(f"the container did not start: {cause}") from None
+            await wait_until_ready(container)
+        except Unavailable as error:
+            if "template died" not in str(error) and layout.PYTHON not in str(error):
+                raise
+            raise Unavailable(
+                f"{error}; if {environment.interpreter()} needs more of the host, "
+                "as a Python from Nix or Homebrew does, name that in sandbox.mounts"
+            ) from None
         finally:
             container.close()
 
@@ -120,11 +113,8 @@ class NativeBackend:
 
 class NativeContainer:
     def __init__(self, link: SupervisorChannel, lifeline: socket.socket, replaced: Callable[[], Path | None]) -> None:
-        self.link, self._lifeline, self._replaced = link, lifeline, replaced
+        self.link, self._lifeline, self.replaced = link, lifeline, replaced
         lifeline.setblocking(False)
-
-    def replaced(self) -> Path | None:
-        return self._replaced()
 
     def connection(self, label: bytes) -> socket.socket | None:
         """The supervisor has put the connection's own descriptor on the lifeline."""
