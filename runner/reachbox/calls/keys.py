@@ -40,7 +40,7 @@ class Keys(Repository):
 
     @writing
     def create(self, db: Connection, subject: str, scopes: Collection[str]) -> str:
-        """The key itself, which cannot be had again. It reads ``rbx_<id>_<secret>``."""
+        """Returns a new API key, ``rbx_<id>_<secret>``. Only its hash is stored, so it cannot be shown again."""
         checked, key_id = Caller(subject, scopes), new_id(6)
         token = f"{PREFIX}{key_id}_{secrets.token_hex(24)}"
         row = {"id": key_id, "digest": sha(token), "subject": subject, "scopes": sorted(checked.scopes)}
@@ -76,7 +76,7 @@ class Keys(Repository):
         return caller.key_id is None or bool(await self._live(api_keys.c.id == caller.key_id))
 
     async def revoke(self, key: str) -> None:
-        """``key`` is a key's id, or the key itself."""
+        """Revokes a key, given whole or by its id. When this returns, no server accepts it."""
         key_id = key.removeprefix(PREFIX).partition("_")[0]
         if not is_label(key_id) or not await self._revoke(key_id):
             raise NotFound(f"there is no key with the id {key_id!r:.20}; see `reachbox keys list`")
@@ -84,6 +84,7 @@ class Keys(Repository):
 
     @reading
     def list(self, db: Connection) -> list[Key]:
+        """Lists the keys, without their secrets."""
         columns = (api_keys.c[field.name] for field in fields(Key))
         return [Key(*row) for row in db.execute(select(*columns).order_by(api_keys.c.created_at))]
 

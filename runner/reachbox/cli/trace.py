@@ -17,7 +17,11 @@ DETAIL = 120  # characters of a hop that went well
 @click.command("trace")
 @click.argument("trace_id", metavar="ID")
 @click.option("--full", is_flag=True, help="Do not shorten the hops' details.")
-@click.option("--before", type=click.IntRange(1, 2**63 - 1), help="Continue a trace of over 1,000 calls.")
+@click.option(
+    "--before",
+    type=click.IntRange(1, 2**63 - 1),
+    help="Continue a trace of over 1,000 calls from the number that was printed.",
+)
 @json_option
 @with_reach(tools=False)
 async def command(reach: Reach, trace_id: str, full: bool, before: int | None, as_json: bool) -> None:

@@ -61,6 +61,7 @@ class Alerts(Repository):
         await self.batch.flush()
 
     async def recent(self, limit: int = 100) -> list[Alert]:
+        """Returns the latest alerts."""
         await self.flush()
         return await self._recent(limit)
 

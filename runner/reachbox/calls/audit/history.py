@@ -100,20 +100,20 @@ class History(Repository):
         self._audit = audit
 
     async def search(self, *, before: int | None = None, limit: int = 50, **equal: str | None) -> Page:
-        """``equal`` is any of trace_id, conversation_id, subject, tool and status. Empty ones are ignored."""
+        """Returns a page of calls, newest first. Filter by trace_id, conversation_id, subject, tool or status."""
         given = {name: value for name, value in equal.items() if value}
         limit = max(1, min(limit, MOST_ROWS))
         return _page(await self._audit.search(before=before, limit=limit + 1, **given), limit)
 
     async def trace(self, trace_id: str, *, subject: str | None = None, before: int | None = None) -> Trace | None:
-        """With ``subject``, only that caller's calls in it."""
+        """Returns a trace's calls as a tree, or None. With ``subject``, it has only that subject's calls."""
         if not trace_id:
             return None
         page = await self.search(before=before, limit=MOST_ROWS, trace_id=trace_id, subject=subject)
         return _tree(page) if page.records else None
 
     async def figures(self, tools: Iterable[Tool], *, seconds: float = 24 * HOUR) -> list[ToolFigures]:
-        """Of every call in the last ``seconds``: by the minute up to three hours, else by the hour."""
+        """Returns each tool's calls, errors and latency in the last ``seconds``, by the minute or by the hour."""
         await self._audit.stats.flush()
         return await self._figures(list(tools), MINUTE if seconds <= 3 * HOUR else HOUR, time.time() - seconds)
 

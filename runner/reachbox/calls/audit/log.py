@@ -102,7 +102,7 @@ class Audit(Repository):
             self._rows.add(row, always=bool(row["key"]))
 
     async def search(self, *, before: int | None = None, limit: int = 100, **equal: str) -> list[Record]:
-        """Newest first. ``equal`` names columns, such as trace_id, conversation_id, subject, tool or status."""
+        """Returns rows, newest first. Filter by trace_id, conversation_id, subject, tool or status."""
         await self.flush()
         if not all(map(is_label, equal.values())):
             return []
