@@ -1,7 +1,6 @@
 """Tool files as a person would write them."""
 
 import os
-import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ import yaml
 
 from reachbox.config.yaml import Document
 from reachbox.errors import BadRequest
+from reachbox.files import replace_files
 from reachbox.openapi.tools import Draft
 from reachbox.openapi.wording import unused
 
@@ -47,20 +47,8 @@ def write(folder: Path, files: Mapping[Path, bytes], force: bool) -> None:
         Document.parse(content, str(path))  # within the loader's limits
         if os.path.lexists(path) and not force:
             raise BadRequest(f"{path} already exists; pass --force to replace it, or another --name or --out")
-    files = {path.resolve(): content for path, content in files.items()}  # a link stays one
-    hidden = {path: path.with_name(f".{path.name}.{os.getpid()}") for path in files}
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            for path, content in files.items():
-                hidden[path].write_bytes(content)
-                if path.exists():
-                    shutil.copymode(path, hidden[path])
-            for path in files:
-                hidden[path].replace(path)
-        finally:
-            for path in hidden.values():
-                path.unlink(missing_ok=True)
+        replace_files(files, private=False)
     except OSError as error:
         raise BadRequest(f"cannot write to {folder}: {error.strerror}; name another folder with --out") from None
 
