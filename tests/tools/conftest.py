@@ -9,7 +9,7 @@ import pytest_asyncio
 
 from reachbox import Caller, Reach
 from reachbox.config.settings import SandboxSettings, Settings
-from reachbox.tools import toolsets
+from reachbox.tools import builtin_toolsets
 from reachbox.tools.sandbox import Sandbox
 from tests.conftest import require
 from tests.support.calls import *  # noqa: F403
@@ -72,7 +72,7 @@ async def _reaches(tmp_path_factory):
             data, out = tmp_path_factory.mktemp("data"), tmp_path_factory.mktemp("out")
             data.chmod(0o755)
             settings = Settings(SandboxSettings(backend=backend, workspace_quota="2m", sessions=2))
-            opened[backend] = await stack.enter_async_context(Reach(settings, toolsets.chosen(data=data, out=out)))
+            opened[backend] = await stack.enter_async_context(Reach(settings, builtin_toolsets(data=data, out=out)))
         return opened[backend]
 
     async with contextlib.AsyncExitStack() as stack:
@@ -90,6 +90,6 @@ def configured(project, open_reach):
 
     async def make(*scopes, backend="native", sandbox=None, subject="ana", out=None, **settings):
         project.settings(sandbox={"backend": require(backend), "pool": 0, **(sandbox or {})}, **settings)
-        return Agent(await open_reach(toolsets=toolsets.chosen(out=out)), Caller(subject, {*SANDBOX, *scopes}))
+        return Agent(await open_reach(toolsets=builtin_toolsets(out=out)), Caller(subject, {*SANDBOX, *scopes}))
 
     return make

@@ -15,7 +15,7 @@ import pytest
 from reachbox import Caller, Reach
 from reachbox.config.settings import SandboxSettings, Settings
 from reachbox.sandbox.execution.run import Run
-from reachbox.tools import toolsets
+from reachbox.tools import builtin_toolsets
 from reachbox.tools.sandbox import OverQuota
 from tests.conftest import require
 from tests.sandbox.host.test_out import tree
@@ -54,7 +54,7 @@ class World:
         await self.stack.aclose()
         backend = require(os.environ.get("REACHBOX_TEST_BACKEND", "native"))
         settings = Settings(SandboxSettings(backend=backend, workspace_quota=QUOTA, pool=1))
-        reach = await self.stack.enter_async_context(Reach(settings, toolsets.chosen(out=self.out)))
+        reach = await self.stack.enter_async_context(Reach(settings, builtin_toolsets(out=self.out)))
         self.agent, self.held = Agent(reach, Caller("ana", SANDBOX)), {}
 
     def text(self):

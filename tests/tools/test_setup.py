@@ -10,7 +10,7 @@ import yaml
 
 from reachbox import BadRequest, Caller
 from reachbox.config.settings import state_dir
-from reachbox.tools import toolsets
+from reachbox.tools import builtin_toolsets
 from reachbox.tools.sandbox import Sandbox
 from tests.sandbox.conftest import wheel  # noqa: F401
 from tests.support.calls import until
@@ -43,7 +43,7 @@ def test_opening_and_listing_load_no_backend():
 
 
 async def test_the_sandbox_can_be_left_out(open_reach):
-    reach = await open_reach(toolsets=toolsets.chosen(sandbox=False))
+    reach = await open_reach(toolsets=builtin_toolsets(sandbox=False))
     assert Sandbox.among(reach.toolsets) is None
     assert "TOOL_NOT_FOUND" in await Agent(reach, Caller("ana", SANDBOX)).refused("run_python", code="1")
 
@@ -51,8 +51,8 @@ async def test_the_sandbox_can_be_left_out(open_reach):
 async def test_products_never_replace_the_users_data(open_reach, tmp_path):
     (data := tmp_path / "mine" / "data").mkdir(parents=True)
     with pytest.raises(BadRequest, match="would write over the data"):
-        await open_reach(toolsets=toolsets.chosen(data=data, out=data))
-    reach = await open_reach(toolsets=toolsets.chosen(data=data, out=data.parent))
+        await open_reach(toolsets=builtin_toolsets(data=data, out=data))
+    reach = await open_reach(toolsets=builtin_toolsets(data=data, out=data.parent))
     assert "data/a" in (await Sandbox.among(reach.toolsets).runs.deliver({"data/a": b""})).refused
 
 
