@@ -1,4 +1,4 @@
-"""Puts the sandbox tools together, and gives doors a way to a caller's workspace."""
+"""Puts the sandbox tools together, and gives the interfaces a way to a caller's workspace."""
 
 import asyncio
 import contextlib
@@ -24,6 +24,8 @@ COLLECT_S = 600  # for what a crashed process left; a commit has its own leaving
 
 
 class Sandbox(Toolset):
+    """Its methods on files raise Forbidden, NotFound, OverQuota, Conflict, or BadRequest for a wrong path."""
+
     def __init__(self, services: Services, data: Path | str | None = None, out: Path | str | None = None) -> None:
         super().__init__(services)
         self.runs = Runtime(services, data, out)
@@ -39,6 +41,7 @@ class Sandbox(Toolset):
 
     @classmethod
     def among(cls, toolsets: Iterable[Toolset]) -> Self | None:
+        """None if it was left out."""
         return next((toolset for toolset in toolsets if isinstance(toolset, cls)), None)
 
     def tools(self) -> Sequence[Builtin]:
@@ -85,6 +88,7 @@ class Sandbox(Toolset):
         return {path: file.size for path, file in sorted((await self.workspaces.manifest(caller.subject)).items())}
 
     async def upload(self, caller: Caller, path: str, data: bytes) -> None:
+        """Whoever reads ``data`` from a client should stop past ``quota`` bytes."""
         caller.require(specs.FILES)
         await self.workspaces.commit(caller.subject, None, {own_path(path): bytes(data)})
 
