@@ -14,7 +14,7 @@ from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Effect, Fault, Problem
 from reachbox.config.limits import Limits
 from reachbox.errors import BadRequest, ContainerLost, Unavailable
-from reachbox.sandbox.host.files import set_apart
+from reachbox.sandbox.host.outputs import set_apart
 from reachbox.sandbox.request import RunOptions, script_name
 from reachbox.sandbox.result import Result
 from reachbox.tasks import Background

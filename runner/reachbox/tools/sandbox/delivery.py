@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from reachbox.errors import BadRequest
-from reachbox.sandbox.host.files import OutFolder
+from reachbox.sandbox.host.outputs import OutFolder
 from reachbox_guest import names
 
 _LONGEST_NAME = 255

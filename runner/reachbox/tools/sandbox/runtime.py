@@ -15,7 +15,7 @@ from reachbox.calls.envelope import Code, Fault
 from reachbox.config.limits import Limits
 from reachbox.config.settings import state_dir
 from reachbox.errors import ReachboxError
-from reachbox.sandbox.host.files import OutFolder
+from reachbox.sandbox.host.outputs import OutFolder
 from reachbox.sandbox.request import room_for
 from reachbox.sandbox.result import Result
 from reachbox.sandbox.runner import AsyncRunner
