@@ -23,8 +23,8 @@ from reachbox import Caller, Reach
 async def main():
     async with Reach.load() as reach:
         await reach.list_capabilities(Caller("ana", {"sandbox:run", "web:fetch"}))
-        slow = ("reachbox.sandbox.backends.", "docker", "pandas", "packaging")
-        print([name for name in sys.modules if name.startswith(slow) and not name.endswith("backends.base")])
+        slow = ("reachbox.sandbox.backends.native", "reachbox.sandbox.backends.docker", "docker", "pandas", "packaging")
+        print([name for name in sys.modules if name.startswith(slow)])
 
 asyncio.run(main())
 """
@@ -100,6 +100,7 @@ async def test_only_listed_packages_can_be_added(configured, wheel, monkeypatch)
     monkeypatch.setenv("UV_OFFLINE", "1")
     agent = await configured(sandbox={"packages": ["greeting==1.0"]})
     assert (await agent.python("import greeting\ngreeting.TEXT", packages=["Greeting"]))["value"] == "'hello'"
+    assert (await agent.python("import greeting", packages=["GREETING == 1.0"]))["status"] == "ok"
     assert "which has: greeting==1.0" in await agent.refused("run_python", code="", packages=["greeting>1"])
     await agent.python("", session="s")
     assert "began without" in await agent.refused("run_python", code="", session="s", packages=["greeting"])

@@ -1,16 +1,19 @@
 """The sandbox's packages: the requirements behind both backends, and the wheels that one run adds."""
 
-import re
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import reachbox_guest
 from reachbox.config.settings import SandboxSettings
 from reachbox.environments import shipped
 from reachbox.errors import BadRequest, ConfigError
 
-# A name, extras and versions. No URL and no option: those would reach beyond the index, or build from source.
-_VERSION = r"\s*(?:[<>=!~]=|[<>])\s*[A-Za-z0-9.*+!]+\s*"
-_REQUIREMENT = re.compile(rf"[A-Za-z0-9][A-Za-z0-9._-]*(?:\[[A-Za-z0-9._, -]+\])?(?:{_VERSION}(?:,{_VERSION})*)?")
+if TYPE_CHECKING:
+    from packaging.requirements import Requirement
+
+# An installer takes a name with one of these endings for a file.
+_ARCHIVES = (".whl", ".zip", ".gz", ".tgz", ".tbz", ".tlz", ".txz", ".tar")
+_ARCHIVES += (".tar.bz2", ".tar.lz", ".tar.lzma", ".tar.xz", ".tar.zst")
 
 
 def requirements_file(settings: SandboxSettings) -> Path:
@@ -31,24 +34,40 @@ def guest_files() -> dict[str, bytes]:
     return {path.relative_to(root).as_posix(): path.read_bytes() for path in sorted(root.rglob("*.py"))}
 
 
+def plain_requirement(text: str) -> "Requirement | None":
+    """None unless it is only a name, extras and versions. More could reach beyond the index, or build from source."""
+    from packaging.requirements import Requirement  # slow to import, and most runs add no package
+
+    try:
+        parsed = Requirement(text.strip())
+    except (ValueError, RecursionError):
+        return None
+    names_a_file = any(part.lower().endswith(_ARCHIVES) for part in (parsed.name, str(parsed)))
+    free_text = any(clause.operator == "===" for clause in parsed.specifier)
+    return None if parsed.url or parsed.marker or names_a_file or free_text else parsed
+
+
 class Additions:
     """What ``--with`` names: requirements for the index, and wheel files on this machine."""
 
     def __init__(self, packages: tuple[str, ...]) -> None:
         self.wheels = sorted({Path(package).absolute() for package in packages if package.endswith(".whl")})
-        self.requirements = sorted({package.strip() for package in packages if not package.endswith(".whl")})
         for wheel in self.wheels:
             if not wheel.is_file():
                 raise BadRequest(f"the wheel {str(wheel)!r} does not exist")
-        for requirement in self.requirements:
-            if not _REQUIREMENT.fullmatch(requirement) or requirement.endswith((".gz", ".zip", ".tar", ".tgz")):
-                raise BadRequest(f"cannot add {requirement!r}; name a package, like polars or 'polars>=1', or a .whl")
+        self.requirements = sorted({_checked(package) for package in packages if not package.endswith(".whl")})
 
     def __str__(self) -> str:
         return ", ".join((*self.requirements, *(wheel.name for wheel in self.wheels)))
 
     def key(self) -> list[bytes]:
         return [str(self).encode(), _indexes_key(), *(wheel.read_bytes() for wheel in self.wheels)]
+
+
+def _checked(package: str) -> str:
+    if not (requirement := plain_requirement(package)):
+        raise BadRequest(f"cannot add {package.strip()!r}; name a package, like polars or 'polars>=1', or a .whl")
+    return str(requirement)
 
 
 def _indexes_key() -> bytes:

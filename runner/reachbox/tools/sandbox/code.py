@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import re
 from collections.abc import Awaitable, Collection, Sequence
 from dataclasses import replace
 from typing import Any, Unpack
@@ -161,13 +160,21 @@ class CodeTools:
 
     def _listed(self, asked: Sequence[str]) -> list[str]:
         """The operator's own requirement for each package, which may be asked for by its name alone."""
-        listed = self._settings.packages
-        known = {_folded(spelling): each for each in listed for spelling in (each, re.split(r"[^\w.-]", each)[0])}
+        if not asked:
+            return []
+        from reachbox.sandbox.backends.packages import plain_requirement  # slow to import, and most calls need none
+
+        known: dict[object, str] = {}
+        for each in self._settings.packages:
+            parsed = plain_requirement(each)
+            known |= dict.fromkeys([parsed, plain_requirement(parsed.name)] if parsed else [each], each)
+        chosen = set()
         for package in asked:
-            if _folded(package) not in known:
-                offered = ", ".join(listed) or "none"
+            if not (own := known.get(plain_requirement(package) or package)):
+                offered = ", ".join(self._settings.packages) or "none"
                 raise BadRequest(f"package {package[:100]!r} is not on the operator's list, which has: {offered}")
-        return sorted({known[_folded(package)] for package in asked})
+            chosen.add(own)
+        return sorted(chosen)
 
 
 def _not_saved(error: Exception, result: Result, *, acted: bool) -> Problem:
@@ -178,10 +185,6 @@ def _not_saved(error: Exception, result: Result, *, acted: bool) -> Problem:
         return Problem(problem.code, message, _DO_NOT_REPEAT)
     printed = f"; its output ended {result.stdout[-500:]!r}" if result.stdout else ""
     raise Fault(problem.code, message + printed, problem.suggestion, effect=Effect.REFUSED) from None
-
-
-def _folded(requirement: str) -> str:
-    return re.sub(r"[-_.]+", "-", requirement.replace(" ", "").lower())
 
 
 def _from_base64(name: str, text: str) -> bytes:
