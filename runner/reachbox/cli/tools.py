@@ -33,7 +33,7 @@ def command() -> None:
 
 @command.command("list")
 @click.argument("query", required=False)
-@click.option("--domain")
+@click.option("--domain", help="Only the tools of this domain.")
 @subject_option
 @scope_option
 @json_option
@@ -70,9 +70,16 @@ async def health(reach: Reach, as_json: bool) -> int:
 
 
 @command.command()
-@click.option("--format", type=click.Choice(list(capabilities.FORMATS), case_sensitive=False), default="reachbox")
-@click.option("--domain")
-@click.option("--all", "everything", is_flag=True, help="Every tool, not only the 12 at most that a model is given.")
+@click.option(
+    "--format",
+    type=click.Choice(list(capabilities.FORMATS), case_sensitive=False),
+    default="reachbox",
+    help="The API to write them for. Default: reachbox.",
+)
+@click.option("--domain", help="Only the tools of this domain.")
+@click.option(
+    "--all", "everything", is_flag=True, help="Export every tool. Default: the 12 at most that a model is given."
+)
 @subject_option
 @scope_option
 @with_reach()
@@ -105,11 +112,19 @@ def lint() -> int:
 
 @command.command("import-openapi")
 @click.argument("spec", type=click.Path(path_type=Path))
-@click.option("--out", type=click.Path(path_type=Path), help="Default: the settings' tool folder, else ./tools.")
-@click.option("--name", help="Starts the names of files, scopes and variables. Default: from the spec's title.")
-@click.option("--base-url", help="Replaces every server that the spec names.")
+@click.option(
+    "--out",
+    type=click.Path(path_type=Path),
+    help="Where to write the files. Default: the settings' first tool folder, else ./tools.",
+)
+@click.option("--name", help="The prefix of files, domains, scopes and variables. Default: from the spec's title.")
+@click.option("--base-url", help="Send calls here. Default: the spec's first server with a full address.")
 @click.option("--no-auth", is_flag=True, help="Send no credentials.")
-@click.option("--force", is_flag=True, help="Replace files of the same names, and any edits in them.")
+@click.option(
+    "--force",
+    is_flag=True,
+    help="Replace files of the same names, with any edits. Without it, nothing is written if one exists.",
+)
 @config_option
 def import_openapi(
     spec: Path, out: Path | None, name: str | None, base_url: str | None, no_auth: bool, force: bool
