@@ -16,14 +16,13 @@ import pytest
 import sqlalchemy
 
 from reachbox import Reach
-from reachbox.benchmarks.egress_baseline import write_certificates
 from reachbox.errors import ConfigError
 from tests.adapters.peers import notes
 from tests.adapters.peers.notes import REFUSE, SECRET
 from tests.adapters.peers.relay import Relay
 from tests.support import ROOT
 from tests.support.calls import Project, Upstream, read_tool, schema, write_tool
-from tests.support.services import free_port, redis_server, serving
+from tests.support.services import free_port, redis_server, serving, write_certificates
 
 __all__ = ["_locked_redis", "_mcp_server", "certificates", "grpc_notes", "other_reachbox", "rig", "sql_database"]
 

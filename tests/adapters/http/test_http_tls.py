@@ -7,11 +7,10 @@ import ssl
 import pytest
 
 from reachbox.adapters.http import pool
-from reachbox.benchmarks.egress_baseline import write_certificates
 from tests.adapters.peers.relay import Relay
 from tests.adapters.rigs import refusal
 from tests.support.calls import ANA, Upstream, write_tool
-from tests.support.services import free_port, program, serving
+from tests.support.services import free_port, program, serving, write_certificates
 
 
 @pytest.fixture
