@@ -1,5 +1,6 @@
-"""The faults that mean the same on every kind of connection."""
+"""The faults that mean the same on every kind of connection, and when to give up on connecting."""
 
+import math
 import re
 import time
 from typing import Any
@@ -20,9 +21,9 @@ def broken() -> Fault:
     return Fault(Code.UPSTREAM_ERROR, "the connection broke before the answer", effect=Effect.UNKNOWN, transient=True)
 
 
-def early(deadline: float) -> float:
+def early(deadline: float, most_s: float | None = None) -> float:
     """Seconds for a step that must give up before the attempt does, while its effect is still known."""
-    return max((deadline - time.monotonic()) * 0.8, 0.001)
+    return max(min((deadline - time.monotonic()) * 0.8, most_s or math.inf), 0.001)
 
 
 def trace_answer(call: Call, status: int | str | None, body: Any) -> None:

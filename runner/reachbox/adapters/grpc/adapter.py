@@ -102,7 +102,7 @@ class GrpcAdapter(Adapter):
     async def send(self, call: Call) -> Outcome:
         name = call.tool.request.method
         try:
-            async with asyncio.timeout(min(errors.early(call.deadline), self.connection.timeout_s or float("inf"))):
+            async with asyncio.timeout(errors.early(call.deadline, self.connection.timeout_s)):
                 channel = await self._ready()
                 method = await self._method(channel, name)
         except TimeoutError:
