@@ -7,7 +7,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from reachbox.calls.catalogue.functions import Stamp, stamp
 from reachbox.calls.catalogue.load import yaml_files
 from reachbox.calls.catalogue.versions import difference, rewrite
 from reachbox.config.settings import Settings
@@ -15,8 +14,8 @@ from reachbox.config.yaml import read_source
 from reachbox.egress.allowlist import edit
 from reachbox.egress.allowlist.injection import typed_secrets
 from reachbox.egress.allowlist.load import Allowlist
-from reachbox.egress.state import replace_file
 from reachbox.errors import ConfigError
+from reachbox.files import Stamp, replace_file, stamp
 from reachbox.redaction.redactor import Redactor
 
 Files = Mapping[str, str]  # by the number of their root, then their path below it

@@ -13,6 +13,7 @@ from reachbox.calls.adapter import Services
 from reachbox.calls.call import new_id
 from reachbox.calls.catalogue.registry import Registry
 from reachbox.errors import ConfigError
+from reachbox.files import Watcher
 from reachbox.jobs.cluster.config_diff import REMEDY, Sync
 from reachbox.jobs.cluster.config_files import ConfigFiles, Files, SharedAllowlist, SharedToolFiles
 from reachbox.store import insert_new
@@ -40,7 +41,7 @@ class Mirror(ABC):
 
     def __init__(self, services: Services, files: ConfigFiles) -> None:
         self._services, self.files = services, files
-        self._seen: object = None
+        self._watcher = Watcher(files.stamps)
         self._synced: object = None
         self._tried_at = 0.0
         self._problem: tuple[str, Files | None] | None = None  # with the cluster's files
@@ -61,10 +62,10 @@ class Mirror(ABC):
     async def poll(self) -> None:
         store = self._services.store
         latest = await store.execute(_LATEST, name=self.files.name)
-        stamps = await asyncio.to_thread(self.files.stamps)
-        settled, self._seen = stamps == self._seen, stamps  # two polls agree, so no file is being written
+        stamps = await self._watcher.settled()
         state = latest, stamps, self._loaded()
-        if settled and (state != self._synced or (self._problem and time.monotonic() > self._tried_at + RETRY_S)):
+        retry = self._problem and time.monotonic() > self._tried_at + RETRY_S
+        if stamps is not None and (state != self._synced or retry):
             self._problem = await store.write(lambda db: self._sync(db, stamps))
             self._synced, self._tried_at = state, time.monotonic()
         self._stuck_since = self._problem and (self._stuck_since or time.monotonic())
