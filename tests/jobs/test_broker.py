@@ -9,12 +9,10 @@ from contextlib import suppress
 
 import pytest
 
-from reachbox.benchmarks import services
-from reachbox.benchmarks.egress_baseline import write_certificates
 from reachbox.errors import ConfigError, Unavailable
 from tests.jobs.conftest import ended, later
 from tests.support.calls import read_tool, until
-from tests.support.services import free_port, redis_server
+from tests.support.services import Service, free_port, redis_server, write_certificates
 
 Broker = pytest.importorskip("reachbox.jobs.cluster.broker").Broker
 
@@ -114,7 +112,7 @@ reachbox.cli.main()
 """
     cluster.configure()
     command = ["env", *(f"{name}={value}" for name, value in cluster.variables.items()), sys.executable, "-c", code]
-    worker = services.Service([*command, "worker"], "reachbox: working", tmp_path / "log")
+    worker = Service([*command, "worker"], "reachbox: working", tmp_path / "log")
     try:
         await asyncio.to_thread(worker.wait)
         worker.process.terminate()

@@ -14,7 +14,7 @@ from reachbox.config.settings import Settings
 from reachbox.errors import Unavailable
 from reachbox.reach import Reach
 from reachbox.telemetry import logs
-from reachbox.tools import toolsets
+from reachbox.tools import builtin_toolsets
 from reachbox.tools.sandbox import Sandbox
 
 
@@ -28,7 +28,7 @@ def command(concurrency: int | None, data: Path | None) -> None:
     settings = Settings.load(config_path())
     jobs = replace(settings.jobs, runs="here", concurrency=concurrency or settings.jobs.concurrency)
     with asyncio.Runner(loop_factory=auto_loop_factory()) as runner:
-        runner.run(_work(Reach(replace(settings, jobs=jobs), toolsets.chosen(data=data))))
+        runner.run(_work(Reach(replace(settings, jobs=jobs), builtin_toolsets(data=data))))
 
 
 async def _work(reach: Reach) -> None:

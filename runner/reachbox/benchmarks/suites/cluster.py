@@ -2,18 +2,19 @@
 
 import asyncio
 import base64
-import contextlib
 import http.client
 import json
 import os
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from statistics import median
 
 from reachbox.benchmarks import contenders, services, timing, workloads
 from reachbox.benchmarks.figures import Figure
+from reachbox.benchmarks.services import ClusterNode
 from reachbox.benchmarks.workloads import Workload
 from reachbox.calls.keys import Keys
 from reachbox.errors import Unavailable
@@ -34,13 +35,13 @@ def measure(quick: bool = False) -> list[Figure]:
         own = {"REACHBOX_CONFIG": str(folder / "reachbox.yaml"), "REACHBOX_STORAGE_URL": str(folder / "blobs")}
         variables = {**backbone.variables, **own, "REACHBOX_STATE": str(folder / "state")}
         key = asyncio.run(_new_key(variables["REACHBOX_DATABASE_URL"]))
-        with _node("serve", folder, variables) as server:
+        with ClusterNode("serve", folder, variables) as server:
             remote, busy = (_caller(server.url, key, workload) for workload in (groupby, CPU_BOUND))
-            with _node("worker", folder, variables), contenders.reachbox("native", groupby) as local:
+            with ClusterNode("worker", folder, variables), contenders.reachbox("native", groupby) as local:
                 here, there = _rates([local, remote], rounds, seconds)
-            with _node("worker", folder, variables, cores[0]):
+            with ClusterNode("worker", folder, variables, cores[0]):
                 (one,) = _rates([busy], rounds, seconds)
-                with _node("worker", folder, variables, cores[1]):
+                with ClusterNode("worker", folder, variables, cores[1]):
                     (two,) = _rates([busy], rounds, seconds)
     return [
         Figure.against("groupby through Celery", there, "runs/s", here, "a local runner", 0.7),
@@ -50,20 +51,8 @@ def measure(quick: bool = False) -> list[Figure]:
 
 def _rates(calls: Sequence[Callable[[], object]], rounds: int, seconds: float) -> list[float]:
     """Interleaved, after a round that warms each."""
-    samples = [[timing.sustained(call, seconds, CALLERS) for call in calls] for _ in range(rounds + 1)]
-    return [median(column) for column in zip(*samples[1:], strict=True)]
-
-
-@contextlib.contextmanager
-def _node(
-    role: str, folder: Path, variables: Mapping[str, str], core: int | None = None
-) -> Iterator[services.ClusterNode]:
-    node = services.ClusterNode(role, folder, variables, core)
-    try:
-        node.wait()
-        yield node
-    finally:
-        node.stop()
+    rates = (partial(timing.sustained, call, seconds, CALLERS) for call in calls)
+    return [*map(median, timing.in_turn(rounds, *rates, warm_up=1))]
 
 
 def _caller(url: str, key: str, workload: Workload) -> Callable[[], None]:
