@@ -19,7 +19,9 @@ from reachbox.store import Store
 
 DIFFERENT = 1
 
-_only_option = click.option("--only", type=click.Choice(["allowlist", "tools"]), help="Leave the other kind alone.")
+_only_option = click.option(
+    "--only", type=click.Choice(["allowlist", "tools"]), help="Handle only the allowlist, or only the tool files."
+)
 
 
 @click.group("config")

@@ -109,18 +109,19 @@ class Jobs:
         return pending(job_id, "queued")
 
     async def get(self, job_id: str, caller: Caller) -> Reply:
+        """Returns a ``pending`` reply until the job ends, and then the call's own reply."""
         if reply := await self._outcomes.find(caller.subject, job_id):
             return reply
         raise NotFound(f"you have no job {job_id!r:.80}; pass the job_id from its reply")
 
     async def cancel(self, job_id: str, caller: Caller) -> Reply:
-        """A job that waits ends at once, and a running read or run within a second. A write that was sent goes on."""
+        """Ends a waiting job at once, and a running read or run within a second. A write that was sent goes on."""
         await self.get(job_id, caller)
         await self._stop(job_id)
         return await self.get(job_id, caller)
 
     async def start(self) -> None:
-        """Begins a server's share of the work. A command that only looks at something never takes a job."""
+        """Starts running jobs in this process, including those that an earlier process left."""
         if self._started:
             return
         self._started = True

@@ -11,7 +11,7 @@ router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 
 @router.get("/{job_id}", response_model=Envelope)
 async def get_job(job_id: str, visit: Visiting) -> Response:
-    """`pending` until the job ends, and from then on the call's own envelope."""
+    """Give a `pending` reply until the job ends, and then the call's own reply."""
     return JsonResponse((await visit.reach.jobs.get(job_id, visit.caller)).to_dict())
 
 
