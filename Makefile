@@ -3,7 +3,7 @@ BIN := .venv/bin
 UV := $(BIN)/uv
 LOCK := $(UV) pip compile --quiet --universal --generate-hashes --no-header
 
-.PHONY: demo test test-slow lint test-vm bench lock
+.PHONY: demo test test-slow lint docs test-vm bench lock
 
 demo: .venv/.installed
 	$(BIN)/reachbox run examples/sales_report/report.py --file examples/sales_report/sales.csv --out out
@@ -19,6 +19,9 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/.dev
+	$(BIN)/python docs/generate.py
 
 test-vm: .venv/.dev
 	.ci/vm
