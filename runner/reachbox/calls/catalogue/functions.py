@@ -8,17 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from reachbox.calls.values import digest
-
-Stamp = tuple[int, ...] | None
-
-
-def stamp(path: Path) -> Stamp:
-    """Changes whenever the file does."""
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino
+from reachbox.files import Stamp, stamp
 
 
 class Functions:

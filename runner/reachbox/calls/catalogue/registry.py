@@ -8,12 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from reachbox.calls.adapter import Services
-from reachbox.calls.catalogue.functions import Stamp, stamp
 from reachbox.calls.catalogue.load import CatalogueLoader, read_files, yaml_files
 from reachbox.calls.catalogue.versions import Files, Versions
 from reachbox.calls.tool import Catalogue, Connection
 from reachbox.config.yaml import collector_paused
 from reachbox.errors import ConfigError
+from reachbox.files import Stamp, Watcher, stamp
 
 log = logging.getLogger("reachbox.cluster")
 
@@ -25,7 +25,7 @@ class Registry:
         self._alerts = services.alerts
         self.loader = loader
         self._retired: dict[Connection, float] = {}  # each with the time by which its last call has ended
-        self._loaded = self._seen = self._stamps()
+        self._loaded, self._watcher = self._stamps(), Watcher(self._stamps)
         self._reloading = asyncio.Lock()
         self._agreed: Files | None = None
         self.problem: str | None = None  # why the files do not load, while the last good catalogue stands in
@@ -60,10 +60,7 @@ class Registry:
         self.catalogue = await self.loader.mounted(lambda: self._whole)
 
     async def poll(self) -> None:
-        """Loads an edit once two polls agree on it, so that a half-written file is not taken for the real one."""
-        stamps = await asyncio.to_thread(self._stamps)
-        settled, self._seen = stamps == self._seen, stamps
-        if settled:
+        if (stamps := await self._watcher.settled()) is not None:
             await self._reload(stamps)
         await self._close_retired(time.monotonic())
         await self.record()

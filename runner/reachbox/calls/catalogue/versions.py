@@ -2,9 +2,7 @@
 
 import asyncio
 import difflib
-import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,8 +11,8 @@ from sqlalchemy import Connection, select
 from reachbox.calls.caller import NotFound
 from reachbox.calls.catalogue.load import read_files
 from reachbox.config.settings import Settings
-from reachbox.egress.state import drafted
 from reachbox.errors import ConfigError
+from reachbox.files import replace_files
 from reachbox.store import NOW, Repository, Store, insert_new, reading, writing
 from reachbox.store.tables import catalogues
 
@@ -86,19 +84,12 @@ class Versions(Repository):
 
 
 def rewrite(before: Files, after: Files) -> None:
-    """Makes one set of files into the other. All are drafted first, so that a full disk changes none."""
+    """Makes one set of files into the other."""
+    changed = {Path(name): source for name, source in after.items() if before.get(name) != source}
     try:
-        with ExitStack() as stack:
-            drafts = {}
-            for name in (name for name, source in after.items() if before.get(name) != source):
-                (path := Path(name).resolve()).parent.mkdir(parents=True, exist_ok=True)
-                drafts[name] = stack.enter_context(drafted(path, after[name])), path
-            for name in before.keys() - after.keys():
-                os.unlink(name)
-            for name in drafts:
-                os.replace(*drafts[name])
+        replace_files(changed, remove=map(Path, before.keys() - after.keys()))
     except OSError as error:
-        raise ConfigError(f"cannot write {name}: {error.strerror}; its folder must be writable") from None
+        raise ConfigError(f"cannot write {error.filename}: {error.strerror}; its folder must be writable") from None
 
 
 def difference(before: Files, after: Files, labels: tuple[str, str]) -> Iterator[str]:
