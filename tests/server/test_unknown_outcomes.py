@@ -6,7 +6,6 @@ import json
 import pytest
 from sqlalchemy import insert, select
 
-from reachbox import reach as reach_module
 from reachbox.store.tables import inbox, ledger
 from tests.support.calls import ANA, BOSS, read_tool, until, write_tool
 
@@ -81,7 +80,7 @@ async def test_every_unknown_write_is_verified_in_the_background(project, upstre
     reach = await open_reach()
     await reach.call("put_thing", {}, ANA)
     await multiply(reach, ledger, ["key", "trace_id"], 205)
-    monkeypatch.setattr(reach_module, "VERIFY_S", 0.01)
+    monkeypatch.setattr("reachbox.lifecycle.VERIFY_S", 0.01)
     await open_reach()
     await until(lambda: len({seen.headers["x-trace-id"] for seen in upstream.seen}) == 205, 30)
 

@@ -74,7 +74,7 @@ async def test_size_prunes_the_oldest_rows_of_a_registered_table_too(project, op
 
 
 async def test_an_open_reach_prunes_by_itself(project, open_reach, monkeypatch):
-    monkeypatch.setattr("reachbox.reach.PRUNE_S", 0.05)
+    monkeypatch.setattr("reachbox.lifecycle.PRUNE_S", 0.05)
     project.settings(retention={"days": 0.001})
     reach = await open_reach()
     await filled(reach.store, 50)

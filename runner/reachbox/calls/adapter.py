@@ -4,21 +4,21 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from reachbox.calls.caller import Caller
-from reachbox.calls.envelope import Attachment, Code, Fault, Problem, Reply
+from reachbox.calls.envelope import Attachment, Code, Fault, Problem
 from reachbox.calls.schemas import Schema
 from reachbox.calls.spec import ConnectionSpec, Model, ToolSpec
 from reachbox.clock import SYSTEM, Clock
 from reachbox.config.settings import Settings
 from reachbox.egress import Egress
+from reachbox.store import Store
 from reachbox.store.blobs import Blobs, blobs_for
 
 if TYPE_CHECKING:
     from reachbox.calls.audit.alerts import Alerts
-    from reachbox.calls.call import Call, CallRequest
-    from reachbox.store import Store
+    from reachbox.calls.call import Call, Submit
 
 
 @dataclass(frozen=True)
@@ -34,14 +34,22 @@ class Outcome:
     problem: Problem | None = None  # it happened, but a part of it did not: the reply's error, beside its data
 
 
+class AlertSender(Protocol):
+    """Tells the operator. Neither method waits or raises."""
+
+    def send(self, kind: str, message: str, tool: str | None = None, trace_id: str | None = None) -> None: ...
+
+    def about(self, call: "Call", kind: str, message: str) -> None: ...
+
+
 @dataclass(frozen=True)
 class Services:
     """What Reachbox lends to adapters and toolsets. The store opens after they are made."""
 
     settings: Settings
-    store: "Store"
+    store: Store
     alerts: "Alerts"
-    submit: Callable[["CallRequest"], Awaitable[Reply]]  # a call of their own, through the whole pipeline
+    submit: "Submit"
     clock: Clock = SYSTEM
 
     @cached_property

@@ -5,15 +5,16 @@ import os
 import re
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from reachbox.calls.caller import Caller
-from reachbox.calls.envelope import Reply
+from reachbox.calls.envelope import Code, Fault, Reply
 from reachbox.calls.tool import Tool
 
 Event = dict[str, Any]  # JSON values, with a "type" such as "stdout"
 
+CALL_TOOL = "call_tool"
 _TRACE_ID = re.compile(r"[A-Za-z0-9_.:=/+-]{1,128}")  # safe in a header
 _SPAN_ID = re.compile(r"(?!0{16})[0-9a-f]{16}")
 _W3C_ID = re.compile(r"(?!0{32})[0-9a-f]{32}")
@@ -43,7 +44,7 @@ class Lease:
 
 @dataclass(frozen=True)
 class CallRequest:
-    """A call as a door received it. Nothing in it has been checked."""
+    """A call as an interface received it. Nothing in it has been checked."""
 
     name: str
     args: Any
@@ -65,6 +66,20 @@ class CallRequest:
     upstream: str = ""  # that a job was accepted for
     replies_if_cancelled: bool = False  # for whoever cancels the call's task, and still has a caller to tell
 
+    def unwrapped(self) -> "CallRequest":
+        """The call inside a ``call_tool``, which is from then on like any other."""
+        if self.name != CALL_TOOL:
+            return self
+        if self.full:  # else code would have a way round the names that it may not call
+            raise Fault(Code.INVALID_ARGS, "call_tool is for models", "Call the tool by its own name.")
+        given = self.args
+        if not isinstance(given, dict) or given.keys() - {"args"} != {"name"} or given["name"] == CALL_TOOL:
+            raise Fault(Code.INVALID_ARGS, 'call_tool takes {"name": ANOTHER_TOOL, "args": {ITS_ARGUMENTS}}')
+        return replace(self, name=given["name"], args={} if given.get("args") is None else given["args"])
+
+
+Submit = Callable[[CallRequest], Awaitable[Reply]]  # makes a call through the whole pipeline
+
 
 @dataclass
 class Trail:
@@ -77,6 +92,7 @@ class Trail:
     hops: list[tuple[str, float, Any]] = field(default_factory=list)
     tool: Tool | None = None
     retries: int = 0
+    size: int | None = None  # of the reply's data as JSON, if shaping has measured it
     result: Any = None  # the permitted fields before any cut
     kept_elsewhere: bool = False  # a worker made the call, and has audited it
     private_names: frozenset[str] = frozenset()  # the `redact` fields of the tools that its code called
@@ -134,7 +150,7 @@ class Call:
         return self.trail.started + named.budget_s - self.reserved_s - time.monotonic()
 
     async def emit(self, event: Event) -> None:
-        """Passes live output to the door, if it listens. A slow listener slows the sender."""
+        """Passes live output to the interface, if it listens. A slow listener slows the sender."""
         if self.request.on_event:
             await self.request.on_event(event)
 

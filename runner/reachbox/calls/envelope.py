@@ -1,4 +1,4 @@
-"""The one reply that every door returns, and the codes in it."""
+"""The one reply that every interface returns, and the codes in it."""
 
 from base64 import b64decode, b64encode
 from dataclasses import dataclass

@@ -1,19 +1,17 @@
-"""The one line of stages that every call passes, through whichever door it came."""
+"""The one line of stages that every call passes, through whichever interface it came."""
 
 import asyncio
 import contextlib
 from dataclasses import dataclass, replace
 from typing import Protocol
 
+from reachbox.calls.adapter import AlertSender
 from reachbox.calls.audit import spans
-from reachbox.calls.audit.alerts import Alerts
 from reachbox.calls.audit.log import Audit
-from reachbox.calls.builtin.search_tools import unwrapped
 from reachbox.calls.call import Call, CallRequest, Trail
 from reachbox.calls.catalogue.registry import Registry
 from reachbox.calls.envelope import Code, Fault, Reply
 from reachbox.calls.ledger.intents import Intent, is_recorded
-from reachbox.calls.ledger.writes import CANCELLED, Writes
 from reachbox.calls.results.shape import Shaper
 from reachbox.calls.review.repeated_failures import RepeatedFailures
 from reachbox.calls.stages import arguments
@@ -22,6 +20,7 @@ from reachbox.calls.stages.context import Context
 from reachbox.calls.stages.hooks import Hooks
 from reachbox.calls.stages.rate_limits import RateLimits
 from reachbox.calls.stages.routing import Router
+from reachbox.calls.stages.writes import CANCELLED, Writes
 from reachbox.store import StoreError
 
 
@@ -33,19 +32,19 @@ class Elsewhere(Protocol):
     async def accept(self, call: Call) -> Reply: ...
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Pipeline:
     registry: Registry
     hooks: Hooks
     writes: Writes
     approvals: Approvals
-    gates: RateLimits
+    rate_limits: RateLimits
     router: Router
     context: Context
     shaper: Shaper
-    streaks: RepeatedFailures
+    repeated_failures: RepeatedFailures
     audit: Audit
-    alerts: Alerts
+    alerts: AlertSender
     jobs: Elsewhere
 
     async def run(self, request: CallRequest) -> Reply:
@@ -64,7 +63,7 @@ class Pipeline:
     async def _admit(self, request: CallRequest, trail: Trail) -> Reply:
         try:
             arguments.check_request(request, trail)
-            request = unwrapped(request)
+            request = request.unwrapped()
             tool = trail.tool = arguments.find(self.registry.catalogue, request.name, request.caller)
             arguments.check_scopes(tool, request.caller)
             if not tool.upstream.is_at(request.upstream, None):
@@ -95,17 +94,17 @@ class Pipeline:
         while not reply:  # again only if an identical call was claimed in between
             repeat = await self.writes.earlier(call, intent)
             if not (reply := (repeat and repeat.reply(call)) or await self.approvals.wait(call, repeat)):
-                with await self.gates.enter(call):
+                with await self.rate_limits.enter(call):
                     reply = await self.writes.perform(call, intent)  # claim, execute, record, shape
         return reply
 
     async def _conclude(self, call: Call, reply: Reply) -> Reply:
         if reply.status == "succeeded":
-            self.streaks.succeeded(call)
+            self.repeated_failures.succeeded(call)
             await self.context.remember(call, reply)
         if reply.status == "failed" and reply.error:
             with contextlib.suppress(StoreError):
-                reply = replace(reply, error=await self.streaks.failed(call, reply.error))
+                reply = replace(reply, error=await self.repeated_failures.failed(call, reply.error))
         if reply.status in ("failed", "unknown"):
             await self.hooks.on_error(call, reply)
         return reply

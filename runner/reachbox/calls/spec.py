@@ -8,9 +8,11 @@ from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, PlainValidator
 
+from reachbox.calls.values import dig
 from reachbox.units import SECONDS, parse_duration
 
 CONTEXT = "context."  # starts a source in `bind`
+SENT_KEY = "$key"  # in `verify.args`, the key that went upstream
 _PLACE = re.compile(r"(^|_)(url|uri|dsn|host|port|address|endpoint|server|target|database|bucket|region|tenant)$")
 _URL_SECRETS = re.compile(r"(?<=//)[^/]*@|\?.*|(?i:password|pwd)=[^\s;]*")
 
@@ -133,6 +135,19 @@ class Receipt(Model):
     field: Text
     success: tuple[Scalar, ...] = ()
     failure: tuple[Scalar, ...] = ()
+
+    def verdict(self, data: Any) -> bool | None:
+        """Whether a reply says that the upstream acted; None if it says neither."""
+        value = dig(data, self.field)
+        if _among(value, self.failure):
+            return False
+        if _among(value, self.success) if self.success else value:
+            return True
+        return False if value is False else None
+
+
+def _among(value: Any, choices: tuple[Any, ...]) -> bool:
+    return any(value == choice and isinstance(value, bool) == isinstance(choice, bool) for choice in choices)
 
 
 ReceiptField = Annotated[Receipt, BeforeValidator(_field_alone)]

@@ -33,7 +33,7 @@ def _moved(now: str, compiler: SQLCompiler) -> str:
     """With another clock than the system's, the database's runs as far ahead as that one does."""
     if (clock := getattr(compiler.dialect, "clock", SYSTEM)) is SYSTEM:
         return now
-    ahead = bindparam(None, callable_=lambda: clock.now() - SYSTEM.now(), type_=Double())
+    ahead: Any = bindparam(None, callable_=lambda: clock.now() - SYSTEM.now(), type_=Double())
     return f"({now} + {compiler.process(ahead)})"
 
 

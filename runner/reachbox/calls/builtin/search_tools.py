@@ -3,15 +3,13 @@
 import asyncio
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from reachbox.calls.adapter import Builtin, Outcome, Services
+from reachbox.calls.builtin.specs import builtin_spec
 from reachbox.calls.call import Call, CallRequest
 from reachbox.calls.caller import Caller
 from reachbox.calls.capabilities import capability
-from reachbox.calls.envelope import Code, Fault
-from reachbox.calls.spec import ToolSpec
 from reachbox.calls.tool import Catalogue, Tool
 
 if TYPE_CHECKING:
@@ -22,13 +20,7 @@ MOST_DOMAINS = 60  # named in a description; search_tools gives them all
 _SHOWN = ("name", "domain", "description", "effect", "params_schema")
 
 
-def _spec(name: str, effect: str, summary: str, /, *required: str, **properties: Any) -> ToolSpec:
-    schema = {"type": "object", "properties": properties, "required": list(required), "additionalProperties": False}
-    fixed = {"scopes": (), "timeout_s": 60, "params_schema": schema}
-    return ToolSpec.model_validate({"name": name, "effect": effect, "summary": summary, **fixed})
-
-
-SEARCH_TOOLS = _spec(
+SEARCH_TOOLS = builtin_spec(
     "search_tools",
     "read",
     "Use when no listed tool fits: there are more. Returns the best matches with their arguments, for call_tool.",
@@ -37,7 +29,7 @@ SEARCH_TOOLS = _spec(
     limit={"type": "integer", "minimum": 1, "maximum": MOST_TOOLS, "default": 10},
     offset={"type": "integer", "minimum": 0, "default": 0, "description": "How many matches to skip."},
 )
-CALL_TOOL = _spec(
+CALL_TOOL = builtin_spec(
     "call_tool",
     "write",  # it may do whatever any tool does
     "Use to call a tool that search_tools found. Returns that tool's own reply.",
@@ -107,16 +99,7 @@ class ToolSearch:
         return Outcome(data, shaped=True)
 
 
-def unwrapped(request: CallRequest) -> CallRequest:
-    """The call inside a ``call_tool``, which is from then on like any other."""
-    if request.name != CALL_TOOL.name:
-        return request
-    if request.full:  # else code would have a way round the names that it may not call
-        raise Fault(Code.INVALID_ARGS, "call_tool is for models", "Call the tool by its own name.")
-    given = request.args
-    if not isinstance(given, dict) or given.keys() - {"args"} != {"name"} or given["name"] == CALL_TOOL.name:
-        raise Fault(Code.INVALID_ARGS, 'call_tool takes {"name": ANOTHER_TOOL, "args": {ITS_ARGUMENTS}}')
-    return replace(request, name=given["name"], args={} if given.get("args") is None else given["args"])
+unwrapped = CallRequest.unwrapped
 
 
 async def _never_sent(call: Call) -> Outcome:
@@ -124,6 +107,6 @@ async def _never_sent(call: Call) -> Outcome:
 
 
 def _import_searcher() -> "type[Searcher]":
-    from reachbox.calls.search.searcher import Searcher
+    from reachbox.calls.search.searcher import Searcher  # NumPy is slow to import
 
     return Searcher

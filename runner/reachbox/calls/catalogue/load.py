@@ -14,13 +14,14 @@ from pydantic import BaseModel, ValidationError
 from reachbox.calls import schemas
 from reachbox.calls.adapter import Adapter, Builtin, Services
 from reachbox.calls.catalogue import linking, validate
-from reachbox.calls.catalogue import mounts as mounting
-from reachbox.calls.catalogue.functions import Functions, Stamp, stamp
+from reachbox.calls.catalogue.functions import Functions
+from reachbox.calls.catalogue.mounts import Mount, Mounts
 from reachbox.calls.spec import DeclaredTool, ToolFile
 from reachbox.calls.tool import Catalogue, Connection, Hook, Place, Tool, Upstream
 from reachbox.calls.values import digest, map_text
 from reachbox.config.secrets import SHORTEST_SECRET, expand
 from reachbox.config.yaml import Document, first_problem, read_source
+from reachbox.files import Stamp, stamp
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -48,7 +49,7 @@ class _Domain:
     place: Place
     connections: Sequence[Connection]
     tools: Sequence[Tool]
-    mounts: Sequence[mounting.Mount]
+    mounts: Sequence[Mount]
     code: Mapping[Path, Stamp]
 
     def is_current(self, source: bytes) -> bool:
@@ -64,7 +65,7 @@ class CatalogueLoader:
         self._budget_s = services.settings.calls.budget_s
         self._builtins = [Tool.built_in(builtin, self._budget_s) for builtin in builtins]
         self._domains: dict[str, _Domain] = {}
-        self._offered = mounting.Mounts(services.alerts)
+        self._offered = Mounts(services.alerts)
         self.code_files: set[Path] = set()  # that hooks come from
 
     def load(self, files: Mapping[str, bytes]) -> Catalogue:
@@ -85,7 +86,7 @@ class CatalogueLoader:
         await self._offered.refresh(self._mounts())
         return self._offered.joined(current(), self._mounts())
 
-    def _mounts(self) -> list[mounting.Mount]:
+    def _mounts(self) -> list[Mount]:
         return [mount for domain in self._domains.values() for mount in domain.mounts]
 
     def _joined(self, domains: Sequence[_Domain]) -> dict[str, Tool]:
@@ -116,7 +117,7 @@ class CatalogueLoader:
                 for index, spec in enumerate(file.tools)
             ]
             mounts = [
-                mounting.Mount(connection, name, index, top, lambda keys, at: build(_declared(keys, at), keys, at))
+                Mount(connection, name, index, top, lambda keys, at: build(_declared(keys, at), keys, at))
                 for name, connection in connections.items()
                 for index in range(len(getattr(connection.spec, "mount", ())))
             ]

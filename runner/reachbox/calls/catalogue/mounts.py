@@ -9,8 +9,7 @@ from typing import Any
 
 from pydantic import ConfigDict, Field
 
-from reachbox.calls.adapter import Offer
-from reachbox.calls.audit.alerts import Alerts
+from reachbox.calls.adapter import AlertSender, Offer
 from reachbox.calls.catalogue import validate
 from reachbox.calls.envelope import Fault
 from reachbox.calls.portable_schemas import portable
@@ -61,7 +60,7 @@ class Mount:
             by_pattern and any(fnmatchcase(offer.name, pattern) for pattern in self._spec.tools)
         )
 
-    def tools(self, offers: list[Offer], alerts: Alerts) -> list[Tool]:
+    def tools(self, offers: list[Offer], alerts: AlertSender) -> list[Tool]:
         if offers != self._built:
             self._built, self._tools = offers, []
             for offer in offers:
@@ -87,7 +86,7 @@ class Mount:
 class Mounts:
     """What each upstream last offered."""
 
-    def __init__(self, alerts: Alerts) -> None:
+    def __init__(self, alerts: AlertSender) -> None:
         self._alerts = alerts
         self._offers: dict[Connection, Sequence[Offer]] = {}
 
@@ -120,5 +119,5 @@ class Mounts:
             return ()
 
 
-def _alert(alerts: Alerts, connection: Connection, message: str) -> None:
+def _alert(alerts: AlertSender, connection: Connection, message: str) -> None:
     alerts.send("mount", without_secrets(f"{connection.name}: {message}", connection.secrets))

@@ -3,14 +3,13 @@
 from collections.abc import Iterator, Mapping
 
 from reachbox.calls import schemas
-from reachbox.calls.spec import ConnectionSpec, ToolSpec
+from reachbox.calls.spec import SENT_KEY, ConnectionSpec, ToolSpec
 from reachbox.calls.tool import Tool
 from reachbox.calls.values import placeholders
 
 Refusals = Iterator[tuple[str, str]]  # the key at fault, and why
 
 MOST_RETRIES = {"read": 3, "write": 1, "external": 0}
-SENT_KEY = "$key"  # in `verify.args`, the key that went upstream
 
 
 def refusals(spec: ToolSpec, connection: ConnectionSpec, budget_s: float) -> Refusals:

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from reachbox.calls.call import Call
-from reachbox.calls.catalogue.validate import SENT_KEY
-from reachbox.calls.spec import Idempotency
+from reachbox.calls.spec import SENT_KEY, Idempotency
 from reachbox.calls.tool import Tool
 from reachbox.calls.values import as_text, digest, fill_text, placeholders
 

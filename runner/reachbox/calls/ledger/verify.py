@@ -1,30 +1,28 @@
 """Settles an unknown outcome by the read that its tool declares under ``verify``."""
 
-from collections.abc import Awaitable, Callable
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 from reachbox.calls.adapter import Outcome
-from reachbox.calls.call import Call, CallRequest, Trail
+from reachbox.calls.call import Call, CallRequest, Submit, Trail
 from reachbox.calls.caller import Caller
-from reachbox.calls.catalogue.registry import Registry
-from reachbox.calls.catalogue.validate import SENT_KEY
 from reachbox.calls.envelope import Code, Problem, Reply
 from reachbox.calls.ledger.entries import Entry, Ledger
 from reachbox.calls.results.shape import Shaper
-from reachbox.calls.stages.retries import verdict
+from reachbox.calls.spec import SENT_KEY
+from reachbox.calls.tool import Catalogue
 from reachbox.calls.values import fill, placeholders
 
+PAGE = 200
 _UNASKED = "the upstream could not be asked"
 
 
+@dataclass(frozen=True, kw_only=True)
 class Verifier:
-    def __init__(
-        self, registry: Registry, ledger: Ledger, shaper: Shaper, submit: Callable[[CallRequest], Awaitable[Reply]]
-    ) -> None:
-        self._registry = registry
-        self._ledger = ledger
-        self._shaper = shaper
-        self._submit = submit
+    catalogue: Callable[[], Catalogue]
+    ledger: Ledger
+    shaper: Shaper
+    submit: Submit
 
     async def refresh(self, entry: Entry) -> Entry:
         """``entry``, settled if it was unknown and its tool's read can tell. If not, its ``finding`` says why."""
@@ -33,12 +31,19 @@ class Verifier:
         found = await self._look(entry)
         if not isinstance(found, Reply):
             return replace(entry, finding=found)
-        await self._ledger.settle(entry, found, "verify")
-        return await self._ledger.get(entry.key) or entry
+        await self.ledger.settle(entry, found, "verify")
+        return await self.ledger.get(entry.key) or entry
+
+    async def refresh_all(self) -> None:
+        after = None
+        while entries := await self.ledger.list(PAGE, after, state="unknown"):
+            for entry in entries:
+                await self.refresh(entry)
+            after = entries[-1].key
 
     async def _look(self, entry: Entry) -> Reply | str | None:
         """The outcome, or why it stays unknown. None for a tool that declares no read."""
-        tools = self._registry.catalogue.tools
+        tools = self.catalogue().tools
         tool = tools.get(entry.tool)
         if not tool or not tool.upstream.is_at(entry.upstream, entry.folder):
             return f"{_UNASKED}: these settings do not reach the one that it was sent to"
@@ -49,15 +54,15 @@ class Verifier:
             return f"{_UNASKED}: the call has no {lacking[0]}"  # a wider search could find some other call's effect
         caller, read_spec = Caller(**entry.caller), tools[verify.tool].spec
         reader = replace(caller, scopes=read_spec.scopes)
-        read = await self._submit(
+        read = await self.submit(
             CallRequest(verify.tool, fill(verify.args, values), reader, "verify", trace_id=entry.trace_id, full=True)
         )
         if read.degraded or (read.error and read.error.code != Code.NOT_FOUND):
             return f"{_UNASKED}: {read.error.message if read.error else 'only a fallback answered'}"
         rows = read.data if isinstance(read.data, list) else [read.data] if read.data else []
-        verdicts = [verdict(verify.receipt, row) for row in rows]
+        verdicts = [verify.receipt.verdict(row) for row in rows]
         if True in verdicts:
-            others = await self._ledger.lookalikes(entry, own="subject" in read_spec.bind.values())
+            others = await self.ledger.lookalikes(entry, own="subject" in read_spec.bind.values())
             if verdicts.count(True) <= others:
                 return "what the upstream shows may be the effect of another call like it"
             if others:
@@ -65,7 +70,7 @@ class Verifier:
                     "succeeded", notes=("The upstream shows that it happened, but not which result is its own.",)
                 )
             call = Call(CallRequest(tool.name, entry.args, caller), tool, Trail(entry.trace_id), entry.args, entry.key)
-            return await self._shaper.reply(call, Outcome(rows[verdicts.index(True)]), converted=True)
+            return await self.shaper.reply(call, Outcome(rows[verdicts.index(True)]), converted=True)
         if None in verdicts:
             return "the upstream's answer does not say whether it happened"
         # `entry.now` is from before the read began, so the upstream has had all of `settle_after` to show the effect.

@@ -1,7 +1,7 @@
 """Links to an upstream's resources. Only the subject that was given one can read it, while it may call that tool."""
 
 from collections.abc import Callable, Collection
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Protocol, runtime_checkable
 
 from sqlalchemy import Connection, select
@@ -12,7 +12,7 @@ from reachbox.calls.envelope import Code, Fault
 from reachbox.calls.results.shape import Shaper
 from reachbox.calls.tool import Catalogue
 from reachbox.calls.values import digest
-from reachbox.store import NOW, Repository, Store, insert_new, reading, writing
+from reachbox.store import NOW, Repository, insert_new, reading, writing
 from reachbox.store.tables import results
 
 LINK = "application/vnd.mcp.resource-link+json"  # the type of an attachment that is a link
@@ -48,18 +48,18 @@ class Links(Repository):
         return link
 
 
+@dataclass(frozen=True, kw_only=True)
 class LinkReader:
-    def __init__(self, store: Store, shaper: Shaper, catalogue: Callable[[], Catalogue]) -> None:
-        self._links = Links(store)
-        self._shaper = shaper
-        self._catalogue = catalogue
+    links: Links
+    shaper: Shaper
+    catalogue: Callable[[], Catalogue]
 
-    async def __call__(self, call: Call) -> Outcome | None:
+    async def read(self, call: Call) -> Outcome | None:
         """What the link in a call of ``read_result`` holds. None if its handle is no link of this caller's."""
         name = call.args["handle"].strip()
-        if ":" not in name or not (link := await self._links.find(call.caller.subject, name)):
+        if ":" not in name or not (link := await self.links.find(call.caller.subject, name)):
             return None
-        tool = self._catalogue().tools.get(link["tool"])
+        tool = self.catalogue().tools.get(link["tool"])
         adapter = tool.connection.adapter if tool and tool.connection else None
         if not (tool and tool.allows(call.caller) and isinstance(adapter, HasResources)):
             raise Fault(Code.NOT_FOUND, "the tool that gave this link is not available")
@@ -68,7 +68,7 @@ class LinkReader:
         # As a read of that tool's, so that its secrets and sizes apply.
         read = replace(tool, spec=tool.spec.model_copy(update={"effect": "read", "output_schema": None}))
         handed = replace(call, tool=read)
-        reply = await self._shaper.reply(handed, await adapter.read_resource(handed, link["uri"]))
+        reply = await self.shaper.reply(handed, await adapter.read_resource(handed, link["uri"]))
         return Outcome(reply.data, reply.attachments, reply.error, shaped=True, notes=reply.notes)
 
 

@@ -1,15 +1,14 @@
 """Turns what an upstream answered into the reply that the caller gets."""
 
-from dataclasses import replace
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
-from reachbox.calls.adapter import Outcome
-from reachbox.calls.audit.alerts import Alerts
+from reachbox.calls.adapter import AlertSender, Outcome
 from reachbox.calls.call import Call
 from reachbox.calls.envelope import Attachment, Code, Fault, Problem, Reply
 from reachbox.calls.results import fields
 from reachbox.calls.results.stored import Results
-from reachbox.calls.stages.hooks import Hooks
 from reachbox.calls.tool import Tool
 from reachbox.calls.values import dig
 from reachbox.redaction.redactor import without_secrets
@@ -22,11 +21,11 @@ def is_narrowed(tool: Tool) -> bool:
     return bool(tool.spec.result.at or tool.spec.result.fields is not None or tool.hooks.get("after"))
 
 
+@dataclass(frozen=True, kw_only=True)
 class Shaper:
-    def __init__(self, results: Results, hooks: Hooks, alerts: Alerts) -> None:
-        self._results = results
-        self._hooks = hooks
-        self._alerts = alerts
+    results: Results
+    after_hooks: Callable[[Call, Any], Awaitable[Any]]
+    alerts: AlertSender
 
     async def reply(self, call: Call, outcome: Outcome, *, converted: bool = False) -> Reply:
         """Never raises: whatever goes wrong here, a write has happened, and its caller must be told so."""
@@ -46,7 +45,7 @@ class Shaper:
         except Fault as fault:
             problem = fault.problem
         except Exception as error:
-            self._alerts.about(call, "shaping", repr(error))
+            self.alerts.about(call, "shaping", repr(error))
             problem = Problem(Code.RESULT_WITHHELD, "the answer could not be prepared, and the operator was alerted")
         if call.tool.writes:
             withheld = Problem(Code.RESULT_WITHHELD, f"it was done, but {problem.message}")
@@ -57,16 +56,16 @@ class Shaper:
         data = fields.pick(answer, call.tool.spec.result.fields) if converted else self._parsed(call, answer, notes)
         if call.tool.hooks.get("after"):
             # Before the cut, so that read_result cannot go round a hook that hides something.
-            data = fields.plain(await self._hooks.after(call, data), call.tool.secrets)
+            data = fields.plain(await self.after_hooks(call, data), call.tool.secrets)
         call.trail.result = data
-        return data if call.request.full and not call.tool.writes else await self._results.cut(call, data)
+        return data if call.request.full and not call.tool.writes else await self.results.cut(call, data)
 
     def _parsed(self, call: Call, answer: Any, notes: list[str]) -> Any:
         tool, spec = call.tool, call.tool.spec.result
         whole, flat = dig(answer, spec.at), set[str]()
         data = fields.pick(whole, spec.fields, flat)
         if data is None and answer is not None and not _holds_null(answer, spec.at):
-            self._alerts.about(call, "output", "the reply has none of the shape that `result` declares")
+            self.alerts.about(call, "output", "the reply has none of the shape that `result` declares")
             raise Fault(Code.UPSTREAM_ERROR, "the upstream's answer is not in the form that this tool expects")
         if flat:
             named = ", ".join(sorted(name or "an item" for name in flat))
@@ -75,9 +74,9 @@ class Shaper:
             notes.append("The upstream's answer is not empty, but has none of the fields that this tool shows.")
         data = fields.plain(data, tool.secrets)
         for path in fields.convert(data, spec):
-            self._alerts.about(call, "output", f"{path} does not hold the time or money that `result` declares")
+            self.alerts.about(call, "output", f"{path} does not hold the time or money that `result` declares")
         if tool.output_checker and (problem := tool.output_checker.problem(data)):
-            self._alerts.about(call, "output", f"the reply breaks output_schema: {problem}")
+            self.alerts.about(call, "output", f"the reply breaks output_schema: {problem}")
         call.trail.note("result", data)
         return data
 

@@ -15,9 +15,9 @@ from reachbox.store.tables import results
 
 
 class Results(Repository):
-    def __init__(self, store: Store, shelf: LargeValues, keep_s: float) -> None:
+    def __init__(self, store: Store, large_values: LargeValues, keep_s: float) -> None:
         super().__init__(store)
-        self._shelf = shelf
+        self._large_values = large_values
         self._keep_s = keep_s
         self._recent: dict[str, Any] = {}  # so that paging does not decode the whole again for every page
 
@@ -49,7 +49,7 @@ class Results(Repository):
     def _value(self, db: Connection, result_id: str, blob: str | None) -> Any:
         recent = self._recent  # other threads replace it, and never change it
         if result_id not in recent:
-            value = self._shelf.get(blob) if blob else db.scalar(select(results.c.value).filter_by(id=result_id))
+            value = self._large_values.get(blob) if blob else db.scalar(select(results.c.value).filter_by(id=result_id))
             recent = self._recent = dict([*recent.items(), (result_id, value)][-4:])
         return recent[result_id]
 
@@ -58,7 +58,7 @@ class Results(Repository):
         window_s = spec.idempotency.window if call.key and spec.idempotency else 0  # a replay has the same handles
         keep_s = None if window_s is None else max(window_s, self._keep_s)
         row = {"value": data, "sizes": spec.result.model_dump(include=set(Sizes.model_fields))}
-        if self.store.is_shared and (blob := await self._shelf.put(data, keep_s and keep_s + 60)):
+        if self.store.is_shared and (blob := await self._large_values.put(data, keep_s and keep_s + 60)):
             row = {"value": {}, "sizes": {**row["sizes"], "blob": blob}}
         owned = {"id": result_id, "subject": call.caller.subject, "expires_at": keep_s and NOW + keep_s}
         await self.store.execute(results.insert().values(**owned, **row))

@@ -1,12 +1,11 @@
 """What a person does with the inbox: approve, reject, settle and answer."""
 
 import contextlib
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 from reachbox.calls.audit.log import Audit
-from reachbox.calls.call import Approved, CallRequest, Trail
+from reachbox.calls.call import Approved, CallRequest, Submit, Trail
 from reachbox.calls.caller import DECIDE, Caller, Forbidden, NotFound
 from reachbox.calls.catalogue.registry import Registry
 from reachbox.calls.envelope import Code, Problem, Reply
@@ -31,7 +30,7 @@ class AlreadyDecided(BadRequest):
     """Someone or something else got there first."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Decisions:
     """Every method needs the scope ``approvals:decide``, and nobody decides on their own call."""
 
@@ -41,7 +40,7 @@ class Decisions:
     verifier: Verifier
     keys: Keys
     audit: Audit
-    submit: Callable[[CallRequest], Awaitable[Reply]]
+    submit: Submit
 
     async def items(
         self, decider: Caller, state: str | None = "open", limit: int | None = None, after: str | None = None

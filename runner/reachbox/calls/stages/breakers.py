@@ -1,15 +1,15 @@
 """A circuit breaker for each connection, within this process."""
 
 import contextlib
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
-from reachbox.calls.audit.alerts import Alerts
+from reachbox.calls.adapter import AlertSender
 from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Effect, Fault
 from reachbox.calls.tool import Connection
+from reachbox.clock import Clock
 
 _DOWN = (Code.UPSTREAM_ERROR, Code.UPSTREAM_TIMEOUT, Code.UNAVAILABLE)
 
@@ -23,8 +23,8 @@ class _Circuit:
 class Breakers:
     """A reload keeps a connection's state, unless the connection itself was edited."""
 
-    def __init__(self, alerts: Alerts) -> None:
-        self._alerts = alerts
+    def __init__(self, alerts: AlertSender, clock: Clock) -> None:
+        self._alerts, self._clock = alerts, clock
         self._circuits: WeakKeyDictionary[Connection, _Circuit] = WeakKeyDictionary()
 
     def open_connections(self) -> list[str]:
@@ -38,7 +38,7 @@ class Breakers:
             yield
             return
         circuit = self._circuits.setdefault(connection, _Circuit())
-        _admit(circuit, connection.spec.breaker.cooldown)
+        _admit(circuit, connection.spec.breaker.cooldown, self._clock.monotonic())
         try:
             yield
         except Fault as fault:
@@ -55,7 +55,7 @@ class Breakers:
         if circuit.failures == rule.failures:
             self._alerts.send("breaker", f"{connection.name} is open, after {rule.failures} failures in a row")
         if circuit.failures >= rule.failures:
-            circuit.next_trial = time.monotonic() + rule.cooldown
+            circuit.next_trial = self._clock.monotonic() + rule.cooldown
 
     def _answered(self, connection: Connection, circuit: _Circuit) -> None:
         if circuit.next_trial is not None:
@@ -63,10 +63,10 @@ class Breakers:
         circuit.failures, circuit.next_trial = 0, None
 
 
-def _admit(circuit: _Circuit, cooldown: float) -> None:
+def _admit(circuit: _Circuit, cooldown: float, now: float) -> None:
     if circuit.next_trial is None:
         return
-    if (wait := circuit.next_trial - time.monotonic()) > 0:
+    if (wait := circuit.next_trial - now) > 0:
         message = f"the upstream keeps failing, so nothing was sent; it is tried again in {wait:.1f} s"
         raise Fault(Code.UNAVAILABLE, message, transient=True, retry_after=wait)
-    circuit.next_trial = time.monotonic() + cooldown  # one trial at a time, even if this one is cancelled
+    circuit.next_trial = now + cooldown  # one trial at a time, even if this one is cancelled

@@ -6,7 +6,7 @@ import copy
 import inspect
 from typing import Any
 
-from reachbox.calls.audit.alerts import Alerts
+from reachbox.calls.adapter import AlertSender
 from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Denied, Fault, Reply
 from reachbox.calls.stages import arguments
@@ -16,7 +16,7 @@ TIMEOUT_S = 5
 
 
 class Hooks:
-    def __init__(self, alerts: Alerts) -> None:
+    def __init__(self, alerts: AlertSender) -> None:
         self._alerts = alerts
 
     async def prepare(self, call: Call, given: Any) -> None:

@@ -4,7 +4,6 @@ Buckets are in the database when machines can share it, so that a rate holds in 
 """
 
 import asyncio
-import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack
 
@@ -62,7 +61,7 @@ class RateLimits:
                 raise Fault(Code.UNAVAILABLE, "the rate limit cannot be checked now", transient=True) from None
         else:
             own = [self._buckets.setdefault(name, Bucket(rate)) for name, rate in rates.items()]
-            wait = _take(own, time.monotonic(), patience_s)
+            wait = _take(own, self._store.clock.monotonic(), patience_s)
         if wait:
             await asyncio.sleep(wait)
 

@@ -5,10 +5,10 @@ import itertools
 import random
 import time
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from typing import Any
 
-from reachbox.calls.adapter import Outcome
-from reachbox.calls.audit.alerts import Alerts
+from reachbox.calls.adapter import AlertSender, Outcome
 from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Effect, Fault
 from reachbox.calls.spec import Receipt, backoff
@@ -25,15 +25,15 @@ Renew = Callable[[float], Awaitable[bool]]  # extends a claim's lease by some se
 _NOTHING_RAN = {BadRequest: Code.INVALID_ARGS, Busy: Code.RATE_LIMITED, Unavailable: Code.UNAVAILABLE}
 
 
+@dataclass(frozen=True, kw_only=True)
 class Executor:
-    def __init__(self, gates: RateLimits, breakers: Breakers, alerts: Alerts) -> None:
-        self._breakers = breakers
-        self._gates = gates
-        self._alerts = alerts
+    rate_limits: RateLimits
+    breakers: Breakers
+    alerts: AlertSender
 
     async def run(self, call: Call, renew: Renew | None = None) -> Outcome:
         """Raises the last attempt's Fault, whose effect is UNKNOWN if any attempt's was."""
-        with self._breakers.guard(call):
+        with self.breakers.guard(call):
             return await self._attempts(call, renew)
 
     async def _attempts(self, call: Call, renew: Renew | None) -> Outcome:
@@ -77,7 +77,7 @@ class Executor:
         for kind, code in _NOTHING_RAN.items():
             if isinstance(error, kind):
                 return Fault(code, without_secrets(str(error), call.tool.secrets), transient=kind is Busy)
-        self._alerts.about(call, "unexpected", repr(error))
+        self.alerts.about(call, "unexpected", repr(error))
         return Fault(Code.INTERNAL_ERROR, "the tool failed in an unexpected way", effect=Effect.UNKNOWN)
 
     async def _pause(self, call: Call, fault: Fault, retry: int, renew: Renew | None) -> bool:
@@ -91,7 +91,7 @@ class Executor:
             return False
         await asyncio.sleep(pause)
         try:
-            await self._gates.token(call, min(max(spare, 0), MAX_WAIT_S))
+            await self.rate_limits.token(call, min(max(spare, 0), MAX_WAIT_S))
         except Fault:
             return False
         return True
@@ -108,22 +108,8 @@ def _may_retry(call: Call, fault: Fault, retry: int, surprises: int) -> bool:
     return fault.effect == Effect.NEVER_LEFT or call.tool.deduplicates
 
 
-def verdict(receipt: Receipt, data: Any) -> bool | None:
-    """Whether a reply says that the upstream acted; None if it says neither."""
-    value = dig(data, receipt.field)
-    if _among(value, receipt.failure):
-        return False
-    if _among(value, receipt.success) if receipt.success else value:
-        return True
-    return False if value is False else None
-
-
-def _among(value: Any, choices: tuple[Any, ...]) -> bool:
-    return any(value == choice and isinstance(value, bool) == isinstance(choice, bool) for choice in choices)
-
-
 def _require(receipt: Receipt, data: Any) -> None:
-    acted = verdict(receipt, data)
+    acted = receipt.verdict(data)
     if acted is None:
         message = f"the upstream answered without a known receipt in {receipt.field!r}"
         raise Fault(Code.UPSTREAM_ERROR, message, effect=Effect.UNKNOWN)

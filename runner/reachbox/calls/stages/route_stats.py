@@ -22,7 +22,7 @@ class _RecentCalls:
 
 
 class RouteStats:
-    """Of one route. Times are on ``time.monotonic()``."""
+    """Of one route. Times are on a monotonic clock."""
 
     def __init__(self) -> None:
         self._steps: dict[str, deque[_RecentCalls]] = {}

@@ -4,10 +4,9 @@ import copy
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
-from reachbox.calls.adapter import Outcome
-from reachbox.calls.audit.alerts import Alerts
+from reachbox.calls.adapter import AlertSender, Outcome
 from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Effect, Fault
 from reachbox.calls.spec import RouteSpec
@@ -17,36 +16,38 @@ from reachbox.calls.stages.retries import Executor, Renew
 from reachbox.calls.stages.route_stats import RouteStats
 from reachbox.calls.tool import Tool
 from reachbox.calls.values import dig
+from reachbox.clock import Clock
 
 Answer = tuple[Call, Outcome]  # the call as it was made to the tool that answered, whose rules shape the outcome
 
 _TROUBLE = (Code.UPSTREAM_ERROR, Code.UPSTREAM_TIMEOUT, Code.UNAVAILABLE, Code.RATE_LIMITED, Code.INTERNAL_ERROR)
 
 
+@dataclass(frozen=True, kw_only=True)
 class Router:
-    def __init__(self, executor: Executor, gates: RateLimits, hooks: Hooks, alerts: Alerts) -> None:
-        self._executor = executor
-        self._gates = gates
-        self._hooks = hooks
-        self._alerts = alerts
-        self._standings: defaultdict[str, RouteStats] = defaultdict(RouteStats)
+    executor: Executor
+    rate_limits: RateLimits
+    hooks: Hooks
+    alerts: AlertSender
+    clock: Clock
+    _stats: defaultdict[str, RouteStats] = field(default_factory=lambda: defaultdict(RouteStats))
 
     async def send(self, call: Call, renew: Renew | None = None) -> Answer:
-        """With ``renew``, the call has passed its gates and holds a claim, which covers its stand-ins too."""
+        """With ``renew``, the call has passed its rate limits and holds a claim, which covers its stand-ins too."""
         call.reserved_s = _longest(call.tool.stand_ins)
         try:
             if route := call.tool.route:
                 return await self._routed(call, route)
-            return call, await (self._executor.run(call, renew) if renew else self._gated(call))
+            return call, await (self.executor.run(call, renew) if renew else self._limited(call))
         except Fault as fault:
             if _is_outage(fault) and not _may_have_acted(call) and (answer := await self._stand_in(call, fault, renew)):
                 return answer
             raise
 
     async def _routed(self, call: Call, route: RouteSpec) -> Answer:
-        standings = self._standings[route.name]
+        stats = self._stats[route.name]
         tools = [tool for tool in call.tool.members if tool.exists_for(call.caller)]
-        tools = standings.order(tools, time.monotonic()) if route.pick == "best" else tools
+        tools = stats.order(tools, self.clock.monotonic()) if route.pick == "best" else tools
         outage: Fault | None = None
         for index, tool in enumerate(tools):
             rest, began = tools[index + 1 :], time.monotonic()
@@ -59,9 +60,9 @@ class Router:
                     outage = fault
                 elif not (looks_on and fault.problem.code == Code.NOT_FOUND):
                     raise
-                standings.record(tool, outage is not fault, time.monotonic() - began, time.monotonic())
+                stats.record(tool, outage is not fault, time.monotonic() - began, self.clock.monotonic())
                 continue
-            standings.record(tool, True, time.monotonic() - began, time.monotonic())
+            stats.record(tool, True, time.monotonic() - began, self.clock.monotonic())
             if looks_on and _is_empty(answer):
                 continue
             if outage and route.pick == "in_order":
@@ -93,17 +94,17 @@ class Router:
 
     async def _ask(self, call: Call, renew: Renew | None = None) -> Answer:
         call.trail.note("routed", call.tool.name)
-        await self._hooks.prepare(call, call.args)
-        return call, await self._gated(call, renew)
+        await self.hooks.prepare(call, call.args)
+        return call, await self._limited(call, renew)
 
-    async def _gated(self, call: Call, renew: Renew | None = None) -> Outcome:
-        with await self._gates.enter(call):
+    async def _limited(self, call: Call, renew: Renew | None = None) -> Outcome:
+        with await self.rate_limits.enter(call):
             if renew and not await renew(call.tool.spec.timeout_s):
                 raise Fault(Code.CONFLICT, "the call's claim lapsed before it could be sent")
-            return await self._executor.run(call, renew)
+            return await self.executor.run(call, renew)
 
     def _alert(self, call: Call, cause: Fault, stand_in: str) -> None:
-        self._alerts.about(call, "degraded", f"{cause.problem.code}; falling back on {stand_in}")
+        self.alerts.about(call, "degraded", f"{cause.problem.code}; falling back on {stand_in}")
 
 
 def _handed(call: Call, tool: Tool, later: Sequence[Tool]) -> Call:

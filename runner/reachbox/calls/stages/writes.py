@@ -1,11 +1,10 @@
 """The stages that only a recorded write passes, and what any call that goes wrong is said to have done."""
 
-from dataclasses import dataclass, field
 import asyncio
 import contextlib
 import functools
 from collections.abc import Awaitable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from reachbox.calls.adapter import AlertSender
 from reachbox.calls.call import Call

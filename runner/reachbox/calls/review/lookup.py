@@ -1,0 +1,64 @@
+"""Says what has become of a call, given the id of its approval, its caller's own key, or its ledger key."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+
+from reachbox.calls.envelope import Code, Problem, Reply
+from reachbox.calls.ledger.claims import Claims
+from reachbox.calls.ledger.entries import Ledger
+from reachbox.calls.ledger.verify import Verifier
+from reachbox.calls.review.inbox import Inbox, Item
+from reachbox.calls.stages.approval import waiting
+
+FindCall = Callable[[str, str], Awaitable[Reply | None]]  # by subject and id; None if the subject has no such call
+
+
+@dataclass(frozen=True, kw_only=True)
+class CallLookup:
+    ledger: Ledger
+    claims: Claims
+    inbox: Inbox
+    verifier: Verifier
+
+    async def find(self, subject: str, name: str) -> Reply | None:
+        for find in self._find_item, self._find_alias, self._find_key:
+            if reply := await find(subject, name):
+                return reply
+        return None
+
+    async def _find_alias(self, subject: str, alias: str) -> Reply | None:
+        name = await self.claims.named_by(subject, alias)
+        return (await self._find_item(subject, name) or await self._find_key(subject, name)) if name else None
+
+    async def _find_key(self, subject: str, key: str) -> Reply | None:
+        entry = await self.ledger.get(key)
+        if not entry or entry.subject != subject:
+            return None
+        return replace((await self.verifier.refresh(entry)).as_reply(), trace_id=entry.trace_id)
+
+    async def _find_item(self, subject: str, item_id: str) -> Reply | None:
+        item = await self.inbox.get(item_id)
+        if not item or item.subject != subject:
+            return None
+        reply = _told(item) or await self._find_key(subject, item.key or "")
+        return reply and replace(reply, trace_id=item.trace_id)
+
+
+def _told(item: Item) -> Reply | None:
+    """What the item itself says. None where the ledger knows better."""
+    if item.kind == "failures":
+        return Reply("pending") if item.state == "open" else Reply("succeeded", {"answer": item.answer})
+    if item.kind == "unknown":
+        return None
+    if item.state == "open":
+        return waiting(item.id)
+    if item.state == "approved":
+        return Reply("pending", error=Problem(Code.IN_PROGRESS, "it was approved, and is running", "Check again soon."))
+    if item.state == "rejected":
+        why = f": {item.answer}" if item.answer else ""
+        return Reply("failed", error=Problem(Code.APPROVAL_REFUSED, f"a person rejected it{why}"))
+    if item.state == "withdrawn":
+        return Reply("failed", error=Problem(Code.CANCELLED, "its job was cancelled, so the approval was withdrawn"))
+    if item.state == "lapsed":
+        return Reply("failed", error=Problem(Code.APPROVAL_REFUSED, "nobody approved it in time"))
+    return Reply.from_dict(item.reply) if item.reply and item.reply["status"] in ("succeeded", "failed") else None
