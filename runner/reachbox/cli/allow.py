@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from datetime import datetime
-from functools import wraps
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,7 @@ from reachbox.units import format_size
 DENIED, WRONG_INPUT = 1, 2
 
 _allowlist_option = click.option(
-    "--allowlist", "file", type=click.Path(path_type=Path), help="The allowlist; by default the settings' one."
+    "--allowlist", "file", type=click.Path(path_type=Path), help="The allowlist. Default: the one in the settings."
 )
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
@@ -96,21 +96,29 @@ def _pairs(_: click.Context, __: click.Parameter, values: Sequence[str]) -> dict
     return pairs
 
 
+_list_option = partial(click.option, multiple=True, callback=_commas)
+_pairs_option = partial(click.option, multiple=True, callback=_pairs)
+
+
 @_subcommand("add")
 @click.argument("host")
-@click.option("--name", help="By default, the host.")
-@click.option("--scheme", "schemes", multiple=True, callback=_commas, help="https (the default) or http.")
-@click.option("--port", "ports", multiple=True, callback=_commas, help="By default, each scheme's own.")
-@click.option("--method", "methods", multiple=True, callback=_commas, help="By default, GET and HEAD.")
-@click.option("--path", "paths", multiple=True, help="Such as '/repos/acme/*'. By default, all.")
-@click.option("--subject", "subjects", multiple=True, callback=_commas, help="By default, every caller.")
-@click.option("--inject", multiple=True, callback=_pairs, help="Such as 'Authorization: Bearer ${env:TOKEN}'.")
-@click.option("--inject-query", multiple=True, callback=_pairs, help="Such as 'api_key=${file:acme.key}'.")
-@click.option("--address", "addresses", multiple=True, callback=_commas, help="A non-public range to allow.")
-@click.option("--ca-file", type=click.Path(exists=True, dir_okay=False, resolve_path=True), help="A private CA.")
-@click.option("--expires", help="Such as 2027-06-01.")
+@click.option("--name", help="The rule's name. Default: the host.")
+@_list_option("--scheme", "schemes", help="A scheme to allow: https (the default) or http.")
+@_list_option("--port", "ports", help="A port to allow. Default: each scheme's own.")
+@_list_option("--method", "methods", help="A method to allow. Default: GET and HEAD.")
+@click.option("--path", "paths", multiple=True, help="A path to allow, such as '/repos/acme/*'. Default: all.")
+@_list_option("--subject", "subjects", help="By default, every caller.")
+@_pairs_option("--inject", help="A header to set, like 'Authorization: Bearer ${env:TOKEN}'.")
+@_pairs_option("--inject-query", help="A query parameter to set, like 'api_key=${file:acme.key}'.")
+@_list_option("--address", "addresses", help="A private range that HOST may resolve to.")
+@click.option(
+    "--ca-file",
+    type=click.Path(exists=True, dir_okay=False, resolve_path=True),
+    help="The CA to trust for HOST, in place of the public ones.",
+)
+@click.option("--expires", help="When the rule ends, such as 2027-06-01.")
 @click.option("--websocket", is_flag=True, help="Allow WebSocket.")
-@click.option("--passthrough", is_flag=True, help="Skip interception.")
+@click.option("--passthrough", is_flag=True, help="Relay TLS without reading it.")
 @click.option("--before", metavar="RULE", help="Put it ahead of this rule, instead of last.")
 @_allowlist_option
 def add(host: str, before: str | None, file: Path | None, **given: Any) -> None:
@@ -135,7 +143,7 @@ def remove(name: str, file: Path | None) -> None:
 @_subcommand("check")
 @click.argument("method")
 @click.argument("url")
-@click.option("--subject", default="local", show_default=True)
+@click.option("--subject", default="local", show_default=True, help="The subject that makes the request.")
 @_allowlist_option
 @_json_option
 def check(method: str, url: str, subject: str, file: Path | None, as_json: bool) -> None:
@@ -150,8 +158,14 @@ def check(method: str, url: str, subject: str, file: Path | None, as_json: bool)
 
 @_subcommand("log")
 @_filters
-@click.option("--verdict", type=click.Choice(["allow", "deny", "allowed", "denied"], case_sensitive=False))
-@click.option("--limit", type=click.IntRange(1, 10**9), default=100, show_default=True, help="How many of the latest.")
+@click.option(
+    "--verdict",
+    type=click.Choice(["allow", "deny", "allowed", "denied"], case_sensitive=False),
+    help="Only allowed requests, or only denied ones.",
+)
+@click.option(
+    "--limit", type=click.IntRange(1, 10**9), default=100, show_default=True, help="Show the latest N records."
+)
 @click.option("--edits", "of_edits", is_flag=True, help="Show edits of the allowlist instead.")
 @_json_option
 def show_log(verdict: str | None, limit: int, of_edits: bool, as_json: bool, **filters: Any) -> None:

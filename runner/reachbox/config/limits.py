@@ -21,7 +21,7 @@ _SIZES = ("memory", "tmp", "work")
 
 @dataclass(frozen=True)
 class Limits:
-    """Sizes are given as ``"512m"`` or in bytes, and read back in bytes. ``timeout`` is seconds, or ``"2m"``."""
+    """What one container may use. Sizes are bytes or like ``"512m"``; ``timeout`` is seconds or like ``"2m"``."""
 
     __pydantic_config__: ClassVar[Any] = {"extra": "forbid"}
 
