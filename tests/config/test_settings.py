@@ -1,11 +1,12 @@
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from reachbox import ConfigError
-from reachbox.config.settings import Settings, config_dir
+from reachbox.config.settings import JobSettings, SandboxSettings, Settings, config_dir
 
 
 def load(folder, text):
@@ -40,6 +41,10 @@ def test_variables_override_the_file(tmp_path, monkeypatch):
         ("tools: []\ncalls:\n  budget: 5", r":3: calls.budget: unknown key"),
         ("calls: {audit_reads: 10}", "share from 0 to 1"),
         ("calls: {budget_s: 0}", "budget_s must be at least"),
+        ("sandbox:\n  queue: 1\n  pool: -1", r":3: sandbox.pool: pool must be at least 0, not -1"),
+        ("sandbox:\n  limits:\n    cpus: 1\n    pids: 2", r":4: sandbox.limits.pids: pids must be from 8 to"),
+        ("retention: {days: nan}", "days must be at least"),
+        ("jobs: {lease_s: 500ms}", "lease_s must be at least 1, not 0.5"),
         ("sandbox: {limits: {memory: lots}}", "not a size"),
         ("sandbox:\n  max_limits:\n    ram: 1g", r":3: sandbox.max_limits.ram: unknown key"),
         ("sandbox:\n  pool: true", r":2: sandbox.pool: expected a whole number, not True"),
@@ -57,6 +62,12 @@ def test_variables_override_the_file(tmp_path, monkeypatch):
 def test_a_bad_setting_is_named(tmp_path, text, message):
     with pytest.raises(ConfigError, match=message):
         load(tmp_path, text)
+
+
+def test_settings_made_in_python_are_checked_too():
+    assert SandboxSettings(workspace_quota="1k").workspace_quota == 1024
+    with pytest.raises(ConfigError, match="concurrency must be at least 1, not 0"):
+        replace(JobSettings(), concurrency=0)
 
 
 def test_tool_files_and_a_named_database_are_protected(tmp_path):

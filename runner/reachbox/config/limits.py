@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar
 
 from reachbox.errors import BadRequest
 from reachbox.units import GIB, MIB, Duration, format_size, parse_duration, parse_size
@@ -22,8 +21,6 @@ _SIZES = ("memory", "tmp", "work")
 @dataclass(frozen=True)
 class Limits:
     """What one container may use. Sizes are bytes or like ``"512m"``; ``timeout`` is seconds or like ``"2m"``."""
-
-    __pydantic_config__: ClassVar[Any] = {"extra": "forbid"}
 
     memory: int | str = "512m"
     cpus: float = 1

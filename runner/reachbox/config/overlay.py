@@ -21,37 +21,35 @@ def overlaid(block: T, given: object, folder: Path, blame: Blame, at: Keys = ())
     if not isinstance(given, dict):
         raise blame(at, "expected keys with values, written as `key: value`")
     kinds = {field.name: field.type for field in fields(block)}  # type: ignore[arg-type]
-    changes = {}
     for key, value in given.items():
         here, kind = (*at, str(key)), kinds.get(key)
         if kind is None:
             raise blame(here, UNKNOWN_KEY)
-        if inner := next((each for each in (kind, *get_args(kind)) if is_dataclass(each) and callable(each)), None):
-            if value is not None:  # else its lines are all commented out
-                changes[key] = overlaid(getattr(block, key) or inner(), value, folder, blame, here)
-        else:
-            changes[key] = _converted(value, kind, folder, blame, here)
-    try:
-        return replace(block, **changes)  # type: ignore[type-var]
-    except BadRequest as error:
-        raise blame(at, str(error)) from None
+        inner = next((each for each in (kind, *get_args(kind)) if is_dataclass(each) and callable(each)), None)
+        if inner and value is None:  # its lines are all commented out
+            continue
+        if inner:
+            value = overlaid(getattr(block, key) or inner(), value, folder, blame, here)
+        try:
+            block = replace(block, **{key: value if inner else _converted(value, kind, folder)})  # type: ignore[type-var]
+        except BadRequest as error:
+            raise blame(here, str(error)) from None
+    return block
 
 
-def _converted(value: object, kind: Any, folder: Path, blame: Blame, at: Keys) -> Any:
-    import msgspec
+def _converted(value: object, kind: Any, folder: Path) -> Any:
+    import msgspec  # start-up time: the defaults do without it
 
     def path(_: type, text: Any) -> Path:
         return folder / Path(text).expanduser()
 
+    if kind == Duration and isinstance(value, str):
+        return parse_duration(value)
     try:
-        if kind == Duration and isinstance(value, str):
-            return parse_duration(value)
         return msgspec.convert(value, kind, strict=False, dec_hook=path)
-    except BadRequest as error:
-        raise blame(at, str(error)) from None
     except (msgspec.ValidationError, RuntimeError):  # the latter for an unknown ~user
         found = "keys with values" if isinstance(value, dict) else f"{value!r:.60}"
-        raise blame(at, f"expected {_described(kind)}, not {found}") from None
+        raise BadRequest(f"expected {_described(kind)}, not {found}") from None
 
 
 def _described(kind: Any) -> str:

@@ -5,7 +5,7 @@ Nothing is discovered in the working directory: a script's output, or a cloned r
 
 import os
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Literal
 
@@ -15,6 +15,7 @@ from reachbox.errors import ConfigError
 from reachbox.units import Duration, parse_size
 
 MOST_PINNED = 7  # beside run_python, search_tools, call_tool, read_result and check_call
+Size = int | str  # read back in bytes
 
 # Variables that override one key of the file.
 VARIABLES = {
@@ -55,7 +56,7 @@ def config_dir() -> Path:
 def _folder(variable: str, default: str, *below: str) -> Path:
     if named := os.environ.get(variable):
         return _path(named)
-    import platformdirs
+    import platformdirs  # start-up time
 
     return Path(getattr(platformdirs, default)("reachbox", appauthor=False), *below)
 
@@ -65,12 +66,15 @@ def _path(named: str | os.PathLike[str]) -> Path:
 
 
 class Block:
-    """A block of the settings file. Blocks are plain dataclasses, so that settings cost no pydantic import."""
+    """A block with numbers. It checks them itself, since options and programs set them as well as the file."""
 
-    def _require_at_least(self, name: str, least: float) -> None:
-        value = getattr(self, name)
-        if value is not None and not value >= least:
-            raise ConfigError(f"{name} must be at least {least}, not {value!r}")
+    def __post_init__(self) -> None:
+        for key in fields(self):  # type: ignore[arg-type]
+            if key.type == Size:
+                object.__setattr__(self, key.name, parse_size(getattr(self, key.name), key.name))
+            value, least = getattr(self, key.name), key.metadata.get("least")
+            if None not in (value, least) and not value >= least:
+                raise ConfigError(f"{key.name} must be at least {least}, not {value!r}")
 
 
 @dataclass(frozen=True)
@@ -78,26 +82,19 @@ class SandboxSettings(Block):
     backend: Literal["auto", "native", "docker"] = "auto"
     limits: Limits = field(default_factory=Limits)
     max_limits: Limits | None = None
-    concurrency: int | None = None
-    queue: int = 256
-    pool: int = 2
-    session_idle: Duration = 600
-    sessions: int = 4
-    calls: int = 200
-    workspace_quota: int | str = "64m"  # read back in bytes
+    concurrency: int | None = field(default=None, metadata={"least": 1})
+    queue: int = field(default=256, metadata={"least": 0})
+    pool: int = field(default=2, metadata={"least": 0})
+    session_idle: Duration = field(default=600, metadata={"least": 0.001})
+    sessions: int = field(default=4, metadata={"least": 0})
+    calls: int = field(default=200, metadata={"least": 0})
+    workspace_quota: Size = field(default="64m", metadata={"least": 1})
     packages: tuple[str, ...] = ()
     mounts: tuple[Path, ...] = ()
     requirements: Path | None = None
     image: str | None = None
     base_image: str | None = None
     runtime: str | None = None
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "workspace_quota", parse_size(self.workspace_quota, "workspace_quota"))
-        for name, least in (("concurrency", 1), ("session_idle", 0.001), ("workspace_quota", 1)):
-            self._require_at_least(name, least)
-        for name in ("queue", "pool", "sessions", "calls"):
-            self._require_at_least(name, 0)
 
     @property
     def ceiling(self) -> Limits:
@@ -107,22 +104,21 @@ class SandboxSettings(Block):
 
 @dataclass(frozen=True)
 class CallSettings(Block):
-    budget_s: Duration = 60
-    approval_s: Duration = 86400
-    result_s: Duration = 86400
-    context_s: Duration = 86400
+    budget_s: Duration = field(default=60, metadata={"least": 0.001})
+    approval_s: Duration = field(default=86400, metadata={"least": 0.001})
+    result_s: Duration = field(default=86400, metadata={"least": 0.001})
+    context_s: Duration = field(default=86400, metadata={"least": 0.001})
     audit_reads: float = 0.1
     record: Path | None = None
 
     def __post_init__(self) -> None:
-        for name in ("budget_s", "approval_s", "result_s", "context_s"):
-            self._require_at_least(name, 0.001)
+        super().__post_init__()
         if not 0 <= self.audit_reads <= 1:
             raise ConfigError(f"audit_reads must be a share from 0 to 1, not {self.audit_reads!r}")
 
 
 @dataclass(frozen=True)
-class SearchSettings(Block):
+class SearchSettings:
     pinned: tuple[str, ...] = ()
     model: str | None = "auto"
     model_folder: Path | None = None
@@ -136,31 +132,22 @@ class SearchSettings(Block):
 
 @dataclass(frozen=True)
 class JobSettings(Block):
-    concurrency: int | None = None
-    queue: int = 100_000
+    concurrency: int | None = field(default=None, metadata={"least": 1})
+    queue: int = field(default=100_000, metadata={"least": 1})
     runs: Literal["here", "workers"] = "here"
-    lease_s: Duration = 10
-    drain_s: Duration = 60
+    lease_s: Duration = field(default=10, metadata={"least": 1})
+    drain_s: Duration = field(default=60, metadata={"least": 0})
     callback_secret: str | None = field(default=None, repr=False)
-
-    def __post_init__(self) -> None:
-        for name, least in (("concurrency", 1), ("queue", 1), ("lease_s", 1), ("drain_s", 0)):
-            self._require_at_least(name, least)
 
 
 @dataclass(frozen=True)
 class RetentionSettings(Block):
-    days: float = 30
-    size: int | str = "1g"  # read back in bytes
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "size", parse_size(self.size, "size"))
-        self._require_at_least("days", 0.001)
-        self._require_at_least("size", 1)
+    days: float = field(default=30, metadata={"least": 0.001})
+    size: Size = field(default="1g", metadata={"least": 1})
 
 
 @dataclass(frozen=True)
-class Settings(Block):
+class Settings:
     sandbox: SandboxSettings = field(default_factory=SandboxSettings)
     allowlist: Path | None = None
     tools: tuple[Path, ...] = ()
@@ -189,7 +176,7 @@ class Settings(Block):
         source = _path(named) if named else config_dir() / "reachbox.yaml"
         settings = cls()
         if named or source.exists():
-            from reachbox.config.yaml import Document
+            from reachbox.config.yaml import Document  # start-up time: many users have no file
 
             document = Document.read(source)
             settings = replace(overlaid(settings, document.data, source.parent, document.error), source=source)
