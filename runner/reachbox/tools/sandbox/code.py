@@ -13,6 +13,7 @@ from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Effect, Fault, Problem
 from reachbox.config.limits import Limits
 from reachbox.errors import BadRequest, ContainerLost, Unavailable
+from reachbox.sandbox.backends.packages import plain_requirement
 from reachbox.sandbox.host.outputs import set_apart
 from reachbox.sandbox.request import RunOptions, script_name
 from reachbox.sandbox.result import Result
@@ -160,12 +161,8 @@ class CodeTools:
 
     def _listed(self, asked: Sequence[str]) -> list[str]:
         """The operator's own requirement for each package, which may be asked for by its name alone."""
-        if not asked:
-            return []
-        from reachbox.sandbox.backends.packages import plain_requirement  # slow to import, and most calls need none
-
         known: dict[object, str] = {}
-        for each in self._settings.packages:
+        for each in self._settings.packages if asked else ():
             parsed = plain_requirement(each)
             known |= dict.fromkeys([parsed, plain_requirement(parsed.name)] if parsed else [each], each)
         chosen = set()
