@@ -6,7 +6,7 @@ import msgspec
 from pydantic import Field
 
 from reachbox.adapters.base import errors
-from reachbox.adapters.http.json_post import OriginAdapter
+from reachbox.adapters.http.base import OriginAdapter
 from reachbox.adapters.http.responses import Response, Unreadable
 from reachbox.adapters.http.spec import HeaderValue, HttpConnection
 from reachbox.calls.adapter import Outcome

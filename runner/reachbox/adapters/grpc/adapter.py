@@ -15,12 +15,12 @@ from reachbox.adapters.base import errors, soft_errors
 from reachbox.adapters.base.paths import Beside
 from reachbox.adapters.base.upstream import address, credentials, selectors, spelled
 from reachbox.adapters.grpc import descriptors
-from reachbox.adapters.http.spec import HeaderName, Headers
+from reachbox.adapters.http.spec import Headers, KeyedConnection
 from reachbox.calls.adapter import Abilities, Adapter, Outcome, Services
 from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Effect, Fault, Problem
 from reachbox.calls.schemas import Schema
-from reachbox.calls.spec import ConnectionSpec, Model, ToolSpec
+from reachbox.calls.spec import Model, ToolSpec
 from reachbox.units import MIB, parse_size
 
 REFLECTED_S = 60  # after which the server is asked again, since it may have gained fields
@@ -47,7 +47,7 @@ _REFUSALS = {
 _OTHERS = {"DEADLINE_EXCEEDED": Code.UPSTREAM_TIMEOUT, "RESOURCE_EXHAUSTED": Code.RATE_LIMITED}
 
 
-class GrpcConnection(ConnectionSpec):
+class GrpcConnection(KeyedConnection):
     public = frozenset({"target", "ca_file", "descriptor_set"})
 
     target: str = Field(pattern=r"^([^\s/]+:[0-9]{1,5}|unix:.+)$")
@@ -55,17 +55,12 @@ class GrpcConnection(ConnectionSpec):
     ca_file: Beside | None = None
     metadata: Headers = Field(default_factory=dict)
     descriptor_set: Beside | None = None
-    idempotency_header: HeaderName | None = None
     max_response: Annotated[int, BeforeValidator(parse_size), Field(gt=0, lt=2**31)] = 8 * MIB
 
     @property
     def upstream(self) -> str:
         target = self.target if self.target.startswith("unix:") else address(f"grpc://{self.target}")
         return spelled(target, selectors(self.metadata))
-
-    @property
-    def deduplicates(self) -> bool:
-        return self.idempotency_header is not None
 
 
 class GrpcRequest(Model):
@@ -109,9 +104,7 @@ class GrpcAdapter(Adapter):
             raise errors.unreachable() from None
         except ValueError as error:
             raise Fault(Code.UPSTREAM_ERROR, str(error)) from None
-        request, metadata = _message(call, method), self.connection.metadata | call.trace_headers
-        if self.connection.idempotency_header and call.sent_key:
-            metadata[self.connection.idempotency_header] = call.sent_key
+        request, metadata = _message(call, method), self.connection.metadata | self.connection.call_headers(call)
         call.trail.note("request", {"method": name, "message": call.args})
         invoke: Any = channel.unary_unary(f"/{name}")
         try:

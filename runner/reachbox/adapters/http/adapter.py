@@ -8,11 +8,11 @@ from urllib.parse import unquote
 import httpx
 
 from reachbox.adapters.base import errors, soft_errors
-from reachbox.adapters.http import bodies, json_post, requests
-from reachbox.adapters.http.pool import ConnectionPool
+from reachbox.adapters.http import bodies, requests
+from reachbox.adapters.http.base import OriginAdapter
 from reachbox.adapters.http.responses import Response, Unreadable
 from reachbox.adapters.http.spec import HttpConnection, HttpRequest, Paging
-from reachbox.calls.adapter import Adapter, Outcome, Services
+from reachbox.calls.adapter import Outcome
 from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Fault, Problem
 from reachbox.calls.schemas import Schema
@@ -26,17 +26,9 @@ _NEXT = re.compile(
 )
 
 
-class HttpAdapter(Adapter):
+class HttpAdapter(OriginAdapter):
     Connection = HttpConnection
     Request = HttpRequest
-    connection: HttpConnection
-
-    def __init__(self, connection: HttpConnection, services: Services) -> None:
-        super().__init__(connection, services)
-        self._pool = ConnectionPool(connection)
-
-    def secrets(self) -> list[str]:
-        return self.connection.credentials
 
     def resource(self, request: HttpRequest) -> str | None:
         return request.path[: request.path.rindex("}") + 1] if placeholders(request.path) else None
@@ -65,12 +57,6 @@ class HttpAdapter(Adapter):
         except Unreadable as cause:
             return response.unreadable(cause)
         return replace(outcome, notes=(*outcome.notes, _MORE)) if _hides_more(call, response, outcome.data) else outcome
-
-    async def health(self) -> None:
-        await json_post.probe(self._pool, self.connection)
-
-    async def aclose(self) -> None:
-        await self._pool.aclose()
 
     async def _fetch(self, call: Call, parts: requests.Parts, url: httpx.URL, max_bytes: int) -> Response:
         call.trail.note("request", {**vars(parts), "path": unquote(parts.path)})

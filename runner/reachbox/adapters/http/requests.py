@@ -80,11 +80,9 @@ def build(connection: HttpConnection, call: Call, parts: Parts, url: httpx.URL) 
     headers, content = dict(DEFAULT_HEADERS), None
     if parts.body is not None:
         headers["content-type"], content = bodies.encode(call.tool.request, parts.body)
-    headers |= parts.headers | connection.headers | call.trace_headers
+    headers |= parts.headers | connection.headers | connection.call_headers(call)
     if call.tool.request.cookies and "cookie" in parts.headers and "cookie" in connection.headers:
         headers["cookie"] += f"; {parts.headers['cookie']}"
-    if connection.idempotency_header and call.sent_key:
-        headers[connection.idempotency_header] = call.sent_key
     return httpx.Request(parts.method, url, headers=headers, content=content)
 
 

@@ -10,7 +10,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, Validati
 
 from reachbox.adapters.base.upstream import BuiltinConnection, address, credentials, selectors, spelled
 from reachbox.adapters.http.styles import Style
-from reachbox.calls.spec import Model
+from reachbox.calls.call import Call
+from reachbox.calls.spec import ConnectionSpec, Model
 from reachbox.units import MIB, parse_size
 
 
@@ -49,13 +50,28 @@ Headers = dict[HeaderName, HeaderValue]
 Address = Annotated[str, AfterValidator(_address)]
 
 
-class HttpConnection(BuiltinConnection):
+class KeyedConnection(ConnectionSpec):
+    """One whose upstream may take the ledger's key in a header."""
+
+    idempotency_header: HeaderName | None = None
+
+    @property
+    def deduplicates(self) -> bool:
+        return self.idempotency_header is not None
+
+    def call_headers(self, call: Call) -> dict[str, str]:
+        headers = call.trace_headers
+        if self.idempotency_header and call.sent_key:
+            headers[self.idempotency_header] = call.sent_key
+        return headers
+
+
+class HttpConnection(BuiltinConnection, KeyedConnection):
     public = frozenset({"base_url", "ca_file"})
 
     base_url: Address
     headers: Headers = Field(default_factory=dict)
     query: dict[str, str | int] = Field(default_factory=dict)
-    idempotency_header: HeaderName | None = None
     max_response: Annotated[int, BeforeValidator(parse_size), Field(gt=0)] = 8 * MIB
     ca_file: Path | None = None
     proxy: Address | None = None
@@ -71,10 +87,6 @@ class HttpConnection(BuiltinConnection):
     @property
     def credentials(self) -> list[str]:
         return [*credentials(self.headers, self.query, urls=[self.proxy]), *self._filled_in]
-
-    @property
-    def deduplicates(self) -> bool:
-        return self.idempotency_header is not None
 
     @field_validator("base_url")
     @classmethod
