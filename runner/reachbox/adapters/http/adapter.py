@@ -50,12 +50,7 @@ class HttpAdapter(OriginAdapter):
                 return Outcome(unreadable=Problem(cause.code, str(cause)))
         url = requests.url_of(self.connection, parts, {})
         response = await self._fetch(call, parts, url, self.connection.max_response)
-        if fault := response.fault(call):
-            raise fault
-        try:
-            outcome = response.outcome(call, _data(call, response))
-        except Unreadable as cause:
-            return response.unreadable(cause)
+        outcome = response.judged(call)
         return replace(outcome, notes=(*outcome.notes, _MORE)) if _hides_more(call, response, outcome.data) else outcome
 
     async def _fetch(self, call: Call, parts: requests.Parts, url: httpx.URL, max_bytes: int) -> Response:
@@ -75,7 +70,7 @@ class HttpAdapter(OriginAdapter):
                 return Outcome(items, notes=tuple(notes))
             if fault := response.fault(call):
                 raise _on_a_later_page(fault, pages, paging) if pages > 1 else fault
-            data = _data(call, response)
+            data = response.data(call)
             found, failure = [] if data is None else dig(data, paging.items), soft_errors.reported_failure(data)
             if not isinstance(found, list) or (failure and not found):
                 errors.trace_answer(call, response.head.status_code, data)
@@ -107,10 +102,6 @@ class HttpAdapter(OriginAdapter):
         if (after.scheme, after.netloc, after.userinfo) != (url.scheme, url.netloc, b""):
             raise Unreadable("the upstream's next page is on another origin, which is never followed")
         return after.copy_merge_params(self.connection.query) if self.connection.query else after
-
-
-def _data(call: Call, response: Response) -> Any:
-    return response.data(exact=bool(call.tool.spec.result.money))
 
 
 def _hides_more(call: Call, response: Response, data: Any) -> bool:

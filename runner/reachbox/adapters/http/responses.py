@@ -51,8 +51,8 @@ class Response:
     def size(self) -> int:
         return len(self.body) if isinstance(self.body, bytes) else 0
 
-    def data(self, exact: bool = False) -> Any:
-        """None if it is empty, else its JSON, else its text."""
+    def data(self, call: Call | None = None) -> Any:
+        """None if it is empty, else its JSON, else its text. Amounts keep every digit if the call's tool has money."""
         if isinstance(self.body, Unreadable):
             raise self.body
         try:
@@ -62,7 +62,7 @@ class Response:
         if not text.strip():
             return None
         try:
-            data = (_EXACT if exact else _PLAIN).decode(text)
+            data = (_EXACT if call and call.tool.spec.result.money else _PLAIN).decode(text)
         except (ValueError, RecursionError):
             if self._is_json:
                 raise Unreadable("the upstream's answer is not valid JSON") from None
@@ -73,6 +73,16 @@ class Response:
     @property
     def _is_json(self) -> bool:
         return "json" in self.head.headers.get("content-type", "").lower()
+
+    def judged(self, call: Call) -> Outcome:
+        """Raises Fault for an error, and for a 2xx that is not the success that it seems."""
+        if fault := self.fault(call):
+            raise fault
+        notes = _NOTES.get(self.head.status_code, ())
+        try:
+            return soft_errors.judged(call, Outcome(self.data(call), notes=notes))
+        except Unreadable as cause:
+            return Outcome(unreadable=Problem(cause.code, str(cause)), notes=notes)
 
     def outcome(self, call: Call, data: Any, at: str = "") -> Outcome:
         """For a 2xx, whose body is at ``at`` in ``data``. Raises Fault if it is not the success that it seems."""
