@@ -2,9 +2,8 @@
 
 import asyncio
 import os
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
+from collections.abc import AsyncGenerator, Iterable
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypedDict, Unpack
 
@@ -14,12 +13,12 @@ from reachbox.egress import Egress
 from reachbox.errors import BadRequest
 from reachbox.sandbox.execution.active_runs import ActiveRuns
 from reachbox.sandbox.execution.engine import Engine
-from reachbox.sandbox.execution.run import Emit, Run
+from reachbox.sandbox.execution.run import Run
 from reachbox.sandbox.host.data import Shown
 from reachbox.sandbox.request import ContainerOptions, RunOptions, RunRequest, checked
 from reachbox.sandbox.result import Result
 from reachbox.sandbox.session import AsyncSession
-from reachbox.sandbox.stream import AsyncStream, EventBuffer
+from reachbox.sandbox.stream import AsyncStream
 from reachbox_guest import layout
 
 if TYPE_CHECKING:
@@ -56,7 +55,7 @@ class AsyncRunner:
         self.egress = allowlist if isinstance(allowlist, Egress) else Egress(Path(allowlist) if allowlist else None)
         named = [Path(allowlist)] if allowlist and not isinstance(allowlist, Egress) else []
         self._shown = Shown(data, self.settings.sandbox.mounts, (*self.settings.protected, *named))
-        self._jobs = ActiveRuns()
+        self._jobs = ActiveRuns(self.engine, lambda: self.backend)
         self._sessions: set[AsyncSession] = set()
         self._engine: Engine | None = None
         self._opening: asyncio.Task[Engine] | None = None
@@ -73,16 +72,15 @@ class AsyncRunner:
 
     async def run(self, code: str | bytes, **options: Unpack[RunOptions]) -> Result:
         """A script that fails is a result. Cancelling the task destroys the container."""
-        return await self._execute(Run(checked(code, self.limits, **options)), None)
+        return await self._jobs.track(Run(checked(code, self.limits, **options)))
 
     def stream(self, code: str | bytes, **options: Unpack[RunOptions]) -> AsyncStream:
-        job = Run(checked(code, self.limits, **options))
-        return AsyncStream(job.run_id, partial(self._execute, job), EventBuffer(partial(self._jobs.cancel, job)))
+        return AsyncStream(Run(checked(code, self.limits, **options)), self._jobs.track, self._jobs.cancel)
 
     def session(self, *, idle_timeout: float | None = None, **options: Unpack[ContainerOptions]) -> AsyncSession:
         """One container whose variables and files last from cell to cell, until it is closed or idle too long."""
         idle = self.settings.sandbox.session_idle if idle_timeout is None else idle_timeout
-        return AsyncSession(self.limits, options, idle, self._track, self._jobs.cancel, self._sessions)
+        return AsyncSession(self.limits, options, idle, self._jobs, self._sessions)
 
     async def map(self, scripts: Iterable["Script"], **options: Unpack["MapOptions"]) -> list[Result]:
         """Run each script in its own container, as many at once as there is room for. Results are in their order."""
@@ -97,7 +95,7 @@ class AsyncRunner:
             return (await self.engine()).admission.slots
 
         async def run(request: RunRequest) -> Result:
-            return await self._execute(Run(request), None)
+            return await self._jobs.track(Run(request))
 
         own, shared = batch.split(options)
         requests = batch.requests(scripts, self.limits, shared)
@@ -138,15 +136,6 @@ class AsyncRunner:
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
-
-    async def _execute(self, job: Run, emit: Emit | None) -> Result:
-        return await self._track(job, lambda engine: engine.run(job, emit))
-
-    async def _track(self, job: Run, work: Callable[[Engine], Awaitable[Result]]) -> Result:
-        async def on_engine() -> Result:
-            return await work(await self.engine())
-
-        return await self._jobs.track(job, on_engine, lambda: self.backend)
 
 
 def _settings(config: PathLike | Settings | None, backend: str, options: RunnerOptions) -> Settings:

@@ -1,7 +1,7 @@
 """``AsyncSession``: opt-in state. One container serves cell after cell."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Self, Unpack
@@ -9,14 +9,13 @@ from typing import Self, Unpack
 from reachbox.config.limits import Limits
 from reachbox.errors import BadRequest, ContainerLost, SessionEnded
 from reachbox.sandbox.backends.base import Container
+from reachbox.sandbox.execution.active_runs import ActiveRuns
 from reachbox.sandbox.execution.engine import Engine
-from reachbox.sandbox.execution.run import Emit, Run
+from reachbox.sandbox.execution.run import Run
 from reachbox.sandbox.request import CellOptions, ContainerOptions, checked
 from reachbox.sandbox.result import Result
-from reachbox.sandbox.stream import AsyncStream, EventBuffer
+from reachbox.sandbox.stream import AsyncStream
 from reachbox.tasks import Background
-
-Track = Callable[[Run, Callable[[Engine], Awaitable[Result]]], Awaitable[Result]]
 
 
 class AsyncSession:
@@ -27,36 +26,33 @@ class AsyncSession:
         limits: Limits,
         options: ContainerOptions,
         idle_timeout: float,
-        track: Track,
-        cancel: Callable[[Run], None],
+        runs: ActiveRuns,
         open_sessions: "set[AsyncSession]",
     ) -> None:
         if not idle_timeout > 0:
             raise BadRequest(f"idle_timeout must be above 0, not {idle_timeout!r}")
         self._limits = checked("", limits, **options).limits
         self._options, self._idle_timeout = options, idle_timeout
-        self._track, self._cancel, self._open_sessions = track, cancel, open_sessions
+        self._runs, self._open_sessions = runs, open_sessions
         self._turn = asyncio.Lock()
         self._cells = Background()
-        self._jobs: dict[Run, EventBuffer | None] = {}
+        self._unfinished: list[Run] = []
         self._held: tuple[Container, Engine] | None = None
         self._idle: asyncio.TimerHandle | None = None
         self.ended: str | None = None  # why, once it has
 
     async def run(self, code: str | bytes, *, remove: Sequence[str] = (), **options: Unpack[CellOptions]) -> Result:
         """``files`` are added to /work first, and those in ``remove`` are deleted."""
-        return await self._execute(self._job(code, remove, options), None, None)
+        return await self._execute(self._job(code, remove, options))
 
     def stream(self, code: str | bytes, *, remove: Sequence[str] = (), **options: Unpack[CellOptions]) -> AsyncStream:
-        job = self._job(code, remove, options)
-        backlog = EventBuffer(partial(self._cancel, job))
-        return AsyncStream(job.run_id, partial(self._execute, job, backlog), backlog)
+        return AsyncStream(self._job(code, remove, options), self._execute, self._runs.cancel)
 
     async def close(self) -> None:
         self.ended = self.ended or "it was closed"
         self._stop_waiting_for_readers()
-        for job in self._jobs:
-            self._cancel(job)
+        for job in self._unfinished:
+            self._runs.cancel(job)
         await asyncio.wait([finishing := asyncio.ensure_future(self._cells.finish())], timeout=5)
         finishing.cancel()
         self._cells.cancel()
@@ -71,26 +67,26 @@ class AsyncSession:
     def _job(self, code: str | bytes, remove: Sequence[str], options: CellOptions) -> Run:
         return Run(checked(code, self._limits, remove=remove, **self._options, **options), cell=True)
 
-    async def _execute(self, job: Run, backlog: EventBuffer | None, emit: Emit | None) -> Result:
+    async def _execute(self, job: Run) -> Result:
         """The cell has a task of its own: if the caller gives up, it is interrupted and still read to its end."""
 
         async def tracked() -> Result:
             try:
-                return await self._track(job, partial(self._play, job, emit))
+                return await self._runs.track(job, self._play)
             finally:
-                del self._jobs[job]
+                self._unfinished.remove(job)
 
         self._stop_waiting_for_readers()  # whoever waits for this cell may be the reader of an earlier one
-        self._jobs[job] = backlog
+        self._unfinished.append(job)
         cell = self._cells.start(tracked())
         try:
             return await asyncio.shield(cell)
         except asyncio.CancelledError:
-            self._cancel(job)
+            self._runs.cancel(job)
             cell.add_done_callback(lambda _: cell.cancelled() or cell.exception())
             raise
 
-    async def _play(self, job: Run, emit: Emit | None, engine: Engine) -> Result:
+    async def _play(self, engine: Engine, job: Run) -> Result:
         async with self._turn:
             if self.ended:
                 raise self._gone()
@@ -98,9 +94,9 @@ class AsyncSession:
                 self._idle.cancel()
             try:
                 if self._held:
-                    result = await engine.resume(job, self._held[0], emit)
+                    result = await engine.resume(job, self._held[0])
                 else:
-                    result = await engine.run(job, emit, keep=partial(self._keep, engine))
+                    result = await engine.run(job, keep=partial(self._keep, engine))
             except ContainerLost as error:
                 self._end(str(error))
                 raise
@@ -117,8 +113,8 @@ class AsyncSession:
             return result
 
     def _stop_waiting_for_readers(self) -> None:
-        for backlog in filter(None, self._jobs.values()):
-            backlog.stop_waiting()
+        for events in filter(None, (job.events for job in self._unfinished)):
+            events.stop_waiting()
 
     def _gone(self) -> SessionEnded:
         return SessionEnded(f"this session has ended, and its state is gone: {self.ended}; start a new one")

@@ -55,7 +55,7 @@ async def play(sent, timeout=5, **options):
     sending = asyncio.ensure_future(asyncio.get_running_loop().sock_sendall(container.theirs, sent))
     try:
         job = Run(checked("pass", Limits(work="1m", timeout=timeout), **options))
-        return await job.play(container, "test", Egress(None), None), container
+        return await job.play(container, "test", Egress(None)), container
     finally:
         sending.cancel()
         await asyncio.gather(sending, return_exceptions=True)
@@ -121,7 +121,7 @@ async def test_a_supervisor_that_ignores_a_cancel_is_killed_by_the_host(monkeypa
     container, job = Impostor(), Run(checked("pass", Limits(timeout=3600)))
     job.cancel()
     with container.theirs:
-        result = await asyncio.wait_for(job.play(container, "test", Egress(None), None), 10)
+        result = await asyncio.wait_for(job.play(container, "test", Egress(None)), 10)
     container.close()
     assert (result.status, container.killed) == ("cancelled", True)
 

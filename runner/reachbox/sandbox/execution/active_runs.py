@@ -4,31 +4,33 @@ import asyncio
 from collections.abc import Awaitable, Callable
 
 from reachbox.errors import ReachboxError
+from reachbox.sandbox.execution.engine import Engine
 from reachbox.sandbox.execution.run import Run
 from reachbox.sandbox.result import Result
 
 
 class ActiveRuns:
-    def __init__(self) -> None:
+    def __init__(self, engine: Callable[[], Awaitable[Engine]], backend: Callable[[], str]) -> None:
+        self._engine, self._backend = engine, backend
         self._tasks: dict[Run, asyncio.Task[object]] = {}
         self._withdrawn: set[Run] = set()
         self._empty = asyncio.Event()
         self._closed = False
 
-    async def track(self, job: Run, work: Callable[[], Awaitable[Result]], backend: Callable[[], str]) -> Result:
+    async def track(self, job: Run, work: Callable[[Engine, Run], Awaitable[Result]] = Engine.run) -> Result:
         task = asyncio.current_task()
         assert task
         if self._closed:
             raise ReachboxError("this runner is closed; make a new one")
         if job.cancelled:
-            return job.never_ran(backend())
+            return job.never_ran(self._backend())
         self._tasks[job] = task
         self._empty.clear()
         try:
-            return await work()
+            return await work(await self._engine(), job)
         except asyncio.CancelledError:
             if job in self._withdrawn and not task.uncancel():
-                return job.never_ran(backend())
+                return job.never_ran(self._backend())
             raise
         finally:
             del self._tasks[job]

@@ -12,7 +12,7 @@ from reachbox.sandbox.backends.packages import Additions
 from reachbox.sandbox.execution import templates
 from reachbox.sandbox.execution.admission import Admission
 from reachbox.sandbox.execution.pool import ContainerPool
-from reachbox.sandbox.execution.run import Emit, Run, Unseen
+from reachbox.sandbox.execution.run import Run, Unseen
 from reachbox.sandbox.host.data import Shown
 from reachbox.sandbox.request import RunRequest
 from reachbox.sandbox.result import Result
@@ -41,42 +41,40 @@ class Engine:
             await asyncio.gather(*map(asyncio.shield, self.pool.fill(spec)))
             self.pool.after_run(spec)
 
-    async def run(self, job: Run, emit: Emit | None, keep: Callable[[Container], None] | None = None) -> Result:
+    async def run(self, job: Run, keep: Callable[[Container], None] | None = None) -> Result:
         """Play ``job`` in a new container, then destroy that, unless ``keep`` takes it over."""
         spec = await self._spec(job.request)
         await self.admission.enter(spec.memory)
         try:
             await self._check_data()
             try:
-                return await self._attempt(job, spec, emit, keep)
+                return await self._attempt(job, spec, keep)
             except (Unseen, Unavailable):
                 # A template that died or an engine that restarted has taken every waiting container with it,
                 # and a data folder that was replaced has made them all stale.
                 self.pool.flush()
                 await self._check_data()
-                return await self._attempt(job, spec, emit, keep)
+                return await self._attempt(job, spec, keep)
         finally:
             self.admission.leave(spec.memory)
 
-    async def resume(self, job: Run, container: Container, emit: Emit | None) -> Result:
+    async def resume(self, job: Run, container: Container) -> Result:
         """Play a session's next cell."""
         await self.admission.enter(0)
         try:
             await self._check_data()
             if path := container.replaced():
                 raise SessionEnded(f"{path} was replaced, and it could only go on reading the old one")
-            return await job.play(container, self.name, self._egress, emit)
+            return await job.play(container, self.name, self._egress)
         finally:
             self.admission.leave(0)
 
-    async def _attempt(
-        self, job: Run, spec: Spec, emit: Emit | None, keep: Callable[[Container], None] | None
-    ) -> Result:
+    async def _attempt(self, job: Run, spec: Spec, keep: Callable[[Container], None] | None) -> Result:
         container = await self.pool.take(spec)
         try:
             if path := container.replaced():
                 raise Unavailable(f"{path} was replaced just as the run started")
-            result = await job.play(container, self.name, self._egress, emit)
+            result = await job.play(container, self.name, self._egress)
         except BaseException:
             container.close()
             raise

@@ -5,7 +5,7 @@ import contextlib
 import json
 import os
 import threading
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future
 from dataclasses import replace
 from typing import BinaryIO
@@ -13,6 +13,7 @@ from typing import BinaryIO
 from reachbox import timeouts
 from reachbox.egress import Egress, RunAccess
 from reachbox.errors import ContainerLost
+from reachbox.events import EventBuffer
 from reachbox.sandbox.backends.base import Container
 from reachbox.sandbox.backends.channel import Broken, Done, parse
 from reachbox.sandbox.execution import templates
@@ -20,10 +21,10 @@ from reachbox.sandbox.execution.collector import Collector
 from reachbox.sandbox.request import RunRequest
 from reachbox.sandbox.result import Display, Output, Result
 from reachbox.tasks import Background
-from reachbox.units import MIB
+from reachbox.units import KIB, MIB
 from reachbox_guest import layout, wire
 
-Emit = Callable[[Output | Display], Awaitable[None]]
+Events = EventBuffer[Output | Display]
 
 _KILLED = 137
 _GRACE = 3.0  # seconds past the timeout, by when the supervisor has acted or is not going to
@@ -40,6 +41,7 @@ class Run:
     def __init__(self, request: RunRequest, *, cell: bool = False) -> None:
         self.request, self.cell = request, cell
         self.run_id = os.urandom(8).hex()
+        self.events: Events | None = None  # if it is streamed
         self.cancelled = False
         self.container_lost = False
         self._container: Container | None = None
@@ -60,12 +62,12 @@ class Run:
         done = Done(_KILLED, "cancel", wall=0, complete=True, state_kept=True)
         return Collector(0).result(done, run_id=self.run_id, backend=backend, script=None, session=self.cell)
 
-    async def play(self, container: Container, backend: str, egress: Egress, emit: Emit | None) -> Result:
+    async def play(self, container: Container, backend: str, egress: Egress) -> Result:
         door = egress.door(self.run_id, self.request.subject, self.request.allow)
         harvest = Collector(int(self.request.limits.work))
         script = None if self.cell else self.request.script_name
         try:
-            done = await self._converse(container, door, harvest, emit, script)
+            done = await self._converse(container, door, harvest, script)
             result = harvest.result(done, run_id=self.run_id, backend=backend, script=script, session=self.cell)
         except Broken as error:
             raise ContainerLost(f"the container was lost: {error}") from None
@@ -74,16 +76,13 @@ class Run:
             if self._feeding:
                 self._feeding.cancel()
             records = await door.close()
-        if emit:
-            for output in harvest.last_outputs():
-                await emit(output)
+        for output in harvest.last_outputs():
+            await self._emit(output)
         return replace(result, egress=records) if records else result
 
-    async def _converse(
-        self, container: Container, door: RunAccess, harvest: Collector, emit: Emit | None, script: str | None
-    ) -> Done:
+    async def _converse(self, container: Container, door: RunAccess, harvest: Collector, script: str | None) -> Done:
         """The supervisor keeps the time. The host keeps it too, in case the script has got the better of it."""
-        request, clock = self.request, asyncio.get_running_loop().time
+        request, live, clock = self.request, self.events is not None, asyncio.get_running_loop().time
         started, seen, overdue, cause = clock(), False, False, ""
         patience = request.limits.timeout + _GRACE + 2 * self._transfer_time(request.size + len(request.stdin))
         self._container, self._interrupt = container, None
@@ -96,7 +95,7 @@ class Run:
                     self.cancel()
                 while True:
                     kind, payload = await container.link.receive()
-                    seen = seen or emit is not None or kind in (wire.CONNECT, wire.HUNGRY)
+                    seen = seen or live or kind in (wire.CONNECT, wire.HUNGRY)
                     if kind == wire.DONE:
                         return parse(payload, Done)
                     if kind == wire.CONNECT:
@@ -105,8 +104,8 @@ class Run:
                         self._feed(container, request.live_stdin)
                     elif kind in _TUNNEL_FRAMES:
                         container.tunnel(kind, payload)
-                    elif (event := harvest.add(kind, payload, live=emit is not None)) and emit:
-                        await self._emit(emit, event)
+                    elif event := harvest.add(kind, payload, live):
+                        await self._emit(event)
                     elif kind in (wire.FILE, wire.DATA):
                         self._allow(self._transfer_time(4096 if kind == wire.FILE else len(payload)))
         except Broken as error:
@@ -139,16 +138,18 @@ class Run:
             raise Broken("it asked for input twice")
         self._feeding = self._background.start(feed())
 
-    async def _emit(self, emit: Emit, event: Output | Display) -> None:
+    async def _emit(self, event: Output | Display) -> None:
         """Time spent waiting for a slow reader is not the container's."""
-        assert self._deadline
-        clock, when = asyncio.get_running_loop().time, self._deadline.when() or 0
-        if self._deadline.expired():
-            return await emit(event)
-        left = when - clock()
-        self._deadline.reschedule(None)
-        await emit(event)
-        return self._deadline.reschedule(clock() + left)
+        assert self.events
+        clock, deadline, left = asyncio.get_running_loop().time, self._deadline, None
+        if deadline and not deadline.expired():
+            left = (deadline.when() or 0) - clock()
+            deadline.reschedule(None)
+        await self.events.put(event, size=len(event.data) + KIB)
+        if deadline and left is not None:
+            deadline.reschedule(clock() + left)
+        if self.events.overflowed:
+            self.cancel()
 
     def _allow(self, seconds: float, *, from_now: bool = False) -> None:
         if self._deadline and not self._deadline.expired() and (when := self._deadline.when()):
