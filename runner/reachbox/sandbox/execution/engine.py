@@ -14,7 +14,6 @@ from reachbox.sandbox.execution.admission import Admission
 from reachbox.sandbox.execution.pool import ContainerPool
 from reachbox.sandbox.execution.run import Run, Unseen
 from reachbox.sandbox.host.data import Shown
-from reachbox.sandbox.request import RunRequest
 from reachbox.sandbox.result import Result
 from reachbox_guest import layout
 
@@ -43,7 +42,7 @@ class Engine:
 
     async def run(self, job: Run, keep: Callable[[Container], None] | None = None) -> Result:
         """Play ``job`` in a new container, then destroy that, unless ``keep`` takes it over."""
-        spec = await self._spec(job.request)
+        spec = await self._spec(job)
         await self.admission.enter(spec.memory)
         try:
             await self._check_data()
@@ -85,10 +84,11 @@ class Engine:
             self.pool.after_run(spec, container)
         return result
 
-    async def _spec(self, request: RunRequest) -> Spec:
+    async def _spec(self, job: Run) -> Spec:
+        request = job.request
         layer = await self._layer(Additions(request.packages)) if request.packages else None
         # With no pool, nothing starts ahead of a run, so a preload could only make it later.
-        preload = templates.choose(request) if self._settings.sandbox.pool else layout.BARE
+        preload = templates.for_source(job.source) if self._settings.sandbox.pool else layout.BARE
         return Spec.of(request.limits, preload, layer, sampled=bool(request.sample_every))
 
     async def _layer(self, additions: Additions) -> str:

@@ -40,6 +40,7 @@ class Unseen(ContainerLost):
 class Run:
     def __init__(self, request: RunRequest, *, cell: bool = False) -> None:
         self.request, self.cell = request, cell
+        self.source = templates.python_source(request)
         self.run_id = os.urandom(8).hex()
         self.events: Events | None = None  # if it is streamed
         self.cancelled = False
@@ -165,7 +166,8 @@ class Run:
         job: dict[str, object] = {"lang": request.lang, "args": request.args, "timeout": request.limits.timeout}
         env = dict.fromkeys(_TRUST_VARIABLES, layout.TRUST) if trust else {}
         job |= {"env": env | dict(request.env), "trust": trust.decode(), "live_stdin": bool(request.live_stdin)}
-        job |= {"calls": bool(request.on_call), "sample_every": request.sample_every, "hints": templates.hints(request)}
+        job |= {"calls": bool(request.on_call), "sample_every": request.sample_every}
+        job["hints"] = templates.hints(self.source)
         job |= {"script": script} if script else {"cell": request.code.decode(errors="surrogateescape")}
         for name in request.remove:
             yield wire.frame(wire.REMOVE, name.encode())

@@ -20,10 +20,19 @@ _NEEDS_FRESH = (b"matplotlibrc", b"meta_path")
 _MAX_HINTS = 500
 
 
+def python_source(request: RunRequest) -> bytes:
+    """The start of the script and of its own modules, which is all that is scanned."""
+    if request.lang != "python" or request.packages:  # nothing that was loaded ahead serves these
+        return b""
+    own_modules = [data for name, data in request.files.items() if name.endswith(".py")][:16]
+    return b"\n".join(code[:_SCANNED] for code in (request.code, *own_modules))
+
+
 def choose(request: RunRequest) -> str:
-    if request.lang != "python" or request.packages:
-        return BARE
-    source = _source(request)
+    return for_source(python_source(request))
+
+
+def for_source(source: bytes) -> str:
     if b"import" not in source:
         return BARE
     imported = {
@@ -41,9 +50,8 @@ def choose(request: RunRequest) -> str:
     return "standard" if imported - _ALWAYS_LOADED else BARE
 
 
-def hints(request: RunRequest) -> dict[str, object] | None:
+def hints(source: bytes) -> dict[str, object] | None:
     """What the code may change before it imports a library. The guest starts a fresh interpreter if that matters."""
-    source = _source(request)
     sets_variable = b"env" in source and _SETS_VARIABLE.search(source)
     sets_path = b"sys.path" in source or b"addsitedir" in source
     fresh = any(word in source for word in _NEEDS_FRESH) or bool(_SETS_MODULE.search(source))
@@ -56,8 +64,3 @@ def hints(request: RunRequest) -> dict[str, object] | None:
         "folders": [*folders][:_MAX_HINTS] if sets_path else None,
         "fresh": fresh,
     }
-
-
-def _source(request: RunRequest) -> bytes:
-    own_modules = [data for name, data in request.files.items() if name.endswith(".py")][:16]
-    return b"\n".join(code[:_SCANNED] for code in (request.code, *own_modules))
