@@ -2,12 +2,13 @@
 
 import base64
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
-if TYPE_CHECKING:
-    from reachbox.egress.records import EgressRecord
+import msgspec
+
+from reachbox.egress.records import EgressRecord
 
 
 class Status(StrEnum):
@@ -39,7 +40,7 @@ class Display:
     data: bytes = field(repr=False)
 
     def to_json(self) -> dict[str, Any]:
-        return {"mime": self.mime, "data": _base64(self.data)}
+        return {"mime": self.mime, "data": base64.b64encode(self.data).decode()}
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ class Result:
     files_complete: bool  # `files`, `skipped` and `deleted` name every change under /work
     limits_hit: tuple[str, ...]
     usage: Usage
-    egress: "tuple[EgressRecord, ...]" = ()
+    egress: tuple[EgressRecord, ...] = ()
     state_kept: bool | None = None  # in a session: whether its variables survived this cell
     rewritten: tuple[str, ...] = ()  # files that the run was given and wrote again, with the same contents
     lost_writes: tuple[str, ...] = ()  # in a session: files replaced while it held them open, and then written to
@@ -104,33 +105,12 @@ class Result:
 
     def to_json(self) -> dict[str, Any]:
         """Plain JSON values, with the bytes of files and displays in base64."""
-        return {
-            **vars(self),
-            "displays": [display.to_json() for display in self.displays],
-            "files": {name: _base64(data) for name, data in self.files.items()},
-            "skipped": dict(self.skipped),
-            "usage": asdict(self.usage),
-            "egress": [record.to_json() for record in self.egress],
-        }
+        plain: dict[str, Any] = msgspec.to_builtins(self)
+        return plain | {"displays": [*plain["displays"]], "egress": [record.to_json() for record in self.egress]}
 
     @classmethod
     def from_json(cls, plain: Mapping[str, Any]) -> "Result":
-        from reachbox.egress.records import EgressRecord
-
-        samples = tuple(Sample(**sample) for sample in plain["usage"]["samples"])
-        restored = {
-            "status": Status(plain["status"]),
-            "displays": tuple(Display(shown["mime"], base64.b64decode(shown["data"])) for shown in plain["displays"]),
-            "files": {name: base64.b64decode(data) for name, data in plain["files"].items()},
-            **{name: tuple(plain.get(name, ())) for name in ("deleted", "limits_hit", "rewritten", "lost_writes")},
-            "usage": Usage(**{**plain["usage"], "samples": samples}),
-            "egress": tuple(EgressRecord(**record) for record in plain["egress"]),
-        }
-        return cls(**{**plain, **restored})
+        return msgspec.convert(plain, cls)
 
 
 Event = Output | Display | Result
-
-
-def _base64(data: bytes) -> str:
-    return base64.b64encode(data).decode()

@@ -5,19 +5,16 @@ import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from reachbox.config.settings import SandboxSettings
-from reachbox.egress import Egress
+from reachbox.egress import Egress, EgressRecord
 from reachbox.environments import digest
 from reachbox.sandbox.backends import packages
 from reachbox.sandbox.host.data import Shown
 from reachbox.sandbox.request import RunRequest
 from reachbox.sandbox.result import Result
 from reachbox_guest import layout
-
-if TYPE_CHECKING:
-    from reachbox.egress.records import EgressRecord
 
 
 class Stamp(NamedTuple):
@@ -48,7 +45,7 @@ class Fingerprint:
         """Whether the requests that were denied to a run would be again. A server's allowlist cannot be seen."""
         return not any(self._server or self._allows(record, subject) for record in result.egress if not record.allowed)
 
-    def _allows(self, record: "EgressRecord", subject: str) -> bool:
+    def _allows(self, record: EgressRecord, subject: str) -> bool:
         if record.method == "CONNECT":  # what it would have asked for is not known
             return any(self._egress.policy.naming(record.host))
         return self._egress.policy.check(record.method, record.url, subject).allowed
