@@ -12,7 +12,7 @@ from reachbox.sandbox.doctor import examine
 
 @click.command("doctor")
 @backend_option
-@click.option("--json", "as_json", is_flag=True)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @config_option
 def command(backend: str | None, as_json: bool) -> int:
     """Prove each limit by hitting it, on each backend, and say how to fix what is missing.

@@ -31,26 +31,36 @@ class _Named(click.Path):
 
 PATH_TYPE = _Named(path_type=Path)
 
-backend_option = click.option("--backend", type=click.Choice(["auto", "native", "docker"], case_sensitive=False))
+backend_option = click.option(
+    "--backend",
+    type=click.Choice(["auto", "native", "docker"], case_sensitive=False),
+    help="What makes the containers. Default: the one in the settings, else auto.",
+)
 out_option = click.option("--out", type=PATH_TYPE, metavar="DIR", help="Write the run's files and figures here.")
 LIMIT_OPTIONS = ("timeout", "memory", "cpus", "pids")
 
 _RUN_OPTIONS = (
     click.argument("words", nargs=-1, metavar="SCRIPT|- [-- ARGS]"),
     click.option("-c", "code", metavar="CODE", help="The code itself, in place of SCRIPT."),
-    click.option("--lang", type=click.Choice(["python", "bash"], case_sensitive=False), help="Default: by suffix."),
+    click.option(
+        "--lang",
+        type=click.Choice(["python", "bash"], case_sensitive=False),
+        help="The script's language. Default: from its suffix.",
+    ),
     click.option("--file", "files", type=PATH_TYPE, multiple=True, help="Copy a file or folder into /work."),
     click.option("--data", type=PATH_TYPE, metavar="DIR", help="Show a folder at /data, read-only, without a copy."),
-    click.option("--env", multiple=True, metavar="K=V", help="Set a variable."),
-    click.option("--timeout", metavar="TIME", help="Seconds, or such as 2m. Default: 30."),
-    click.option("--memory", metavar="SIZE", help="Default: 512m."),
-    click.option("--cpus", type=float, help="Default: 1."),
-    click.option("--pids", type=int, help="Default: 128."),
+    click.option("--env", multiple=True, metavar="K=V", help="Set an environment variable for the script."),
+    click.option("--timeout", metavar="TIME", help="Time limit, in seconds or like 2m. A run's default is 30."),
+    click.option("--memory", metavar="SIZE", help="Memory limit. A run's default is 512m."),
+    click.option("--cpus", type=float, help="CPU limit, in cores. A run's default is 1."),
+    click.option("--pids", type=int, help="Limit on processes and threads. A run's default is 128."),
     backend_option,
     click.option("--with", "packages", multiple=True, metavar="PACKAGE", help="Add a package or .whl to this run."),
-    click.option("--allowlist", type=PATH_TYPE, metavar="FILE", help="Default: the one that `allow list` names."),
+    click.option(
+        "--allowlist", type=PATH_TYPE, metavar="FILE", help="The allowlist to use. Default: the one in the settings."
+    ),
     click.option("--allow", multiple=True, metavar="HOST", help="Let this run read from HOST."),
-    click.option("--subject", default="local", help="Whose allowlist rules apply."),
+    click.option("--subject", default="local", help="The subject whose allowlist rules apply. Default: local."),
     config_option,
 )
 

@@ -74,10 +74,11 @@ class Stream:
         self._stream, self._runner, self._thread = stream, runner, runner._thread
 
     def cancel(self) -> None:
-        """Stop the script, from any thread. The stream still ends with a result, whose status is ``cancelled``."""
+        """Stops the script, from any thread. The stream still ends with a result, whose status is ``cancelled``."""
         self._thread.soon(self._stream.cancel)
 
     def close(self) -> None:
+        """Destroys the container at once. The stream then gives no result."""
         if not self._thread.stopped:
             self._thread.call(self._stream.aclose())
 
@@ -113,6 +114,7 @@ class Session:
 
     @property
     def ended(self) -> str | None:
+        """Why the session has ended, or None while it is open."""
         return self._session.ended
 
     def run(self, code: str | bytes, *, remove: Sequence[str] = (), **options: Unpack[CellOptions]) -> Result:

@@ -12,6 +12,8 @@ from reachbox.egress.records import EgressRecord
 
 
 class Status(StrEnum):
+    """How a run ended."""
+
     OK = "ok"
     ERROR = "error"
     TIMEOUT = "timeout"
@@ -59,7 +61,7 @@ class Sample:
 
 @dataclass(frozen=True)
 class Usage:
-    """From the run's cgroup; ``None`` where the kernel has no such figure."""
+    """What a run used, as its cgroup measured it. A figure is ``None`` if the kernel does not keep it."""
 
     wall_ms: float
     cpu_ms: float | None = None
@@ -70,6 +72,8 @@ class Usage:
 
 @dataclass(frozen=True)
 class Result:
+    """What a run printed, wrote and used, and how it ended."""
+
     kind: ClassVar[str] = "result"
     run_id: str
     backend: str
@@ -94,7 +98,7 @@ class Result:
 
     @property
     def why_partial(self) -> str | None:
-        """Why its files cannot be trusted to be whole, if they cannot."""
+        """Why the run's files may be cut short, or None if they are whole."""
         if self.status not in (Status.OK, Status.ERROR) or self.killed or "memory" in self.limits_hit:
             return "it was killed, perhaps in the middle of a file"
         if "disk" in self.limits_hit:
@@ -104,7 +108,7 @@ class Result:
         return None
 
     def to_json(self) -> dict[str, Any]:
-        """Plain JSON values, with the bytes of files and displays in base64."""
+        """Returns the result as JSON values, with the bytes of files and displays in base64."""
         plain: dict[str, Any] = msgspec.to_builtins(self)
         return plain | {"displays": [*plain["displays"]], "egress": [record.to_json() for record in self.egress]}
 

@@ -40,7 +40,7 @@ class RunnerOptions(TypedDict, total=False):
 
 
 class AsyncRunner:
-    """Runs each script in a new container. Use it from one event loop."""
+    """Runs each script in a new container. It has the methods of ``Runner``, and belongs to one event loop."""
 
     def __init__(
         self,
@@ -62,7 +62,7 @@ class AsyncRunner:
 
     @property
     def limits(self) -> Limits:
-        """What a run gets unless it names limits of its own."""
+        """The limits that a run gets unless it names its own."""
         return self.settings.sandbox.limits
 
     @property
@@ -71,23 +71,27 @@ class AsyncRunner:
         return self._engine.name if self._engine else self.settings.sandbox.backend
 
     async def run(self, code: str | bytes, **options: Unpack[RunOptions]) -> Result:
-        """A script that fails is a result. Cancelling the task destroys the container."""
+        """Runs one script in a new container. A script that fails gives a result and raises nothing.
+
+        Ctrl-C, or cancelling the task, destroys the container.
+        """
         return await self._jobs.track(Run(checked(code, self.limits, **options)))
 
     def stream(self, code: str | bytes, **options: Unpack[RunOptions]) -> AsyncStream:
+        """Runs one script, and yields its output and displays as they happen, and then its result."""
         return AsyncStream(Run(checked(code, self.limits, **options)), self._jobs.track, self._jobs.cancel)
 
     def session(self, *, idle_timeout: float | None = None, **options: Unpack[ContainerOptions]) -> AsyncSession:
-        """One container whose variables and files last from cell to cell, until it is closed or idle too long."""
+        """Opens a container that keeps its variables and files, until it is closed or idle for too long."""
         idle = self.settings.sandbox.session_idle if idle_timeout is None else idle_timeout
         return AsyncSession(self.limits, options, idle, self._jobs, self._sessions)
 
     async def map(self, scripts: Iterable["Script"], **options: Unpack["MapOptions"]) -> list[Result]:
-        """Run each script in its own container, as many at once as there is room for. Results are in their order."""
+        """Runs each script in its own container, several at once, and returns the results in the same order."""
         return [result async for result in self.each(scripts, **options)]
 
     def each(self, scripts: Iterable["Script"], **options: Unpack["MapOptions"]) -> AsyncGenerator[Result]:
-        """As `map`, but yields each result in turn, so that they need not all be held."""
+        """Works as ``map`` does, but yields the results one at a time, so that they need not all be in memory."""
         from reachbox.sandbox.batch import run as batch
         from reachbox.sandbox.batch.fingerprint import Fingerprint
 
@@ -103,13 +107,13 @@ class AsyncRunner:
         return batch.results(requests, run, slots, self.limits, surroundings, own)
 
     async def warm(self, *templates: str) -> None:
-        """Get ready now for scripts that would otherwise wait for their template: all of them, or those named."""
+        """Loads the named templates, or all of them, so that no script has to wait for one."""
         if unknown := set(templates) - set(layout.TEMPLATES):
             raise BadRequest(f"there is no template {unknown.pop()!r}; choose from {', '.join(layout.TEMPLATES)}")
         await (await self.engine()).warm(templates or reversed(layout.TEMPLATES))
 
     async def capacity(self) -> tuple[int, int]:
-        """The cores, and the bytes of memory, that runs share. With Docker they are the engine's."""
+        """Returns the number of cores and the bytes of memory that runs share. With Docker they are the engine's."""
         engine = await self.engine()
         return engine.pool.backend.cores, engine.admission.memory
 
@@ -122,7 +126,7 @@ class AsyncRunner:
         return self._engine
 
     async def close(self) -> None:
-        """Runs under way end as ``cancelled``. When this returns, no container is left."""
+        """Cancels the runs that are under way, and returns when no container is left."""
         await self._jobs.close(patience=5)
         for session in [*self._sessions]:
             await session.close()

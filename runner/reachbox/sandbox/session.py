@@ -19,7 +19,7 @@ from reachbox.tasks import Background
 
 
 class AsyncSession:
-    """Cells run one at a time. A cell that times out or is cancelled is interrupted; see ``Result.state_kept``."""
+    """One container that runs cells in turn. A cell that times out or is cancelled is interrupted."""
 
     def __init__(
         self,
@@ -42,13 +42,15 @@ class AsyncSession:
         self.ended: str | None = None  # why, once it has
 
     async def run(self, code: str | bytes, *, remove: Sequence[str] = (), **options: Unpack[CellOptions]) -> Result:
-        """``files`` are added to /work first, and those in ``remove`` are deleted."""
+        """Runs one cell. First ``files`` are added to /work, and the files named in ``remove`` are deleted."""
         return await self._execute(self._job(code, remove, options))
 
     def stream(self, code: str | bytes, *, remove: Sequence[str] = (), **options: Unpack[CellOptions]) -> AsyncStream:
+        """Runs one cell, and yields its output and displays as they happen, and then its result."""
         return AsyncStream(self._job(code, remove, options), self._execute, self._runs.cancel)
 
     async def close(self) -> None:
+        """Cancels any cell that is running, and destroys the container."""
         self.ended = self.ended or "it was closed"
         self._stop_waiting_for_readers()
         for job in self._unfinished:
