@@ -2,25 +2,26 @@
 
 import asyncio
 import contextlib
+import functools
 import os
 import threading
 import weakref
+from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
 from reachbox.config.limits import Limits
-from reachbox.config.settings import Settings
-from reachbox.egress import Egress
 from reachbox.errors import ReachboxError
 from reachbox.sandbox.request import CellOptions, ContainerOptions, RunOptions
 from reachbox.sandbox.result import Event, Result
-from reachbox.sandbox.runner import AsyncRunner, PathLike, RunnerOptions
+from reachbox.sandbox.runner import AsyncRunner
 from reachbox.sandbox.session import AsyncSession
 from reachbox.sandbox.stream import AsyncStream
 
 if TYPE_CHECKING:
     from reachbox.sandbox.batch.run import MapOptions, Script
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 
@@ -28,13 +29,13 @@ class LoopThread:
     def __init__(self) -> None:
         self._loop = asyncio.new_event_loop()
         self._pid = os.getpid()
-        self._gate = threading.Lock()
+        self._lock = threading.Lock()
         self.stopped = False
         self._thread = threading.Thread(target=self._serve, name="reachbox", daemon=True)
         self._thread.start()
 
     def call(self, work: Coroutine[Any, Any, T]) -> T:
-        with self._gate:
+        with self._lock:
             if self.stopped or os.getpid() != self._pid:
                 work.close()
                 state = "is closed" if self.stopped else "belongs to the process that this one was forked from"
@@ -53,7 +54,7 @@ class LoopThread:
     def stop(self, last: Callable[[], Coroutine[Any, Any, None]]) -> None:
         if os.getpid() != self._pid:
             return
-        with self._gate:
+        with self._lock:
             self.stopped = True
         closing = asyncio.run_coroutine_threadsafe(last(), self._loop)
         closing.add_done_callback(lambda _: self.soon(self._loop.stop))
@@ -66,7 +67,18 @@ class LoopThread:
             runner.get_loop().run_forever()
 
 
-class Stream:
+class _Closing(ABC):
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Stream(_Closing):
     """Yields output and displays, then the result. Leaving a loop over it early ends the run."""
 
     def __init__(self, stream: AsyncStream, runner: "Runner") -> None:
@@ -97,18 +109,12 @@ class Stream:
             raise StopIteration
         return event
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
 
 async def _next(things: AsyncIterator[T]) -> T | None:
     return await anext(things, None)
 
 
-class Session:
+class Session(_Closing):
     def __init__(self, session: AsyncSession, runner: "Runner") -> None:
         self._session, self._runner, self._thread = session, runner, runner._thread
 
@@ -127,26 +133,19 @@ class Session:
         if not self._thread.stopped:
             self._thread.call(self._session.close())
 
-    def __enter__(self) -> Self:
-        return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+def _takes_arguments_of(
+    twin: Callable[Concatenate[Any, P], None],
+) -> Callable[..., Callable[Concatenate[Any, P], None]]:
+    return functools.wraps(twin, assigned=())
 
 
-class Runner:
+class Runner(_Closing):
     """Runs each script in a new container. Any number of threads may share one."""
 
-    def __init__(
-        self,
-        backend: str = "auto",
-        allowlist: PathLike | Egress | None = None,
-        data: PathLike | None = None,
-        *,
-        config: PathLike | Settings | None = None,
-        **options: Unpack[RunnerOptions],
-    ) -> None:
-        self._runner = AsyncRunner(backend, allowlist, data, config=config, **options)
+    @_takes_arguments_of(AsyncRunner.__init__)
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        self._runner = AsyncRunner(*arguments, **options)
         self.settings = self._runner.settings
         self._thread = LoopThread()
         self._close = weakref.finalize(self, self._thread.stop, self._runner.close)
@@ -183,9 +182,3 @@ class Runner:
 
     def close(self) -> None:
         self._close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
