@@ -1,18 +1,24 @@
-"""Carries calls from a door to the pipeline, and decides what becomes of one whose caller stops waiting."""
+"""Carries calls to the pipeline and their output back, and decides what becomes of one whose caller stops waiting."""
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator
+import json
+from collections.abc import AsyncGenerator, AsyncIterator
 from dataclasses import replace
+from typing import Any
+
+from starlette.responses import StreamingResponse
+from starlette.types import Receive, Scope, Send
 
 from reachbox.calls.builtin.search_tools import unwrapped
 from reachbox.calls.call import CallRequest, Event
 from reachbox.calls.envelope import Fault, Reply
 from reachbox.calls.stages.arguments import find
+from reachbox.events import EventBuffer
 from reachbox.reach import Reach
 from reachbox.tasks import Background
 
-_BUFFERED_EVENTS = 16  # past these, the script waits for its reader
+STREAMS: dict[str, Any] = {"content": {"text/event-stream": {}}}  # for a route's `responses`
 
 
 class Relay:
@@ -20,9 +26,6 @@ class Relay:
         self.reach = reach
         reach.audit.after_replying = True
         self._calls = Background()
-
-    def start(self, request: CallRequest) -> "StreamedCall":
-        return StreamedCall(self, request)
 
     async def call(self, request: CallRequest) -> Reply:
         """The call has a task of its own, so it is recorded whatever becomes of the one that waits here."""
@@ -51,17 +54,14 @@ class StreamedCall:
 
     def __init__(self, relay: Relay, request: CallRequest) -> None:
         self._relay = relay
-        self._events: asyncio.Queue[Event | None] = asyncio.Queue()
-        self._room = asyncio.Semaphore(_BUFFERED_EVENTS)
-        self._heard = True
-        self._request = replace(request, on_event=self._emit, replies_if_cancelled=True)
+        self._events = EventBuffer[Event]()
+        self._request = replace(request, on_event=self._events.put, replies_if_cancelled=True)
         self._task = relay.submit(self._request)
-        self._task.add_done_callback(lambda _: self._events.put_nowait(None))
+        self._task.add_done_callback(lambda _: self._events.end())
 
     async def events(self) -> AsyncGenerator[Event]:
         """The last is of the type ``reply``."""
-        while event := await self._events.get():
-            self._room.release()
+        while event := await self._events.take():
             yield event
         yield {"type": "reply", **self._task.result().to_dict()}
 
@@ -71,13 +71,24 @@ class StreamedCall:
 
     def abandon(self) -> None:
         """Nobody will read any more."""
-        self._heard = False
-        self._room.release()
+        self._events.stop_waiting()
         self.cancel()
 
-    async def _emit(self, event: Event) -> None:
-        await self._room.acquire()
-        if self._heard:
-            self._events.put_nowait(event)
-        else:
-            self._room.release()
+
+class EventStream(StreamingResponse):
+    """A call's output as server-sent events. To hang up is to cancel."""
+
+    def __init__(self, call: StreamedCall) -> None:
+        self._call = call
+        headers = {"cache-control": "no-store", "x-accel-buffering": "no"}
+        super().__init__(self._lines(), headers=headers, media_type="text/event-stream")
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await super().__call__(scope, receive, send)
+        finally:
+            self._call.abandon()
+
+    async def _lines(self) -> AsyncIterator[str]:
+        async for event in self._call.events():
+            yield f"data: {json.dumps(event)}\n\n"  # in ASCII, since clients also end lines at U+2028 and the like

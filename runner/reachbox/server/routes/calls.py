@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query, Request, Response
 from reachbox.calls.capabilities import FORMATS, export
 from reachbox.server.errors import JsonResponse
 from reachbox.server.models import CallBody, Envelope
-from reachbox.server.streams import STREAMS, EventStream
+from reachbox.server.streaming import STREAMS, EventStream, StreamedCall
 from reachbox.server.visit import Visiting, visit_of
 
 router = APIRouter(prefix="/v1", tags=["calls"])
@@ -23,7 +23,7 @@ async def call(body: HttpCall, http: Request) -> Response:
     visit = await visit_of(http)  # not as a dependency, which would cost the busiest route a few per cent
     request = visit.request(body.name, body.arguments, body)
     if body.stream:
-        return EventStream(visit.relay.start(request))
+        return EventStream(StreamedCall(visit.relay, request))
     return JsonResponse((await visit.reach.submit(request)).to_dict())
 
 

@@ -11,7 +11,7 @@ from reachbox.errors import BadRequest
 from reachbox.server import bodies
 from reachbox.server.errors import JsonResponse, status_of
 from reachbox.server.models import CallOptions, Envelope
-from reachbox.server.streams import STREAMS, EventStream
+from reachbox.server.streaming import STREAMS, EventStream, StreamedCall
 from reachbox.server.visit import Visiting
 from reachbox.tools.sandbox import RUN_CODE, RUN_SCHEMA, Sandbox
 from reachbox.tools.sandbox.specs import FILES
@@ -39,7 +39,7 @@ async def run(body: RunBody, visit: Visiting) -> Response:
     """Run code on the given files, with no workspace. A script that fails is still a call that succeeded."""
     request = visit.request(RUN_CODE, body.model_extra, body)
     if body.stream:
-        return EventStream(visit.relay.start(request))
+        return EventStream(StreamedCall(visit.relay, request))
     reply = await visit.reach.submit(request)
     return JsonResponse(reply.to_dict(), status_of(reply))
 

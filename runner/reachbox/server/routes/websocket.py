@@ -44,7 +44,7 @@ class _Peer:
     def __init__(self, socket: WebSocket, visit: Visit) -> None:
         self._socket = socket
         self._visit = visit
-        self._flights: dict[str | int, StreamedCall] = {}
+        self._calls: dict[str | int, StreamedCall] = {}
         self._forwarding = Background()
 
     async def serve(self) -> None:
@@ -54,8 +54,8 @@ class _Peer:
         except Unauthenticated:
             await self._socket.close(_POLICY_VIOLATION, "the key was revoked")
         finally:
-            for flight in self._flights.values():
-                flight.abandon()
+            for call in self._calls.values():
+                call.abandon()
             self._forwarding.cancel()
 
     async def _handle(self, frame: bytes) -> None:
@@ -65,8 +65,8 @@ class _Peer:
             named = message if isinstance(message, dict) else {}
             if named.get("type") != "cancel":
                 await self._start(Start.model_validate(message))
-            elif flight := self._flights.get(Cancel.model_validate(message).id):
-                flight.cancel()
+            elif call := self._calls.get(Cancel.model_validate(message).id):
+                call.cancel()
         except REFUSED as error:
             await self._send(named.get("id"), {"type": "error", **explain(error)[1].to_dict()})
             if isinstance(error, Unauthenticated):
@@ -75,17 +75,17 @@ class _Peer:
     async def _start(self, message: Start) -> None:
         # The socket outlasts its handshake, so the key is checked for every call.
         visit = replace(self._visit, caller=await callers.identify(self._visit.reach.keys, self._visit.headers))
-        if message.id in self._flights:
+        if message.id in self._calls:
             raise Fault(Code.INVALID_ARGS, f"the id {message.id!r} belongs to a call under way; give each its own")
-        if len(self._flights) >= MAX_CALLS:
+        if len(self._calls) >= MAX_CALLS:
             raise Fault(Code.RATE_LIMITED, f"this socket has {MAX_CALLS} calls under way", transient=True)
-        self._flights[message.id] = visit.relay.start(visit.request(message.name, message.arguments, message))
+        self._calls[message.id] = StreamedCall(visit.relay, visit.request(message.name, message.arguments, message))
         self._forwarding.start(self._forward(message.id))
 
     async def _forward(self, call_id: str | int) -> None:
-        async for event in self._flights[call_id].events():
+        async for event in self._calls[call_id].events():
             if event["type"] == "reply":
-                del self._flights[call_id]
+                del self._calls[call_id]
             await self._send(call_id, event)
 
     async def _send(self, call_id: Any, event: Event) -> None:
