@@ -12,7 +12,7 @@ from tests.support.calls import ANA, SCOPES
 
 @pytest.mark.parametrize("verb", ["call", "list_capabilities"])
 def test_it_takes_what_reach_takes(verb):
-    ours, theirs = (list(inspect.signature(getattr(door, verb)).parameters) for door in (Client, Reach))
+    ours, theirs = (list(inspect.signature(getattr(interface, verb)).parameters) for interface in (Client, Reach))
     assert ours[:4] == theirs[:4] and set(ours) >= set(theirs)
 
 
@@ -22,7 +22,9 @@ async def test_it_gives_what_reach_gives(served):
         for caller in (ANA, Caller("ana", {"customers:read"}), Caller("小王", {"orders:read"}), Caller("ana")):
             assert await client.list_capabilities(caller) == await reach.list_capabilities(caller)
             for args in ({"order_id": "A1"}, {"order_id": 1}):
-                replies = [await door.call("query_order", args, caller, trace_id="t") for door in (client, reach)]
+                replies = [
+                    await interface.call("query_order", args, caller, trace_id="t") for interface in (client, reach)
+                ]
                 assert replace(replies[0], duration_ms=0) == replace(replies[1], duration_ms=0)
         assert await client.list_capabilities(ANA, everything=True) == await reach.list_capabilities(
             ANA, everything=True

@@ -11,8 +11,8 @@ from websockets.exceptions import InvalidStatus
 
 from reachbox.calls.caller import Forbidden
 from reachbox.errors import BadRequest
-from reachbox.server import bodies, listener
-from reachbox.server.hosts import Hosts
+from reachbox.server import listener, requests
+from reachbox.server.middleware import Hosts
 from tests.support.calls import SCOPES
 from tests.support.server import code_of
 
@@ -64,7 +64,7 @@ async def test_reach_scopes_only_narrows(served):
     assert (await ana.get("/v1/allowlist", headers=headers)).status_code == 403
 
 
-async def test_another_host_or_origin_is_refused_on_every_door(serve):
+async def test_another_host_or_origin_is_refused_on_every_interface(serve):
     served = await serve("reach.test")
     ana = await served.user()
     for headers, status in (
@@ -151,8 +151,8 @@ def test_only_real_nesting_counts_as_depth(texts, depth):
     for level in range(depth):
         text = texts[level % len(texts)]
         value = [text, value] if level % 2 else {text: value}
-    if depth <= bodies.MAX_DEPTH:
-        assert bodies.parse(json.dumps(value).encode()) == value
+    if depth <= requests.MAX_DEPTH:
+        assert requests.parse_json(json.dumps(value).encode()) == value
     else:
         with pytest.raises(BadRequest, match="nested"):
-            bodies.parse(json.dumps(value).encode())
+            requests.parse_json(json.dumps(value).encode())

@@ -16,7 +16,7 @@ VERIFIED = read_tool(), write_tool(verify={"tool": "get_thing", "receipt": "id"}
     ("answer", "status", "finding"),
     [({}, 500, "could not be asked"), ([], 200, "does not show it so far"), ([{"x": 1}], 200, "does not say whether")],
 )
-async def test_every_door_says_why_it_is_still_unknown(answer, status, finding, project, upstream, serve, cli):
+async def test_every_interface_says_why_it_is_still_unknown(answer, status, finding, project, upstream, serve, cli):
     project.declare(upstream.url, *VERIFIED, breaker={"failures": 99})
     upstream.answer(drop=True)
     upstream.answer(answer, status, times=9)
@@ -36,7 +36,7 @@ async def test_every_door_says_why_it_is_still_unknown(answer, status, finding, 
     if status == 500:
         said["command"] = (await asyncio.to_thread(cli, "ledger", "verify", key)).stdout
         assert "does not show" not in said["console"]
-    assert [door for door, text in said.items() if finding not in text] == []
+    assert [interface for interface, text in said.items() if finding not in text] == []
 
 
 async def test_an_earlier_writes_effect_does_not_settle_a_later_one(database, project, upstream, open_reach):

@@ -1,1 +1,1 @@
-"""The network doors, REST, WebSocket and MCP, and MCP on standard input and output. ``app.py`` puts them together."""
+"""REST, WebSocket, MCP and the console, which ``app.py`` puts together; and MCP on standard input and output."""

@@ -9,12 +9,11 @@ from mcp.server.streamable_http_manager import StreamableHTTPASGIApp
 from starlette.requests import ClientDisconnect
 
 from reachbox.reach import Reach
-from reachbox.server import bodies, mcp, metrics
+from reachbox.server import mcp, metrics, requests
 from reachbox.server.console.app import Console
 from reachbox.server.console.rendering import ROOT as CONSOLE
 from reachbox.server.errors import REFUSED, refusal
-from reachbox.server.hosts import Hosts
-from reachbox.server.middleware import Guard
+from reachbox.server.middleware import Guard, Hosts
 from reachbox.server.models import Envelope
 from reachbox.server.routes import allowlist, calls, health, jobs, people, sandbox, websocket
 from reachbox.server.streaming import Relay
@@ -27,7 +26,7 @@ UPLOADS = ("/v1/workspace",)
 def create_app(reach: Reach, allowed_hosts: Iterable[str] = ()) -> FastAPI:
     """``reach`` must be open, on the same event loop, for as long as this is served."""
     relay = Relay(reach)
-    mcp_door = mcp.over_http(relay, bodies.MAX_BYTES)
+    mcp_door = mcp.over_http(relay, requests.MAX_BYTES)
 
     @contextlib.asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:

@@ -12,16 +12,9 @@ from reachbox.calls.caller import Forbidden, NotFound
 from reachbox.calls.envelope import Code, Fault, Problem, Reply
 from reachbox.calls.review.decisions import AlreadyDecided
 from reachbox.errors import BadRequest, ConfigError, ReachboxError
+from reachbox.server.requests import TooLarge, Unauthenticated
 from reachbox.store import StoreError
 from reachbox.tools.sandbox import Conflict, OverQuota
-
-
-class Unauthenticated(Forbidden):
-    """There is no key, or not a live one."""
-
-
-class TooLarge(BadRequest):
-    pass
 
 
 class JsonResponse(JSONResponse):

@@ -31,7 +31,7 @@ from reachbox.calls.results.links import LINK
 from reachbox.calls.results.shape import AS_TEXT
 from reachbox.calls.values import dig
 from reachbox.reach import Reach
-from reachbox.server.ids import ids
+from reachbox.server.requests import VISIT, ids
 from reachbox.server.streaming import Relay
 from reachbox.tools.sandbox import Sandbox
 
@@ -113,7 +113,7 @@ class _Manager(StreamableHTTPSessionManager):
 
 def _visitor(context: Context) -> tuple[Caller, Mapping[str, str]]:
     assert context.request
-    visit = context.request.scope["reachbox.visit"]
+    visit = context.request.scope[VISIT]
     return visit.caller, visit.headers
 
 

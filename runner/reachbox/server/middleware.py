@@ -1,5 +1,7 @@
 """What every request passes before any route: Host and Origin, the key, and the limits of its body."""
 
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import msgspec
@@ -8,11 +10,33 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocket
 
-from reachbox.server import bodies, callers
+from reachbox.calls.caller import Forbidden
+from reachbox.errors import BadRequest
+from reachbox.server import requests
 from reachbox.server.errors import REFUSED, refusal
-from reachbox.server.hosts import Hosts
+from reachbox.server.requests import VISIT, Visit
 from reachbox.server.streaming import Relay
-from reachbox.server.visit import Visit
+
+LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
+_AUTHORITY = re.compile(r"([a-z0-9_.-]+|\[[0-9a-f:.]+\])(?::[0-9]{1,5})?")
+
+
+class Hosts:
+    """Which Host and Origin a request may carry, so that a web page cannot reach the server through a browser.
+
+    A name is allowed on any port: one that is mapped or proxied is not the one that the server listens on.
+    """
+
+    def __init__(self, allowed: Iterable[str] = ()) -> None:
+        self._names = {*LOOPBACK, *map(_typed, allowed)}
+
+    def check(self, host: str, origin: str | None) -> None:
+        if _name(host) not in self._names:
+            raise Forbidden(
+                f"this server does not answer to the Host {host!r:.80}; see `reachbox serve --allowed-host`"
+            )
+        if origin is not None and origin.lower() not in (f"http://{host.lower()}", f"https://{host.lower()}"):
+            raise Forbidden(f"a page at the Origin {origin!r:.80} may not use this server; only its own pages may")
 
 
 @dataclass(frozen=True)
@@ -23,8 +47,8 @@ class Guard:
     relay: Relay
     hosts: Hosts
     public: tuple[str, ...]  # paths that need no key, nor does anything below them
-    uploads: tuple[str, ...]  # paths below which a PUT is raw bytes, which its route reads with `bodies.read`
-    pages: tuple[str, ...]  # paths below which a door signs people in, and reads its forms, by itself
+    uploads: tuple[str, ...]  # paths below which a PUT is raw bytes, which its route reads with `requests.read_body`
+    pages: tuple[str, ...]  # paths below which the console signs people in, and reads its forms, by itself
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "lifespan":
@@ -41,19 +65,32 @@ class Guard:
         await self.app(scope, receive, send)
 
     async def _admit(self, scope: Scope, receive: Receive) -> Receive:
-        headers, method = callers.decoded(Headers(scope=scope)), scope.get("method", "GET")
+        headers, method = requests.decoded(Headers(scope=scope)), scope.get("method", "GET")
         self.hosts.check(headers.get("host", ""), headers.get("origin"))
         if _below(scope["path"], self.pages):
             return receive
         if not _below(scope["path"], self.public):
-            caller = await callers.identify(self.relay.reach.keys, headers)
-            scope["reachbox.visit"] = Visit(self.relay, caller, headers)
+            caller = await requests.identify(self.relay.reach.keys, headers)
+            scope[VISIT] = Visit(self.relay, caller, headers)
         if method == "GET" or (method == "PUT" and _below(scope["path"], self.uploads)):
             return receive
-        if body := await bodies.read(Request(scope, receive), bodies.MAX_BYTES):
-            body = msgspec.json.encode(bodies.parse(body))
+        if body := await requests.read_body(Request(scope, receive), requests.MAX_BYTES):
+            body = msgspec.json.encode(requests.parse_json(body))
             MutableHeaders(scope=scope)["content-type"] = "application/json"  # `curl -d` calls it a form
         return _replaying(body, receive)
+
+
+def _name(authority: str) -> str | None:
+    match = _AUTHORITY.fullmatch(authority.lower())
+    return match[1].removesuffix(".") if match else None
+
+
+def _typed(text: str) -> str:
+    if name := _name(text.strip()):
+        return name
+    raise BadRequest(
+        f"--allowed-host {text!r} is not one name or address; write it like reach.example.com or [fd00::1]"
+    )
 
 
 def _below(path: str, tops: tuple[str, ...]) -> bool:

@@ -2,13 +2,24 @@
 
 from typing import Annotated, Any
 
-from fastapi import Query
+from fastapi import Depends, Query
 from pydantic import BaseModel, ConfigDict, Field
+from starlette.requests import HTTPConnection
 
+from reachbox.calls.call import CallRequest
 from reachbox.calls.envelope import Problem, State
+from reachbox.server.requests import VISIT, Visit, ids
 
 Limit = Annotated[int, Query(ge=1, le=10_000)]
 Text = Annotated[str, Field(max_length=4000, pattern=r"^[^\x00]*$")]  # PostgreSQL holds no NUL
+
+
+async def visit_of(connection: HTTPConnection) -> Visit:
+    visit: Visit = connection.scope[VISIT]
+    return visit
+
+
+Visiting = Annotated[Visit, Depends(visit_of)]
 
 
 class Body(BaseModel):
@@ -25,14 +36,14 @@ class CallOptions(Body):
     as_job: bool = Field(False, alias="async", description="Reply at once with `data.job_id`.")
     callback: str | None = Field(None, description="A URL to tell when the job ends. The allowlist must permit it.")
 
+    def request(self, visit: Visit, name: str, args: Any) -> CallRequest:
+        more = {key: getattr(self, key) for key in ("reason", "context", "depth", "as_job", "callback")}
+        return CallRequest(name, {} if args is None else args, visit.caller, **more, **ids(visit.headers, vars(self)))
+
 
 class CallBody(CallOptions):
     name: str
     args: Any = Field(default_factory=dict)
-
-    @property
-    def arguments(self) -> Any:
-        return {} if self.args is None else self.args
 
 
 class Envelope(BaseModel):

@@ -11,7 +11,7 @@ from starlette.responses import Response
 from reachbox.calls.caller import ADMIN, DECIDE, Caller
 from reachbox.errors import BadRequest
 from reachbox.reach import Reach
-from reachbox.server import bodies
+from reachbox.server import requests
 from reachbox.server.console.rendering import render
 from reachbox.server.errors import explain
 from reachbox.server.streaming import Relay
@@ -69,7 +69,7 @@ Routes = list[tuple[str, str, Callable[[View], Awaitable[Response]]]]  # method,
 
 
 async def read_form(request: Request) -> dict[str, str]:
-    body = await bodies.read(request, MAX_FORM_BYTES)
+    body = await requests.read_body(request, MAX_FORM_BYTES)
     try:
         fields = parse_qsl(body.decode(), errors="strict", max_num_fields=MAX_FIELDS)
     except ValueError:

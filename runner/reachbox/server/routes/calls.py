@@ -6,9 +6,8 @@ from fastapi import APIRouter, Query, Request, Response
 
 from reachbox.calls.capabilities import FORMATS, export
 from reachbox.server.errors import JsonResponse
-from reachbox.server.models import CallBody, Envelope
+from reachbox.server.models import CallBody, Envelope, Visiting, visit_of
 from reachbox.server.streaming import STREAMS, EventStream, StreamedCall
-from reachbox.server.visit import Visiting, visit_of
 
 router = APIRouter(prefix="/v1", tags=["calls"])
 
@@ -21,7 +20,7 @@ class HttpCall(CallBody):
 async def call(body: HttpCall, http: Request) -> Response:
     """Call a tool. The HTTP status is 200 however the call ends, so that nothing on the way sends it again."""
     visit = await visit_of(http)  # not as a dependency, which would cost the busiest route a few per cent
-    request = visit.request(body.name, body.arguments, body)
+    request = body.request(visit, body.name, body.args)
     if body.stream:
         return EventStream(StreamedCall(visit.relay, request))
     return JsonResponse((await visit.reach.submit(request)).to_dict())

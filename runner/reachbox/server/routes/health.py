@@ -4,7 +4,7 @@ from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from reachbox.calls.caller import ADMIN
-from reachbox.server.visit import Visiting
+from reachbox.server.models import Visiting
 
 METRICS = "metrics:read"
 

@@ -8,11 +8,10 @@ from pydantic import ConfigDict
 
 from reachbox.calls.caller import NotFound
 from reachbox.errors import BadRequest
-from reachbox.server import bodies
+from reachbox.server import requests
 from reachbox.server.errors import JsonResponse, status_of
-from reachbox.server.models import CallOptions, Envelope
+from reachbox.server.models import CallOptions, Envelope, Visiting
 from reachbox.server.streaming import STREAMS, EventStream, StreamedCall
-from reachbox.server.visit import Visiting
 from reachbox.tools.sandbox import RUN_CODE, RUN_SCHEMA, Sandbox
 from reachbox.tools.sandbox.specs import FILES
 
@@ -37,7 +36,7 @@ class RunBody(CallOptions):
 @router.post("/runs", response_model=Envelope, responses={200: STREAMS})
 async def run(body: RunBody, visit: Visiting) -> Response:
     """Run code on the given files, with no workspace. A script that fails is still a call that succeeded."""
-    request = visit.request(RUN_CODE, body.model_extra, body)
+    request = body.request(visit, RUN_CODE, body.model_extra)
     if body.stream:
         return EventStream(StreamedCall(visit.relay, request))
     reply = await visit.reach.submit(request)
@@ -77,7 +76,7 @@ async def list_files(visit: Visiting, sandbox: Workspaces) -> JsonResponse:
 @router.put("/workspace/{path:path}", openapi_extra={"requestBody": _BYTES})
 async def upload(request: Request, visit: Visiting, sandbox: Workspaces, name: Name) -> JsonResponse:
     """The body is the file's bytes, as they are."""
-    data = await bodies.read(request, sandbox.quota)
+    data = await requests.read_body(request, sandbox.quota)
     await sandbox.upload(visit.caller, name, data)
     return JsonResponse({"path": name, "size": len(data)})
 

@@ -10,11 +10,11 @@ from pydantic import Field
 
 from reachbox.calls.call import Event
 from reachbox.calls.envelope import Code, Fault
-from reachbox.server import bodies, callers
-from reachbox.server.errors import REFUSED, Unauthenticated, explain
-from reachbox.server.models import Body, CallBody
+from reachbox.server import requests
+from reachbox.server.errors import REFUSED, explain
+from reachbox.server.models import Body, CallBody, Visiting
+from reachbox.server.requests import Unauthenticated, Visit
 from reachbox.server.streaming import StreamedCall
-from reachbox.server.visit import Visit, Visiting
 from reachbox.tasks import Background
 
 MAX_CALLS = 256  # at once, on one socket
@@ -61,7 +61,7 @@ class _Peer:
     async def _handle(self, frame: bytes) -> None:
         named: dict[str, Any] = {}
         try:
-            message = bodies.parse(frame)
+            message = requests.parse_json(frame)
             named = message if isinstance(message, dict) else {}
             if named.get("type") != "cancel":
                 await self._start(Start.model_validate(message))
@@ -74,12 +74,12 @@ class _Peer:
 
     async def _start(self, message: Start) -> None:
         # The socket outlasts its handshake, so the key is checked for every call.
-        visit = replace(self._visit, caller=await callers.identify(self._visit.reach.keys, self._visit.headers))
+        visit = replace(self._visit, caller=await requests.identify(self._visit.reach.keys, self._visit.headers))
         if message.id in self._calls:
             raise Fault(Code.INVALID_ARGS, f"the id {message.id!r} belongs to a call under way; give each its own")
         if len(self._calls) >= MAX_CALLS:
             raise Fault(Code.RATE_LIMITED, f"this socket has {MAX_CALLS} calls under way", transient=True)
-        self._calls[message.id] = StreamedCall(visit.relay, visit.request(message.name, message.arguments, message))
+        self._calls[message.id] = StreamedCall(visit.relay, message.request(visit, message.name, message.args))
         self._forwarding.start(self._forward(message.id))
 
     async def _forward(self, call_id: str | int) -> None:

@@ -13,7 +13,7 @@ from reachbox.egress.allowlist import edit
 from reachbox.egress.allowlist.load import Allowlist
 from reachbox.egress.allowlist.suggest import suggest
 from reachbox.jobs.cluster.config_sync import edit_allowlist
-from reachbox.server import bodies
+from reachbox.server import requests
 from reachbox.server.console.rendering import ROOT, redirect
 from reachbox.server.console.view import Routes, View, read_form
 
@@ -30,7 +30,7 @@ async def show_egress(view: View) -> Response:
 async def accept(view: View) -> Response:
     """Adds the rule that was on the page, not one that later denials have widened."""
     view.caller.require(ADMIN)
-    rule = bodies.parse((await read_form(view.request)).get("rule", "").encode())
+    rule = requests.parse_json((await read_form(view.request)).get("rule", "").encode())
     add = partial(edit.add, view.reach.settings.allowlist_path, rule, actor=view.caller.subject, remote=True)
     await edit_allowlist(view.reach.services, add)
     return redirect(f"{ROOT}/egress")

@@ -6,7 +6,7 @@ from starlette.responses import Response
 
 from reachbox.calls.caller import Caller
 from reachbox.errors import BadRequest
-from reachbox.server import bodies
+from reachbox.server import requests
 from reachbox.server.console.rendering import ROOT, redirect
 from reachbox.server.console.view import Routes, View, problem_of, read_form
 
@@ -58,7 +58,7 @@ async def _act(view: View, item_id: str, form: dict[str, str]) -> str | None:
 
 def _result(typed: str) -> Any:
     try:
-        return bodies.parse(typed.encode()) if typed.strip() else None
+        return requests.parse_json(typed.encode()) if typed.strip() else None
     except BadRequest as error:
         raise BadRequest(f'nothing was settled: write the result like {{"id": "R1"}} ({error})') from None
 

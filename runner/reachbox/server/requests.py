@@ -1,0 +1,120 @@
+"""Reads a request: who sends it, the ids that label its call, and its body.
+
+Each limit of a body is checked before any work that grows with what it limits. FastAPI is not imported here, since
+``reachbox mcp`` would then take longer to start.
+"""
+
+import re
+from codecs import BOM_UTF8
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from typing import Any
+
+import msgspec
+from starlette.datastructures import Headers
+from starlette.requests import Request
+
+from reachbox.calls.caller import Caller, Forbidden
+from reachbox.calls.keys import Keys
+from reachbox.errors import BadRequest
+from reachbox.reach import Reach
+from reachbox.server.streaming import Relay
+from reachbox.units import MIB, format_size
+
+VISIT = "reachbox.visit"  # where an ASGI scope holds its ``Visit``
+MAX_BYTES = 16 * MIB
+MAX_DEPTH = 64
+MAX_MARKS = 1_000_000  # quotes, and brackets and commas outside them
+
+_STEPS = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1, ord(","): 0}
+_NOT_MARKS = bytes(set(range(256)) - {*_STEPS, ord('"')})
+_ID_HEADERS = {"trace_id": "x-trace-id", "conversation_id": "x-conversation-id", "idempotency_key": "idempotency-key"}
+_TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-([0-9a-f]{16})-[0-9a-f]{2}")
+
+
+class Unauthenticated(Forbidden):
+    """There is no key, or not a live one."""
+
+
+class TooLarge(BadRequest):
+    pass
+
+
+@dataclass(frozen=True)
+class Visit:
+    """What is known of a request that has passed the guard."""
+
+    relay: Relay
+    caller: Caller
+    headers: Mapping[str, str]
+
+    @property
+    def reach(self) -> Reach:
+        return self.relay.reach
+
+
+def decoded(headers: Headers) -> dict[str, str]:
+    """Headers as UTF-8, so that a subject may be in any script. Repeats are joined, and so match no key or host."""
+    found: dict[str, str] = {}
+    for raw_name, raw_value in headers.raw:
+        name, value = raw_name.decode("latin-1"), raw_value.decode(errors="surrogateescape")
+        if name == "reach-subject" and name in found:
+            raise BadRequest("Reach-Subject was sent twice; send it once")
+        found[name] = f"{found[name]}, {value}" if name in found else value
+    return found
+
+
+async def identify(keys: Keys, headers: Mapping[str, str]) -> Caller:
+    scheme, _, token = headers.get("authorization", "").partition(" ")
+    caller = await keys.authenticate(token.strip()) if scheme.lower() == "bearer" else None
+    if not caller:
+        raise Unauthenticated("send a live key as `Authorization: Bearer KEY`; `reachbox keys create` makes one")
+    if (subject := headers.get("reach-subject", caller.subject)) != caller.subject:
+        caller = caller.acting_as(subject)
+    if "reach-scopes" in headers:
+        caller = replace(caller, scopes=set(headers["reach-scopes"].split()).intersection(caller.scopes))
+    return caller
+
+
+def ids(headers: Mapping[str, str], named: Mapping[str, Any]) -> dict[str, Any]:
+    """Fields of a ``CallRequest``. What a message itself names comes before its headers."""
+    found = {
+        name: headers.get(header) if named.get(name) is None else named[name] for name, header in _ID_HEADERS.items()
+    }
+    if parent := _TRACEPARENT.match(str(named.get("traceparent") or headers.get("traceparent"))):
+        found |= {"trace_id": found["trace_id"] or parent[1], "parent_span_id": parent[2]}
+    return found
+
+
+async def read_body(request: Request, most: int) -> bytes:
+    chunks, size = [], 0
+    _check_size(int(request.headers.get("content-length", 0)), most)
+    async for chunk in request.stream():
+        chunks.append(chunk)
+        _check_size(size := size + len(chunk), most)
+    return b"".join(chunks)
+
+
+def parse_json(body: bytes) -> Any:
+    """Strict JSON: no NaN, and no half of a surrogate pair."""
+    _check_shape(body)
+    try:
+        return msgspec.json.decode(body.removeprefix(BOM_UTF8))
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise BadRequest(f"the body must be JSON in UTF-8: {error}") from None
+
+
+def _check_size(size: int, most: int) -> None:
+    if size > most:
+        raise TooLarge(f"the body is over {format_size(most)}; send less at a time")
+
+
+def _check_shape(body: bytes) -> None:
+    marks = body.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_MARKS)
+    pieces = marks.split(b'"', MAX_MARKS)
+    outside = b"".join(pieces[::2])
+    if len(pieces) + len(outside) > MAX_MARKS:
+        raise TooLarge("the body holds too many values; send a table as a file in the workspace")
+    if max(accumulate(map(_STEPS.__getitem__, outside)), default=0) > MAX_DEPTH:
+        raise BadRequest(f"the body is nested over {MAX_DEPTH} deep; flatten it")
