@@ -5,11 +5,10 @@ from collections.abc import AsyncIterator, Iterable
 from importlib.metadata import version
 
 from fastapi import FastAPI, Request, Response
-from mcp.server.streamable_http_manager import StreamableHTTPASGIApp
 from starlette.requests import ClientDisconnect
 
 from reachbox.reach import Reach
-from reachbox.server import mcp, metrics, requests
+from reachbox.server import mcp, metrics
 from reachbox.server.console.app import Console
 from reachbox.server.console.rendering import ROOT as CONSOLE
 from reachbox.server.errors import REFUSED, refusal
@@ -26,11 +25,11 @@ UPLOADS = ("/v1/workspace",)
 def create_app(reach: Reach, allowed_hosts: Iterable[str] = ()) -> FastAPI:
     """``reach`` must be open, on the same event loop, for as long as this is served."""
     relay = Relay(reach)
-    mcp_door = mcp.over_http(relay, requests.MAX_BYTES)
+    mcp_endpoint = mcp.McpEndpoint(relay)
 
     @contextlib.asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        async with mcp_door.run():
+        async with mcp_endpoint.run():
             yield
         await relay.finish()
 
@@ -46,7 +45,7 @@ def create_app(reach: Reach, allowed_hosts: Iterable[str] = ()) -> FastAPI:
     app.state.metrics = metrics.registry_for(reach)
     for router in ROUTERS:
         app.include_router(router)
-    app.router.add_route("/mcp", StreamableHTTPASGIApp(mcp_door))  # type: ignore[arg-type]
+    app.router.add_route("/mcp", mcp_endpoint)  # type: ignore[arg-type]
     app.router.routes += Console(relay).routes()
     for kind in REFUSED:
         app.add_exception_handler(kind, _refuse)

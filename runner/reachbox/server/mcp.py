@@ -6,6 +6,7 @@ import re
 from base64 import b64encode
 from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 from urllib.parse import quote
@@ -17,9 +18,8 @@ from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
-from mcp.server.transport_security import RequestBodyLimitMiddleware
 from mcp.shared.exceptions import MCPError
-from starlette.types import Message, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
 from reachbox.calls.builtin.follow_up import READ_RESULT
 from reachbox.calls.builtin.search_tools import CALL_TOOL
@@ -31,7 +31,7 @@ from reachbox.calls.results.links import LINK
 from reachbox.calls.results.shape import AS_TEXT
 from reachbox.calls.values import dig
 from reachbox.reach import Reach
-from reachbox.server.requests import VISIT, ids
+from reachbox.server.requests import BODY, MAX_BYTES, VISIT, ids
 from reachbox.server.streaming import Relay
 from reachbox.tools.sandbox import Sandbox
 
@@ -71,44 +71,32 @@ async def serve_stdio(reach: Reach, caller: Caller) -> None:
             await relay.finish()
 
 
-def over_http(relay: Relay, max_bytes: int) -> StreamableHTTPSessionManager:
-    """For use behind the guard. It keeps no sessions, so every message shows its own key."""
-    return _Manager(relay, max_bytes)
+class McpEndpoint:
+    """An ASGI application for use behind the guard. It keeps no sessions, so every message shows its own key.
 
+    It answers in plain JSON, which is quicker, except to a call whose progress is asked for and can come.
+    """
 
-class _Manager(StreamableHTTPSessionManager):
-    """Answers in plain JSON, which is quicker, except to a call whose progress is asked for and can come."""
-
-    def __init__(self, relay: Relay, max_bytes: int) -> None:
-        server = _server(relay, _visitor)
-        limits: dict[str, Any] = {"stateless": True, "max_request_body_size": max_bytes}
-        super().__init__(server, json_response=True, json_cancel_on_disconnect=True, **limits)
+    def __init__(self, relay: Relay) -> None:
         self._reach = relay.reach
-        self._in_json = self.asgi_app
-        self._in_events = StreamableHTTPSessionManager(server, **limits)
-        self.asgi_app = RequestBodyLimitMiddleware(self._choose, max_bytes)
+        server = _server(relay, _visitor)
+        transport = partial(StreamableHTTPSessionManager, server, stateless=True, max_request_body_size=MAX_BYTES)
+        self._in_json = transport(json_response=True, json_cancel_on_disconnect=True)
+        self._in_events = transport()
 
     @contextlib.asynccontextmanager
     async def run(self) -> AsyncIterator[None]:
-        async with super().run(), self._in_events.run():
+        async with self._in_json.run(), self._in_events.run():
             yield
 
-    async def _choose(self, scope: Scope, receive: Receive, send: Send) -> None:
-        unread = [await receive()]  # the middleware has joined the body
-
-        async def again() -> Message:
-            return unread.pop() if unread else await receive()
-
-        streams = b"text/event-stream" in dict(scope["headers"]).get(b"accept", b"")
-        app = self._in_events.asgi_app if streams and self._has_progress(unread[0].get("body", b"")) else self._in_json
-        await app(scope, again, send)
-
-    def _has_progress(self, body: bytes) -> bool:
-        try:
-            params = b'"progressToken"' in body and dig(msgspec.json.decode(body), "params")
-        except (msgspec.MsgspecError, RecursionError):
-            return False
-        return _streams(self._reach, dig(params, "name"), dig(params, "arguments"))
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        params = dig(scope.get(BODY), "params")
+        in_events = (
+            dig(params, "_meta.progressToken") is not None
+            and b"text/event-stream" in dict(scope["headers"]).get(b"accept", b"")
+            and _streams(self._reach, dig(params, "name"), dig(params, "arguments"))
+        )
+        await (self._in_events if in_events else self._in_json).handle_request(scope, receive, send)
 
 
 def _visitor(context: Context) -> tuple[Caller, Mapping[str, str]]:

@@ -1,10 +1,10 @@
 """What every request passes before any route: Host and Origin, the key, and the limits of its body."""
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-import msgspec
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -14,7 +14,7 @@ from reachbox.calls.caller import Forbidden
 from reachbox.errors import BadRequest
 from reachbox.server import requests
 from reachbox.server.errors import REFUSED, refusal
-from reachbox.server.requests import VISIT, Visit
+from reachbox.server.requests import BODY, VISIT, Visit
 from reachbox.server.streaming import Relay
 
 LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
@@ -75,9 +75,9 @@ class Guard:
         if method == "GET" or (method == "PUT" and _below(scope["path"], self.uploads)):
             return receive
         if body := await requests.read_body(Request(scope, receive), requests.MAX_BYTES):
-            body = msgspec.json.encode(requests.parse_json(body))
+            scope[BODY] = requests.parse_json(body)
             MutableHeaders(scope=scope)["content-type"] = "application/json"  # `curl -d` calls it a form
-        return _replaying(body, receive)
+        return _replaying(body.removeprefix(BOM_UTF8), receive)
 
 
 def _name(authority: str) -> str | None:

@@ -1,14 +1,16 @@
 """What more than one route takes or gives. The pipeline checks the values, so that a wrong one is audited."""
 
+from collections.abc import Callable, Coroutine
 from typing import Annotated, Any
 
-from fastapi import Depends, Query
+from fastapi import Depends, Query, Request, Response
+from fastapi.routing import APIRoute
 from pydantic import BaseModel, ConfigDict, Field
 from starlette.requests import HTTPConnection
 
 from reachbox.calls.call import CallRequest
 from reachbox.calls.envelope import Problem, State
-from reachbox.server.requests import VISIT, Visit, ids
+from reachbox.server.requests import BODY, VISIT, Visit, ids
 
 Limit = Annotated[int, Query(ge=1, le=10_000)]
 Text = Annotated[str, Field(max_length=4000, pattern=r"^[^\x00]*$")]  # PostgreSQL holds no NUL
@@ -20,6 +22,23 @@ async def visit_of(connection: HTTPConnection) -> Visit:
 
 
 Visiting = Annotated[Visit, Depends(visit_of)]
+
+
+class ParsedRoute(APIRoute):
+    """A route whose JSON body is the one that the guard has parsed, so that it is not parsed again."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handler = super().get_route_handler()
+
+        async def handle(request: Request) -> Response:
+            return await handler(_ParsedRequest(request.scope, request.receive))
+
+        return handle
+
+
+class _ParsedRequest(Request):
+    async def json(self) -> Any:
+        return self.scope[BODY]
 
 
 class Body(BaseModel):

@@ -22,7 +22,7 @@ from reachbox.reach import Reach
 from reachbox.server.streaming import Relay
 from reachbox.units import MIB, format_size
 
-VISIT = "reachbox.visit"  # where an ASGI scope holds its ``Visit``
+VISIT, BODY = "reachbox.visit", "reachbox.body"  # where the guard leaves a ``Visit``, and the parsed JSON, in a scope
 MAX_BYTES = 16 * MIB
 MAX_DEPTH = 64
 MAX_MARKS = 1_000_000  # quotes, and brackets and commas outside them

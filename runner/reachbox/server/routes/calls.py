@@ -6,10 +6,10 @@ from fastapi import APIRouter, Query, Request, Response
 
 from reachbox.calls.capabilities import FORMATS, export
 from reachbox.server.errors import JsonResponse
-from reachbox.server.models import CallBody, Envelope, Visiting, visit_of
+from reachbox.server.models import CallBody, Envelope, ParsedRoute, Visiting, visit_of
 from reachbox.server.streaming import STREAMS, EventStream, StreamedCall
 
-router = APIRouter(prefix="/v1", tags=["calls"])
+router = APIRouter(prefix="/v1", tags=["calls"], route_class=ParsedRoute)
 
 
 class HttpCall(CallBody):

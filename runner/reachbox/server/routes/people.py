@@ -9,9 +9,9 @@ from reachbox.calls.caller import DECIDE
 from reachbox.calls.envelope import State
 from reachbox.calls.review.decisions import page_size
 from reachbox.server.errors import JsonResponse
-from reachbox.server.models import Body, Envelope, Text, Visiting
+from reachbox.server.models import Body, Envelope, ParsedRoute, Text, Visiting
 
-router = APIRouter(prefix="/v1", tags=["people"])
+router = APIRouter(prefix="/v1", tags=["people"], route_class=ParsedRoute)
 Limit = Annotated[int | None, Query(ge=1, le=10_000)]
 
 

@@ -10,12 +10,12 @@ from reachbox.calls.caller import NotFound
 from reachbox.errors import BadRequest
 from reachbox.server import requests
 from reachbox.server.errors import JsonResponse, status_of
-from reachbox.server.models import CallOptions, Envelope, Visiting
+from reachbox.server.models import CallOptions, Envelope, ParsedRoute, Visiting
 from reachbox.server.streaming import STREAMS, EventStream, StreamedCall
 from reachbox.tools.sandbox import RUN_CODE, RUN_SCHEMA, Sandbox
 from reachbox.tools.sandbox.specs import FILES
 
-router = APIRouter(prefix="/v1", tags=["sandbox"])
+router = APIRouter(prefix="/v1", tags=["sandbox"], route_class=ParsedRoute)
 
 _BYTES: dict[str, Any] = {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
 # A script wrote the file, so a browser must never show it as a page.
