@@ -15,7 +15,6 @@ from reachbox.calls.caller import Forbidden
 from reachbox.server.console import login
 from reachbox.server.console.pages import egress, inbox, runs, tools, traces
 from reachbox.server.console.rendering import ROOT
-from reachbox.server.console.signins import SignIns
 from reachbox.server.console.view import View
 from reachbox.server.errors import REFUSED
 from reachbox.server.streaming import Relay
@@ -36,7 +35,7 @@ class Console:
     """An ASGI application for every path from /console down. The guard has checked Host, and any Origin."""
 
     def __init__(self, relay: Relay) -> None:
-        self._relay, self._sign_ins = relay, SignIns(relay.reach.store)
+        self._relay, self._sign_ins = relay, login.SignIns(relay.reach.store)
         routes = [
             Mount(f"{ROOT}/static", StaticFiles(directory=Path(__file__).with_name("static"))),
             *login.Login(relay.reach.keys, self._sign_ins).routes(),

@@ -1,20 +1,50 @@
 """Signing in and out, and the page that says why a request was refused."""
 
 import re
+import secrets
 from dataclasses import dataclass
 from urllib.parse import urlencode
 
+from sqlalchemy import Connection, select
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from reachbox.calls.call import sha
+from reachbox.calls.caller import Caller
 from reachbox.calls.keys import Keys
 from reachbox.server.console.rendering import ROOT, redirect, render
-from reachbox.server.console.signins import LIFE_S, SignIns
 from reachbox.server.console.view import View, problem_of, read_form
+from reachbox.store import NOW, Repository, reading, writing
+from reachbox.store.console import sign_ins
+from reachbox.store.tables import api_keys
 
 COOKIE = "reachbox_console"
+LIFE_S = 12 * 3600
 _OWN_PAGE = re.compile(rf"{ROOT}/[a-z]+(/[\w-]+)*(\?[\w=&%+.~-]*)?", re.ASCII)
+
+
+class SignIns(Repository):
+    """Who is signed in. It is kept in the database, so any server knows it, and it lasts only while its key does."""
+
+    @writing
+    def begin(self, db: Connection, caller: Caller) -> str:
+        """The browser's token. Only its hash is stored, and it opens nothing but the console."""
+        token = secrets.token_hex(32)
+        db.execute(sign_ins.delete().where(sign_ins.c.expires_at < NOW))
+        db.execute(sign_ins.insert().values(digest=sha(token), key_id=caller.key_id, expires_at=NOW + LIFE_S))
+        return token
+
+    @reading
+    def caller(self, db: Connection, token: str) -> Caller | None:
+        query = select(api_keys).join(sign_ins, sign_ins.c.key_id == api_keys.c.id)
+        live = sign_ins.c.expires_at > NOW, api_keys.c.revoked_at.is_(None)
+        key = db.execute(query.where(sign_ins.c.digest == sha(token), *live)).first()
+        return Caller(key.subject, key.scopes, key_id=key.id) if key else None
+
+    @writing
+    def end(self, db: Connection, token: str) -> None:
+        db.execute(sign_ins.delete().filter_by(digest=sha(token)))
 
 
 @dataclass(frozen=True)

@@ -17,14 +17,14 @@ MOST_DIFF = 200_000  # characters
 
 async def list_tools(view: View) -> Response:
     tools = _seen(view)
-    return await view.show("tools.html", tools=tools, **await _measured(view, tools))
+    return await view.show("tools/list.html", tools=tools, **await _measured(view, tools))
 
 
 async def show_tool(view: View) -> Response:
     name = view.asked("name")
     if not (found := [tool for tool in _seen(view) if tool.name == name]):
         raise NotFound(f"there is no tool {name!r:.80} that you may see")
-    return await view.show("tool.html", tool=found[0], **await _measured(view, found))
+    return await view.show("tools/tool.html", tool=found[0], **await _measured(view, found))
 
 
 async def show_health(view: View) -> Response:
@@ -33,7 +33,7 @@ async def show_health(view: View) -> Response:
     reach = view.reach
     checks = await check_health(reach.registry.catalogue, HEALTH_S)
     alerts = await reach.alerts.recent(30)
-    return await view.show("health.html", checks=checks, tripped=reach.breakers.open_connections(), alerts=alerts)
+    return await view.show("tools/health.html", checks=checks, tripped=reach.breakers.open_connections(), alerts=alerts)
 
 
 async def show_versions(view: View) -> Response:
@@ -43,7 +43,9 @@ async def show_versions(view: View) -> Response:
     diff = await registry.versions.diff(chosen - 1, chosen) if chosen > 1 else ""
     diff = Redactor().text(diff, MOST_DIFF)  # a secret may have been typed into a file
     history = await registry.versions.history()
-    return await view.show("versions.html", history=history[:100], current=registry.version, chosen=chosen, diff=diff)
+    return await view.show(
+        "tools/versions.html", history=history[:100], current=registry.version, chosen=chosen, diff=diff
+    )
 
 
 def _seen(view: View) -> list[Tool]:
