@@ -19,7 +19,7 @@ from reachbox.benchmarks.figures import Figure
 from reachbox.cli import printable, say
 from reachbox.cli.run_options import LIMIT_OPTIONS, Invocation, out_option, run_options, save
 from reachbox.errors import BadRequest, Unavailable
-from reachbox.sandbox.host.files import OutFolder
+from reachbox.sandbox.host.outputs import OutFolder
 from reachbox.sandbox.result import Result
 from reachbox.sandbox.sizing import page, report, search
 from reachbox.sandbox.sizing.trials import Script

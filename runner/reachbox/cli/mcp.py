@@ -16,7 +16,7 @@ from reachbox.cli import config_option, config_path, say
 from reachbox.cli.run_options import PATH_TYPE
 from reachbox.config.settings import VARIABLES, Settings, cache_dir, config_dir, state_dir
 from reachbox.sandbox.host.data import DataFolder
-from reachbox.sandbox.host.files import OutFolder
+from reachbox.sandbox.host.outputs import OutFolder
 
 _FOLDERS = {"REACHBOX_CACHE": cache_dir, "REACHBOX_STATE": state_dir, "REACHBOX_CONFIG_DIR": config_dir}
 
