@@ -8,7 +8,7 @@ from reachbox import BadRequest, Limits, Runner
 from reachbox.sandbox.execution import templates
 from reachbox.sandbox.request import checked
 from reachbox.units import format_size, parse_size
-from reachbox_guest import preload
+from reachbox_guest import layout, preload
 
 
 @pytest.mark.parametrize(
@@ -92,4 +92,4 @@ def test_a_name_that_is_accepted_stays_under_work(name):
 def test_a_script_gets_the_leanest_template_that_covers_it(code, expected):
     files = {"mine.py": "import pandas"} if "mine" in code else {}
     assert templates.choose(checked(code, Limits(), files=files)) == expected
-    assert tuple(preload.MODULES) == templates.ALL[::-1]
+    assert tuple(preload.MODULES) == layout.TEMPLATES[::-1]
