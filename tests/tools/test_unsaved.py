@@ -117,6 +117,20 @@ async def test_a_commit_that_gets_no_answer_is_looked_up(configured, monkeypatch
     assert (reply.status, await agent.files()) == (("succeeded", {"a": b"x"}) if made else ("failed", {}))
 
 
+@pytest.mark.parametrize(("name", "args"), [("run_shell", {"command": "touch a"}), ("delete_file", {"path": "b"})])
+async def test_a_call_that_only_the_database_failed_may_be_retried(configured, monkeypatch, name, args):
+    agent = await configured()
+    await agent.put({"b": b""})
+
+    async def down(*_):
+        raise StoreError("the connection was lost")
+
+    monkeypatch.setattr(agent.sandbox.workspaces, "_switch", down)
+    reply = await agent.call(name, **args)
+    assert (reply.status, reply.error.code, reply.error.retryable) == ("failed", "UNAVAILABLE", True)
+    assert await agent.files() == {"b": b""}
+
+
 @pytest.fixture
 def small_disk(tmp_path, monkeypatch):
     if os.getuid():

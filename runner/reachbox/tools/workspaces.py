@@ -37,6 +37,10 @@ class OverQuota(BadRequest):
     """The workspace would hold too much. Nothing was saved."""
 
 
+class DatabaseDown(Unavailable):
+    """The manifest cannot be read or saved, which may pass by itself. Nothing was saved."""
+
+
 @dataclass(frozen=True, slots=True)
 class File:
     blob: str
@@ -198,10 +202,10 @@ def _take_turn(db: Connection, subject: str) -> None:
     db.execute(workspaces.update().filter_by(subject=subject).values(commits=workspaces.c.commits + 1))
 
 
-def _unusable(error: StoreError) -> Unavailable:
+def _unusable(error: StoreError) -> DatabaseDown:
     """Its own message names the database, so that goes to the log."""
     logger.warning("%s", error)
-    return Unavailable("the database that lists the workspace cannot be used now; its disk may be full")
+    return DatabaseDown("the database that lists the workspace cannot be used now; its disk may be full")
 
 
 def _manifest(db: Connection, subject: str) -> Manifest:

@@ -22,7 +22,7 @@ from reachbox.tools.sandbox import reports
 from reachbox.tools.sandbox.runtime import Runtime, Saved, among, relay, why_unsaved
 from reachbox.tools.sandbox.sessions import NamedSession, NamedSessions
 from reachbox.tools.sandbox.tool_bridge import Bridge
-from reachbox.tools.workspaces import Conflict, Manifest, OverQuota
+from reachbox.tools.workspaces import Conflict, DatabaseDown, Manifest, OverQuota
 from reachbox_guest import names
 
 _UNSEEN = 'rm -- "$0"; '  # so that ls and grep do not find the command; on its first line, to keep the line numbers
@@ -181,7 +181,8 @@ def _not_saved(error: Exception, result: Result, *, acted: bool) -> Problem:
     if acted or any(record.allowed for record in result.egress):
         return Problem(problem.code, message, _DO_NOT_REPEAT)
     printed = f"; its output ended {result.stdout[-500:]!r}" if result.stdout else ""
-    raise Fault(problem.code, message + printed, problem.suggestion, effect=Effect.REFUSED) from None
+    passing = isinstance(error, DatabaseDown)
+    raise Fault(problem.code, message + printed, problem.suggestion, effect=Effect.REFUSED, transient=passing) from None
 
 
 def _from_base64(name: str, text: str) -> bytes:

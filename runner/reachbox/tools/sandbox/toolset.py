@@ -18,7 +18,7 @@ from reachbox.tools.sandbox import reports, specs
 from reachbox.tools.sandbox.code import CodeTools
 from reachbox.tools.sandbox.files import FileTools
 from reachbox.tools.sandbox.runtime import Runtime
-from reachbox.tools.workspaces import Conflict, OverQuota, own_path
+from reachbox.tools.workspaces import Conflict, DatabaseDown, OverQuota, own_path
 
 COLLECT_S = 600  # for what a crashed process left; a commit has its own leavings collected at once
 
@@ -124,6 +124,8 @@ async def _translating(send: Callable[[Call], Awaitable[Outcome]], call: Call) -
     except (Conflict, OverQuota) as error:
         problem = reports.not_saved(error)
         raise Fault(problem.code, problem.message, problem.suggestion, effect=Effect.REFUSED) from None
+    except DatabaseDown as error:
+        raise Fault(Code.UNAVAILABLE, str(error), transient=True) from None
     except (ContainerLost, SessionEnded) as error:  # one that may have acted outside its container is a Fault by now
         raise Fault(Code.UNAVAILABLE, str(error), "Nothing was changed. Call again.", effect=Effect.REFUSED) from None
     call.trail.may_have_acted = call.tool.writes
