@@ -15,7 +15,7 @@ KINDS = {
     "grpc": "reachbox.adapters.grpc.adapter:GrpcAdapter",
     "http": "reachbox.adapters.http:HttpAdapter",
     "mcp": "reachbox.adapters.mcp.adapter:McpAdapter",
-    "python": "reachbox.adapters.python.adapter:PythonAdapter",
+    "python": "reachbox.adapters.python:PythonAdapter",
     "queue": "reachbox.adapters.queue:QueueAdapter",
     "sql": "reachbox.adapters.sql.adapter:SqlAdapter",
     "webhook": "reachbox.adapters.webhook:WebhookAdapter",

@@ -6,17 +6,29 @@ import functools
 import inspect
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, get_args, get_origin
 
-from pydantic import JsonValue, PlainValidator, ValidationInfo, model_validator
+import msgspec
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    JsonValue,
+    PlainValidator,
+    PydanticUserError,
+    ValidationError,
+    ValidationInfo,
+    create_model,
+    model_validator,
+)
 from pydantic_core import to_jsonable_python
 
 from reachbox.adapters.base import errors, soft_errors
 from reachbox.adapters.base.shared_resource import SharedResource
 from reachbox.adapters.base.threads import POOL_SIZE
 from reachbox.adapters.base.upstream import BuiltinConnection, settings, spelled
-from reachbox.adapters.python.signatures import Signature
 from reachbox.calls.adapter import Abilities, Adapter, Outcome, Services
 from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Denied, Effect, Fault, Problem
@@ -25,7 +37,58 @@ from reachbox.calls.schemas import Schema
 from reachbox.calls.spec import Model, ToolSpec
 from reachbox.calls.values import map_text
 from reachbox.config.secrets import SHORTEST_SECRET
+from reachbox.config.yaml import first_problem
 from reachbox.redaction.redactor import without_secrets
+
+SUPPLIED = frozenset({"state", "call"})  # parameters that Reachbox fills in
+
+
+@dataclass(frozen=True)
+class Signature:
+    """A function's type hints, read as a tool's arguments."""
+
+    function: Callable[..., Any]
+    supplied: frozenset[str]
+    model: type[BaseModel]
+    schema: Schema
+
+    @classmethod
+    def of(cls, function: Callable[..., Any]) -> "Signature":
+        try:
+            parameters = inspect.signature(function, eval_str=True).parameters
+            # Numbered, with the name as an alias: a model reserves names such as `json` and `copy`.
+            fields: dict[str, Any] = {
+                f"field_{index}": _field(parameter)
+                for index, parameter in enumerate(parameters.values())
+                if parameter.name not in SUPPLIED
+            }
+            model = create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)
+            schema = model.model_json_schema()
+        except (NameError, PydanticUserError) as error:
+            raise ValueError(f"its type hints cannot be read as JSON: {str(error).partition('. ')[0]}") from None
+        for part in (schema, *schema["properties"].values()):
+            part.pop("title", None)
+        return cls(function, SUPPLIED.intersection(parameters), model, schema)
+
+    def typed(self, args: dict[str, Any]) -> dict[str, Any]:
+        """The arguments as the hints declare them, such as a date or a Decimal for a string."""
+        try:
+            values = self.model.model_validate_json(msgspec.json.encode(args))
+        except ValidationError as error:
+            location, message = first_problem(error)
+            raise Fault(Code.INVALID_ARGS, f"{'.'.join(map(str, location))[:100]}: {message}") from None
+        return {str(field.alias): getattr(values, name) for name, field in self.model.model_fields.items()}
+
+
+def _field(parameter: inspect.Parameter) -> tuple[Any, Any]:
+    if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+        raise ValueError(f"the parameter {parameter} must be one that can be passed by its name")
+    if parameter.annotation is parameter.empty:
+        raise ValueError(f"the parameter {parameter.name} needs a type hint")
+    hint = parameter.annotation
+    notes = [note for note in get_args(hint) if isinstance(note, str)] if get_origin(hint) is Annotated else []
+    field = Field(alias=parameter.name, description=notes[0]) if notes else Field(alias=parameter.name)
+    return Annotated[hint, field], ... if parameter.default is parameter.empty else parameter.default
 
 
 def _found(reference: object, info: ValidationInfo) -> Any:
