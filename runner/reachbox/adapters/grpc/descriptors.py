@@ -1,6 +1,7 @@
 """Finds a method's message types, in a descriptor set or by asking the server."""
 
 from collections.abc import Sequence
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ Metadata = Sequence[tuple[str, str]]
 def read_set(path: Path) -> DescriptorPool:
     try:
         return _pool({file.name: file for file in FileDescriptorSet.FromString(path.read_bytes()).file})
-    except (OSError, DecodeError, KeyError, TypeError):
+    except (OSError, DecodeError, CycleError, KeyError, TypeError):
         advice = "make it with protoc --include_imports --descriptor_set_out"
         raise ValueError(f"{path} is not a whole descriptor set; {advice}") from None
 
@@ -41,7 +42,7 @@ async def reflect(channel: grpc.aio.Channel, service: str, metadata: Metadata) -
         files |= await _ask(channel, metadata, file_by_filename=name)
     try:
         return _pool(files)
-    except (KeyError, TypeError):
+    except (CycleError, KeyError, TypeError):
         raise ValueError("the upstream's description of itself is incomplete") from None
 
 
@@ -64,15 +65,7 @@ async def _ask(channel: grpc.aio.Channel, metadata: Metadata, **question: Any) -
 
 
 def _pool(files: Files) -> DescriptorPool:
-    pool, added = DescriptorPool(), set()
-
-    def add(name: str) -> None:
-        if name not in added:
-            added.add(name)
-            for needed in files[name].dependency:
-                add(needed)
-            pool.Add(files[name])
-
-    for name in files:
-        add(name)
+    pool = DescriptorPool()
+    for name in TopologicalSorter({name: file.dependency for name, file in files.items()}).static_order():
+        pool.Add(files[name])
     return pool
