@@ -108,8 +108,8 @@ _FILE_TOOLS = {
 }
 
 
-def run_specs(settings: SandboxSettings) -> tuple[ToolSpec, ToolSpec, ToolSpec]:
-    """run_python, run_shell, and the bare run."""
+def tool_specs(settings: SandboxSettings) -> dict[str, ToolSpec]:
+    """By name: run_python, run_shell, the bare run, and then the file tools."""
     python = arguments(
         "code",
         code=text("The script."),
@@ -118,7 +118,7 @@ def run_specs(settings: SandboxSettings) -> tuple[ToolSpec, ToolSpec, ToolSpec]:
     )
     if settings.packages:
         python["properties"]["packages"] = {**_TEXTS, "description": f"Any of: {', '.join(settings.packages)}."}
-    tools = {
+    code_tools = {
         "run_python": (
             "Use to compute, analyse data or draw charts with Python. "
             "Returns what it prints, its final expression, its figures and the files that it wrote.",
@@ -132,29 +132,21 @@ def run_specs(settings: SandboxSettings) -> tuple[ToolSpec, ToolSpec, ToolSpec]:
         ),
         RUN_CODE: ("Runs a script on the given files, with no workspace.", "You are a model.", RUN_SCHEMA),
     }
-    result = ResultSpec(max_text=8000, keep_tail=True, max_items=50, max_bytes=131072)
-    first, second, third = (_spec(name, *parts, RUN, result, settings) for name, parts in tools.items())
-    return first, second, third
-
-
-def file_specs(settings: SandboxSettings) -> list[ToolSpec]:
-    result = ResultSpec(max_text=16000, max_items=100)
-    return [_spec(name, *parts, FILES, result, settings) for name, parts in _FILE_TOOLS.items()]
-
-
-def _spec(
-    name: str, summary: str, avoid: str, params: Any, scope: str, result: ResultSpec, settings: SandboxSettings
-) -> ToolSpec:
-    writes = name not in _READS
-    return ToolSpec(
-        name=name,
-        summary=summary,
-        avoid_when=avoid,
-        effect="write" if writes else "read",
-        reversible=writes,  # they reach only the caller's own workspace, so nobody is asked to approve
-        idempotency=Idempotency(mode="caller") if writes else None,
-        scopes=frozenset({scope}),
-        timeout_s=max(settings.limits.timeout, settings.ceiling.timeout) + _WAIT_S,
-        params_schema=params,
-        result=result,
-    )
+    output = ResultSpec(max_text=8000, keep_tail=True, max_items=50, max_bytes=131072)
+    content = ResultSpec(max_text=16000, max_items=100)
+    specs = {}
+    for name, (summary, avoid, params) in (code_tools | _FILE_TOOLS).items():
+        writes = name not in _READS
+        specs[name] = ToolSpec(
+            name=name,
+            summary=summary,
+            avoid_when=avoid,
+            effect="write" if writes else "read",
+            reversible=writes,  # they reach only the caller's own workspace, so nobody is asked to approve
+            idempotency=Idempotency(mode="caller") if writes else None,
+            scopes=frozenset({RUN if name in code_tools else FILES}),
+            timeout_s=max(settings.limits.timeout, settings.ceiling.timeout) + _WAIT_S,
+            params_schema=params,
+            result=output if name in code_tools else content,
+        )
+    return specs

@@ -16,7 +16,7 @@ from reachbox.errors import ContainerLost, SessionEnded
 from reachbox.tasks import Background, Periodic
 from reachbox.tools.sandbox import reports, specs
 from reachbox.tools.sandbox.code import CodeTools
-from reachbox.tools.sandbox.files import FileTools
+from reachbox.tools.sandbox.files import run_file_tool
 from reachbox.tools.sandbox.runtime import Runtime
 from reachbox.tools.workspaces import Conflict, DatabaseDown, OverQuota, own_path
 
@@ -31,9 +31,8 @@ class Sandbox(Toolset):
         self.runs = Runtime(services, data, out)
         self.workspaces = self.runs.workspaces
         self.quota = self.workspaces.quota
-        self._run_specs = specs.run_specs(services.settings.sandbox)
-        self._file_specs = specs.file_specs(services.settings.sandbox)
-        self._code = CodeTools(self.runs, services, {spec.name for spec in (*self._run_specs, *self._file_specs)})
+        self._specs = specs.tool_specs(services.settings.sandbox)
+        self._code = CodeTools(self.runs, services, self._specs)
         self._background = Background()
         self._upkeep = Periodic(
             lambda error: services.alerts.send("upkeep", f"unused workspace files were not removed: {error}")
@@ -45,8 +44,8 @@ class Sandbox(Toolset):
         return next((toolset for toolset in toolsets if isinstance(toolset, cls)), None)
 
     def tools(self) -> Sequence[Builtin]:
-        python, shell, bare = self._run_specs
-        on_files = FileTools(self.runs).send
+        python, shell, bare, *file_specs = self._specs.values()
+        on_files = partial(run_file_tool, self.runs)
         return [
             _builtin(
                 python,
@@ -58,7 +57,7 @@ class Sandbox(Toolset):
             ),
             _builtin(shell, self._code.run_shell, runs_code=True),
             _builtin(bare, self._code.run_code, runs_code=True, listed=False),
-            *(_builtin(spec, on_files) for spec in self._file_specs),
+            *(_builtin(spec, on_files) for spec in file_specs),
         ]
 
     async def start(self) -> None:
@@ -110,7 +109,7 @@ class Sandbox(Toolset):
         runs = self.runs
         hosts = self.services.egress.hosts(caller.subject)
         around = reports.surroundings(runs.settings.sandbox, hosts, data=bool(runs.data), out=bool(runs.out))
-        return f"{self._run_specs[0].summary}\n{around}"
+        return f"{self._specs['run_python'].summary}\n{around}"
 
 
 def _builtin(spec: ToolSpec, send: Callable[[Call], Awaitable[Outcome]], **declared: Any) -> Builtin:
