@@ -15,7 +15,7 @@ from reachbox.sandbox.execution.active_runs import ActiveRuns
 from reachbox.sandbox.execution.engine import Engine
 from reachbox.sandbox.execution.run import Run
 from reachbox.sandbox.host.data import Shown
-from reachbox.sandbox.request import ContainerOptions, RunOptions, RunRequest, checked
+from reachbox.sandbox.request import ContainerOptions, RunOptions, checked
 from reachbox.sandbox.result import Result
 from reachbox.sandbox.session import AsyncSession
 from reachbox.sandbox.stream import AsyncStream
@@ -92,19 +92,11 @@ class AsyncRunner:
 
     def each(self, scripts: Iterable["Script"], **options: Unpack["MapOptions"]) -> AsyncGenerator[Result]:
         """Works as ``map`` does, but yields the results one at a time, so that they need not all be in memory."""
-        from reachbox.sandbox.batch import run as batch
-        from reachbox.sandbox.batch.fingerprint import Fingerprint
+        from reachbox.sandbox.batch.fingerprint import Fingerprint  # a single run should not wait for these imports
+        from reachbox.sandbox.batch.run import requests, results
 
-        async def slots() -> int:
-            return (await self.engine()).admission.slots
-
-        async def run(request: RunRequest) -> Result:
-            return await self._jobs.track(Run(request))
-
-        own, shared = batch.split(options)
-        requests = batch.requests(scripts, self.limits, shared)
-        surroundings = Fingerprint(self.settings.sandbox, self._shown, self.egress, own.get("server"))
-        return batch.results(requests, run, slots, self.limits, surroundings, own)
+        surroundings = Fingerprint(self.settings.sandbox, self._shown, self.egress, options.get("server"))
+        return results(requests(scripts, self.limits, options), self._jobs, self.limits, surroundings, options)
 
     async def warm(self, *templates: str) -> None:
         """Loads the named templates, or all of them, so that no script has to wait for one."""

@@ -5,24 +5,26 @@ import contextlib
 import json
 import os
 from collections import Counter, deque
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import repeat
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict, cast
+from typing import Any, TypedDict
+
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
 
 from reachbox.config.limits import Limits
 from reachbox.environments import digest
 from reachbox.errors import BadRequest
 from reachbox.sandbox.batch.fingerprint import Fingerprint, Stamp
+from reachbox.sandbox.batch.journal import Journal
+from reachbox.sandbox.execution.active_runs import ActiveRuns
+from reachbox.sandbox.execution.run import Run
 from reachbox.sandbox.request import RunOptions, RunRequest, checked
 from reachbox.sandbox.result import Result, Status
 
-if TYPE_CHECKING:
-    from reachbox.sandbox.batch.journal import Journal
-
 Script = str | bytes | Mapping[str, Any]  # code alone, or "code" and any options of a run
-Run = Callable[[RunRequest], Awaitable[Result]]
 
 _REMOTE_CALLERS = 16
 _AHEAD = 8  # how far, in multiples of those under way, the rest may get ahead of one slow script
@@ -40,16 +42,11 @@ class MapOptions(BatchOptions, RunOptions, total=False):
     pass
 
 
-def split(options: MapOptions) -> tuple[BatchOptions, RunOptions]:
-    own = {name: value for name, value in options.items() if name in BatchOptions.__annotations__}
-    shared = {name: value for name, value in options.items() if name not in own}
-    return cast(BatchOptions, own), cast(RunOptions, shared)
-
-
-def requests(scripts: Iterable[Script], defaults: Limits, shared: RunOptions) -> list[RunRequest]:
+def requests(scripts: Iterable[Script], defaults: Limits, given: MapOptions) -> list[RunRequest]:
     """All are checked before any runs."""
     if isinstance(scripts, str | bytes | Mapping):
         raise BadRequest("scripts must be a list, even of one")
+    shared = {name: value for name, value in given.items() if name not in BatchOptions.__annotations__}
     made = []
     for number, script in enumerate(scripts, 1):
         options: dict[str, Any] = {**shared, **(script if isinstance(script, Mapping) else {"code": script})}
@@ -63,23 +60,17 @@ def requests(scripts: Iterable[Script], defaults: Limits, shared: RunOptions) ->
 
 
 async def results(
-    batch: list[RunRequest],
-    run: Run,
-    slots: Callable[[], Awaitable[int]],
-    defaults: Limits,
-    surroundings: Fingerprint,
-    options: BatchOptions,
+    batch: list[RunRequest], runs: ActiveRuns, defaults: Limits, surroundings: Fingerprint, options: BatchOptions
 ) -> AsyncGenerator[Result]:
     async with contextlib.AsyncExitStack() as stack:
         if url := options.get("server"):
-            from reachbox.sandbox.batch import remote
+            from reachbox.sandbox.batch import remote  # httpx is slow to import
 
             for request in batch:
                 remote.body(request, defaults)
             server = await stack.enter_async_context(remote.connect(url, options.get("key"), timeout=None))
-            run = partial(remote.run, server, defaults=defaults)
-        callers = options.get("callers") or (_REMOTE_CALLERS if url else await slots())
-        journal = stack.enter_context(_journal(options.get("journal")))
+        callers = options.get("callers") or (_REMOTE_CALLERS if url else (await runs.engine()).admission.slots)
+        journal = stack.enter_context(Journal(Path(path))) if (path := options.get("journal")) else None
         advance = stack.enter_context(_progress(len(batch), options.get("progress", False)))
         turns = asyncio.Semaphore(callers)
 
@@ -90,7 +81,7 @@ async def results(
             result = kept.find(key, stamp) if kept else None
             if not (result and surroundings.still_denies(result, request.subject)):
                 async with turns:
-                    result = await run(request)
+                    result = await (remote.run(server, request, defaults) if url else runs.track(Run(request)))
                 if kept and result.status != Status.CANCELLED:
                     kept.add(key, stamp, result)
             advance()
@@ -120,17 +111,8 @@ def _keys(batch: list[RunRequest]) -> Iterator[str]:
         yield f"{name}-{seen[name]}"
 
 
-def _journal(path: str | os.PathLike[str] | None) -> "contextlib.AbstractContextManager[Journal | None]":
-    from reachbox.sandbox.batch.journal import Journal
-
-    return Journal(Path(path)) if path else contextlib.nullcontext()
-
-
 @contextlib.contextmanager
 def _progress(total: int, wanted: bool) -> Iterator[Callable[[], None]]:
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
-
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
     with Progress(*columns, console=Console(stderr=True), redirect_stdout=False, disable=not wanted) as bar:
         yield partial(bar.advance, bar.add_task("running", total=total))

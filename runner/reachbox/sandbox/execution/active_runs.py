@@ -11,7 +11,7 @@ from reachbox.sandbox.result import Result
 
 class ActiveRuns:
     def __init__(self, engine: Callable[[], Awaitable[Engine]], backend: Callable[[], str]) -> None:
-        self._engine, self._backend = engine, backend
+        self.engine, self._backend = engine, backend
         self._tasks: dict[Run, asyncio.Task[object]] = {}
         self._withdrawn: set[Run] = set()
         self._empty = asyncio.Event()
@@ -27,7 +27,7 @@ class ActiveRuns:
         self._tasks[job] = task
         self._empty.clear()
         try:
-            return await work(await self._engine(), job)
+            return await work(await self.engine(), job)
         except asyncio.CancelledError:
             if job in self._withdrawn and not task.uncancel():
                 return job.never_ran(self._backend())
