@@ -42,7 +42,7 @@ def command(out: Path | None, as_json: bool, batch: Path | None, server: str | N
     call = Invocation.of(given | {"code": ""} if batch else given)
     folder = call.out_folder(out)
     if batch:
-        from reachbox.cli.batch import run_batch
+        from reachbox.cli.batch import run_batch  # a single run should not wait for its imports
 
         return run_batch(batch, call, folder, server)
     if not call.code_from_stdin and sys.stdin and not sys.stdin.isatty():
@@ -56,7 +56,7 @@ def command(out: Path | None, as_json: bool, batch: Path | None, server: str | N
     if as_json:
         unheard = _tell(click.echo, json.dumps(event.to_json()))
     elif not unheard:
-        unheard = _tell(_summarise, event, call.options["limits"] or runner.limits)
+        unheard = _tell(_summarise, event, call.limits)
     try:
         saved = save(event, folder, quiet=as_json or bool(unheard), given=call.options["files"])
     except OSError as error:  # from its remarks, which follow the files

@@ -4,18 +4,19 @@ import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, TypeVar, Unpack
+from typing import Any, TypeVar, Unpack
 
 import click
 
 from reachbox.cli import config_option, config_path, say
+from reachbox.config.limits import Limits
 from reachbox.config.settings import Settings
 from reachbox.egress import Egress
 from reachbox.errors import BadRequest
 from reachbox.sandbox.blocking import Runner
 from reachbox.sandbox.host import inputs
 from reachbox.sandbox.host.outputs import OutFolder, products
-from reachbox.sandbox.request import MAX_CODE, RunOptions
+from reachbox.sandbox.request import MAX_CODE, RunOptions, language
 from reachbox.sandbox.result import Result
 from reachbox.sandbox.runner import RunnerOptions
 
@@ -77,6 +78,7 @@ class Invocation:
     allowlist: Path | None
     data: Path | None
     code: bytes
+    limits: Limits
     options: RunOptions
     code_from_stdin: bool
 
@@ -97,7 +99,7 @@ class Invocation:
             allow=given["allow"],
         )
         allowlist = given["allowlist"] or settings.allowlist
-        return cls(settings, allowlist, given["data"], code, options, given["code"] is None and script is None)
+        return cls(settings, allowlist, given["data"], code, limits, options, given["code"] is None and script is None)
 
     @property
     def protected(self) -> tuple[Path, ...]:
@@ -109,10 +111,6 @@ class Invocation:
     def runner(self, backend: str = "auto", **options: Unpack[RunnerOptions]) -> Runner:
         allowlist = self.allowlist or Egress(self.settings.allowlist_path, optional=True)
         return Runner(backend, allowlist, self.data, config=self.settings, **options)
-
-
-def language(script: Path) -> Literal["python", "bash"]:
-    return "bash" if script.suffix.lower() in (".sh", ".bash") else "python"
 
 
 def load_settings(backend: str | None = None) -> Settings:

@@ -98,7 +98,7 @@ def examine(backend: str, settings: Settings) -> DoctorReport:
 
 def require_image(settings: Settings) -> None:
     """A check-up should not start a long build."""
-    from reachbox.sandbox.backends.docker import client, image
+    from reachbox.sandbox.backends.docker import client, image  # Docker's SDK is slow to import
 
     if not image.find(client.connect(), image.tag(settings.sandbox)):
         raise Unavailable("the sandbox's image is not built; run: reachbox image build")

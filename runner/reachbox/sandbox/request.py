@@ -5,6 +5,7 @@ import os
 import socket
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import BinaryIO, Literal, TypedDict, cast
 
 from reachbox.config.limits import Limits
@@ -83,6 +84,10 @@ def script_name(stem: str, lang: str, files: Iterable[str]) -> str:
     while name in taken:
         name = f"_{name}"
     return name
+
+
+def language(script: Path) -> Literal["python", "bash"]:
+    return "bash" if script.suffix.lower() in (".sh", ".bash") else "python"
 
 
 def checked(

@@ -9,12 +9,25 @@ from typing import Self
 
 from filelock import FileLock, Timeout
 
+from reachbox.config.settings import state_dir
+from reachbox.environments import digest
 from reachbox.errors import BadRequest, Unavailable
 from reachbox.sandbox.batch.fingerprint import Stamp
 from reachbox.sandbox.result import Result
 
 _HEADER = b'{"reachbox_journal": 1}\n'
 _UNSTAMPED = re.compile(rb'{"unstamped_ns": (\d{1,20})}\n')
+
+
+def journal_for(batch: Path, data: Path | None) -> Path:
+    """Where a batch's file has its journal, when it runs with this data folder."""
+    state_dir().mkdir(0o700, parents=True, exist_ok=True)
+    return state_dir() / f"batch-{digest([bytes(batch.resolve()), str(data).encode()])}.jsonl"
+
+
+def discard(journal: Path) -> None:
+    for path in (journal, Path(f"{journal}.lock")):
+        path.unlink(missing_ok=True)
 
 
 class Journal:

@@ -78,7 +78,7 @@ def add_layer(environment: Path, additions: packages.Additions) -> Path:
 
 def _link_the_rest(environment: Path, layer: Path, replaced: list[Path]) -> None:
     """Hard links to the environment's files, except those of the packages that the layer has another version of."""
-    from importlib.metadata import Distribution
+    from importlib.metadata import Distribution  # slow to import, and few runs add packages
 
     left_out = {os.path.normpath(file.locate()) for record in replaced for file in Distribution.at(record).files or ()}
     left_out |= {cache_from_source(path) for path in left_out if path.endswith(".py")}
