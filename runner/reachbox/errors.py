@@ -11,28 +11,28 @@ ReachboxError
 
 
 class ReachboxError(Exception):
-    """Its message is one line: what was wrong, the value, and what to do next."""
+    """The base of Reachbox's errors. Its message is one line: what was wrong, and what to do next."""
 
 
 class BadRequest(ReachboxError, ValueError):
-    pass
+    """The caller's input is wrong. Nothing ran."""
 
 
 class ConfigError(BadRequest):
-    pass
+    """A settings file, an allowlist or a tool file is wrong."""
 
 
 class Unavailable(ReachboxError):
-    pass
+    """No backend can enforce every limit, or a server cannot be reached. The message gives the cause."""
 
 
 class Busy(ReachboxError):
-    pass
+    """The queue of runs is full. Nothing ran, so try again."""
 
 
 class ContainerLost(ReachboxError):
-    pass
+    """The container broke during a run, as when Docker restarts. The next run gets a new one."""
 
 
 class SessionEnded(ReachboxError):
-    pass
+    """The session was closed, was idle for too long, or lost its container. Its state is gone."""

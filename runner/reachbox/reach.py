@@ -18,7 +18,7 @@ from reachbox.wiring import MakeToolset, Parts
 
 
 class Reach:
-    """Lists tools and calls them. Making one reads the tool files; ``async with`` opens the database."""
+    """Lists tools and calls them. Making one reads the tool files, and ``async with`` opens the database."""
 
     def __init__(
         self, settings: Settings, toolsets: Iterable[MakeToolset] | None = None, clock: Clock = SYSTEM
@@ -47,7 +47,7 @@ class Reach:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str] | None = None) -> Self:
-        """A ``Reach`` with the settings in ``path``, or else with the user's own."""
+        """Makes a Reach from the settings file at ``path``, or from the default settings."""
         return cls(Settings.load(path))
 
     async def __aenter__(self) -> Self:
@@ -67,7 +67,10 @@ class Reach:
     async def list_capabilities(
         self, caller: Caller, query: str | None = None, domain: str | None = None, *, everything: bool = False
     ) -> list[Capability]:
-        """The tools that ``caller`` may use: at most 12 unless ``everything``, and the best for ``query`` first."""
+        """Returns at most 12 of the tools that ``caller`` may use, or all of them with ``everything``.
+
+        ``query`` puts the best matches first, and ``domain`` keeps to the tools of one domain.
+        """
         if everything:
             tools = await self._parts.search.matching(caller, query, domain, None)
         else:
@@ -89,7 +92,12 @@ class Reach:
         as_job: bool = False,
         callback: str | None = None,
     ) -> Reply:
-        """Calls a tool. A call that fails does not raise, but gives a reply. ``as_job`` gives a job's id at once."""
+        """Calls the tool ``name``. A call that fails returns a reply too, and raises nothing.
+
+        ``reason`` is shown to an approver. ``idempotency_key`` is your own name for a write. ``context`` holds values
+        that the tool may bind, and ``on_event`` receives live output. With ``as_job`` the reply is a job's id, given at
+        once, and ``callback`` is a URL that is told when the job ends.
+        """
         request = CallRequest(
             name=name,
             args={} if args is None else args,

@@ -26,6 +26,8 @@ def is_label(text: object) -> bool:
 
 @dataclass(frozen=True)
 class Caller:
+    """Who is calling: a subject, such as your user's id, and the scopes that it holds."""
+
     subject: str
     scopes: Collection[str] = frozenset()
     actor: str | None = None  # who acts on the subject's behalf
@@ -44,7 +46,7 @@ class Caller:
             raise Forbidden(f"{self.subject} lacks the scope {scope}; use a key that has it")
 
     def acting_as(self, subject: str) -> "Caller":
-        """This caller, on behalf of one of its own users."""
+        """Returns a caller that acts on behalf of ``subject``. It needs the scope ``act-as``."""
         self.require(ACT_AS)
         return Caller(subject, frozenset(self.scopes) - {ACT_AS}, self.subject, self.key_id)
 

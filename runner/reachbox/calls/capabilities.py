@@ -16,6 +16,8 @@ from reachbox.errors import BadRequest
 
 @dataclass(frozen=True)
 class Capability:
+    """One tool, as it is described to one caller."""
+
     name: str
     domain: str
     description: str
@@ -69,13 +71,14 @@ FORMATS: dict[str, Callable[[Capability], dict[str, Any]]] = {
 
 
 def export(tools: Iterable[Capability], format: str = "reachbox") -> list[dict[str, Any]]:
+    """Returns the tools' definitions in a ``format``: ``reachbox``, ``openai``, ``anthropic`` or ``mcp``."""
     if format not in FORMATS:
         raise BadRequest(f"format {format!r:.40} is not one of {', '.join(FORMATS)}")
     return [FORMATS[format](tool) for tool in tools]
 
 
 def prompt() -> str:
-    """How to read a reply, for a system prompt."""
+    """Returns text for a system prompt, which tells a model how to read a reply."""
     return "\n".join(
         [
             "Every tool replies with a status: succeeded, failed, pending or unknown.",

@@ -41,6 +41,8 @@ class Code(StrEnum):
 
 @dataclass(frozen=True)
 class Problem:
+    """What went wrong in a call, and what the model should do about it."""
+
     code: Code
     message: str
     suggestion: str = ""
@@ -62,6 +64,8 @@ class Attachment:
 
 @dataclass(frozen=True)
 class Reply:
+    """The envelope that every call returns, whether it succeeded or not."""
+
     status: State
     data: Any = None
     replayed: bool = False
@@ -74,7 +78,7 @@ class Reply:
     notes: tuple[str, ...] = ()  # whatever was replayed, left out or only accepted, in sentences for the model
 
     def to_dict(self, *, attachments: bool = True) -> dict[str, Any]:
-        """The envelope as JSON values. ``notes`` and ``attachments`` (in base64) appear only when there are some."""
+        """Returns the reply as JSON values. ``notes`` and ``attachments`` appear only when there are some."""
         envelope = {**vars(self), "error": self.error and {**vars(self.error), "code": self.error.code.value}}
         del envelope["attachments"], envelope["notes"]
         if self.notes:

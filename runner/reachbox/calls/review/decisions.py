@@ -45,11 +45,13 @@ class Decisions:
     async def items(
         self, decider: Caller, state: str | None = "open", limit: int | None = None, after: str | None = None
     ) -> list[Item]:
+        """Lists approvals, unknown outcomes and repeated failures. With ``state=None``, decided ones too."""
         decider.require(DECIDE)
         await self.ledger.sweep()
         return await self.inbox.list(state, limit, after)
 
     async def item(self, item_id: str, decider: Caller) -> Item:
+        """Returns one item of the inbox, with the exact arguments of its call."""
         decider.require(DECIDE)
         if item := await self.inbox.get(item_id):
             return item
@@ -79,18 +81,19 @@ class Decisions:
         return reply
 
     async def reject(self, item_id: str, decider: Caller, note: str | None = None) -> None:
+        """Refuses a waiting call. Its caller is shown the note."""
         item = await self._open(item_id, "approval", decider)
         closed = await self.inbox.close(item.id, "rejected", decider.subject, note)
         await self._decided(closed, item, decider, "reject", note)
 
     async def answer(self, item_id: str, decider: Caller, note: str) -> None:
-        """Answers an item about repeated failures."""
+        """Tells a caller whose calls keep failing what to do."""
         item = await self._open(item_id, "failures", decider)
         closed = await self.inbox.close(item.id, "done", decider.subject, note)
         await self._decided(closed, item, decider, "answer", note)
 
     async def entry(self, key: str, decider: Caller) -> Entry:
-        """``key`` is a ledger key, the same as it went upstream, or the id of the inbox item about it."""
+        """Returns a write's entry in the ledger. ``key`` is its key, or the id of the inbox item about it."""
         decider.require(DECIDE)
         item = await self.inbox.get(key)
         if entry := await self.ledger.get(item.key if item and item.key else key.replace("-", "")):
@@ -98,6 +101,7 @@ class Decisions:
         raise NotFound(f"the ledger has no key {key!r:.80}; see `reachbox ledger list`")
 
     async def verify(self, key: str, decider: Caller) -> Entry:
+        """Tries to settle an unknown write with its tool's ``verify`` read, and returns the entry."""
         entry = await self.verifier.refresh(await self.entry(key, decider))
         unasked = entry.state == "unknown" and not entry.finding
         return replace(entry, finding="the upstream could not be asked: its tool has no verify") if unasked else entry
@@ -105,7 +109,7 @@ class Decisions:
     async def settle(
         self, key: str, decider: Caller, *, succeeded: bool, data: Any = None, note: str | None = None
     ) -> None:
-        """Says what became of an unknown write. Success is replayed with ``data``; failure frees the key."""
+        """Records what became of an unknown write. A success is replayed with ``data``; a failure may be resent."""
         entry = await self.entry(key, decider)
         _refuse_own(entry, decider)
         if entry.state != "unknown":

@@ -28,6 +28,7 @@ class Breakers:
         self._circuits: WeakKeyDictionary[Connection, _Circuit] = WeakKeyDictionary()
 
     def open_connections(self) -> list[str]:
+        """Returns the names of the connections whose breaker is open."""
         return sorted(each.name for each, circuit in self._circuits.items() if circuit.next_trial is not None)
 
     @contextlib.contextmanager

@@ -38,7 +38,7 @@ class Context(Repository):
         return [Builtin(END_CONVERSATION, self._end_conversation, listed=False)]
 
     async def set(self, caller: Caller, conversation_id: str, values: Mapping[str, Any]) -> None:
-        """Adds to what the conversation holds. None removes a value."""
+        """Adds ``values`` to what the conversation holds. A value of None removes its name."""
         if not is_label(conversation_id):
             raise BadRequest("conversation_id must be 1 to 255 printable characters")
         try:
@@ -48,11 +48,13 @@ class Context(Repository):
 
     @reading
     def get(self, db: Connection, caller: Caller, conversation_id: str) -> dict[str, Any]:
+        """Returns the values that the conversation holds."""
         query = select(context_values).filter_by(conversation=_owner(caller, conversation_id))
         return {row.name: row.value for row in db.execute(query.where(context_values.c.expires_at > NOW))}
 
     @writing
     def end(self, db: Connection, caller: Caller, conversation_id: str) -> None:
+        """Forgets all the values of the conversation."""
         db.execute(context_values.delete().filter_by(conversation=_owner(caller, conversation_id)))
 
     @writing
