@@ -1,12 +1,22 @@
 """What a tool file may say. docs/tools.md is the reference."""
 
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, PlainValidator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    PlainValidator,
+    ValidationInfo,
+)
 
 from reachbox.calls.values import dig
 from reachbox.units import SECONDS, parse_duration
@@ -68,10 +78,22 @@ def _field_alone(value: object) -> object:
     return {"field": value} if isinstance(value, str) else value
 
 
+def _beside_the_tool_file(path: Path, info: ValidationInfo) -> Path:
+    return Path((info.context or {}).get("folder", ""), os.path.expanduser(path)).absolute()
+
+
+def _existing(path: Path) -> Path:
+    if not path.exists():
+        raise ValueError(f"{path} does not exist")
+    return path
+
+
 Name = Annotated[str, BeforeValidator(_name)]
 Text = Annotated[str, Field(min_length=1)]
 Seconds = Annotated[float, Field(gt=0, le=30 * 86400), BeforeValidator(_seconds)]
 RateField = Annotated[Rate, PlainValidator(Rate.parse)]
+LocalPath = Annotated[Path, AfterValidator(_beside_the_tool_file)]
+ExistingPath = Annotated[LocalPath, AfterValidator(_existing)]
 Scalar = bool | int | float | str
 
 
