@@ -35,7 +35,7 @@ asyncio.run(main())
 STOPS_AT = """
 import asyncio, sys
 from reachbox import Caller, Reach
-from reachbox.adapters.http import HttpAdapter
+from reachbox.adapters.http.adapter import HttpAdapter
 
 send = HttpAdapter.send
 

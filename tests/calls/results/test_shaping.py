@@ -1,4 +1,3 @@
-import asyncio
 import json
 import re
 
@@ -34,16 +33,16 @@ async def test_340_rows_of_32_fields_reach_the_model_as_20_and_the_rest_can_be_p
     assert (await other.submit(CallRequest("query_orders", {}, ANA, full=True))).data == rows
 
 
-async def test_long_text_keeps_200_and_a_handle_that_lasts_as_long_as_it_should(project, upstream, open_reach):
-    project.settings(calls={"result_s": 0.5})
+async def test_long_text_keeps_200_and_a_handle_that_lasts_as_long_as_it_should(project, upstream, open_reach, clock):
+    project.settings(calls={"result_s": 60})
     project.declare(upstream.url, read_tool(), write_tool())
-    reach, text = await open_reach(), "".join(map(str, range(300)))
+    reach, text = await open_reach(clock=clock), "".join(map(str, range(300)))
     upstream.answer({"short": "x" * 500, "long": text}, times=2)
     read, write = [(await reach.call(name, {}, ANA)).data for name in ("get_thing", "put_thing")]
     assert read["short"] == "x" * 500
     assert read["long"].startswith(f"{text[:200]}… [590 more characters")
     assert (await reach.call("put_thing", {}, ANA)).data == write
-    await asyncio.sleep(0.6)
+    clock.advance(61)
     of_read, of_write = [re.search(r"handle=(\S+)]", data["long"])[1] for data in (read, write)]
     assert (await reach.call("read_result", {"handle": of_write}, ANA)).data["text"] == text[200:]
     for bad in (of_read, "nonsense", of_write.replace(".1.", ".9."), of_write.replace(".1.c", ".1-0.i")):

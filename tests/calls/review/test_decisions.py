@@ -90,13 +90,14 @@ async def test_arguments_that_a_hook_changes_after_approval_are_not_sent(project
     assert upstream.seen == []
 
 
-async def test_rejected_and_lapsed_calls_never_run(database, project, upstream, reach, open_reach):
+async def test_rejected_and_lapsed_calls_never_run(database, project, upstream, reach, open_reach, clock):
+    project.settings(calls={"approval_s": 60})
+    reach = await open_reach(clock=clock)
     rejected = await ask(reach)
     await reach.desk.reject(rejected, BOSS, "Too much.")
     assert "Too much." in (await checked(reach, rejected))["error"]["message"]
-    project.settings(calls={"approval_s": 0.05})
-    lapsed = await ask(await open_reach())
-    await asyncio.sleep(0.1)
+    lapsed = await ask(reach)
+    clock.advance(61)
     for item_id, state in ((rejected, "rejected"), (lapsed, "lapsed")):
         with pytest.raises(BadRequest, match=f"already {state}"):
             await reach.desk.approve(item_id, BOSS)

@@ -51,12 +51,13 @@ async def test_a_request_s_values_win_and_end_with_it(project, upstream, open_re
     assert [dict(seen.query)["cart"] == seen.headers["x-trace-id"] for seen in upstream.seen] == [True] * 20
 
 
-async def test_values_lapse_and_are_erased(project, upstream, open_reach, cart):
-    project.settings(calls={"context_s": 0.05})
+async def test_values_lapse_and_are_erased(project, upstream, open_reach, cart, clock):
+    project.settings(calls={"context_s": 60})
     project.declare(upstream.url, SHOW)
-    reach = await open_reach()
+    reach = await open_reach(clock=clock)
     await reach.context.set(ANA, "one", {"cart": "C1"})
-    await asyncio.sleep(0.1)
+    assert await reach.context.get(ANA, "one") == {"cart": "C1"}
+    clock.advance(61)
     assert await cart(reach, conversation_id="one") == "INVALID_ARGS"
     await reach.context.sweep()
     assert await reach.store.read(lambda db: db.execute(select(context_values)).all()) == []

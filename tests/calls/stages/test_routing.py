@@ -49,10 +49,10 @@ async def alerts(reach, kind):
     return [alert.message for alert in await reach.alerts.recent() if alert.kind == kind]
 
 
-async def test_a_breaker_opens_for_its_connection_and_lets_one_trial_through(world, open_reach):
-    breaker = {"breaker": {"failures": 2, "cooldown": "400ms"}}
+async def test_a_breaker_opens_for_its_connection_and_lets_one_trial_through(world, open_reach, clock):
+    breaker = {"breaker": {"failures": 2, "cooldown": "1m"}}
     world.declare(read("a"), read_tool("list_a", connection="a"), read("b"), a=breaker)
-    reach = await open_reach()
+    reach = await open_reach(clock=clock)
     for status in (500, 404, 500, 429, 500, 503):  # an answer of any kind starts the count again
         world.a.answer(status=status)
         await reach.call("get_a", {}, ANA)
@@ -61,11 +61,11 @@ async def test_a_breaker_opens_for_its_connection_and_lets_one_trial_through(wor
     assert reach.breakers.open_connections() == ["things.a"]
     assert (await reach.call("get_b", {}, ANA)).status == "succeeded"
 
-    await asyncio.sleep(0.45)
+    clock.advance(61)
     world.a.answer(status=500, delay=0.05)
     await asyncio.gather(*(reach.call("get_a", {}, ANA) for _ in range(5)))
     assert len(world.a.seen) == 7
-    await asyncio.sleep(0.45)
+    clock.advance(61)
     assert [(await reach.call("get_a", {}, ANA)).status for _ in range(2)] == ["succeeded"] * 2
     assert await alerts(reach, "breaker") == ["things.a answers again", "things.a is open, after 2 failures in a row"]
 
