@@ -13,7 +13,7 @@ from reachbox.clock import SYSTEM, Clock
 from reachbox.config.settings import Settings
 from reachbox.errors import BadRequest
 from reachbox.lifecycle import opened
-from reachbox.tools.toolsets import DEFAULT
+from reachbox.tools import builtin_toolsets
 from reachbox.wiring import MakeToolset, Parts
 
 
@@ -23,7 +23,7 @@ class Reach:
     def __init__(
         self, settings: Settings, toolsets: Iterable[MakeToolset] | None = None, clock: Clock = SYSTEM
     ) -> None:
-        toolsets = DEFAULT if toolsets is None else toolsets
+        toolsets = builtin_toolsets() if toolsets is None else toolsets
         self._parts = parts = Parts(settings=settings, toolsets=toolsets, clock=clock, submit=self.submit)
         self._open: AbstractAsyncContextManager[None] | None = None
 

@@ -95,7 +95,7 @@ class Tool:
     @property
     def interruptible(self) -> bool:
         """A read or a run. To stop any other write would only make its outcome unknown."""
-        return not self.writes or (self.builtin is not None and "sandbox:run" in self.spec.scopes)
+        return not self.writes or (self.builtin is not None and self.builtin.runs_code)
 
     @property
     def mounted(self) -> bool:
@@ -183,6 +183,10 @@ class Catalogue:
         return [
             tool for tool in self.tools.values() if (not domain or tool.domain == domain) and tool.listed_for(caller)
         ]
+
+    @cached_property
+    def always_offered(self) -> list[str]:
+        return [name for name, tool in self.tools.items() if tool.builtin and tool.builtin.always_offered]
 
     @cached_property
     def upstreams(self) -> frozenset[str]:

@@ -66,7 +66,8 @@ class ToolSearch:
         known, pinned = self._catalogue().tools, self._services.settings.search.pinned
         for name in set(pinned) - known.keys():
             self._services.alerts.send("search", f"the pinned tool {name} is not in the catalogue; check its name")
-        first = [known[name] for name in ("run_python", *pinned) if name in known and known[name].listed_for(caller)]
+        always = self._catalogue().always_offered
+        first = [known[name] for name in (*always, *pinned) if name in known and known[name].listed_for(caller)]
         finding = [known[name] for name in (SEARCH_TOOLS.name, CALL_TOOL.name, "read_result", "check_call")]
         if domain:
             first = list(dict.fromkeys(tool for tool in (*first, *tools) if tool.domain == domain))

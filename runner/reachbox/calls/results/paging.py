@@ -42,6 +42,7 @@ class Cutter:
         self._sizes = sizes
         self._items = sizes.max_items
         self.has_cut = False
+        self.size: int | None = None  # of what is shown, as JSON, where fitting it has measured that
 
     def first(self, value: Any) -> Any:
         return self._fitted(value, (), 0)
@@ -62,7 +63,8 @@ class Cutter:
         """Shows fewer items until the whole is under the cap, and at last its JSON as pages of text."""
         while self._items:
             shown = self._page(value, path, start) if isinstance(value, list) else self._cut(value, path)
-            if len(msgspec.json.encode(shown)) <= self._sizes.max_bytes:
+            if (size := len(msgspec.json.encode(shown))) <= self._sizes.max_bytes:
+                self.size = size
                 return shown
             self._items //= 2
         if isinstance(value, list):

@@ -28,6 +28,7 @@ class Results(Repository):
         shown = cutter.first(data)
         if cutter.has_cut:
             await self._keep(result_id, call, data)
+        call.trail.size = cutter.size
         return shown
 
     @reading
