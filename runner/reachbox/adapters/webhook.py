@@ -1,13 +1,13 @@
 """Delivers an event, signed as Standard Webhooks specifies, with the ledger's key as its id."""
 
+from dataclasses import replace
 from typing import Annotated
 
 import msgspec
 from pydantic import AfterValidator, Field
 
 from reachbox.adapters.base.upstream import address, random_segments, spelled, without_hook_secret
-from reachbox.adapters.http.json_post import OriginAdapter
-from reachbox.adapters.http.responses import Unreadable
+from reachbox.adapters.http.base import OriginAdapter
 from reachbox.adapters.http.spec import HttpConnection
 from reachbox.calls.adapter import Outcome
 from reachbox.calls.call import Call
@@ -50,9 +50,5 @@ class WebhookAdapter(OriginAdapter):
         body = msgspec.json.encode(event)  # with no time in it, so that a retry is the same bytes
         event_id = call.sent_key or call.trail.span_id
         response = await self.post(call, "", body, signed(self.connection.secret, event_id, body))
-        if fault := response.fault(call):
-            raise fault
-        try:
-            return response.outcome(call, {"id": event_id, "answer": response.data()}, "answer")
-        except Unreadable as cause:
-            return response.unreadable(cause)
+        outcome = response.judged(call)
+        return outcome if outcome.unreadable else replace(outcome, data={"id": event_id, "answer": outcome.data})
