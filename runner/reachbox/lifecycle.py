@@ -23,7 +23,7 @@ async def opened(parts: Parts) -> AsyncIterator[None]:
 
     async def flush() -> None:
         await records.audit.flush()
-        await records.alerts.batch.flush()
+        await records.alerts.flush()
         await parts.stages.repeated_failures.flush()
 
     async def sweep() -> None:
@@ -43,7 +43,7 @@ async def opened(parts: Parts) -> AsyncIterator[None]:
             records.alerts.listeners.append(webhook.add)
             stack.callback(records.alerts.listeners.remove, webhook.add)
             stack.push_async_callback(webhook.flush)
-        for last in flush, records.audit.tallies.flush:
+        for last in flush, records.audit.stats.flush:
             stack.push_async_callback(chores.attempt, last)
         for part in parts.services, parts.search, registry:
             stack.push_async_callback(part.aclose)
@@ -57,7 +57,7 @@ async def opened(parts: Parts) -> AsyncIterator[None]:
         chores.every(MOUNT_S, registry.mount)
         chores.every(REFRESH_S, records.keys.refresh)
         chores.every(FLUSH_S, flush)
-        chores.every(SWEEP_S, records.audit.tallies.flush)
+        chores.every(SWEEP_S, records.audit.stats.flush)
         chores.every(SWEEP_S, sweep)
         chores.every(VERIFY_S, parts.ledger.verifier.refresh_all)
         chores.every(PRUNE_S, records.retention.prune)

@@ -31,7 +31,7 @@ class Alerts(Repository):
     def __init__(self, store: Store) -> None:
         super().__init__(store)
         self.listeners: list[Callable[[Alert], None]] = []
-        self.batch = RowBuffer(store, alerts)
+        self._rows = RowBuffer(store, alerts)
         self._sent: set[tuple[str, str, str | None]] = set()
         self._since = time.monotonic()
 
@@ -50,7 +50,7 @@ class Alerts(Repository):
         fields = {"kind": kind, "tool": tool, "trace_id": alert.trace_id}
         where = f" on {repr(tool)[1:-1]}" if tool else ""  # a mounted server chooses its tools' names
         log.warning("%s alert%s: %r", kind, where, alert.message, extra={"fields": fields})
-        self.batch.add(asdict(alert))
+        self._rows.add(asdict(alert))
         for listener in self.listeners:
             try:
                 listener(alert)
@@ -58,7 +58,7 @@ class Alerts(Repository):
                 log.exception("an alert listener failed")
 
     async def flush(self) -> None:
-        await self.batch.flush()
+        await self._rows.flush()
 
     async def recent(self, limit: int = 100) -> list[Alert]:
         """Returns the latest alerts."""

@@ -55,7 +55,7 @@ class Audit(Repository):
         super().__init__(store)
         self._read_share = read_share
         self._rows = RowBuffer(store, audit)
-        self.stats = self.tallies = Stats(store)
+        self.stats = Stats(store)
         self.counts: Counter[tuple[str, str, str]] = Counter()  # by tool, status and code; unknown tools are ""
         self.observers: list[Observer] = []  # see every call, unredacted
         # Redacting can wait until the reply has left, but only where no caller holds its data and could change it.
@@ -131,9 +131,9 @@ def written(label: str | None) -> str | None:
     return pseudonym(label) if label and is_label(label) else None
 
 
-def size_of(reply: Reply) -> int:
+def size_of(trail: Trail, reply: Reply) -> int:
     try:
-        return len(msgspec.json.encode(reply.data))
+        return len(msgspec.json.encode(reply.data)) if trail.size is None else trail.size
     except (TypeError, ValueError, RecursionError):  # such as half of a surrogate pair
         return 0
 
@@ -163,7 +163,7 @@ def _row(request: CallRequest, trail: Trail, reply: Reply, ended: float) -> dict
         "replayed": reply.replayed,
         "degraded": reply.degraded,
         "retries": trail.retries,
-        "bytes": size_of(reply),
+        "bytes": size_of(trail, reply),
         "duration_ms": reply.duration_ms,
         "hops": [{"hop": hop, "ms": ms, "detail": redactor.summary(detail)} for hop, ms, detail in hops],
     }

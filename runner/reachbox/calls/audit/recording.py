@@ -11,7 +11,6 @@ import msgspec
 
 from reachbox.calls.audit.log import Audit, written
 from reachbox.calls.audit.privacy import redactor_for
-from reachbox.calls.builtin.search_tools import unwrapped
 from reachbox.calls.call import CallRequest, Trail
 from reachbox.calls.envelope import Code, Effect, Reply
 from reachbox.calls.spec import CONTEXT, DeclaredTool, Sizes
@@ -71,7 +70,7 @@ def recorded(request: CallRequest, trail: Trail, reply: Reply) -> Recorded | Non
     """None for a built-in tool, which has no upstream."""
     if not (tool := trail.tool) or tool.builtin:
         return None
-    request, caller = unwrapped(request), request.caller
+    request, caller = request.unwrapped(), request.caller
     bound: Any = next((detail for hop, _, detail in trail.hops if hop == "arguments"), {})
     redactor, masked = redactor_for(request, trail, [request.args, trail.hops]), set[str]()
 

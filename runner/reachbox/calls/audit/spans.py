@@ -47,7 +47,7 @@ def end(span: trace.Span, trail: Trail, reply: Reply) -> None:
             "gen_ai.operation.name": "execute_tool",
             "reachbox.status": reply.status,
             "reachbox.retries": trail.retries,
-            "reachbox.bytes": size_of(reply),
+            "reachbox.bytes": size_of(trail, reply),
             "reachbox.replayed": reply.replayed,
         }
     )

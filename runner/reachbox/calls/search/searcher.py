@@ -6,7 +6,7 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from reachbox.calls.audit.alerts import Alerts
+from reachbox.calls.adapter import AlertSender
 from reachbox.calls.caller import Caller
 from reachbox.calls.search.embeddings import Embedder, Meanings, is_installed, is_latin, model_for
 from reachbox.calls.search.keywords import Floats, Keywords, spaced
@@ -43,7 +43,7 @@ class SearchIndex:
 
 
 class Searcher:
-    def __init__(self, settings: SearchSettings, alerts: Alerts) -> None:
+    def __init__(self, settings: SearchSettings, alerts: AlertSender) -> None:
         self._settings = settings
         self._alerts = alerts
         self._semantic = is_installed()

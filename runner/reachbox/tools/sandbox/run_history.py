@@ -8,7 +8,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, select, true
 
-from reachbox.calls.audit.alerts import Alerts
+from reachbox.calls.adapter import AlertSender
 from reachbox.calls.audit.privacy import redactor_for
 from reachbox.calls.call import Call
 from reachbox.calls.caller import ADMIN, Caller, NotFound, is_label
@@ -45,7 +45,7 @@ class RunRecord:
 class RunRecords(Repository):
     """A caller with ``sandbox:run`` reads its own runs, and one with ``admin`` everybody's."""
 
-    def __init__(self, store: Store, alerts: Alerts) -> None:
+    def __init__(self, store: Store, alerts: AlertSender) -> None:
         super().__init__(store)
         self._alerts = alerts
         self._finished = WriteBuffer(list[Finished], self._write)
