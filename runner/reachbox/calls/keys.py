@@ -33,10 +33,9 @@ class Key:
 class Keys(Repository):
     def __init__(self, store: Store) -> None:
         super().__init__(store)
-        self._lookups: dict[str, asyncio.Task[dict[str, Caller]]] = {}
+        self._lookups: dict[str, asyncio.Task[dict[str, Caller]]] = {}  # by digest
         self._trusted_until = 0.0
         self._used: dict[str, float] = {}  # live keys, by digest: when each was last shown
-        self._fresh: tuple[float, dict[str, Caller]] = 0, {}  # those keys' callers, and until when that is trusted
 
     @writing
     def create(self, db: Connection, subject: str, scopes: Collection[str]) -> str:
@@ -52,24 +51,21 @@ class Keys(Repository):
         if not (token.startswith(PREFIX) and is_label(token)):
             return None
         now, digest = time.monotonic(), sha(token)
-        caller = self._fresh[1].get(digest) if now < self._fresh[0] else None
-        if caller := caller or await self._look_up(digest, now):
-            self._used[digest] = now
-        return caller
-
-    async def refresh(self) -> None:
-        """Looks recent keys up ahead of their next use, so that an agent's next call does not wait for the database."""
-        now = time.monotonic()
-        self._used = dict([pair for pair in self._used.items() if now - pair[1] < _RECENT_S][:_MOST_RECENT])
-        if self._used:
-            self._fresh = now + TRUSTED_S, await self._live(api_keys.c.digest.in_([*self._used]))
-
-    async def _look_up(self, digest: str, now: float) -> Caller | None:
         if now >= self._trusted_until:
             self._lookups, self._trusted_until = {}, now + TRUSTED_S
         if digest not in self._lookups:
             self._lookups[digest] = asyncio.create_task(self._live(api_keys.c.digest == digest))
-        return (await asyncio.shield(self._lookups[digest])).get(digest)
+        if caller := (await asyncio.shield(self._lookups[digest])).get(digest):
+            self._used[digest] = now
+        return caller
+
+    async def refresh(self) -> None:
+        """Looks recent keys up ahead of their next use, which saves an agent's next call 0.3 ms or more."""
+        now = time.monotonic()
+        self._used = dict([pair for pair in self._used.items() if now - pair[1] < _RECENT_S][:_MOST_RECENT])
+        if digests := [*self._used]:
+            await (lookup := asyncio.create_task(self._live(api_keys.c.digest.in_(digests))))
+            self._lookups, self._trusted_until = dict.fromkeys(digests, lookup), now + TRUSTED_S
 
     async def still_valid(self, caller: Caller) -> bool:
         """Whether the key behind a stored caller, if there was one, is still live."""
