@@ -108,7 +108,7 @@ def blobs_for(settings: Settings) -> Blobs:
     return FolderBlobs(folder) if (folder := settings.blob_folder) else RemoteBlobs(settings.storage_url or "")
 
 
-class Recent:
+class BlobCache:
     """The blobs that were last used, so that a run on an unchanged workspace reads no disk. None can go stale."""
 
     def __init__(self, blobs: Blobs, room: int = 96 * MIB) -> None:
@@ -131,3 +131,6 @@ class Recent:
 
     def forget(self, names: Collection[str]) -> None:
         self._room += sum(len(self._held.pop(name)) + KIB for name in names if name in self._held)
+
+
+Recent = BlobCache

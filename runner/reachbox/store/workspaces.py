@@ -1,35 +1,4 @@
-"""The tables of lasting workspaces."""
-
-import sqlite3
-
-from reachbox.store.database import Store
+from reachbox.store.commit_counts import CommitCounts as Glance
 from reachbox.store.tables import loose_blobs, workspace_files, workspaces
 
 __all__ = ["Glance", "loose_blobs", "workspace_files", "workspaces"]
-
-
-class Glance:
-    """Counts a workspace's commits on the event loop itself. A trip to a store thread would add a tenth to a short run.
-
-    Only SQLite can be asked so: it answers from memory, and with no timeout it never waits for a lock.
-    """
-
-    def __init__(self, store: Store) -> None:
-        self._file = store.url.database if store.url.get_backend_name() == "sqlite" else None
-        self._db: sqlite3.Connection | None = None
-
-    def commits(self, subject: str) -> int | None:
-        """None if it cannot be known at once."""
-        if not self._file:
-            return None
-        try:
-            self._db = self._db or sqlite3.connect(self._file, timeout=0, isolation_level=None)
-            rows = self._db.execute("SELECT commits FROM workspaces WHERE subject = ?", (subject,)).fetchall()
-        except sqlite3.Error:
-            return None
-        return int(rows[0][0]) if rows else 0
-
-    def close(self) -> None:
-        self._file = None
-        if self._db:
-            self._db.close()
