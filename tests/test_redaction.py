@@ -10,6 +10,7 @@ import uuid
 
 import pytest
 
+from reachbox.redaction.credentials import is_credential_name
 from reachbox.redaction.redactor import Redactor, pseudonym, without_secrets
 
 ORDINARY = r"""
@@ -244,3 +245,9 @@ def test_any_mixture_of_pieces_is_redacted_without_error_and_loses_a_planted_tok
     for _ in range(1500):
         parts = [piece[rng.randrange(len(piece)) :][: rng.randrange(30)] for piece in rng.choices(pieces, k=6)]
         assert "Zq7" not in redacted(f"{''.join(parts[:3])}\n ghp_{'Zq7' * 8} \n{''.join(parts[3:])}")
+
+
+def test_a_header_or_parameter_is_known_for_a_credential_by_its_name():
+    secret = ["Authorization", "X-Api-Key", "api_keys", "appid", "code", "X-GitHub-PAT", "pw", "X-Workspace-Key"]
+    ordinary = ["X-Api-Version", "Idempotency-Key", "spaceKey", "sort_keys", "page_token", "country_code", "compat"]
+    assert [name for name in secret + ordinary if is_credential_name(name)] == secret

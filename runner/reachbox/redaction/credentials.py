@@ -77,11 +77,27 @@ _BOUND = re.compile(
 # Such as the default in getenv("PASSWORD", "hunter22").
 _SECRET_IN_CODE = re.compile(r"""(?<=["'])(?=[^"'\s]*\d)(?=[^"'\s]*[a-z])[\w!@#$%^&*+=-]{7,}(?=["'])""")
 _ENDS_IN_SECRET_NAME = re.compile(rf"(?:{SECRET_NAME})$")
+# Both are for a name in lower case, with only its letters and digits.
+_CREDENTIAL = re.compile(
+    r"secret|passw|passphrase|credential|^code$"
+    r"|(?:keys?|token|auth|authori[sz]ation|authentication|cookie|sig|signature|session|sess(?:ion)?id|sid|jwt|bearer"
+    r"|appid|appcode|accesscode|pwd?|pass|creds|(?<!com)pat)(?:v?[0-9]+)?$"
+)
+_ORDINARY = re.compile(
+    r"(?:idempotency|partition|routing|sort|row|cache|object|project|^x?space)keys?$|(?:page|next)token$"
+)
 
 
 @functools.lru_cache(maxsize=2048)
 def is_secret_name(name: str) -> bool:
+    """Of a field in anybody's data, where a ``key``, ``code`` or ``session`` is mostly something ordinary."""
     return bool(_ENDS_IN_SECRET_NAME.search(name.lower()))
+
+
+def is_credential_name(name: str) -> bool:
+    """Of a header or query parameter that the operator has us send, in a connection or in the allowlist."""
+    plain = re.sub(r"[^a-z0-9]", "", name.lower())
+    return bool(_CREDENTIAL.search(plain)) and not _ORDINARY.search(plain)
 
 
 def without_credentials(text: str) -> str:
