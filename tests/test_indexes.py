@@ -16,9 +16,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from reachbox import BadRequest, Runner, Unavailable, environments
-from reachbox.benchmarks.egress_baseline import write_certificates
 from tests.conftest import require
-from tests.support.services import free_port, program, serving
+from tests.support.services import free_port, program, serving, write_certificates
 
 PASSWORD = "open-sesame"
 

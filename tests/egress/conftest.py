@@ -1,9 +1,9 @@
 import pytest
 
 from reachbox import egress
-from reachbox.benchmarks.egress_baseline import write_certificates
 from tests.egress.rig import Rig, Stage
 from tests.egress.upstream import Upstream
+from tests.support.services import write_certificates
 
 NAMES = ["ok.test", "other.test", "api.test", "ana.test", "a.b.wild.test", "xn--bcher-kva.test", "127.0.0.2"]
 

@@ -1,11 +1,8 @@
 """The upstream and the baseline that the egress benchmark measures against. Both listen on loopback only."""
 
 import asyncio
-import socket
 import ssl
-import subprocess
 import sys
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
@@ -15,11 +12,11 @@ from pathlib import Path
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.serialization import Encoding, load_pem_private_key
+from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
-from reachbox.egress.proxy import ca as authority
+from reachbox.benchmarks.processes import Service, free_port
+from reachbox.egress.proxy import ca
 from reachbox.egress.proxy.environment import proxy_python
-from reachbox.errors import Unavailable
 from reachbox_proxy.policy.requests import is_literal
 
 # Not 127.0.0.1, which a container takes for itself and never sends to the proxy.
@@ -29,34 +26,34 @@ _BLOCK = bytes(2**18)
 
 def write_certificates(folder: Path, names: Sequence[str]) -> tuple[Path, Path]:
     """The files of a new private CA's certificate, and of a server's key and certificate for ``names``."""
-    pem = authority.create("Private CA")
-    ca, ca_key = x509.load_pem_x509_certificate(pem), load_pem_private_key(pem, None)
+    pem = ca.create("Private CA")
+    issuer, ca_key = x509.load_pem_x509_certificate(pem), load_pem_private_key(pem, None)
     assert isinstance(ca_key, ec.EllipticCurvePrivateKey)
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    key, now, day = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC), timedelta(1)
     subjects = [x509.IPAddress(ip_address(name)) if is_literal(name) else x509.DNSName(name) for name in names]
     certificate = (
-        x509.CertificateBuilder(ca.subject, x509.Name([]), key.public_key(), 1, now - timedelta(1), now + timedelta(1))
+        x509.CertificateBuilder(issuer.subject, x509.Name([]), key.public_key(), 1, now - day, now + day)
         .add_extension(x509.SubjectAlternativeName(subjects), critical=True)
         .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(ca_key.public_key()), critical=False)
         .sign(ca_key, hashes.SHA256())
     )
-    (folder / "ca.pem").write_bytes(ca.public_bytes(Encoding.PEM))
-    (folder / "server.pem").write_bytes(authority.as_pem(key, certificate))
+    (folder / "ca.pem").write_bytes(ca.certificates(pem))
+    (folder / "server.pem").write_bytes(ca.as_pem(key, certificate))
     return folder / "ca.pem", folder / "server.pem"
 
 
 @contextmanager
 def upstream(certificate: Path) -> Iterator[int]:
     """The port of an HTTPS server that answers ``GET /N`` with N bytes."""
-    port = _free_port()
-    with _serving([sys.executable, "-m", __name__, str(certificate), str(port)], port):
+    port = free_port(HOST)
+    with Service.running([sys.executable, "-m", __name__, str(certificate), str(port)], (HOST, port)):
         yield port
 
 
 @contextmanager
 def bare_mitmproxy(folder: Path, upstream_ca: Path) -> Iterator[tuple[int, Path]]:
     """The port and the CA file of a stock mitmdump that streams, with no addon of ours."""
-    port = _free_port()
+    port = free_port(HOST)
     settings = {
         "confdir": folder,
         "listen_host": HOST,
@@ -66,31 +63,8 @@ def bare_mitmproxy(folder: Path, upstream_ca: Path) -> Iterator[tuple[int, Path]
         "ssl_verify_upstream_trusted_ca": upstream_ca,
     }
     words = [word for name, value in settings.items() for word in ("--set", f"{name}={value}")]
-    with _serving([str(proxy_python().with_name("mitmdump")), "--quiet", *words], port):
+    with Service.running([str(proxy_python().with_name("mitmdump")), "--quiet", *words], (HOST, port)):
         yield port, folder / "mitmproxy-ca-cert.pem"
-
-
-def _free_port() -> int:
-    with socket.create_server((HOST, 0)) as sock:
-        return int(sock.getsockname()[1])
-
-
-@contextmanager
-def _serving(words: list[str], port: int) -> Iterator[None]:
-    with subprocess.Popen(words, stdin=subprocess.DEVNULL) as server:
-        try:
-            while not _listening(port):
-                if server.poll() is not None:
-                    raise Unavailable(f"the benchmark's server {Path(words[0]).name} did not start")
-                time.sleep(0.05)
-            yield
-        finally:
-            server.kill()
-
-
-def _listening(port: int) -> bool:
-    with socket.socket() as sock:
-        return sock.connect_ex((HOST, port)) == 0
 
 
 async def _answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

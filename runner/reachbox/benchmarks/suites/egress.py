@@ -5,12 +5,12 @@ import os
 import re
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from statistics import median
 
+from reachbox.benchmarks import timing
 from reachbox.benchmarks.egress_baseline import HOST, bare_mitmproxy, upstream, write_certificates
 from reachbox.benchmarks.figures import Figure
 from reachbox.egress import Egress
@@ -71,10 +71,8 @@ def _allowing(folder: Path, port: int, ca: Path) -> Egress:
     return Egress(folder / "allowlist.yaml")
 
 
-def _in_turn(rounds: int, ours: Callable[[], float], baseline: Callable[[], float]) -> tuple[float, float]:
-    """Medians. Taking turns spreads the machine's noise over both."""
-    first, second = zip(*((ours(), baseline()) for _ in range(rounds)), strict=True)
-    return median(first), median(second)
+def _in_turn(rounds: int, *measures: Callable[[], float]) -> list[float]:
+    return [*map(median, timing.in_turn(rounds, *measures))]
 
 
 def _rate(name: str, unit: str, amount: int, seconds: float, bare_seconds: float) -> Figure:
@@ -95,9 +93,7 @@ def _on_host(proxy_port: int, proxy_ca: Path, port: int, size: int, count: int) 
 
 
 def _run_ms(runner: Runner) -> float:
-    start = time.perf_counter()
-    runner.run("print('hello')")
-    return (time.perf_counter() - start) * 1000
+    return timing.ms(lambda: runner.run("print('hello')"))
 
 
 def _peak_mib(pid: int | None) -> float:
