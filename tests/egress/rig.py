@@ -75,8 +75,8 @@ class Rig:
     def __init__(self, allowlist, **options):
         self.egress = Egress(allowlist, **options)
         self.loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self.loop.run_forever, daemon=True)
-        self._thread.start()
+        self.thread = threading.Thread(target=self.loop.run_forever, daemon=True)
+        self.thread.start()
         self._numbers, self._ways = count(), []
 
     def wait(self, coroutine):
@@ -97,26 +97,26 @@ class Rig:
         self.close_ways()
         self.wait(self.egress.close())
         self.loop.call_soon_threadsafe(self.loop.stop)
-        self._thread.join()
+        self.thread.join()
         self.loop.close()
 
 
 class Way:
-    """One run's door, with an httpx client that goes through it."""
+    """One run's access, with an httpx client that goes through it."""
 
     @classmethod
     async def open(cls, rig, run_id, subject, allow):
         self = cls()
         self._rig, self._sockets = rig, []
-        self.door = rig.egress.door(run_id, subject, allow)
+        self.access = rig.egress.access(run_id, subject, allow)
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=512)
         self.address = self._listener.getsockname()
         self.url = f"http://127.0.0.1:{self.address[1]}"
-        rig.loop.add_reader(self._listener, lambda: self.door.accept(self._listener.accept()[0]))
+        rig.loop.add_reader(self._listener, lambda: self.access.accept(self._listener.accept()[0]))
         self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         self.tls.verify_flags |= ssl.VERIFY_X509_STRICT
-        if self.door.trust:
-            self.tls.load_verify_locations(cadata=self.door.trust.decode("ascii", "ignore"))
+        if self.access.trust:
+            self.tls.load_verify_locations(cadata=self.access.trust.decode("ascii", "ignore"))
         self.http = httpx.Client(proxy=self.url, verify=self.tls, trust_env=False, timeout=60)
         return self
 
@@ -136,7 +136,7 @@ class Way:
 
     def end(self):
         """End the run, and give its records."""
-        return self._rig.wait(self.door.close())
+        return self._rig.wait(self.access.close())
 
     def verdicts(self):
         return [str(record) for record in self.end()]

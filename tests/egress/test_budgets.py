@@ -6,7 +6,7 @@ import httpx
 import psutil
 import pytest
 
-from reachbox.egress import access, log
+from reachbox.egress import dispatcher, log, traffic
 from tests.egress.rig import eventually
 from tests.egress.upstream import raw_reply
 
@@ -75,7 +75,7 @@ def test_an_upload_is_not_held_while_its_upstream_is_slow_to_answer(rig, stage):
 
 
 def test_open_connections_are_bounded_for_each_run(rig, stage, monkeypatch):
-    monkeypatch.setattr(access, "MAX_CONNECTIONS", 3)
+    monkeypatch.setattr(dispatcher, "MAX_CONNECTIONS", 3)
     stage.rules({})
     way = rig.way()
     tunnels = [way.tunnel() for _ in range(3)]
@@ -83,12 +83,12 @@ def test_open_connections_are_bounded_for_each_run(rig, stage, monkeypatch):
     assert rig.way().http.get("https://ok.test/").text == "hello"
     for sock in tunnels:
         sock.close()
-    eventually(lambda: way.door._in_proxy == 0)
+    eventually(lambda: way.access.traffic.in_proxy == 0)
     assert way.http.get("https://ok.test/").text == "hello"
 
 
 def test_records_are_bounded_and_denials_cannot_flood_the_log(rig, stage, monkeypatch):
-    monkeypatch.setattr(access, "MAX_RECORDS", 2)
+    monkeypatch.setattr(traffic, "MAX_RECORDS", 2)
     stage.rules({})
     way = rig.way()
     for method in ["GET"] * 3 + ["POST"] * 5:

@@ -33,7 +33,7 @@ def test_no_lock_is_taken_and_no_secret_is_read_on_the_loop(stage, monkeypatch, 
         way = rig.way()
         assert way.http.get("https://ok.test/").text == "hello"
         assert [*way.end()] == log.decisions()
-        assert all(used and rig._thread not in used for used in threads.values())
+        assert all(used and rig.thread not in used for used in threads.values())
 
 
 def test_a_decision_is_logged_although_a_stopped_process_holds_the_lock(rig, stage, monkeypatch):
@@ -89,7 +89,7 @@ def test_connections_reach_a_busy_proxy_on_macos(rig, stage, monkeypatch, quirk)
     with ThreadPoolExecutor(4) as pool:
         replies = [pool.submit(way.http.get, "http://ok.test/closing") for _ in range(4)]
         try:
-            eventually(lambda: way.door._in_proxy >= 4 or any(reply.done() for reply in replies))
+            eventually(lambda: way.access.traffic.in_proxy >= 4 or any(reply.done() for reply in replies))
         finally:
             os.kill(pid, signal.SIGCONT)
         assert [reply.result().text for reply in replies] == ["hello"] * 4

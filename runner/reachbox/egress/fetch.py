@@ -9,8 +9,7 @@ from typing import Any
 import httpcore
 import httpx
 
-from reachbox.egress.access import RunAccess
-from reachbox.egress.gateway import Egress
+from reachbox.egress.gateway import Egress, RunAccess
 from reachbox.egress.records import change_notes
 from reachbox_proxy.replies import DENIED
 
@@ -23,16 +22,16 @@ class EgressDenied(httpx.TransportError):
 async def client(
     egress: Egress, run_id: str, subject: str, notes: list[str] | None = None, /, **options: Any
 ) -> AsyncIterator[httpx.AsyncClient]:
-    """An httpx client with a door of its own. ``options`` are httpx's, such as ``timeout`` or ``follow_redirects``.
+    """An httpx client with access of its own. ``options`` are httpx's, such as ``timeout`` or ``follow_redirects``.
 
     On leaving, ``notes`` is told what the proxy altered.
     """
-    door = egress.door(run_id, subject)
+    access = egress.access(run_id, subject)
     try:
-        async with httpx.AsyncClient(transport=ProxyTransport(door), trust_env=False, **options) as opened:
+        async with httpx.AsyncClient(transport=ProxyTransport(access), trust_env=False, **options) as opened:
             yield opened
     finally:
-        records = await door.close()
+        records = await access.close()
         if notes is not None:
             notes += change_notes(records)
 
@@ -40,15 +39,15 @@ async def client(
 class ProxyTransport(httpx.AsyncHTTPTransport):
     """Names the whole URL to the proxy, which speaks TLS to the upstream: no tunnel, and so no CA to trust."""
 
-    def __init__(self, door: RunAccess) -> None:
-        self._pool = httpcore.AsyncConnectionPool(network_backend=_NetworkBackend(door), max_keepalive_connections=0)
+    def __init__(self, access: RunAccess) -> None:
+        self._pool = httpcore.AsyncConnectionPool(network_backend=_NetworkBackend(access), max_keepalive_connections=0)
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         url = request.url
         extensions = {**request.extensions, "target": b"%s://%s%s" % (url.raw_scheme, url.netloc, url.raw_path)}
         response = await super().handle_async_request(
             httpx.Request(
-                request.method, "http://door", headers=request.headers, stream=request.stream, extensions=extensions
+                request.method, "http://proxy", headers=request.headers, stream=request.stream, extensions=extensions
             )
         )
         if DENIED in response.headers:
@@ -58,13 +57,13 @@ class ProxyTransport(httpx.AsyncHTTPTransport):
 
 
 class _NetworkBackend(httpcore.AsyncNetworkBackend):
-    def __init__(self, door: RunAccess) -> None:
-        self._door = door
+    def __init__(self, access: RunAccess) -> None:
+        self._access = access
 
     async def connect_tcp(self, *_: Any, **__: Any) -> httpcore.AsyncNetworkStream:
         ours, theirs = socket.socketpair()
         ours.setblocking(False)
-        self._door.accept(theirs)
+        self._access.accept(theirs)
         return _NetworkStream(ours)
 
 

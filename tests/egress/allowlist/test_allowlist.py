@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from reachbox.egress import log
-from reachbox.egress.allowlist import edit as edits
+from reachbox.egress.allowlist import edit
 from reachbox.egress.allowlist.load import Allowlist
 from reachbox.environments import shipped
 from reachbox.errors import BadRequest, ConfigError
@@ -128,10 +128,10 @@ def test_a_ca_file_that_is_missing_or_is_no_certificate_denies(path):
 
 def test_an_edit_changes_nothing_but_its_own_lines(path):
     path.write_text(COMMENTED)
-    edits.add(path, {"host": "C.test", "methods": ["post"]}, actor="ana")
+    edit.add(path, {"host": "C.test", "methods": ["post"]}, actor="ana")
     added = "      host: b.test\n    - name: c.test\n      host: c.test\n      methods: [POST]\n"
     assert path.read_text() == COMMENTED.replace("      host: b.test\n", added)
-    edits.remove(path, "c.test", actor="bob")
+    edit.remove(path, "c.test", actor="bob")
     assert path.read_text() == COMMENTED
     assert [(edit["actor"], edit["action"], edit["rule"]["host"]) for edit in log.edits()] == [
         ("ana", "add", "c.test"),
@@ -150,11 +150,11 @@ def test_any_edits_keep_the_comments_and_the_other_rules(path, layout, steps):
     for number, (action, pick) in enumerate(steps):
         other = expected[pick % len(expected)] if expected else None
         if action == "remove" and other:
-            edits.remove(path, other, actor="test")
+            edit.remove(path, other, actor="test")
             expected.remove(other)
         else:
             before, name = other if action == "before" else None, f"é: [{number}"
-            edits.add(path, {"name": name, "host": "*.x.test", "paths": ["*"]}, actor="test", before=before)
+            edit.add(path, {"name": name, "host": "*.x.test", "paths": ["*"]}, actor="test", before=before)
             expected.insert(expected.index(before) if before else len(expected), name)
         assert names(path) == expected
     text = path.read_bytes().decode()
@@ -165,14 +165,14 @@ def test_any_edits_keep_the_comments_and_the_other_rules(path, layout, steps):
 @pytest.mark.parametrize("text", ["1e3", "007", "no", "null", "a #b", "2030-01-01", "*x", "😀"])
 def test_text_that_yaml_could_misread_is_written_as_text(path, text):
     for host in "a.test", "b.test":
-        edits.add(path, {"host": host, "subjects": [text]}, actor="test")
+        edit.add(path, {"host": host, "subjects": [text]}, actor="test")
     assert [entry.subjects for entry in Allowlist.read(path).entries] == [(text,)] * 2
 
 
 def test_an_edit_that_would_disturb_other_rules_is_refused(path):
     path.write_text(text := "rules:\n- {name: a, host: a.test, methods: &m [GET]}\n- {host: b.test, methods: *m}\n")
     with pytest.raises(ConfigError, match="edit it by hand"):
-        edits.remove(path, "a", actor="test")
+        edit.remove(path, "a", actor="test")
     assert (path.read_text(), log.edits()) == (text, [])
 
 
@@ -181,7 +181,7 @@ def test_concurrent_edits_lose_nothing_and_keep_a_link_and_its_mode(path, tmp_pa
     path.chmod(0o640)
     (link := tmp_path / "link.yaml").symlink_to(path)
     with ThreadPoolExecutor(6) as pool:
-        list(pool.map(lambda n: edits.add((link, path)[n % 2], {"host": f"h{n}.test"}, actor="test"), range(12)))
+        list(pool.map(lambda n: edit.add((link, path)[n % 2], {"host": f"h{n}.test"}, actor="test"), range(12)))
     assert len(names(path)) == 12
     assert link.is_symlink()
     assert stat.S_IMODE(path.stat().st_mode) == 0o640
@@ -198,19 +198,19 @@ def test_concurrent_edits_lose_nothing_and_keep_a_link_and_its_mode(path, tmp_pa
     ],
 )
 def test_an_edit_over_the_network_cannot_touch_secrets_or_the_hosts_network(path, field):
-    edits.add(path, {"name": "local", "host": "a.test", **field}, actor="ana")
+    edit.add(path, {"name": "local", "host": "a.test", **field}, actor="ana")
     with pytest.raises(BadRequest, match="over the network"):
-        edits.add(path, {"host": "b.test", **field}, actor="key", remote=True)
+        edit.add(path, {"host": "b.test", **field}, actor="key", remote=True)
     with pytest.raises(BadRequest, match="over the network"):
-        edits.remove(path, "local", actor="key", remote=True)
+        edit.remove(path, "local", actor="key", remote=True)
     with pytest.raises(BadRequest, match="already has a rule"):
-        edits.add(path, {"name": "local", "host": "b.test"}, actor="key", remote=True)
-    edits.add(path, {"host": "b.test"}, actor="key", remote=True)
+        edit.add(path, {"name": "local", "host": "b.test"}, actor="key", remote=True)
+    edit.add(path, {"host": "b.test"}, actor="key", remote=True)
     assert names(path) == ["local", "b.test"]
 
 
 def test_a_secret_typed_into_the_file_is_neither_listed_nor_recorded(path):
-    edits.add(path, {"host": "a.test", "inject": {"Authorization": "Bearer typed-token"}}, actor="ana")
+    edit.add(path, {"host": "a.test", "inject": {"Authorization": "Bearer typed-token"}}, actor="ana")
     assert "typed-token" not in json.dumps([Allowlist.read(path).to_json(), log.edits()])
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
 

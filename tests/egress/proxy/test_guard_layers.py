@@ -11,21 +11,21 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
-from reachbox.egress.proxy import ca as authority
+from reachbox.egress.proxy import ca
 
 
 @pytest.fixture(scope="module")
 def seen(_stage, tmp_path_factory):
-    folder, pem, now = tmp_path_factory.mktemp("layers"), authority.create("Test CA"), datetime.now(UTC)
-    ca, key = x509.load_pem_x509_certificate(pem), load_pem_private_key(pem, None)
+    folder, pem, now = tmp_path_factory.mktemp("layers"), ca.create("Test CA"), datetime.now(UTC)
+    issuer, key = x509.load_pem_x509_certificate(pem), load_pem_private_key(pem, None)
     subject = x509.Name.from_rfc4514_string("CN=ok.test")
-    unnamed = x509.CertificateBuilder(ca.subject, subject, key.public_key(), 1, now - timedelta(1), now + timedelta(1))
+    unnamed = x509.CertificateBuilder(issuer.subject, subject, key.public_key(), 1, now - timedelta(1), now + timedelta(1))
     names = [x509.DNSName("ok.test"), x509.DNSName("api*.wild.test"), x509.IPAddress(ip_address("127.0.0.1"))]
     named = unnamed.add_extension(x509.SubjectAlternativeName(names), critical=False)
     for name, certificate in {"named": named, "unnamed": unnamed}.items():
-        (folder / name).write_bytes(authority.as_pem(key, certificate.sign(key, hashes.SHA256())))
-    (folder / "ca").write_bytes(authority.certificates(pem))
-    (folder / "other-ca").write_bytes(authority.certificates(authority.create("Other CA")))
+        (folder / name).write_bytes(ca.as_pem(key, certificate.sign(key, hashes.SHA256())))
+    (folder / "ca").write_bytes(ca.certificates(pem))
+    (folder / "other-ca").write_bytes(ca.certificates(ca.create("Other CA")))
     _stage.fault = ()
     python, *_, main, _ = _stage.command()
     return json.loads(

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import pytest
 
-from reachbox.egress import Egress, access
+from reachbox.egress import Egress, dispatcher, traffic
 from reachbox.egress.allowlist.watch import LiveAllowlist
 from reachbox.egress.proxy import process
 from reachbox.egress.records import EgressRecord
@@ -26,7 +26,7 @@ def test_bytes_that_a_run_has_sent_still_count_after_its_proxy_is_killed(stage):
     with Rig(stage.allowlist) as rig:
         way, url = rig.way(), "https://ok.test/closing?" + "x" * 2000
         assert way.http.get(url).text == "hello"
-        eventually(lambda: way.door.spent.get("sent"))
+        eventually(lambda: way.access.traffic.spent.get("sent"))
         os.kill(rig.egress.proxy_pid, signal.SIGKILL)
         eventually(lambda: rig.egress.proxy_pid is None)
         assert "3,072 bytes sent" in way.http.get(url).text
@@ -38,16 +38,16 @@ def test_the_text_of_an_error_that_nothing_catches_is_not_printed(stage):
     with Rig(stage.allowlist) as rig:
         way = rig.way()
         way.http.get("https://ok.test/")
-        eventually(lambda: way.door.spent.get("requests"))  # reported just before each review
+        eventually(lambda: way.access.traffic.spent.get("requests"))  # reported just before each review
         way.end()
-        assert os.fstat(rig.egress._proxy._errors.fileno()).st_size == 0
+        assert os.stat(f"/proc/{rig.egress.proxy_pid}/fd/2").st_size == 0
 
 
 @pytest.mark.parametrize("lost", ["channel", "parent"])
 def test_the_proxy_ends_with_its_channel_alone_or_its_parent_alone(stage, lost):
     """A new parent is simulated, by naming another process as the runner."""
     with Rig(None) as rig:
-        proxy = rig.wait(rig.egress.proxy())
+        proxy = rig.wait(rig.egress.dispatcher.proxy())
         if lost == "channel":
             proxy._channel.shutdown(socket.SHUT_RDWR)
         else:
@@ -57,10 +57,10 @@ def test_the_proxy_ends_with_its_channel_alone_or_its_parent_alone(stage, lost):
 
 async def test_a_proxy_that_takes_no_orders_is_killed_rather_than_left_with_old_rules(monkeypatch):
     monkeypatch.setattr(process, "ANSWER_SECONDS", 0.1)
-    deaf = process.ProxyProcess([sys.executable, "-S", "-c", "import time; time.sleep(5)"], lambda _: None)
+    deaf = process.ProxyProcess([sys.executable, "-S", "-c", "import time; time.sleep(60)"], lambda _: None)
     try:
         deaf.send(("policy", bytes(2**23)))
-        assert await asyncio.to_thread(deaf._process.wait) == -signal.SIGKILL
+        await asyncio.to_thread(eventually, lambda: not deaf.alive)
     finally:
         await deaf.stop()
 
@@ -78,12 +78,12 @@ async def without_rules():
         ours, theirs = socket.socketpair()
         sockets.append(ours)
         ours.setblocking(False)
-        way_out.accept(theirs)
+        access.accept(theirs)
         return ours
 
     egress, sockets = Egress(None), []
-    way_out = egress.door("run", "local")
-    yield way_out, connect
+    access = egress.access("run", "local")
+    yield access, connect
     for sock in sockets:
         sock.close()
     await egress.close()
@@ -94,11 +94,11 @@ async def receive(sock):
 
 
 async def test_silent_connections_are_bounded_and_end_with_the_run(without_rules, monkeypatch):
-    monkeypatch.setattr(access, "MAX_CONNECTIONS", 3)
-    way_out, connect = without_rules
+    monkeypatch.setattr(dispatcher, "MAX_CONNECTIONS", 3)
+    access, connect = without_rules
     *silent, surplus = (connect() for _ in range(4))
     assert b"3 connections open" in await receive(surplus)
-    await asyncio.wait_for(way_out.close(), 10)
+    await asyncio.wait_for(access.close(), 10)
     assert [await receive(sock) for sock in silent] == [b""] * 3
 
 
@@ -119,15 +119,15 @@ async def test_a_refused_connection_that_stays_open_gives_its_place_up(without_r
     assert (await receive(sock)).startswith(b"HTTP/1.1 403")
 
 
-async def test_a_run_cannot_make_the_runner_hold_notes_without_end(without_rules):
-    way_out, _ = without_rules
+def test_a_run_cannot_make_the_runner_hold_notes_without_end():
+    run = traffic.RunTraffic(0, Terms("run", "local"))
     fields = ProxiedRun(Terms("run", "local"), Policy()).record(
         True, EgressRequest.parse("GET", "https://ok.test/"), "", None
     )
-    way_out.note(EgressRecord(**fields))
+    run.note(EgressRecord(**fields))
     for number in range(100):
-        way_out.note_change(fields, f"change {number}")
-    assert len(way_out._records[0].changes) == access.MAX_CHANGES
+        run.note_change(fields, f"change {number}")
+    assert len(run.records()[0].changes) == traffic.MAX_CHANGES
 
 
 async def test_a_slow_reading_of_the_allowlist_does_not_bring_a_removed_rule_back(tmp_path, monkeypatch):
@@ -138,7 +138,7 @@ async def test_a_slow_reading_of_the_allowlist_does_not_bring_a_removed_rule_bac
         return old
 
     (path := tmp_path / "allowlist.yaml").write_text("rules: [{host: ok.test}]")
-    allowlist = LiveAllowlist(path, False, lambda: None)
+    allowlist = LiveAllowlist(path, False)
     monkeypatch.setattr(asyncio, "to_thread", overtaken)
     await allowlist.refresh()
     assert allowlist.policy.rules == ()

@@ -28,14 +28,14 @@ def gone(pid):
         return True
 
 
-def test_an_unused_door_without_rules_imports_starts_and_writes_nothing(tmp_path):
+def test_an_unused_access_without_rules_imports_starts_and_writes_nothing(tmp_path):
     code = f"""
 import asyncio, pathlib, sys
 from reachbox.egress import Egress
 async def main():
     for egress in Egress(None), Egress(pathlib.Path({str(tmp_path / "absent.yaml")!r}), optional=True):
-        door = egress.door("run", "local")
-        print(door.trust, await door.close(), egress.proxy_pid)
+        access = egress.access("run", "local")
+        print(access.trust, await access.close(), egress.proxy_pid)
         await egress.close()
 asyncio.run(main())
 print({{"pydantic", "yaml", "cryptography", "sqlite3", "httpx", "reachbox_proxy"}} & sys.modules.keys())
@@ -74,7 +74,7 @@ def test_a_broken_or_missing_file_refuses_to_start(tmp_path):
 @pytest.mark.parametrize("host", ["", "*", "ok.test/path", "ftp://ok.test", "a@ok.test", "ok.test:0", "*.1.2.3.4"])
 def test_a_malformed_allow_is_a_bad_request(host):
     with pytest.raises(BadRequest, match="cannot allow"):
-        Egress(None).door("run", "local", [host])
+        Egress(None).access("run", "local", [host])
 
 
 def test_allow_works_without_an_allowlist(stage):
@@ -101,10 +101,9 @@ def test_a_broken_edit_keeps_the_last_good_rules_and_says_so(rig, stage, caplog)
     stage.write("rules:\n  - host: [\n")
     eventually(lambda: "allowlist.yaml:3" in caplog.text and "last good rules" in caplog.text)
     assert way.http.get("https://ok.test/").text == "hello"
-    assert "last good rules" in rig.egress.problem
     stage.rules({"host": "other.test"})
     eventually(lambda: way.http.get("https://ok.test/").status_code == 403)
-    assert rig.egress.problem is None
+    assert caplog.text.count("last good rules") == 1
 
 
 def test_a_rule_added_to_an_empty_file_reaches_a_run_under_way(rig, stage):
@@ -207,7 +206,7 @@ def test_the_proxy_has_none_of_the_runners_environment_and_ends_when_the_runner_
 import asyncio
 from reachbox.egress import Egress
 async def main():
-    print((await Egress(None).proxy()).pid, flush=True)
+    print((await Egress(None).dispatcher.proxy()).pid, flush=True)
     await asyncio.sleep(60)
 asyncio.run(main())
 """
@@ -223,10 +222,10 @@ asyncio.run(main())
 async def test_closing_while_the_proxy_starts_leaves_nothing_behind(stage):
     before = set(psutil.Process().children())
     egress = Egress(None)
-    door = egress.door("run", "local", ["ok.test"])
+    access = egress.access("run", "local", ["ok.test"])
     ours, theirs = socket.socketpair()
     with ours:
-        door.accept(theirs)
+        access.accept(theirs)
         await egress.close()
         assert ours.recv(1) == b""
     assert set(psutil.Process().children()) == before
@@ -246,8 +245,8 @@ def test_each_installation_has_its_own_private_ca(monkeypatch, tmp_path):
 def test_a_container_trusts_our_ca_alone_unless_its_subject_passes_through(rig, stage):
     stage.rules({"passthrough": True, "subjects": ["ana"], "ca_file": None}, {})
     bob, ana = rig.way("bob"), rig.way("ana")
-    assert bob.door.trust.count(b"BEGIN") == bob.door.trust.count(b"BEGIN CERTIFICATE") == 1
-    assert ana.door.trust == bob.door.trust + certifi.contents().encode()
+    assert bob.access.trust.count(b"BEGIN") == bob.access.trust.count(b"BEGIN CERTIFICATE") == 1
+    assert ana.access.trust == bob.access.trust + certifi.contents().encode()
     assert "Reachbox egress CA" in str(bob.secured().getpeercert()["issuer"])
 
 

@@ -58,8 +58,8 @@ def test_a_denial_says_which_request_and_why(rig, stage):
     with pytest.raises(httpx.ProxyError, match=r"403 Reachbox denied CONNECT other\.test:443: no rule"):
         way.http.get("https://other.test/")
     records = way.end()
-    assert (records[0].subject, records[0].run_id, records[0].host) == ("ana", way.door.run_id, "ok.test")
-    assert log.decisions(run_id=way.door.run_id) == list(records)
+    assert (records[0].subject, records[0].run_id, records[0].host) == ("ana", way.access.run_id, "ok.test")
+    assert log.decisions(run_id=way.access.run_id) == list(records)
 
 
 def test_one_connection_serves_many_requests_and_each_is_judged(rig, stage):

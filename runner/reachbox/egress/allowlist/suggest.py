@@ -17,7 +17,7 @@ from reachbox_proxy.policy import PORTS, EgressRequest, Malformed, Policy
 
 @dataclass(frozen=True)
 class RuleSuggestion:
-    rule: dict[str, Any]  # as ``edits.add`` takes it
+    rule: dict[str, Any]  # as ``edit.add`` takes it
     denials: int
     note: str = ""
 

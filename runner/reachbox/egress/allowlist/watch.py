@@ -31,29 +31,24 @@ class _Loaded:
 
 
 class LiveAllowlist:
-    """A broken file raises at first. Later it leaves the last good rules in force, and ``problem`` says why."""
+    """A broken file raises at first. Later it leaves the last good rules in force, and a warning says why."""
 
-    def __init__(self, path: Path | None, optional: bool, on_change: Callable[[], None]) -> None:
+    def __init__(self, path: Path | None, optional: bool) -> None:
         self.passthrough: list[Rule] = []
         self._path = path and Path(path).absolute()
         self._bound: Allowlist | None = None
         self._now = _Loaded()
-        self._on_change: Callable[[], None] = lambda: None
+        self.on_change: Callable[[], None] = lambda: None
         if self._path and (self._look() or not optional):
             self._adopt(self._reread(self._now, first=True))
-        self._on_change = on_change
 
     @property
     def present(self) -> bool:
         return self._now.written is not None
 
     @property
-    def problem(self) -> str | None:
-        return self._now.problem
-
-    @property
     def policy(self) -> "Policy":
-        from reachbox_proxy.policy import Policy
+        from reachbox_proxy.policy import Policy  # start-up time
 
         return self._now.policy or Policy()
 
@@ -80,7 +75,7 @@ class LiveAllowlist:
         now = replace(last, stamp=self._look())
         if not self._path or not (now.stamp or first):
             return _Loaded(problem=f"{self._path} is gone, so nothing is allowed" if last.written else last.problem)
-        from reachbox.config.yaml import read_source
+        from reachbox.config.yaml import read_source  # start-up time: there may be no file
         from reachbox.egress.allowlist.load import Allowlist
 
         source = None
@@ -109,4 +104,4 @@ class LiveAllowlist:
             logger.warning("%s: %s", self._path, warning)
         if now.policy is not last.policy:
             self.passthrough = [rule for rule in now.policy.rules if rule.passthrough] if now.policy else []
-            self._on_change()
+            self.on_change()

@@ -1,8 +1,11 @@
 """This installation's CA. Its key goes to the proxy alone; a container gets the certificate."""
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from reachbox.egress import state
@@ -15,6 +18,22 @@ if TYPE_CHECKING:
 
 _FILE = "ca.pem"
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
+
+
+class Authority:
+    def __init__(self, pem: bytes) -> None:
+        self.pem, self._certificate = pem, certificates(pem)
+
+    def bundle(self, others: Iterable[str]) -> bytes:
+        """Our certificate and ``others``, in which an empty one stands for the public CAs."""
+        return self._certificate + b"".join(other.encode() or _public_roots() for other in dict.fromkeys(others))
+
+
+@cache
+def _public_roots() -> bytes:
+    import certifi  # start-up time
+
+    return Path(certifi.where()).read_bytes()
 
 
 def load() -> bytes:
@@ -40,7 +59,7 @@ def _checked(pem: bytes) -> bytes:
 
 
 def create(title: str) -> bytes:
-    from cryptography import x509
+    from cryptography import x509  # start-up time: a CA is made only once
     from cryptography.hazmat.primitives import hashes
     from cryptography.hazmat.primitives.asymmetric import ec
 
@@ -72,6 +91,6 @@ def create(title: str) -> bytes:
 
 
 def as_pem(key: "EllipticCurvePrivateKey", certificate: "Certificate") -> bytes:
-    from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+    from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat  # start-up time
 
     return key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()) + certificate.public_bytes(Encoding.PEM)

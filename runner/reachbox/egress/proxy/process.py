@@ -77,8 +77,8 @@ class ProxyProcess:
             seconds = START_SECONDS if order[0] == "start" else ANSWER_SECONDS
             self._orders.put((pickle.dumps(order), sock and socket.socket(fileno=sock.detach()), seconds))
 
-    async def close_door(self, number: int) -> None:
-        """On return the door's connections are closed, and its records have been delivered."""
+    async def end_run(self, number: int) -> None:
+        """On return the run's connections are closed, and its records have been delivered."""
         await self._ask(("close", number), ("closed", number), ANSWER_SECONDS)
 
     async def stop(self) -> None:
