@@ -13,12 +13,12 @@ from mitmproxy.proxy.layers import ClientTLSLayer, ServerTLSLayer
 from mitmproxy.proxy.layers.http import HttpLayer, HTTPMode
 
 from reachbox_proxy import messages, ranges, replies, tls
-from reachbox_proxy.connection import ProxyConnection, UpstreamFailed
+from reachbox_proxy.connection import ProxyConnection
 from reachbox_proxy.dialling import Route
 from reachbox_proxy.masking import StreamMask, margin, mask
 from reachbox_proxy.policy import EgressRequest, Malformed, Rule, parse_host
 from reachbox_proxy.policy.requests import is_literal
-from reachbox_proxy.runs import ProxiedRun, Report, RequestDenied
+from reachbox_proxy.runs import ProxiedRun, Report, RequestDenied, UpstreamFailed
 
 MAX_MESSAGE = 16 * 2**20  # mitmproxy holds a WebSocket message whole
 _SERVER_NAME = 0  # the TLS extension

@@ -1,13 +1,13 @@
-"""Between the runner and its proxy.
+"""Between the runner and its proxy, which know a run by its number.
 
 Orders go to the proxy's standard input, pickled, and may bring a socket along:
 
-    ("start", ca_pem, runner_pid)   ("policy", Policy)   ("accept", door, Terms)   ("close", door)
+    ("start", ca_pem, runner_pid)   ("policy", Policy)   ("accept", run, Terms)   ("close", run)
 
 Reports come from its standard output as lines of JSON, since they carry what a script wrote:
 
-    ["ready", pid]   ["record", door, {...}]   ["changed", door, {...}, what]   ["spent", door, {...}]
-    ["ended", door]   ["closed", door]
+    ["ready", pid]   ["record", run, {...}]   ["changed", run, {...}, what]   ["spent", run, {...}]
+    ["ended", run]   ["closed", run]
 """
 
 import pickle

@@ -6,58 +6,27 @@ any exception, in a hook or in mitmproxy, freezes the layers and ends the connec
 
 import asyncio
 import logging
-import re
 import sys
 import time
 from abc import abstractmethod
 from contextlib import suppress
-from typing import Any, NoReturn
+from typing import Any
 
-from h11._receivebuffer import ReceiveBuffer
 from mitmproxy.connection import Client, ConnectionState
 from mitmproxy.options import Options
 from mitmproxy.proxy import events
 from mitmproxy.proxy.context import Context
-from mitmproxy.proxy.layers.http import HttpLayer, HTTPMode, _http1
+from mitmproxy.proxy.layers.http import HttpLayer, HTTPMode
 from mitmproxy.proxy.server import ConnectionHandler, ConnectionIO
 
+from reachbox_proxy.mitmproxy_compat import patch_http1
 from reachbox_proxy.replies import LINGER_BYTES, LINGER_SECONDS, MAX_HEAD
-from reachbox_proxy.runs import RequestDenied
 from reachbox_proxy.tls import Session
-
-_INTERIM = re.compile(rb"HTTP/1\.[01] 1(?!01)[0-9][0-9]")
-
-
-class UpstreamFailed(Exception):
-    pass
-
-
-class _BoundedBuffer(ReceiveBuffer):
-    """mitmproxy would collect a head of any size. A body is taken out as fast as it is put in."""
-
-    def __iadd__(self, data: bytes | bytearray) -> ReceiveBuffer:
-        if len(self) > MAX_HEAD:
-            raise RequestDenied(f"its headers, or its reply's, are over {MAX_HEAD:,} bytes")
-        return super().__iadd__(data)
-
-    def maybe_extract_lines(self) -> list[bytearray] | None:
-        """mitmproxy would take an interim reply, such as 103 Early Hints, for the answer, and drop the real one."""
-        while (lines := super().maybe_extract_lines()) and _INTERIM.match(lines[0]):
-            pass
-        return lines  # type: ignore[no-any-return, unused-ignore]
-
-
-def _raise_error_page(status: int, message: str = "") -> NoReturn:
-    """mitmproxy's own error pages quote the upstream unmasked, and leave no record."""
-    if status >= 500:
-        raise UpstreamFailed(message)
-    raise RequestDenied(f"it is not valid HTTP/1.1: {message.partition('?')[0].partition(', refusing')[0][:200]}")
 
 
 def configure() -> Options:
     """Set mitmproxy up for this process. Nothing here comes from the user."""
-    _http1.ReceiveBuffer = _BoundedBuffer
-    _http1.make_error_response = _raise_error_page
+    patch_http1()
     options = Options(http2=False, http3=False, rawtcp=False, websocket=True)
     for name, kind, value in (
         ("connection_strategy", str, "lazy"),  # eager connects before a request can be denied
@@ -117,20 +86,17 @@ class ProxyConnection(ConnectionHandler):  # type: ignore[misc]
             self.fail(error)
 
     async def server_event(self, event: Any) -> None:
-        if isinstance(event, events.DataReceived):
-            from_script = event.connection is self.client
-            if from_script:
-                await self.reading.wait()
-            try:
+        try:
+            if isinstance(event, events.DataReceived):
+                if from_script := event.connection is self.client:
+                    await self.reading.wait()
                 self._count(len(event.data), from_script)
-            except Exception as error:
-                self.fail(error)
-        elif isinstance(event, events.ConnectionClosed) and event.connection is not self.client:
-            try:
-                if (io := self.transports.get(event.connection)) and io.reader and io.reader.exception():
+            elif isinstance(event, events.ConnectionClosed) and event.connection is not self.client:
+                io = self.transports.get(event.connection)
+                if io and io.reader and io.reader.exception():
                     self.upstream_broke()
-            except Exception as error:
-                self.fail(error)
+        except Exception as error:
+            self.fail(error)
         if not self.ended:
             await super().server_event(event)
         elif isinstance(event, events.ConnectionClosed):

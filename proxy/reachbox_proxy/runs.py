@@ -22,6 +22,10 @@ class RequestDenied(Exception):
         self.rule = rule
 
 
+class UpstreamFailed(Exception):
+    pass
+
+
 class ProxiedRun:
     def __init__(self, terms: Terms, policy: Policy) -> None:
         self.terms = terms
@@ -63,4 +67,4 @@ class ProxiedRun:
         }
 
 
-Report = Callable[..., None]  # takes the kind of a report of `channel`, and what follows the door
+Report = Callable[..., None]  # takes the kind of a report of `channel`, and what follows the run's number

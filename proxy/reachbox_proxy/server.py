@@ -26,8 +26,8 @@ _COLLECT_EVERY = 20
 
 
 @dataclass
-class _RunSocket:
-    run: ProxiedRun
+class _OpenRun:
+    proxied: ProxiedRun
     connections: set[Addon] = field(default_factory=set)
 
 
@@ -38,7 +38,7 @@ class ProxyServer:
         self._options = configure()
         self._policy = Policy()
         self._ended = itertools.count(1)
-        self._doors: dict[int, _RunSocket] = {}
+        self._runs: dict[int, _OpenRun] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
     def start(self, ca: bytes, runner: int) -> None:
@@ -48,35 +48,35 @@ class ProxyServer:
 
     def policy(self, policy: Policy) -> None:
         self._policy = policy
-        for door in self._doors.values():
-            door.run.adopt(policy)
+        for run in self._runs.values():
+            run.proxied.adopt(policy)
 
     def accept(self, number: int, terms: channel.Terms, sock: socket.socket) -> None:
-        if number not in self._doors:
-            self._doors[number] = _RunSocket(ProxiedRun(terms, self._policy))
-        task = asyncio.create_task(self._serve(number, self._doors[number], sock))
+        if number not in self._runs:
+            self._runs[number] = _OpenRun(ProxiedRun(terms, self._policy))
+        task = asyncio.create_task(self._serve(number, self._runs[number], sock))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
     def close(self, number: int) -> None:
-        if door := self._doors.pop(number, None):
-            for connection in door.connections:
+        if run := self._runs.pop(number, None):
+            for connection in run.connections:
                 connection.abort()
         asyncio.get_running_loop().call_soon(_report, "closed", number)  # after the transports have closed
 
-    async def _serve(self, number: int, door: _RunSocket, sock: socket.socket) -> None:
+    async def _serve(self, number: int, run: _OpenRun, sock: socket.socket) -> None:
         try:
             streams = await asyncio.open_connection(sock=sock)
-            connection = Addon(streams, self._options, self._ca, door.run, partial(_report_on, number))
-            if number not in self._doors:
+            connection = Addon(streams, self._options, self._ca, run.proxied, partial(_report_on, number))
+            if number not in self._runs:
                 connection.abort()
                 return
             granted.set(lambda: None if connection.ended else connection.route)
-            door.connections.add(connection)
+            run.connections.add(connection)
             try:
                 await connection.serve()
             finally:
-                door.connections.discard(connection)
+                run.connections.discard(connection)
         finally:
             _report("ended", number)
             # An ended connection is a cycle that holds TLS buffers, and Python would let thousands pile up.
@@ -88,9 +88,9 @@ class ProxyServer:
         if sys.platform != "win32" and os.getppid() != self._runner:
             os._exit(0)
         asyncio.get_running_loop().call_later(REVIEW_SECONDS, self._review)
-        for number, door in self._doors.items():
-            _report("spent", number, door.run.spent)
-            for connection in door.connections:
+        for number, run in self._runs.items():
+            _report("spent", number, run.proxied.spent)
+            for connection in run.connections:
                 connection.review()
 
 
@@ -100,8 +100,8 @@ def _report(*report: object) -> None:
     sys.stdout.buffer.flush()
 
 
-def _report_on(door: int, kind: str, *details: object) -> None:
-    _report(kind, door, *details)
+def _report_on(number: int, kind: str, *details: object) -> None:
+    _report(kind, number, *details)
 
 
 def _take_orders(loop: asyncio.AbstractEventLoop, server: ProxyServer) -> None:

@@ -16,11 +16,10 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from mitmproxy.certs import dummy_cert
 from OpenSSL import SSL, crypto  # type: ignore[import-not-found, unused-ignore]
 
+from reachbox_proxy.mitmproxy_compat import expect_host
 from reachbox_proxy.policy.requests import is_literal
 
 Session: TypeAlias = SSL.Connection
-_lib = SSL._lib
-_NAMES_AS_BROWSERS_MATCH_THEM = _lib.X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS | _lib.X509_CHECK_FLAG_NEVER_CHECK_SUBJECT
 
 
 def facing_script(ca: bytes, host: str) -> Session:
@@ -32,15 +31,9 @@ def facing_script(ca: bytes, host: str) -> Session:
 
 def facing_upstream(host: str, private_ca: str) -> Session:
     connection = SSL.Connection(_trusting(private_ca))
-    checks = _lib.SSL_get0_param(connection._ssl)
-    _lib.X509_VERIFY_PARAM_set_hostflags(checks, _NAMES_AS_BROWSERS_MATCH_THEM)
-    if is_literal(host):
-        expected, expect = ip_address(host).packed, _lib.X509_VERIFY_PARAM_set1_ip
-    else:
-        expected, expect = host.encode(), _lib.X509_VERIFY_PARAM_set1_host
-        connection.set_tlsext_host_name(expected)
-    if expect(checks, expected, len(expected)) != 1:
-        raise RuntimeError("OpenSSL would not check the upstream's name")
+    expect_host(connection, host)
+    if not is_literal(host):
+        connection.set_tlsext_host_name(host.encode())
     connection.set_connect_state()
     return connection
 

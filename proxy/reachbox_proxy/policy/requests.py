@@ -104,7 +104,7 @@ def _parse_host(text: str) -> str:
         address = IPv6Address(text[1:-1] if text[0] + text[-1] == "[]" else text)
         return str(address.ipv4_mapped or address)
     if not text.isascii():
-        import idna
+        import idna  # start-up time
 
         text = idna.encode(text, uts46=True).decode()
     name = text.lower().removesuffix(".")

@@ -92,9 +92,9 @@ async def after_a_denial():
     proxy, (_script, theirs), (upstream, dialled) = server.ProxyServer(), pair(), pair()
     proxy._ca = b""
     proxy.accept(0, channel.Terms("run", "local"), theirs)
-    while not proxy._doors[0].connections:
+    while not proxy._runs[0].connections:
         await asyncio.sleep(0)
-    ((denied,), (task,)) = proxy._doors[0].connections, proxy._tasks
+    ((denied,), (task,)) = proxy._runs[0].connections, proxy._tasks
     await asyncio.sleep(0.01)
     reader, writer = await asyncio.open_connection(sock=dialled)
     far = Server(address=("ok.test", 443))

@@ -19,7 +19,9 @@ def seen(_stage, tmp_path_factory):
     folder, pem, now = tmp_path_factory.mktemp("layers"), ca.create("Test CA"), datetime.now(UTC)
     issuer, key = x509.load_pem_x509_certificate(pem), load_pem_private_key(pem, None)
     subject = x509.Name.from_rfc4514_string("CN=ok.test")
-    unnamed = x509.CertificateBuilder(issuer.subject, subject, key.public_key(), 1, now - timedelta(1), now + timedelta(1))
+    unnamed = x509.CertificateBuilder(
+        issuer.subject, subject, key.public_key(), 1, now - timedelta(1), now + timedelta(1)
+    )
     names = [x509.DNSName("ok.test"), x509.DNSName("api*.wild.test"), x509.IPAddress(ip_address("127.0.0.1"))]
     named = unnamed.add_extension(x509.SubjectAlternativeName(names), critical=False)
     for name, certificate in {"named": named, "unnamed": unnamed}.items():
