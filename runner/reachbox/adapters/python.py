@@ -1,11 +1,9 @@
 """Calls a function of the operator's, with state that lasts as long as its connection."""
 
-import asyncio
 import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Self, get_args, get_origin
@@ -27,7 +25,7 @@ from pydantic_core import to_jsonable_python
 
 from reachbox.adapters.base import errors, soft_errors
 from reachbox.adapters.base.shared_resource import SharedResource
-from reachbox.adapters.base.threads import POOL_SIZE
+from reachbox.adapters.base.threads import Threads
 from reachbox.adapters.base.upstream import BuiltinConnection, settings, spelled
 from reachbox.calls.adapter import Abilities, Adapter, Outcome, Services
 from reachbox.calls.call import Call
@@ -142,7 +140,7 @@ class PythonAdapter(Adapter):
         self._state: SharedResource[Any] = SharedResource(
             functools.partial(opening, **connection.options), self._not_opened
         )
-        self._threads = ThreadPoolExecutor(connection.concurrency or POOL_SIZE, "reachbox-function")
+        self._threads = Threads(connection)
 
     def params_schema(self, request: PythonRequest) -> Schema:
         return request.function.schema
@@ -186,14 +184,14 @@ class PythonAdapter(Adapter):
 
     async def aclose(self) -> None:
         await self._state.aclose()
-        self._threads.shutdown(wait=False, cancel_futures=True)
+        self._threads.close()
 
     async def _run(self, function: Callable[[], Any]) -> Any:
         if inspect.iscoroutinefunction(function):
             return await function()
         if inspect.isasyncgenfunction(function):  # a generator has done nothing until it is read
             return [item async for item in function()]
-        result = await asyncio.get_running_loop().run_in_executor(self._threads, lambda: _read_out(function()))
+        result = await self._threads.start(lambda: _read_out(function()))
         return await result if inspect.isawaitable(result) else result
 
     def _not_opened(self, error: BaseException) -> None:

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import ssl
-import time
 from collections.abc import Callable
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
@@ -14,7 +13,7 @@ from kombu.connection import Connection as Broker
 from pydantic import Field
 
 from reachbox.adapters.base import errors
-from reachbox.adapters.base.threads import POOL_SIZE, Attempt, Threads
+from reachbox.adapters.base.threads import Attempt, Threads
 from reachbox.adapters.base.upstream import address
 from reachbox.calls.adapter import Adapter, Outcome, Services
 from reachbox.calls.call import Call
@@ -56,7 +55,7 @@ class QueueAdapter(Adapter):
         super().__init__(connection, services)
         self._broker = _broker(connection)
         self._idle: list[Any] = []
-        self._threads = Threads(connection.concurrency or POOL_SIZE)
+        self._threads = Threads(connection)
 
     def secrets(self) -> list[str]:
         return [self._broker.password or ""]
@@ -88,7 +87,7 @@ class QueueAdapter(Adapter):
         return await self._threads.run(functools.partial(self._on_a_channel, publish), call.deadline)
 
     async def health(self) -> None:
-        await self._threads.run(self._connect_anew, time.monotonic() + errors.CONNECT_S)
+        await self._threads.run(self._connect_anew)
 
     async def aclose(self) -> None:
         self._threads.close()

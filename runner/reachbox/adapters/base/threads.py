@@ -2,12 +2,14 @@
 
 import asyncio
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from reachbox.adapters.base.errors import early
+from reachbox.adapters.base.errors import CONNECT_S, early
 from reachbox.calls.envelope import Code, Fault
+from reachbox.calls.spec import ConnectionSpec
 
 T = TypeVar("T")
 
@@ -39,14 +41,19 @@ class Attempt:
 class Threads:
     """Each connection has its own, so that one stuck upstream holds up no other."""
 
-    def __init__(self, size: int) -> None:
-        self._executor = ThreadPoolExecutor(size, "reachbox-adapter")
+    def __init__(self, connection: ConnectionSpec) -> None:
+        self.size = connection.concurrency or POOL_SIZE
+        self._executor = ThreadPoolExecutor(self.size, "reachbox-adapter")
 
-    async def run(self, work: Callable[[Attempt], T], deadline: float) -> T:
-        attempt = Attempt(deadline)
-        result = asyncio.get_running_loop().run_in_executor(self._executor, work, attempt)
+    def start(self, work: Callable[[], T]) -> asyncio.Future[T]:
+        return asyncio.get_running_loop().run_in_executor(self._executor, work)
+
+    async def run(self, work: Callable[[Attempt], T], deadline: float | None = None) -> T:
+        """With no deadline, as for a health check, it has as long as connecting may take."""
+        attempt = Attempt(deadline or time.monotonic() + CONNECT_S)
+        result = self.start(lambda: work(attempt))
         try:
-            await asyncio.wait([result], timeout=early(deadline))
+            await asyncio.wait([result], timeout=early(attempt.deadline))
             if not result.done() and attempt.withdraw():
                 raise _not_started()
             return await result

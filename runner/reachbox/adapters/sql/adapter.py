@@ -15,7 +15,7 @@ from sqlalchemy import URL, CursorResult, exc
 from sqlalchemy import Connection as Link
 
 from reachbox.adapters.base import errors
-from reachbox.adapters.base.threads import POOL_SIZE, Attempt, Threads
+from reachbox.adapters.base.threads import Attempt, Threads
 from reachbox.adapters.base.upstream import BuiltinConnection, credentials, moving_with
 from reachbox.adapters.sql.databases import KINDS, parse_url
 from reachbox.adapters.sql.statements import NEVER_PASTED, SqlRequest, statement
@@ -61,10 +61,10 @@ class SqlAdapter(Adapter):
 
     def __init__(self, connection: SqlConnection, services: Services) -> None:
         super().__init__(connection, services)
-        size, kind = connection.concurrency or POOL_SIZE, KINDS[connection.url.get_backend_name()]
+        self._threads = Threads(connection)
+        kind = KINDS[connection.url.get_backend_name()]
         connect_s = connection.timeout_s or errors.CONNECT_S
-        self._database = kind(connection.url, connection.access == "write", size, connect_s)
-        self._threads = Threads(size)
+        self._database = kind(connection.url, connection.access == "write", self._threads.size, connect_s)
 
     def secrets(self) -> list[str]:
         return [self._database.url.password or "", *credentials(self._database.url.query)]
@@ -91,7 +91,7 @@ class SqlAdapter(Adapter):
             raise
 
     async def health(self) -> None:
-        await self._threads.run(self._ping, time.monotonic() + errors.CONNECT_S)
+        await self._threads.run(self._ping)
 
     async def aclose(self) -> None:
         self._threads.close()
