@@ -85,9 +85,9 @@ async def test_a_message_that_the_broker_does_not_keep_has_not_succeeded(channel
     assert "did not take" in (await publish("full")).error.message
     assert outcome(await publish("small", "x" * 5000)) == ("failed", "UPSTREAM_ERROR")
 
-    def then_deleted(self, link, queue, declared=QueueAdapter._declare):
-        declared(self, link, queue)
-        link.queue_delete(queue)
+    def then_deleted(self, channel, queue, declared=QueueAdapter._declare):
+        declared(self, channel, queue)
+        channel.queue_delete(queue)
 
     monkeypatch.setattr(QueueAdapter, "_declare", then_deleted)
     reply = await publish("gone")

@@ -30,11 +30,11 @@ class Agent:
 
     @property
     def data(self):
-        return self.sandbox.runs.data
+        return self.sandbox.runtime.data
 
     @property
     def out(self):
-        return self.sandbox.runs._out_path
+        return self.sandbox.runtime._out_path
 
     def other(self, *scopes):
         return Agent(self.reach, Caller(uuid.uuid4().hex, scopes or SANDBOX))

@@ -53,7 +53,7 @@ async def test_products_never_replace_the_users_data(open_reach, tmp_path):
     with pytest.raises(BadRequest, match="would write over the data"):
         await open_reach(toolsets=builtin_toolsets(data=data, out=data))
     reach = await open_reach(toolsets=builtin_toolsets(data=data, out=data.parent))
-    assert "data/a" in (await Sandbox.among(reach.toolsets).runs.deliver({"data/a": b""})).refused
+    assert "data/a" in (await Sandbox.among(reach.toolsets).runtime.deliver({"data/a": b""})).refused
 
 
 async def test_calls_say_preparing_until_the_sandbox_is_up(configured):
@@ -89,7 +89,7 @@ async def test_an_idle_session_is_replaced_and_a_timeout_saves_nothing(configure
     agent = await configured(sandbox={"session_idle": 0.3, "limits": {"timeout": 0.3}})
     late = await agent.python("x = 1\nopen('a', 'w').close()\nwhile True: pass", session="s")
     assert (late["status"], late["state_kept"], await agent.files()) == ("timeout", True, {})
-    await until(lambda: not agent.sandbox.runs.runner._sessions)
+    await until(lambda: not agent.sandbox.runtime.runner._sessions)
     again = await agent.python("x", session="s")
     assert "NameError" in again["stderr"]
     assert "no earlier variables" in again["notes"][0]

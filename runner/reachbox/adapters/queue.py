@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
+import kombu.connection
 import msgspec
 from amqp.exceptions import ChannelError, MessageNacked, NotFound  # type: ignore[import-untyped]
-from kombu.connection import Connection as Broker
 from pydantic import Field
 
 from reachbox.adapters.base import errors
@@ -96,8 +96,8 @@ class QueueAdapter(Adapter):
 
     def _connect_anew(self, _: Attempt) -> None:
         try:
-            with self._broker.clone() as link:
-                link.ensure_connection(max_retries=0)
+            with self._broker.clone() as client:
+                client.ensure_connection(max_retries=0)
         except Exception:
             raise errors.unreachable() from None
 
@@ -112,13 +112,13 @@ class QueueAdapter(Adapter):
 
     def _on_a_channel(self, work: Callable[[Attempt, Any], Outcome], attempt: Attempt) -> Outcome:
         try:
-            link = self._idle.pop()
+            client = self._idle.pop()
         except IndexError:
-            link = self._broker.clone()
+            client = self._broker.clone()
         try:
-            outcome = work(attempt, link.ensure_connection(max_retries=0).default_channel)
+            outcome = work(attempt, client.ensure_connection(max_retries=0).default_channel)
         except Exception as error:
-            link.collect()
+            client.collect()
             if isinstance(error, MessageNacked):  # a queue with replicas may have kept it all the same
                 message = "the broker did not take the message, as when its queue is full"
                 raise Fault(Code.UPSTREAM_ERROR, message, effect=Effect.UNKNOWN) from None
@@ -126,10 +126,10 @@ class QueueAdapter(Adapter):
                 raise Fault(Code.UPSTREAM_ERROR, _REFUSALS[error.reply_code], effect=Effect.REFUSED) from None
             if attempt.left:
                 raise errors.broken() from None
-            if isinstance(error, link.channel_errors):
+            if isinstance(error, client.channel_errors):
                 raise Fault(Code.UPSTREAM_ERROR, "the broker refused the queue") from None
             raise errors.unreachable() from None
-        self._idle.append(link)
+        self._idle.append(client)
         return outcome
 
 
@@ -144,7 +144,7 @@ def _broker(connection: QueueConnection) -> Any:
     options = {"socket_connect_timeout": connect_s, "socket_timeout": answer_s}
     options |= {"confirm_publish": True, "read_timeout": answer_s, "write_timeout": answer_s}
     try:
-        broker = Broker(
+        broker = kombu.connection.Connection(
             connection.url,
             connect_timeout=connect_s,
             transport_options=options,

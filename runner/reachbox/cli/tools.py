@@ -7,7 +7,7 @@ import click
 
 from reachbox.adapters.base.health import check_health
 from reachbox.calls import capabilities
-from reachbox.calls.catalogue.lint import lint as find_flaws
+from reachbox.calls.catalogue import lint
 from reachbox.calls.catalogue.versions import Versions
 from reachbox.cli import config_option, config_path, printable, say
 from reachbox.cli.reach_options import (
@@ -21,7 +21,7 @@ from reachbox.cli.reach_options import (
     with_reach,
 )
 from reachbox.config.settings import Settings
-from reachbox.openapi import Options, import_spec
+from reachbox.openapi.importing import Options, import_spec
 from reachbox.reach import Reach
 
 
@@ -98,12 +98,12 @@ def prompt() -> None:
     click.echo(capabilities.prompt())
 
 
-@command.command()
+@command.command("lint")
 @config_option
-def lint() -> int:
+def lint_tools() -> int:
     """Check the tool files. Exits with 1 if anything is flagged."""
     reach = Reach.load(config_path())
-    findings = find_flaws(reach.registry.catalogue, reach.settings.evals)
+    findings = lint.lint(reach.registry.catalogue, reach.settings.evals)
     for finding in findings:
         click.echo(printable(str(finding)))
     say(f"{len(findings) or 'nothing'} flagged in {len(reach.registry.catalogue.files)} tool file(s)")

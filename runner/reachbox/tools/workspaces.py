@@ -1,4 +1,4 @@
-"""Lasting workspaces: for each subject, a manifest in the database over immutable blobs.
+"""Workspaces: for each subject, a manifest in the database over immutable blobs.
 
 A blob that no manifest names is listed in ``loose_blobs``: a new one before it is written, and a replaced one in the
 transaction that replaces it. So a crash at any point leaks nothing, and only what is listed there is ever deleted.

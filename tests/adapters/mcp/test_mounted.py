@@ -97,8 +97,8 @@ async def test_an_http_error_is_judged_by_its_status_and_traced(opened, canned):
         assert "has expired" in hops and TOKEN not in hops
 
 
-@pytest.mark.parametrize("door", ["stdio", "http"])
-async def test_every_block_and_progress_reach_an_mcp_client(canned, project, serve, door):  # noqa: F811
+@pytest.mark.parametrize("transport", ["stdio", "http"])
+async def test_every_block_and_progress_reach_an_mcp_client(canned, project, serve, transport):  # noqa: F811
     blocks = [
         embedded("file:///a.pdf", "application/pdf", blob=PDF),
         {"type": "audio", "data": PDF, "mimeType": "audio/wav"},
@@ -111,7 +111,7 @@ async def test_every_block_and_progress_reach_an_mcp_client(canned, project, ser
     declare(project, None, it=mount(canned))
     server = {"command": sys.executable, "args": ["-m", "reachbox", "mcp", "--no-sandbox", "--scope", "use"]}
     server["env"] = {name: value for name, value in os.environ.items() if name.startswith("REACHBOX")}
-    if door == "http":
+    if transport == "http":
         served = await serve(toolsets=())
         key = await served.reach.keys.create("ana", {"use"})
         server = {"url": f"{served.url}/mcp", "headers": {"authorization": f"Bearer {key}"}}

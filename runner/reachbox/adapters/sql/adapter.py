@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
+import sqlalchemy
 from pydantic import Field, PlainValidator
 from sqlalchemy import URL, CursorResult, exc
-from sqlalchemy import Connection as Link
 
 from reachbox.adapters.base import errors
 from reachbox.adapters.base.threads import Attempt, Threads
@@ -102,7 +102,7 @@ class SqlAdapter(Adapter):
             pass
 
     @contextlib.contextmanager
-    def _begun(self, attempt: Attempt) -> Iterator[Link]:
+    def _begun(self, attempt: Attempt) -> Iterator[sqlalchemy.Connection]:
         try:
             with self._database.engine.connect() as db:
                 self._database.begin(db, errors.early(attempt.deadline))
@@ -145,7 +145,7 @@ class SqlAdapter(Adapter):
         fault.__cause__ = error if trouble in ("read_only", None) else None  # the tool file is wrong
         return fault
 
-    def _execute(self, db: Link, call: Call) -> Outcome:
+    def _execute(self, db: sqlalchemy.Connection, call: Call) -> Outcome:
         request: SqlRequest = call.tool.request
         items = (call.args.get(request.each) or []) if request.each else [{}]
         # The call's own arguments win, so that no item can replace one that is bound to the caller.

@@ -136,7 +136,7 @@ class Postgresql(Database):
         return error.sqlstate
 
     def refused_commit(self, error: exc.DBAPIError) -> bool:
-        """A deferred trigger may raise anything. These are the errors of links, replicas, disks and the server."""
+        """A deferred trigger may raise anything. These are the errors of networks, replicas, disks and the server."""
         return not (self.code(error.orig) or "08").startswith(("08", "40003", "5", "XX"))
 
     def fitted(self, sql: str, values: dict[str, Any], max_rows: int) -> str:

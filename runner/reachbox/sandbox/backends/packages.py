@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from packaging.requirements import Requirement
 
 # An installer takes a name with one of these endings for a file.
-_ARCHIVES = (".whl", ".zip", ".gz", ".tgz", ".tbz", ".tlz", ".txz", ".tar")
-_ARCHIVES += (".tar.bz2", ".tar.lz", ".tar.lzma", ".tar.xz", ".tar.zst")
+_TARS = (".tar", ".gz", ".tgz", ".tar.bz2", ".tbz", ".tar.lz", ".tlz", ".tar.lzma", ".tar.xz", ".txz", ".tar.zst")
+_ARCHIVES = (".whl", ".zip", *_TARS)
 
 
 def requirements_file(settings: SandboxSettings) -> Path:

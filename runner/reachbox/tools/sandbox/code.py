@@ -31,8 +31,8 @@ _DO_NOT_REPEAT = "The rest of what it did stands, so do not run it again as it i
 
 
 class CodeTools:
-    def __init__(self, runs: Runtime, services: Services, own_tools: Collection[str]) -> None:
-        self._runs, self._services, self._own_tools = runs, services, own_tools
+    def __init__(self, runtime: Runtime, services: Services, own_tools: Collection[str]) -> None:
+        self._runtime, self._services, self._own_tools = runtime, services, own_tools
         self._settings = services.settings.sandbox
         self._sessions = NamedSessions(self._settings.sessions)
         self.tool_calls = Background()
@@ -61,24 +61,24 @@ class CodeTools:
         options: Any = {name: given[name] for name in ("lang", "stdin", "args", "env") if name in given}
         files = {name: _from_base64(name, text) for name, text in given.get("files", {}).items()}
         packages = self._listed(given.get("packages", ()))
-        result = await self._play(call, given["code"], None, files=files, limits=limits, packages=packages, **options)
+        result = await self._run(call, given["code"], None, files=files, limits=limits, packages=packages, **options)
         return Outcome(result.to_json(), shaped=True)
 
     async def _script(self, call: Call, code: str, bridge: Bridge | None, **options: Unpack[RunOptions]) -> Outcome:
-        manifest, options["files"] = await self._runs.workspaces.load(call.caller.subject)
-        limits = options["limits"] = self._runs.limits_for(file.size for file in manifest.values())
-        result = await self._play(call, code, bridge, **options)
+        manifest, options["files"] = await self._runtime.workspaces.load(call.caller.subject)
+        limits = options["limits"] = self._runtime.limits_for(file.size for file in manifest.values())
+        result = await self._run(call, code, bridge, **options)
         script = None if "lang" in options else script_name("main", "python", manifest)
         return await self._conclude(call, result, manifest, limits, bridge, script=script)
 
     async def _cell(self, call: Call, packages: Sequence[str], bridge: Bridge) -> Outcome:
-        subject, name, runs = call.caller.subject, call.args["session"], self._runs
-        limits = runs.limits_for(file.size for file in (await runs.workspaces.manifest(subject)).values())
-        async with self._sessions.turn(await runs.ready(), subject, name, packages, limits) as session:
+        subject, name, runtime = call.caller.subject, call.args["session"], self._runtime
+        limits = runtime.limits_for(file.size for file in (await runtime.workspaces.manifest(subject)).values())
+        async with self._sessions.turn(await runtime.ready(), subject, name, packages, limits) as session:
             new, lost_state = not session.cells, session.lost_state_untold
             try:
-                manifest, files = await runs.workspaces.load(subject, session.lacks)
-                cell = session.play(call.args["code"], manifest, files, bridge.accept, call.emit)
+                manifest, files = await runtime.workspaces.load(subject, session.lacks)
+                cell = session.run_cell(call.args["code"], manifest, files, bridge.accept, call.emit)
                 call.trail.may_have_acted = True  # on the session's variables
                 result = await self._watch(call, session.limits, cell, bridge)
                 outcome = await self._conclude(call, result, manifest, session.limits, bridge, session=session)
@@ -92,8 +92,8 @@ class CodeTools:
             outcome.data["notes"].append("The session's variables were lost when its last call was cancelled.")
         return outcome
 
-    async def _play(self, call: Call, code: str, bridge: Bridge | None, **options: Unpack[RunOptions]) -> Result:
-        runner, options["subject"] = await self._runs.ready(), call.caller.subject
+    async def _run(self, call: Call, code: str, bridge: Bridge | None, **options: Unpack[RunOptions]) -> Result:
+        runner, options["subject"] = await self._runtime.ready(), call.caller.subject
         live = call.request.on_event
         running = relay(runner.stream(code, **options), call.emit) if live else runner.run(code, **options)
         return await self._watch(call, options.get("limits") or runner.limits, running, bridge)
@@ -101,7 +101,7 @@ class CodeTools:
     async def _watch(self, call: Call, limits: Limits, running: Awaitable[Result], bridge: Bridge | None) -> Result:
         """A run that is cancelled or lost has failed only if it cannot have acted outside its container."""
         try:
-            return await self._runs.records.keep(call, limits, running)
+            return await self._runtime.records.keep(call, limits, running)
         except asyncio.CancelledError:
             call.trail.may_have_acted |= self._could_reach_out(call, bridge)
             raise
@@ -131,7 +131,7 @@ class CodeTools:
         if unsaved := why_unsaved(result):
             if result.files or result.deleted or result.lost_writes or not result.files_complete:
                 notes.append(f"None of its file changes were saved: {unsaved}.")
-            if partial := await self._runs.deliver(set_apart(result, result.files)):
+            if partial := await self._runtime.deliver(set_apart(result, result.files)):
                 data["partial_files"] = partial.saved
                 notes += ["What it had written is in partial_files, for the user to see."] * bool(partial.saved)
         else:
@@ -141,7 +141,7 @@ class CodeTools:
                 deleted = []  # they may have been renamed, or unpacked, into those
                 notes.append("The files that it deleted were kept, since those in skipped could not be saved.")
             try:
-                saved = await self._runs.save(call.caller.subject, base, result, deleted)
+                saved = await self._runtime.save(call.caller.subject, base, result, deleted)
             except (Conflict, OverQuota, Unavailable) as error:
                 problem = _not_saved(error, result, acted=bool(session or (bridge and bridge.may_have_acted)))
                 data["not_saved"] = {"code": problem.code.value, "message": str(error)}
@@ -156,7 +156,7 @@ class CodeTools:
         if len(attached) < len(figures):
             notes.append(f"Only {len(attached)} of {len(figures)} images are attached; draw fewer, or smaller ones.")
         shown = {str(figure.name): figure.data for figure in figures if figure.name not in saved.contents}
-        fields, remarks = reports.delivered(saved.delivered, await self._runs.deliver(shown))
+        fields, remarks = reports.delivered(saved.delivered, await self._runtime.deliver(shown))
         return Outcome({**data, **fields, "notes": notes + remarks}, attached, problem=problem)
 
     def _listed(self, asked: Sequence[str]) -> list[str]:

@@ -30,7 +30,7 @@ class NamedSession:
     def lacks(self, path: str, file: File) -> bool:
         return self._held.get(path) != file
 
-    async def play(
+    async def run_cell(
         self,
         code: str,
         manifest: Manifest,

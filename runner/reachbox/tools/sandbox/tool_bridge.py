@@ -32,10 +32,10 @@ class _CallFromCode(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class Bridge:
-    """For one run or cell. A call under way at its end goes on in ``lasting``, so that the outcome is recorded."""
+    """For one run or cell. A call under way at its end goes on in ``background``, so that the outcome is recorded."""
 
-    def __init__(self, call: Call, services: Services, own_tools: Collection[str], lasting: Background) -> None:
-        self._call, self._services, self._own_tools, self._lasting = call, services, own_tools, lasting
+    def __init__(self, call: Call, services: Services, own_tools: Collection[str], background: Background) -> None:
+        self._call, self._services, self._own_tools, self._background = call, services, own_tools, background
         self._connections: set[asyncio.Task[None]] = set()
         self._room = asyncio.Semaphore(AT_ONCE)
         self._closed = False
@@ -100,7 +100,7 @@ class Bridge:
         if asked.name in self._own_tools:
             return _refused(Code.PERMISSION_DENIED, "sandbox tools cannot be called from code", "Use Python itself.")
         self._under_way += 1
-        return await asyncio.shield(self._lasting.start(self._submit(asked)))
+        return await asyncio.shield(self._background.start(self._submit(asked)))
 
     async def _submit(self, asked: _CallFromCode) -> Reply:
         outer, caller = self._call.request, self._call.caller

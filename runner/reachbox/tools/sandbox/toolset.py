@@ -28,11 +28,11 @@ class Sandbox(Toolset):
 
     def __init__(self, services: Services, data: Path | str | None = None, out: Path | str | None = None) -> None:
         super().__init__(services)
-        self.runs = Runtime(services, data, out)
-        self.workspaces = self.runs.workspaces
+        self.runtime = self.runs = Runtime(services, data, out)
+        self.workspaces = self.runtime.workspaces
         self.quota = self.workspaces.quota
         self._specs = specs.tool_specs(services.settings.sandbox)
-        self._code = CodeTools(self.runs, services, self._specs)
+        self._code = CodeTools(self.runtime, services, self._specs)
         self._background = Background()
         self._upkeep = Periodic(
             lambda error: services.alerts.send("upkeep", f"unused workspace files were not removed: {error}")
@@ -45,7 +45,7 @@ class Sandbox(Toolset):
 
     def tools(self) -> Sequence[Builtin]:
         python, shell, bare, *file_specs = self._specs.values()
-        on_files = partial(run_file_tool, self.runs)
+        on_files = partial(run_file_tool, self.runtime)
         return [
             _builtin(
                 python,
@@ -61,26 +61,26 @@ class Sandbox(Toolset):
         ]
 
     async def start(self) -> None:
-        self.runs.check_folders()
+        self.runtime.check_folders()
         self._upkeep.every(COLLECT_S, self.workspaces.collect, wake=self.workspaces.littered)
-        self._background.start(self.runs.records.write_behind())
+        self._background.start(self.runtime.records.write_behind())
 
     async def aclose(self) -> None:
         self._background.cancel()
         await self._upkeep.aclose()
-        await self.runs.aclose()
+        await self.runtime.aclose()
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._code.tool_calls.finish(), 5)
         self._code.tool_calls.cancel()
         await self._code.tool_calls.finish()
         await self._background.finish()
-        await self.runs.records.flush()
+        await self.runtime.records.flush()
         self.workspaces.close()
 
     def prepare(self, patience: float | None = None) -> None:
         """Opens and warms the backend in the background. Calls wait for it, for ``patience`` seconds at most."""
         if self.services.settings.jobs.runs == "here":
-            self.runs.prepare(patience)
+            self.runtime.prepare(patience)
 
     async def files(self, caller: Caller) -> dict[str, int]:
         caller.require(specs.FILES)
@@ -106,9 +106,9 @@ class Sandbox(Toolset):
         return name
 
     async def _describe(self, caller: Caller) -> str:
-        runs = self.runs
+        runtime = self.runtime
         hosts = self.services.egress.hosts(caller.subject)
-        around = reports.surroundings(runs.settings.sandbox, hosts, data=bool(runs.data), out=bool(runs.out))
+        around = reports.surroundings(runtime.settings.sandbox, hosts, data=bool(runtime.data), out=bool(runtime.out))
         return f"{self._specs['run_python'].summary}\n{around}"
 
 
