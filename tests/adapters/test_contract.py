@@ -11,7 +11,7 @@ from reachbox.calls.adapter import Abilities
 from tests.adapters import rigs
 from tests.adapters.peers.notes import CUT, REFUSE, SECRET, STALL
 from tests.adapters.rigs import declare, note_tool, outcome
-from tests.support.calls import ANA
+from tests.support.calls import ANA, until
 
 ABILITIES = {
     "sql": Abilities(deadline=True, batch=True),
@@ -42,6 +42,9 @@ class Notes:
         reply = await self.reach.call(tool, {"text": self.text(word)}, ANA, trace_id=self.text(word))
         self.replies.append(reply)
         return reply
+
+    async def is_healthy(self):
+        return not (await self.health()).problem
 
     def count(self, word):
         return self.rig.notes().count(self.text(word))
@@ -109,7 +112,9 @@ async def test_a_write_with_no_answer_ends_at_its_deadline_and_is_not_sent_again
     if rig.relay:
         rig.relay.hang_up()
         rig.relay.marked = 0
-        await asyncio.sleep(0.2)
+        await rig.relay.closed()
+        if rig.kind == "grpc":  # its own threads find a dead connection, in their own time
+            await until(notes.is_healthy)
     assert outcome(await notes.add("between")) == ("succeeded", None)
     assert outcome(await notes.add(CUT)) == outcome(await notes.add(CUT)) == ("unknown", "OUTCOME_UNKNOWN")
     assert outcome(await notes.add("after")) == ("succeeded", None)
@@ -138,6 +143,6 @@ async def test_health_and_abilities(notes, rig):
     assert rig.notes() == []
     if rig.relay:
         rig.go_down()
-        await asyncio.sleep(0.1)
+        await rig.relay.closed()
         assert (await notes.health()).problem
         assert outcome(await notes.add("late")) == ("failed", "UPSTREAM_ERROR")  # its pooled connection is dead

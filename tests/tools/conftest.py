@@ -34,7 +34,7 @@ class Agent:
 
     @property
     def out(self):
-        return self.sandbox.runtime._out_path
+        return self.sandbox.runtime.out_path
 
     def other(self, *scopes):
         return Agent(self.reach, Caller(uuid.uuid4().hex, scopes or SANDBOX))

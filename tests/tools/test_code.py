@@ -123,9 +123,15 @@ async def test_variables_that_a_cancelled_cell_lost_are_told_of_in_the_next(agen
 
 
 async def test_overlapping_runs_conflict_only_on_one_path(agent):
-    slow = "import time\nprint('go')\ntime.sleep(0.5)\nfor name in {!r}: open(name, 'w').write('slow')".format
+    slow = (
+        "import os, time\nprint('go')\nwhile not os.path.exists('/data/overlapped'): time.sleep(0.01)\n"
+        "for name in {!r}: open(name, 'w').write('slow')"
+    ).format
     loser, bystander = await started(agent, slow("ab")), await started(agent, slow("c"))
     await agent.put({"a": b"quick"})
+    (signal := agent.data / "overlapped").touch()
+    await asyncio.wait([loser, bystander])
+    signal.unlink()
     assert ((await loser).error.code, (await bystander).error) == ("CONFLICT", None)
     assert await agent.files() == {"a": b"quick", "c": b"slow"}
 

@@ -7,14 +7,15 @@ import asyncio
 import contextlib
 import os
 import random
-from dataclasses import replace
+from functools import partialmethod
 from pathlib import Path
 
 import pytest
 
 from reachbox import Caller, Reach
 from reachbox.config.settings import SandboxSettings, Settings
-from reachbox.sandbox.execution.run import Run
+from reachbox.sandbox.runner import AsyncRunner
+from reachbox.sandbox.session import AsyncSession
 from reachbox.tools import builtin_toolsets
 from reachbox.tools.sandbox import OverQuota
 from tests.conftest import require
@@ -218,15 +219,9 @@ class World:
 @contextlib.contextmanager
 def shortened(wanted):
     """Only the run that is to time out gets little time, so that a busy machine stops no other."""
-    frames = Run._frames
-
-    def with_little_time(job, *args):
-        job.request = replace(job.request, limits=replace(job.request.limits, timeout=0.4))
-        return frames(job, *args)
-
     with pytest.MonkeyPatch.context() as patch:
-        if wanted:
-            patch.setattr(Run, "_frames", with_little_time)
+        for owner, method in ((AsyncRunner, "run"), (AsyncRunner, "stream"), (AsyncSession, "stream")) * wanted:
+            patch.setattr(owner, method, partialmethod(getattr(owner, method), timeout=0.4))
         yield
 
 

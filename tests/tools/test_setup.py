@@ -10,6 +10,7 @@ import yaml
 
 from reachbox import BadRequest, Caller
 from reachbox.config.settings import state_dir
+from reachbox.sandbox.runner import AsyncRunner
 from reachbox.tools import builtin_toolsets
 from reachbox.tools.sandbox import Sandbox
 from tests.sandbox.conftest import wheel  # noqa: F401
@@ -85,11 +86,18 @@ async def test_replaced_files_are_collected(configured):
     assert await until(lambda: len(os.listdir(state_dir() / "blobs")) == 1)
 
 
-async def test_an_idle_session_is_replaced_and_a_timeout_saves_nothing(configured):
-    agent = await configured(sandbox={"session_idle": 0.3, "limits": {"timeout": 0.3}})
+async def test_an_idle_session_is_replaced_and_a_timeout_saves_nothing(configured, monkeypatch):
+    opened, session = [], AsyncRunner.session
+
+    def watched(*args, **options):
+        opened.append(session(*args, **options))
+        return opened[-1]
+
+    monkeypatch.setattr(AsyncRunner, "session", watched)
+    agent = await configured(sandbox={"session_idle": 0.3, "limits": {"timeout": 1}})
     late = await agent.python("x = 1\nopen('a', 'w').close()\nwhile True: pass", session="s")
     assert (late["status"], late["state_kept"], await agent.files()) == ("timeout", True, {})
-    await until(lambda: not agent.sandbox.runtime.runner._sessions)
+    await until(lambda: opened[0].ended)
     again = await agent.python("x", session="s")
     assert "NameError" in again["stderr"]
     assert "no earlier variables" in again["notes"][0]
@@ -134,6 +142,9 @@ async def test_fetch_url_and_scripts_go_through_the_allowlist(configured, allowl
     upstream.answer("你好".encode("gbk"), 404, {"content-type": "text/html; charset=gbk"})
     page = {"url": f"{url}/next", "status": 404, "content_type": "text/html", "text": "你好"}
     assert await agent.ok("fetch_url", url=url) == page
+
+    upstream.answer("你好".encode("gbk"), headers={"content-type": "text/html"})
+    assert "not utf-8 text" in (await agent.call("fetch_url", url=url)).notes[0]
 
     for answer, said in (
         ((b"", 302, {"location": "/closed"}), "PERMISSION_DENIED"),

@@ -1,9 +1,7 @@
 """What an HTTP answer says of a write, and what of it reaches the model and the trace."""
 
-import httpx
 import pytest
 
-from reachbox.tools import fetch
 from tests.adapters.rigs import declare, outcome, refusal
 from tests.support.calls import ANA, read_tool, schema, write_tool
 
@@ -175,16 +173,9 @@ async def test_an_argument_with_the_path_style_stays_below_its_place(opened, ups
     request = {"path": "/files/{file}", "styles": {"file": "path"}}
     reach = await opened(read_tool(request=request, params_schema=schema("file")))
     for bad in ("a/../b", "..", "a/%2e%2e/b", "a/./b", "/a", "a//b", "a/", "a%2Fb", "a\\b", "a/..;x/b"):
-        assert outcome(await reach.call("get_thing", {"file": bad}, ANA)) == ("failed", "INVALID_ARGS") or bad == bad
+        assert outcome(await reach.call("get_thing", {"file": bad}, ANA)) == ("failed", "INVALID_ARGS"), bad
     await reach.call("get_thing", {"file": "src/a b?#.py"}, ANA)
     assert upstream.seen[-1].target == "/files/src/a%20b%3F%23.py"
-
-
-async def test_a_fetched_page_in_another_encoding_than_it_names_says_so(upstream):
-    upstream.answer("你好".encode("gbk"), headers={"content-type": "text/html"})
-    async with httpx.AsyncClient(trust_env=False) as client:
-        page = await fetch._follow(client, client.build_request("GET", upstream.url))
-    assert "not utf-8 text" in page.notes[0]
 
 
 async def test_a_number_keeps_the_digits_that_a_float_would_lose(opened, upstream):

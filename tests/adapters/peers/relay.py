@@ -19,7 +19,7 @@ class Relay:
 
     async def __aexit__(self, *_):
         self.close()
-        await asyncio.sleep(0.01)
+        await self.closed()
 
     def close(self):
         self._server.close()
@@ -27,7 +27,12 @@ class Relay:
 
     def hang_up(self):
         for writer in self._writers:
-            writer.close()
+            writer.transport.abort()
+
+    async def closed(self):
+        """Waits until the clients' sockets have been told of a hang-up."""
+        closing = [writer.wait_closed() for writer in self._writers if writer.is_closing()]
+        await asyncio.gather(*closing, return_exceptions=True)
 
     async def _serve(self, client_in, client_out):
         self.connections += 1

@@ -40,7 +40,7 @@ class Saved:
 class Runtime:
     def __init__(self, services: Services, data: Path | str | None, out: Path | str | None) -> None:
         self.settings = services.settings
-        self.data, self._out_path = (Path(os.path.expanduser(folder)) if folder else None for folder in (data, out))
+        self.data, self.out_path = (Path(os.path.expanduser(folder)) if folder else None for folder in (data, out))
         self.out: Delivery | None = None
         self.limits = usual_limits(self.settings.sandbox)
         self._delivering = asyncio.Lock()
@@ -58,8 +58,8 @@ class Runtime:
     def check_folders(self) -> None:
         if self.data:
             _ = self.runner
-        if self._out_path:
-            folder = OutFolder(self._out_path, self.settings.protected, self.data)
+        if self.out_path:
+            folder = OutFolder(self.out_path, self.settings.protected, self.data)
             self.out = Delivery(folder, state_dir() / "delivered")
 
     def limits_for(self, sizes: Iterable[int]) -> Limits:
