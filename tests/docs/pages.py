@@ -33,3 +33,22 @@ def blocks(page, language, heading=None):
 def block(page, language, heading=None):
     """The first such block."""
     return blocks(page, language, heading)[0]
+
+
+def rows(page, heading=None, first=None):
+    """Each row of the tables, as a dict by column. With `first`, only of tables whose first column has that title."""
+    found = []
+    for table in re.findall(r"^(?:\|.*\n)+", text(page, heading), re.MULTILINE):
+        titles, _, *lines = ([cell.strip() for cell in re.split(r"(?<!\\)\|", row)[1:-1]] for row in table.splitlines())
+        found += [dict(zip(titles, line, strict=True)) for line in lines if first in (None, titles[0])]
+    assert found, f"{page} has no such table under {heading or 'its title'}"
+    return found
+
+
+def spans(cell):
+    return re.findall(r"`([^`]+)`", cell)
+
+
+def keys(page, heading=None, first=None):
+    """Each name in the first column of those tables, with its row."""
+    return {name: row for row in rows(page, heading, first) for name in spans(next(iter(row.values())))}
