@@ -8,7 +8,7 @@ from reachbox.adapters import find_adapter
 from reachbox.calls.adapter import Services, Toolset
 from reachbox.calls.audit.alerts import Alerts
 from reachbox.calls.audit.history import History
-from reachbox.calls.audit.log import Audit
+from reachbox.calls.audit.log import Audit, rows_of_writes
 from reachbox.calls.builtin.follow_up import FollowUps
 from reachbox.calls.builtin.search_tools import ToolSearch
 from reachbox.calls.call import Submit
@@ -48,12 +48,12 @@ MakeToolset = Callable[[Services], Toolset]
 class RecordParts:
     """The database, and what is kept of calls and callers."""
 
-    def __init__(self, *, settings: Settings, clock: Clock) -> None:
+    def __init__(self, *, settings: Settings, clock: Clock, catalogue: Callable[[], Catalogue]) -> None:
         self.store = store = Store(url=settings.database_url, clock=clock)
         self.alerts = Alerts(store=store)
         self.audit = Audit(store=store, read_share=settings.calls.audit_reads)
         self.history = History(audit=self.audit)
-        self.retention = Retention(store=store, settings=settings.retention)
+        self.retention = Retention(store=store, settings=settings.retention, writes=lambda: rows_of_writes(catalogue()))
         self.keys = Keys(store=store)
 
 
@@ -109,7 +109,7 @@ class Parts:
         def catalogue() -> Catalogue:
             return self.registry.catalogue
 
-        self.records = records = RecordParts(settings=settings, clock=clock)
+        self.records = records = RecordParts(settings=settings, clock=clock, catalogue=catalogue)
         self.services = services = Services(
             settings=settings, store=records.store, alerts=records.alerts, submit=submit, clock=clock
         )

@@ -1,12 +1,10 @@
 import asyncio
-import time
 
 import pytest
-from sqlalchemy import Column, Double, Integer, MetaData, Table, Text, func, select
+from sqlalchemy import func, select
 
 from reachbox import Caller
-from reachbox.benchmarks.suites.audit import filled
-from reachbox.store.tables import audit, inbox, ledger, run_records, tool_periods
+from reachbox.store.tables import alerts, audit, inbox, ledger, run_records, tool_periods
 from tests.conftest import require
 from tests.support.calls import ANA, BO, BOSS, read_tool, schema, until, write_tool
 
@@ -50,34 +48,62 @@ async def test_old_history_goes_and_what_still_blocks_a_call_stays(project, upst
     await asyncio.wait([running])
 
 
-async def test_age_prunes_exactly_the_old_rows(project, open_reach, database):
-    project.settings(retention={"days": 0.25})
-    reach = await open_reach()
-    await filled(reach.store, 2000)
+async def test_age_prunes_exactly_the_old_rows(project, upstream, open_reach, database, clock):
+    project.settings(retention={"days": 1}, calls={"audit_reads": 1})
+    project.declare(upstream.url, read_tool())
+    reach = await open_reach(clock=clock)
+    for hours in 0, 13, 13:
+        clock.advance(hours * 3600)
+        await reach.call("get_thing", {}, ANA)
+    await reach.audit.flush()
+    await reach.audit.stats.flush()
     await reach.retention.prune()
-    times = await column(reach, select(audit.c.at))
-    assert 498 <= len(times) <= 500
-    assert min(times + await column(reach, select(tool_periods.c.at))) > time.time() - 86400 / 4 - 60
+    assert await column(reach, select(audit.c.id).order_by(audit.c.id)) == [2, 3]
+    assert len(await column(reach, select(tool_periods.c.at))) == 4  # the minute and the hour of each
 
 
-async def test_size_prunes_the_oldest_rows_of_a_registered_table_too(project, open_reach, database):
+async def test_size_prunes_the_oldest_rows_and_no_more(project, open_reach, database):
     project.settings(retention={"size": "100k"})
-    reach, now = await open_reach(), time.time()
-    notes = Table("notes", MetaData(), Column("id", Integer, primary_key=True), Column("at", Double), Column("t", Text))
-    await reach.store.write(notes.create)
-    rows = [{"id": n, "at": now - 3000 + n, "t": "x" * 1000} for n in range(2500)]
-    await reach.store.write(lambda db: db.execute(notes.insert(), rows).close())
-    reach.retention.register(notes.c.at, notes.c.id != 0)
+    reach = await open_reach()
+    rows = [{"id": n, "at": reach.store.clock.now() - 3000 + n, "kind": "k", "message": "x" * 941} for n in range(2500)]
+    await reach.store.write(lambda db: db.execute(alerts.insert(), rows).close())
     for _ in range(2):
         await reach.retention.prune()
-        assert await column(reach, select(notes.c.id).order_by(notes.c.id)) == [0, *range(2401, 2500)]
+        assert await column(reach, select(alerts.c.id).order_by(alerts.c.id)) == [*range(2400, 2500)]  # 1 KiB each
 
 
-async def test_an_open_reach_prunes_by_itself(project, open_reach, monkeypatch):
-    monkeypatch.setattr("reachbox.lifecycle.PRUNE_S", 0.05)
-    project.settings(retention={"days": 0.001})
+async def test_a_flood_of_errors_pushes_out_no_alert_or_figure(project, upstream, open_reach, database):
+    project.settings(retention={"size": "10k"})
+    project.declare(upstream.url, read_tool())
     reach = await open_reach()
-    await filled(reach.store, 50)
+    reach.alerts.send("test", "an early alert")
+    await reach.call("get_thing", {}, ANA)
+    for _ in range(40):
+        await reach.call("no_such_tool", {}, ANA)
+    for waiting in reach.alerts, reach.audit, reach.audit.stats:
+        await waiting.flush()
+    await reach.retention.prune()
+    assert 8 <= len(await reach.audit.search()) < 20
+    assert [alert.message for alert in await reach.alerts.recent()] == ["an early alert"]
+    assert len(await column(reach, select(tool_periods.c.at))) == 2
+
+
+async def test_a_run_is_history_and_not_a_write(project, open_reach):
+    require("native")
+    project.settings(retention={"size": 1})
+    reach = await open_reach()
+    assert (await reach.call("run_shell", {"command": "touch a"}, Caller("ana", {"sandbox:run"}))).status == "succeeded"
+    assert await reach.audit.search()
+    await reach.retention.prune()
+    assert await reach.audit.search() == []
+
+
+async def test_an_open_reach_prunes_by_itself(project, open_reach, monkeypatch, clock):
+    monkeypatch.setattr("reachbox.lifecycle.PRUNE_S", 0.05)
+    reach = await open_reach(clock=clock)
+    await reach.call("no_such_tool", {}, ANA)
+    assert await reach.audit.search()
+    clock.advance(YEAR)
 
     async def emptied():
         return await column(reach, select(func.count(audit.c.id))) == [0]

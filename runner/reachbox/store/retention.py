@@ -1,10 +1,11 @@
 """Prunes history by age and by size. Nothing that still decides a call's fate is history.
 
-No volume of other calls removes the record of a write, which goes by age alone.
+Each table has a share of the size, so that a flood of one kind of row pushes out no other kind. The record of a write
+takes nothing from it, and goes by age alone.
 """
 
 import math
-import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,7 +21,6 @@ from sqlalchemy import (
     select,
     true,
     tuple_,
-    type_coerce,
 )
 
 from reachbox.config.settings import RetentionSettings
@@ -31,10 +31,6 @@ from reachbox.store.tables import alerts, aliases, audit, inbox, ledger, run_rec
 CHUNK = 1000  # rows to a transaction, so that a claim never waits long for the writer
 _PER_COLUMN, _PER_INDEX = 8, 32  # bytes that a row takes beside its text
 
-_CLAIMED = exists().where(ledger.c.key == audit.c.key) & type_coerce(audit.c.hops, Text).contains('{"hop":"key",')
-_DECIDED = audit.c.effect.is_(None)  # a person's decision is no tool's call
-_DONE = (audit.c.status == "succeeded") & (_DECIDED | (audit.c.key.is_(None) & (audit.c.effect != "read")))
-_IS_WRITE = audit.c.tool.not_in(("run_python", "run_shell", "run_code")) & ~audit.c.replayed & (_DONE | _CLAIMED)
 _USED_BYTES = {
     "sqlite": "SELECT (page_count - freelist_count) * page_size"
     " FROM pragma_page_count, pragma_freelist_count, pragma_page_size",
@@ -44,9 +40,8 @@ _USED_BYTES = {
 
 @dataclass(frozen=True)
 class _Prunable:
-    at: Column[Any]
-    only: ColumnElement[bool]
-    counted: ColumnElement[bool] = field(default_factory=true)  # the rows that take from the size
+    at: Column[Any]  # the table's indexed time
+    only: ColumnElement[bool] = field(default_factory=true)  # other rows always stay
 
     @property
     def weight(self) -> ColumnElement[int]:
@@ -57,47 +52,43 @@ class _Prunable:
 
 
 class Retention(Repository):
-    def __init__(self, store: Store, settings: RetentionSettings) -> None:
+    def __init__(self, store: Store, settings: RetentionSettings, writes: Callable[[], ColumnElement[bool]]) -> None:
+        """``writes`` gives the condition that the audit's rows of writes meet."""
         super().__init__(store)
-        self._settings = settings
-        self._by_age: dict[str, _Prunable] = {}
-        self._by_size: dict[str, _Prunable] = {}
-        for table in (audit, alerts, tool_periods, run_records):
-            self.register(table.c.at)
-        self._by_size[audit.name] = _Prunable(audit.c.at, ~_IS_WRITE, ~_IS_WRITE)
-        # By age alone: an upstream may still remember a spent key, and a caller still ask about an ended item.
-        self.register(ledger.c.created_at, _decides_nothing(), by_size=False)
-        self.register(inbox.c.created_at, inbox.c.state.in_(("done", "rejected", "lapsed", "withdrawn")), by_size=False)
-        self.register(aliases.c.expires_at, by_size=False)
-
-    def register(self, at: Column[Any], only: ColumnElement[bool] | None = None, *, by_size: bool = True) -> None:
-        """Prunes a further table. ``at`` is its indexed time; rows that do not meet ``only`` always stay."""
-        self._by_age[at.table.name] = prunable = _Prunable(at, true() if only is None else only)
-        if by_size:
-            self._by_size[at.table.name] = prunable
+        self._settings, self._writes = settings, writes
 
     async def prune(self) -> None:
-        await self._drop_between(list(self._by_age.values()), -math.inf, time.time() - self._settings.days * 86400)
+        runs, others = _Prunable(run_records.c.at), [_Prunable(alerts.c.at), _Prunable(tool_periods.c.at)]
+        # By age alone: an upstream may still remember a spent key, and a caller still ask about an ended item.
+        ended = (
+            _Prunable(ledger.c.created_at, _decides_nothing()),
+            _Prunable(inbox.c.created_at, inbox.c.state.in_(("done", "rejected", "lapsed", "withdrawn"))),
+            _Prunable(aliases.c.expires_at),
+        )
+        for table in (_Prunable(audit.c.at), *others, runs, *ended):
+            await self._drop_between(table, -math.inf, self.store.clock.now() - self._settings.days * 86400)
         size = int(self._settings.size)
         if await self._used_bytes() <= size:
             return  # the usual case, which should not pay for weighing every row
-        runs = [each for each in self._by_size.values() if each.at.table is run_records]
-        calls = [each for each in self._by_size.values() if each.at.table is not run_records]
-        of_runs, of_calls = await self._weight(runs), await self._weight(calls)
-        # Each has half for itself, and whatever the other leaves unused.
-        await self._shed(runs, of_runs - max(size // 2, size - of_calls))
-        await self._shed(calls, of_calls - max(size // 2, size - of_runs))
+        calls = [_Prunable(audit.c.at, ~self._writes()), *others]
+        of_runs, *of_calls = [await self._weight(table) for table in (runs, *calls)]
+        half = _share(size, [of_runs, sum(of_calls)])
+        await self._shed(runs, of_runs - half)
+        for table, weight in zip(calls, of_calls, strict=True):
+            await self._shed(table, weight - _share(half, of_calls))
 
-    async def _shed(self, tables: list[_Prunable], excess: int) -> None:
+    async def _shed(self, table: _Prunable, excess: int) -> None:
         since = -math.inf  # so that the rows which stay are passed only once
-        while excess > 0 and (oldest := await self._oldest(tables, since, excess)):
-            await self._drop_between(tables, since, until := oldest[-1][0])
-            since, excess = until, excess - sum(weight for _, weight in oldest)
+        while excess > 0 and (oldest := await self._oldest(table, since)):
+            for at, weight in oldest:
+                if excess > 0:
+                    until, excess = at, excess - weight
+            await self._drop_between(table, since, until)
+            since = until
 
-    async def _drop_between(self, tables: list[_Prunable], since: float, until: float) -> None:
-        for table in tables:
-            while await self._drop(table, since, until) == CHUNK:
-                pass
+    async def _drop_between(self, table: _Prunable, since: float, until: float) -> None:
+        while await self._drop(table, since, until) == CHUNK:
+            pass
 
     @writing
     def _drop(self, db: Connection, prunable: _Prunable, since: float, until: float) -> int:
@@ -111,22 +102,22 @@ class Retention(Repository):
         return int(db.exec_driver_sql(_USED_BYTES[db.dialect.name]).scalar_one())
 
     @reading
-    def _weight(self, db: Connection, tables: list[_Prunable]) -> int:
-        sums = (select(func.sum(each.weight)).select_from(each.at.table).where(each.counted) for each in tables)
-        return sum(db.scalar(query) or 0 for query in sums)
+    def _weight(self, db: Connection, table: _Prunable) -> int:
+        return db.scalar(select(func.sum(table.weight)).select_from(table.at.table).where(table.only)) or 0
 
     @reading
-    def _oldest(self, db: Connection, tables: list[_Prunable], since: float, excess: int) -> list[tuple[float, int]]:
-        """The times and weights of the oldest rows of all: one chunk, or as many as weigh ``excess``."""
-        queries = (
-            select(each.at, each.weight).where(each.only, each.at >= since).order_by(each.at).limit(CHUNK)
-            for each in tables
-        )
-        rows = sorted((at, weight) for query in queries for at, weight in db.execute(query))[:CHUNK]
-        for count, (_, weight) in enumerate(rows, 1):
-            if (excess := excess - weight) <= 0:
-                return rows[:count]
-        return rows
+    def _oldest(self, db: Connection, table: _Prunable, since: float) -> list[Any]:
+        """The times and weights of one chunk of rows."""
+        query = select(table.at, table.weight).where(table.only, table.at >= since)
+        return [*db.execute(query.order_by(table.at).limit(CHUNK))]
+
+
+def _share(size: int, weights: list[int]) -> int:
+    """The most that each may keep: an equal part of ``size``, and whatever the lighter ones leave unused."""
+    while len(weights) > 1 and min(weights) * len(weights) <= size:
+        lightest, *weights = sorted(weights)
+        size -= lightest
+    return size // len(weights)
 
 
 def _decides_nothing() -> ColumnElement[bool]:

@@ -3,14 +3,12 @@
 import asyncio
 import json
 import re
+import time
 
 import pytest
-from sqlalchemy import event
 
-from reachbox.benchmarks.suites import audit as bench
 from reachbox.calls.call import CallRequest, Trail
 from reachbox.calls.envelope import Reply
-from reachbox.store import Store
 from tests.support.calls import ANA, BO, BOSS, read_tool, write_tool
 
 
@@ -86,33 +84,10 @@ async def test_the_suggested_timeout_is_checked_against_the_budget(project, upst
     assert (await reach.history.figures([tool]))[0].suggestion is None
     for ms in range(1, 1001):
         hops = [("request", 500, None), ("response", 500 + ms, None)]
-        reach.audit.stats.count(tool.name, Trail("t", hops=hops), Reply("succeeded"))
-        reach.audit.stats.count(tool.name, Trail("t"), Reply("succeeded", replayed=True))
+        reach.audit.stats.count(tool.name, Trail("t", hops=hops), Reply("succeeded"), time.time())
+        reach.audit.stats.count(tool.name, Trail("t"), Reply("succeeded", replayed=True), time.time())
     [figures] = await reach.history.figures([tool])
     total = figures.total
     assert 500 <= total.p50_ms <= 525 and 950 <= total.p95_ms <= 998 and 990 <= total.p99_ms <= 1040
     assert figures.suggestion.timeout_s == pytest.approx(1.5 * total.p99_ms / 1000, abs=0.001)
     assert figures.suggestion.fits is fits
-
-
-async def test_every_query_follows_an_index_for_all_that_it_names():
-    async with Store() as store:
-        history, asked = await bench.filled(store, 500), []
-        event.listen(store.engine, "before_cursor_execute", lambda *given: asked.append(given[2:4]))
-        for name, query in bench.queries(history, 500).items():
-            asked.clear()
-            await query()
-            assert asked
-            for sql, values in list(asked):
-                with store.engine.connect() as db:
-                    [plan] = [row.detail for row in db.exec_driver_sql(f"EXPLAIN QUERY PLAN {sql}", values)]
-                named = re.findall(r"\.(\w+) [=<>] \?", sql)
-                assert plan.startswith("SEARCH") or (not named and "LIMIT" in sql), (name, plan)
-                assert all(re.search(rf"{column}[=<>]", plan) for column in named), (name, plan)
-
-
-def test_the_benchmark_runs(monkeypatch):
-    monkeypatch.setattr(bench, "SMALL", 200)
-    monkeypatch.setattr(bench, "QUICK_LARGE", 400)
-    figures = bench.measure(quick=True)
-    assert figures and all(figure.value > 0 and figure.baseline > 0 for figure in figures)

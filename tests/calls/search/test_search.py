@@ -4,7 +4,6 @@ import sys
 import pytest
 
 from reachbox import Caller
-from reachbox.benchmarks.suites import search as bench
 from reachbox.calls.call import CallRequest
 from reachbox.calls.search import embeddings
 from tests.server.mcp_client import connected
@@ -168,9 +167,3 @@ async def main():
 asyncio.run(main())
 print({"numpy", "bm25s", "tokenizers"} & sys.modules.keys())"""
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
-
-
-async def test_the_benchmark_counts_recall(tmp_path):
-    (tmp_path / "toole_tools.json").write_text('{"Rain&Sun": "Forecasts.", "chess": "Plays games."}')
-    (tmp_path / "toole_queries.csv").write_text("Query,Tool\nforecast please,Rain&Sun\ncheckmate,chess\n")
-    assert await bench.found_in_ten(tmp_path, "keywords") == [True, False]

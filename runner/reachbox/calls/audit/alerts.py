@@ -1,7 +1,6 @@
 """Tells the operator that something needs attention: in the log, in the store, and to any listener."""
 
 import logging
-import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 
@@ -33,7 +32,7 @@ class Alerts(Repository):
         self.listeners: list[Callable[[Alert], None]] = []
         self._rows = RowBuffer(store, alerts)
         self._sent: set[tuple[str, str, str | None]] = set()
-        self._since = time.monotonic()
+        self._since = store.clock.monotonic()
 
     def about(self, call: Call, kind: str, message: str) -> None:
         safe = redactor_for(call.request, call.trail, [call.args, call.trail.hops]).text(message)
@@ -41,12 +40,13 @@ class Alerts(Repository):
 
     def send(self, kind: str, message: str, tool: str | None = None, trace_id: str | None = None) -> None:
         """Never waits and never raises."""
-        if time.monotonic() > self._since + QUIET_S:
-            self._sent, self._since = set(), time.monotonic()
+        clock = self.store.clock
+        if clock.monotonic() > self._since + QUIET_S:
+            self._sent, self._since = set(), clock.monotonic()
         if (kind, message, tool) in self._sent:
             return
         self._sent.add((kind, message, tool))
-        alert = Alert(time.time(), kind, Redactor().text(message, 1000), tool, trace_id and pseudonym(trace_id))
+        alert = Alert(clock.now(), kind, Redactor().text(message, 1000), tool, trace_id and pseudonym(trace_id))
         fields = {"kind": kind, "tool": tool, "trace_id": alert.trace_id}
         where = f" on {repr(tool)[1:-1]}" if tool else ""  # a mounted server chooses its tools' names
         log.warning("%s alert%s: %r", kind, where, alert.message, extra={"fields": fields})

@@ -3,7 +3,6 @@
 Every query follows an index and reads one page, so none slows down as the audit grows.
 """
 
-import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -115,7 +114,8 @@ class History(Repository):
     async def figures(self, tools: Iterable[Tool], *, seconds: float = 24 * HOUR) -> list[ToolFigures]:
         """Returns each tool's calls, errors and latency in the last ``seconds``, by the minute or by the hour."""
         await self._audit.stats.flush()
-        return await self._figures(list(tools), MINUTE if seconds <= 3 * HOUR else HOUR, time.time() - seconds)
+        step_s = MINUTE if seconds <= 3 * HOUR else HOUR
+        return await self._figures(list(tools), step_s, self.store.clock.now() - seconds)
 
     @reading
     def _figures(self, db: Connection, tools: list[Tool], step_s: int, since: float) -> list[ToolFigures]:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import time
 import zlib
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
@@ -10,16 +9,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, or_, select
+from sqlalchemy import ColumnElement, Connection, Text, exists, or_, select, type_coerce
 
 from reachbox.calls.audit.privacy import redactor_for, tell_run
 from reachbox.calls.audit.stats import Stats
 from reachbox.calls.call import CallRequest, Trail
 from reachbox.calls.caller import is_label
 from reachbox.calls.envelope import Reply
+from reachbox.calls.tool import Catalogue
 from reachbox.redaction.redactor import hashed, pseudonym
 from reachbox.store import Repository, RowBuffer, Store, StoreError, reading
-from reachbox.store.tables import audit
+from reachbox.store.tables import audit, ledger
 
 Observer = Callable[[CallRequest, Trail, Reply], None]
 
@@ -72,15 +72,15 @@ class Audit(Repository):
             self.observers.remove(observer)
 
     async def record(self, request: CallRequest, trail: Trail, reply: Reply) -> None:
-        tool = trail.tool
+        tool, now = trail.tool, self.store.clock.now()
         tell_run(request, trail)
         self.counts[tool.name if tool else "", reply.status, reply.error.code if reply.error else ""] += 1
         if tool:
-            self.stats.count(tool.name, trail, reply)
+            self.stats.count(tool.name, trail, reply, now)
         plain_read = tool and not tool.writes and not reply.error and not reply.degraded and not trail.retries
         # By trace, so that a trace's reads are kept or dropped together.
         if not plain_read or zlib.crc32(trail.trace_id.encode()) < self._read_share * 2**32:
-            self._unwritten.append((request, trail, reply, time.time()))
+            self._unwritten.append((request, trail, reply, now))
             if reply.key or not self.after_replying:
                 self._write()
             elif len(self._unwritten) == 1:
@@ -114,12 +114,22 @@ class Audit(Repository):
         # A trace or conversation has few rows. Joining '' to the other columns keeps the planner off their indexes.
         lead = next((name for name in ("trace_id", "conversation_id") if name in equal), None)
         columns = {name: audit.c[name] if lead in (None, name) else audit.c[name] + "" for name in equal}
-        tests = [or_(*(columns[name] == each for each in _spellings(db, name, equal[name]))) for name in equal]
+        tests = [or_(*(columns[name] == each for each in _stored_as(db, name, equal[name]))) for name in equal]
         query = select(audit).where(*tests).order_by(audit.c.id.desc()).limit(limit)
         return [Record(**row) for row in db.execute(query.where(audit.c.id < before) if before else query).mappings()]
 
 
-def _spellings(db: Connection, column: str, label: str) -> list[str]:
+def rows_of_writes(catalogue: Catalogue) -> ColumnElement[bool]:
+    """The rows of calls that acted, or may have, and of people's decisions. A run of code is not among them."""
+    runs = [name for name, tool in catalogue.tools.items() if tool.builtin and tool.builtin.runs_code]
+    # A repeat that was turned away has the key too, but not the hop of the claim.
+    claimed = exists().where(ledger.c.key == audit.c.key) & type_coerce(audit.c.hops, Text).contains('{"hop":"key",')
+    decided = audit.c.effect.is_(None)  # a person's decision is no tool's call
+    done = (audit.c.status == "succeeded") & (decided | (audit.c.key.is_(None) & (audit.c.effect != "read")))
+    return audit.c.tool.not_in(runs) & ~audit.c.replayed & (done | claimed)
+
+
+def _stored_as(db: Connection, column: str, label: str) -> list[str]:
     """Which labels get a pseudonym differs between releases, and the rows of each stay."""
     if column not in ("subject", "trace_id", "conversation_id"):
         return [label]

@@ -1,7 +1,6 @@
 """Counts every call, kept in the audit or not, by tool and by minute and hour."""
 
 import math
-import time
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
@@ -55,8 +54,8 @@ class Stats(WriteBuffer[ByMinute]):
     def __init__(self, store: Store) -> None:
         super().__init__(partial(defaultdict, Counts), lambda waiting: store.write(partial(_merge, waiting)))
 
-    def count(self, tool: str, trail: Trail, reply: Reply, at: float | None = None) -> None:
-        counts = self.waiting[int((at or time.time()) // MINUTE) * MINUTE, tool]
+    def count(self, tool: str, trail: Trail, reply: Reply, at: float) -> None:
+        counts = self.waiting[int(at // MINUTE) * MINUTE, tool]
         counts.calls += 1
         counts.errors += reply.status in ("failed", "unknown")
         for ms in _attempts(trail):

@@ -1,7 +1,6 @@
 """The record of each run, which the console shows. A call only queues its run; the rest is done off its path."""
 
 import asyncio
-import time
 from collections.abc import Awaitable
 from dataclasses import dataclass
 from typing import Any
@@ -52,7 +51,7 @@ class RunRecords(Repository):
         self._weight = 0
 
     async def keep(self, call: Call, limits: Limits, running: Awaitable[Result]) -> Result:
-        started = time.time()
+        started = self.store.clock.now()
         try:
             result = await running
         except (asyncio.CancelledError, ContainerLost) as error:
@@ -105,7 +104,8 @@ class RunRecords(Repository):
         if self._weight > MAX_WAITING_BYTES:
             self._alerts.send("store", "too many runs wait to be recorded, so the console will lack some")
             return
-        facts = {"at": started, "wall_ms": (time.time() - started) * 1000, "status": status, "tool": call.tool.name}
+        wall_ms = (self.store.clock.now() - started) * 1000
+        facts = {"at": started, "wall_ms": wall_ms, "status": status, "tool": call.tool.name}
         facts |= {"trace_id": call.trace_id, "span_id": call.trail.span_id, "subject": call.caller.subject}
         args = call.args
         code, lang = (args["command"], "bash") if "command" in args else (args["code"], args.get("lang", "python"))
