@@ -18,8 +18,9 @@ async def column(reach, query):
 async def test_old_history_goes_and_what_still_blocks_a_call_stays(project, upstream, open_reach, database):
     project.settings(retention={"days": 1, "size": 1})
     forever, decade = ({"mode": "key", "fields": ["n"], "window": window} for window in ("forever", "3650d"))
-    names = ("spent", "refused", "unknown", "running")
+    names = ("spent", "refused", "unknown")
     special = write_tool("forever", idempotency=forever), write_tool("live", idempotency=decade)
+    special += (write_tool("running", timeout_s=50),)
     project.declare(upstream.url, *map(write_tool, names), *special, write_tool("waiting", reversible=False))
     reach = await open_reach()
     for name in ("spent", "forever", "live", "waiting"):
@@ -27,7 +28,7 @@ async def test_old_history_goes_and_what_still_blocks_a_call_stays(project, upst
     for name, status in (("refused", 400), ("unknown", 500)):
         upstream.answer(status=status)
         await reach.call(name, {}, ANA)
-    upstream.answer({}, delay=4)
+    upstream.answer({}, delay=45)
     running = asyncio.create_task(reach.call("running", {}, ANA))
     await until(lambda: len(upstream.seen) == 6)
 
