@@ -5,7 +5,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from reachbox import Runner
+from reachbox import Limits, Runner
+from reachbox.sandbox.sizing import report, search
+from reachbox.sandbox.sizing.trials import Script, trial
+from reachbox_guest.layout import BARE
 from tests.conftest import require
 
 MIB = 2**20
@@ -41,9 +44,6 @@ def test_memory_processes_and_files_are_measured_within_a_tenth(cli, backend):
 
 
 def test_a_two_second_spin_is_measured_within_a_tenth_and_throttling_shows():
-    from reachbox import Limits
-    from reachbox.sandbox.sizing.trials import Script, trial
-
     spin = "import time\nwhile time.process_time() < {}: pass"
     with Runner(require("native")) as runner:
         assert trial(runner, Script(spin.format(2).encode(), {}), Limits(), runs=1).cpu_ms == pytest.approx(
@@ -57,19 +57,14 @@ def test_a_two_second_spin_is_measured_within_a_tenth_and_throttling_shows():
     [(0, 0.2, 2000), (0.5, 0.7, 4), (0.9, 1, 2), (1.01, 1, 2), (1.08, 1, 2), (1.3, 1.7, 1), (2.03, 2, 1), (3.5, 4, 1)],
 )
 def test_no_script_is_given_more_cpus_than_it_keeps_busy(peak, cpus, on_two_cores):
-    from reachbox import Limits
-    from reachbox.sandbox.sizing import search as search
-
     used = {"memory_bytes": MIB, "pids": 2, "tmp_bytes": 0, "work_bytes": 0}
     measured = SimpleNamespace(cpus=peak, longest_ms=2000, **used)
-    assert search._recommend(measured, measured, 0, Limits(cpus=4), search.preloads.BARE).cpus == cpus
+    assert search._recommend(measured, measured, 0, Limits(cpus=4), BARE).cpus == cpus
     assert search.runs_at_full_speed(2, peak) == on_two_cores
 
 
 @pytest.mark.parametrize(("was_busy", "said"), [(False, "2 cores run 6 at full speed"), (True, "too low")])
 def test_a_busy_host_is_not_said_to_run_more_scripts(was_busy, said):
-    from reachbox.sandbox.sizing import report, search
-
     capacity = search.Capacity(2, MIB, None, by_memory=1, by_cpu=6, was_busy=was_busy)
     verdict = report.verdict(search.Sizing(SimpleNamespace(backend="native"), capacity=capacity))
     assert (said in verdict, "full speed" in verdict) == (True, not was_busy)

@@ -51,10 +51,10 @@ def _serve(settings: Settings, data: Path | None, out: Path | None, scopes: list
     from reachbox.calls.caller import Caller
     from reachbox.reach import Reach
     from reachbox.server.mcp import serve_stdio
-    from reachbox.tools import toolsets
+    from reachbox.tools import builtin_toolsets
     from reachbox.tools.sandbox.specs import FILES, RUN
 
-    reach = Reach(settings, toolsets.chosen(data=data, out=out, sandbox=sandbox))
+    reach = Reach(settings, builtin_toolsets(data=data, out=out, sandbox=sandbox))
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # an orderly end would wait for the thread that reads standard input
     asyncio.run(serve_stdio(reach, Caller("local", {RUN, FILES, *scopes})))
 

@@ -9,7 +9,7 @@ from reachbox.config.settings import Settings
 from reachbox.reach import Reach
 from reachbox.server import listener
 from reachbox.telemetry import logs
-from reachbox.tools import toolsets
+from reachbox.tools import builtin_toolsets
 
 
 @click.command("serve")
@@ -23,6 +23,6 @@ def command(port: int, host: str, allowed: tuple[str, ...], data: Path | None, n
     """Serve REST, WebSocket and MCP over HTTP. Requests need a key: see `reachbox keys create`."""
     logs.configure()
     tell = logs.announce if logs.as_json() else say
-    reach = Reach(Settings.load(config_path()), toolsets.chosen(data=data, sandbox=not no_sandbox))
+    reach = Reach(Settings.load(config_path()), builtin_toolsets(data=data, sandbox=not no_sandbox))
     with listener.bind(host, port, allowed) as listening:
         listener.serve(reach, listening, allowed, lambda: tell(f"serving on {listener.url_of(listening)}"))

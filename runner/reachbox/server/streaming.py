@@ -10,7 +10,6 @@ from typing import Any
 from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from reachbox.calls.builtin.search_tools import unwrapped
 from reachbox.calls.call import CallRequest, Event
 from reachbox.calls.envelope import Fault, Reply
 from reachbox.calls.stages.arguments import find
@@ -42,7 +41,7 @@ class Relay:
     def interrupt(self, task: asyncio.Task[Reply], request: CallRequest) -> None:
         """Stops a read or a run. Any other write goes on to its end: to stop it would only make its outcome unknown."""
         with contextlib.suppress(Fault):  # the pipeline is about to refuse it
-            if find(self.reach.registry.catalogue, unwrapped(request).name, request.caller).interruptible:
+            if find(self.reach.registry.catalogue, request.unwrapped().name, request.caller).interruptible:
                 task.cancel()
 
     async def finish(self) -> None:

@@ -16,6 +16,7 @@ from reachbox.sandbox.execution import templates
 from reachbox.sandbox.request import RunOptions, checked
 from reachbox.sandbox.sizing.trials import Script, Trial, trial
 from reachbox.units import GIB, MIB
+from reachbox_guest.layout import BARE
 
 HEADROOM = 1.3
 SWEEPS = ("memory", "cpus", "concurrency")
@@ -67,7 +68,7 @@ def size(open_runner: Open, script: Script, named: dict[str, object], runs: int,
         loaded = trial(cold, Script(_LOAD_TEMPLATE.format(template).encode(), {}), ceiling, runs=1).memory_bytes
         unaided = trial(cold, script, ceiling, runs=1)
         # A native run is not charged for its template; a Docker run is, and a one-shot run pays for its own imports.
-        loaded *= template != templates.BARE and sizing.measured.backend == "native"
+        loaded *= template != BARE and sizing.measured.backend == "native"
         if not unaided.is_clean:
             return replace(sizing, problem=_why_not(unaided, "under the ceiling, with nothing preloaded"))
         limits = _recommend(sizing.measured, unaided, loaded, ceiling, template)
@@ -100,7 +101,7 @@ def _recommend(warm: Trial, cold: Trial, template_bytes: int, ceiling: Limits, t
         return max(math.ceil(peak * HEADROOM / step) * step, least)
 
     # Below a whole CPU, starting a container and importing would crawl, so only a script that mostly waits gets less.
-    waits = template == templates.BARE and warm.longest_ms > 1000
+    waits = template == BARE and warm.longest_ms > 1000
     cpus = min(padded(warm.cpus * 10, 1, least=2 if waits else 10) / 10, _busy_cores(warm.cpus), ceiling.cpus)
     return Limits(
         memory=padded(max(warm.memory_bytes + template_bytes, cold.memory_bytes), MIB, least=32 * MIB),
