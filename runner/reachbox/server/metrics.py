@@ -8,17 +8,21 @@ from prometheus_client.registry import Collector
 
 from reachbox.calls.call import CallRequest, Trail
 from reachbox.calls.envelope import Reply
-from reachbox.jobs.metrics import JobMetrics
 from reachbox.reach import Reach
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
+_OF_A_WORKER = {
+    "up": ("alive", "Whether the worker has reported within its lease."),
+    "slots": ("slots", "Jobs that it may run at once."),
+    "running": ("running", "Jobs that it is running."),
+    "draining": ("draining", "Whether it is finishing its jobs in order to stop."),
+}
 
 
 def registry_for(reach: Reach) -> CollectorRegistry:
     registry = CollectorRegistry()
-    registry.register(_Calls(reach))
+    registry.register(_ReadAtScrape(reach))
     ProcessCollector(registry=registry)
-    registry.register(JobMetrics(reach.jobs))
     seconds = Histogram(
         "reachbox_call_duration_seconds", "How long calls took.", ["tool"], buckets=_SECONDS, registry=registry
     )
@@ -39,7 +43,7 @@ def registry_for(reach: Reach) -> CollectorRegistry:
     return registry
 
 
-class _Calls(Collector):
+class _ReadAtScrape(Collector):
     def __init__(self, reach: Reach) -> None:
         self._reach = reach
 
@@ -55,3 +59,18 @@ class _Calls(Collector):
         for name in self._reach.registry.catalogue.connections:
             breakers.add_metric([name], name in opened)
         yield breakers
+        yield from self._jobs()
+
+    def _jobs(self) -> Iterator[Metric]:
+        """Every server reports the whole cluster's queue and workers, at most a second old."""
+        backlog = self._reach.jobs.backlog
+        for state in ("queued", "running"):
+            count = sum(each.count for each in backlog if each.state == state)
+            yield GaugeMetricFamily(f"reachbox_jobs_{state}", f"Jobs that are {state}.", count)
+        oldest_s = max((each.oldest_s for each in backlog if each.state == "queued"), default=0)
+        yield GaugeMetricFamily("reachbox_jobs_oldest_queued_seconds", "The age of the oldest queued job.", oldest_s)
+        for name, (field, meaning) in _OF_A_WORKER.items():
+            gauge = GaugeMetricFamily(f"reachbox_worker_{name}", meaning, labels=["worker"])
+            for worker in self._reach.jobs.workers:
+                gauge.add_metric([worker.id], getattr(worker, field))
+            yield gauge
