@@ -12,8 +12,8 @@ from reachbox.calls.call import Event, new_id
 from reachbox.calls.caller import Caller, Forbidden, NotFound
 from reachbox.calls.capabilities import Capability
 from reachbox.calls.envelope import Code, Problem, Reply
-from reachbox.errors import BadRequest, Unavailable
-from reachbox.sandbox.batch.remote import connect
+from reachbox.connection import ServerConnection
+from reachbox.errors import BadRequest, ReachboxError, Unavailable
 
 OnEvent = Callable[[Event], Awaitable[None]]
 _NEVER_LEFT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
@@ -26,7 +26,7 @@ class Client:
     """
 
     def __init__(self, url: str, key: str | None = None, *, timeout: float | None = 600) -> None:
-        self._http = connect(url, key, timeout)
+        self._http = ServerConnection(url, key, timeout)
 
     async def __aenter__(self) -> Self:
         return self
@@ -47,7 +47,8 @@ class Client:
     ) -> list[Capability]:
         given = {"query": query, "domain": domain, "everything": everything}
         params = {name: value for name, value in given.items() if value}
-        return [Capability(**tool) for tool in await self._ask("GET", "/v1/capabilities", caller, params=params)]
+        tools = await self._http.ask("GET", "/v1/capabilities", list, _refusal, headers=_headers(caller), params=params)
+        return [Capability(**tool) for tool in tools]
 
     async def call(
         self,
@@ -81,19 +82,8 @@ class Client:
 
     async def _about_job(self, method: str, job_id: str, caller: Caller | None) -> Reply:
         """Raises where there is no word of the job, so that this cannot pass for the job's own failure."""
-        return Reply.from_dict(await self._ask(method, f"/v1/jobs/{quote(job_id, safe='')}", caller))
-
-    async def _ask(self, method: str, path: str, caller: Caller | None, **options: Any) -> Any:
-        try:
-            response = await self._http.request(method, path, headers=_headers(caller), **options)
-            if response.is_success:
-                return response.json()
-            message = response.json()["error"]["message"]
-        except (httpx.HTTPError, ValueError, LookupError, TypeError) as error:
-            raise Unavailable(f"no answer came from {self._http.base_url}: {error!r}") from None
-        raise {400: BadRequest, 401: Forbidden, 403: Forbidden, 404: NotFound}.get(response.status_code, Unavailable)(
-            message
-        )
+        path = f"/v1/jobs/{quote(job_id, safe='')}"
+        return await self._http.ask(method, path, Reply.from_dict, _refusal, headers=_headers(caller))
 
     async def _send(self, body: dict[str, Any], caller: Caller | None, on_event: OnEvent | None) -> Reply:
         try:
@@ -126,6 +116,10 @@ async def _reply(response: httpx.Response, on_event: OnEvent | None) -> Reply:
                 return Reply.from_dict({name: value for name, value in event.items() if name != "type"})
             await on_event(event)
     raise httpx.ReadError("the stream ended before its reply")
+
+
+def _refusal(status: int, message: str) -> ReachboxError:
+    return {400: BadRequest, 401: Forbidden, 403: Forbidden, 404: NotFound}.get(status, Unavailable)(message)
 
 
 def _headers(caller: Caller | None) -> dict[bytes, bytes]:
