@@ -3,18 +3,18 @@
 import click
 
 from reachbox.calls.caller import OPERATOR
-from reachbox.calls.review.decisions import page_size
+from reachbox.calls.review.pages import inbox_page
 from reachbox.calls.values import as_text
 from reachbox.cli import config_option, say
 from reachbox.cli.reach_options import (
     after_option,
-    first_page,
     json_option,
     limit_option,
     note_option,
     print_json,
     print_reply,
     print_table,
+    rows_of,
     when,
     with_reach,
 )
@@ -37,10 +37,8 @@ def command() -> None:
 @with_reach(tools=False)
 async def list_items(reach: Reach, everything: bool, limit: int | None, after: str | None, as_json: bool) -> None:
     """List approvals, unknown outcomes and repeated failures."""
-    state = None if everything else "open"
-    size = limit or page_size(state)
     print_table(
-        first_page(await reach.desk.items(OPERATOR, state, size + 1, after), size, lambda item: item.id),
+        rows_of(await inbox_page(reach.desk, OPERATOR, None if everything else "open", limit, after)),
         as_json,
         id=lambda item: item.id,
         kind=lambda item: item.kind,

@@ -3,12 +3,11 @@
 import click
 
 from reachbox.calls.caller import OPERATOR
-from reachbox.calls.review.decisions import page_size
+from reachbox.calls.review.pages import ledger_page
 from reachbox.cli import config_option, say
 from reachbox.cli.reach_options import (
     EXIT_CODES,
     after_option,
-    first_page,
     json_option,
     limit_option,
     note_option,
@@ -16,6 +15,7 @@ from reachbox.cli.reach_options import (
     print_json,
     print_reply,
     print_table,
+    rows_of,
     when,
     with_reach,
 )
@@ -40,11 +40,8 @@ async def list_entries(
     reach: Reach, limit: int | None, after: str | None, as_json: bool, **filters: str | None
 ) -> None:
     """List writes, newest first."""
-    await reach.ledger.sweep()
-    size = limit or page_size(filters["state"])
-    entries = await reach.ledger.list(size + 1, after, **{name: value for name, value in filters.items() if value})
     print_table(
-        first_page(entries, size, lambda entry: entry.key),
+        rows_of(await ledger_page(reach.desk, OPERATOR, limit, after, **filters)),
         as_json,
         key=lambda entry: entry.key,
         state=lambda entry: entry.state,

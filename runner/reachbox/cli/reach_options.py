@@ -6,20 +6,19 @@ import json
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import asdict, replace
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 from reachbox.calls.caller import Caller
 from reachbox.calls.envelope import Reply
+from reachbox.calls.review.pages import ReviewPage
 from reachbox.cli import config_option, config_path, print_rows, say
 from reachbox.config.settings import Settings
 from reachbox.errors import BadRequest
 from reachbox.reach import Reach
 
 EXIT_CODES = {"succeeded": 0, "failed": 1, "pending": 3, "unknown": 4}
-
-T = TypeVar("T")
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 note_option = click.option("--note", help="Your reason, kept in the audit.")
@@ -75,11 +74,11 @@ def print_table(records: Sequence[Any], as_json: bool, **columns: Callable[[Any]
     print_rows([[name.upper() for name in columns], *rows])
 
 
-def first_page(records: Sequence[T], size: int, name: Callable[[T], str]) -> Sequence[T]:
-    """Given one record more than ``size`` if there is one, says how to get the next page."""
-    if len(records) > size:
-        say(f"these are the first {size:,}; for more, add --after {name(records[size - 1])}")
-    return records[:size]
+def rows_of(page: ReviewPage[Any]) -> list[Any]:
+    """Says how to get the next page, if there is one."""
+    if page.after:
+        say(f"these are the first {len(page.rows):,}; for more, add --after {page.after}")
+    return page.rows
 
 
 def when(seconds: float | None) -> str:

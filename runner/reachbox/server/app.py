@@ -14,10 +14,10 @@ from reachbox.server.console.rendering import ROOT as CONSOLE
 from reachbox.server.errors import REFUSED, refusal
 from reachbox.server.middleware import Guard, Hosts
 from reachbox.server.models import Envelope
-from reachbox.server.routes import allowlist, calls, health, jobs, people, sandbox, websocket
+from reachbox.server.routes import allowlist, approvals, calls, health, jobs, ledger, sandbox, websocket
 from reachbox.server.streaming import Relay
 
-ROUTERS = (calls.router, jobs.router, sandbox.router, websocket.router, people.router, allowlist.router, health.router)
+ROUTES = (calls, jobs, sandbox, websocket, approvals, ledger, allowlist, health)
 PUBLIC = ("/healthz", "/openapi.json")
 UPLOADS = ("/v1/workspace",)
 
@@ -43,8 +43,8 @@ def create_app(reach: Reach, allowed_hosts: Iterable[str] = ()) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False},  # FastAPI's own is not redacted
     )
     app.state.metrics = metrics.registry_for(reach)
-    for router in ROUTERS:
-        app.include_router(router)
+    for module in ROUTES:
+        app.include_router(module.router)
     app.router.add_route("/mcp", mcp_endpoint)  # type: ignore[arg-type]
     app.router.routes += Console(relay).routes()
     for kind in REFUSED:

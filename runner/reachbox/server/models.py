@@ -10,9 +10,12 @@ from starlette.requests import HTTPConnection
 
 from reachbox.calls.call import CallRequest
 from reachbox.calls.envelope import Problem, State
+from reachbox.calls.review.pages import ReviewPage
+from reachbox.server.errors import JsonResponse
 from reachbox.server.requests import BODY, VISIT, Visit, ids
 
 Limit = Annotated[int, Query(ge=1, le=10_000)]
+PageLimit = Annotated[int | None, Query(ge=1, le=10_000)]
 Text = Annotated[str, Field(max_length=4000, pattern=r"^[^\x00]*$")]  # PostgreSQL holds no NUL
 
 
@@ -43,6 +46,10 @@ class _ParsedRequest(Request):
 
 class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class DecisionBody(Body):
+    note: Text | None = None
 
 
 class CallOptions(Body):
@@ -78,3 +85,9 @@ class Envelope(BaseModel):
     duration_ms: float
     notes: list[str] = Field([], description="Whatever was replayed, left out or only accepted.")
     attachments: list[dict[str, str | None]] = Field([], description="Each has mime, name, and data in base64.")
+
+
+def page_response(http: Request, page: ReviewPage[Any]) -> JsonResponse:
+    following = http.url.include_query_params(after=page.after)
+    link = f'<{following.path}?{following.query}>; rel="next"'
+    return JsonResponse(page.rows, headers={"link": link} if page.after else None)

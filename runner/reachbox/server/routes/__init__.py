@@ -1,1 +1,1 @@
-"""Each module holds one ``router``, which ``app.ROUTERS`` lists."""
+"""Each module holds one ``router``, and ``app.ROUTES`` lists the modules."""

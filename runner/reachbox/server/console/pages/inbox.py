@@ -5,6 +5,7 @@ from typing import Any
 from starlette.responses import Response
 
 from reachbox.calls.caller import Caller
+from reachbox.calls.review.pages import inbox_page
 from reachbox.errors import BadRequest
 from reachbox.server import requests
 from reachbox.server.console.rendering import ROOT, redirect
@@ -65,14 +66,14 @@ def _result(typed: str) -> Any:
 
 async def _page(view: View, status: int = 200, **values: Any) -> Response:
     desk, tools = view.reach.desk, view.reach.registry.catalogue.tools
-    items = await desk.items(view.caller, "open", OPEN + 1, view.asked("after"))
+    page = await inbox_page(desk, view.caller, "open", OPEN, view.asked("after"))
     ended = [item for state in _ENDED for item in await desk.items(view.caller, state, DECIDED)]
     return await view.show(
         "inbox.html",
         status,
-        items=items[:OPEN],
-        more=len(items) > OPEN,
-        own={item.id for item in items if view.caller.overlaps(Caller(**item.caller))},
+        items=page.rows,
+        more=bool(page.after),
+        own={item.id for item in page.rows if view.caller.overlaps(Caller(**item.caller))},
         verifiable={name for name, tool in tools.items() if tool.spec.verify},
         decided=sorted(ended, key=lambda item: -item.created_at)[:DECIDED],
         **{"acted": None, "why": None, "typed": {}, **values},

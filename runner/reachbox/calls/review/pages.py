@@ -1,0 +1,36 @@
+"""The inbox and the ledger, a page at a time."""
+
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from reachbox.calls.caller import DECIDE, Caller
+from reachbox.calls.ledger.entries import Entry
+from reachbox.calls.review.decisions import Decisions, page_size
+from reachbox.calls.review.inbox import Item
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class ReviewPage(Generic[T]):
+    rows: list[T]
+    after: str | None  # leads to the next page, if there is one
+
+
+async def inbox_page(
+    decisions: Decisions, decider: Caller, state: str | None, limit: int | None, after: str | None
+) -> ReviewPage[Item]:
+    size = limit or page_size(state)
+    items = await decisions.items(decider, state, size + 1, after)
+    return ReviewPage(items[:size], items[size - 1].id if items[size:] else None)
+
+
+async def ledger_page(
+    decisions: Decisions, decider: Caller, limit: int | None, after: str | None, **equal: str | None
+) -> ReviewPage[Entry]:
+    """``equal`` may name a state, a tool and a subject. An empty one matches all."""
+    decider.require(DECIDE)
+    size = limit or page_size(equal.get("state"))
+    await decisions.ledger.sweep()
+    entries = await decisions.ledger.list(size + 1, after, **{name: value for name, value in equal.items() if value})
+    return ReviewPage(entries[:size], entries[size - 1].key if entries[size:] else None)

@@ -1,0 +1,50 @@
+"""The inbox, for people with the scope ``approvals:decide``."""
+
+from typing import Literal
+
+from fastapi import APIRouter, Request
+
+from reachbox.calls.review.pages import inbox_page
+from reachbox.server.errors import JsonResponse
+from reachbox.server.models import Body, DecisionBody, Envelope, PageLimit, ParsedRoute, Text, Visiting, page_response
+
+router = APIRouter(prefix="/v1", tags=["people"], route_class=ParsedRoute)
+
+
+class AnswerBody(Body):
+    note: Text
+
+
+@router.get("/approvals")
+async def list_items(
+    visit: Visiting,
+    http: Request,
+    state: Literal["open", "approved", "done", "rejected", "lapsed", "withdrawn", "all"] = "open",
+    limit: PageLimit = None,
+    after: Text = "",
+) -> JsonResponse:
+    """The inbox: approvals, unknown outcomes and repeated failures. A `Link` header leads to the next page."""
+    wanted = None if state == "all" else state
+    return page_response(http, await inbox_page(visit.reach.desk, visit.caller, wanted, limit, after))
+
+
+@router.get("/approvals/{item_id}")
+async def show_item(item_id: str, visit: Visiting) -> JsonResponse:
+    return JsonResponse(await visit.reach.desk.item(item_id, visit.caller))
+
+
+@router.post("/approvals/{item_id}/approve", response_model=Envelope)
+async def approve(item_id: str, visit: Visiting, body: DecisionBody | None = None) -> JsonResponse:
+    """Make the waiting call, once, and give its reply."""
+    return JsonResponse((await visit.reach.desk.approve(item_id, visit.caller, body.note if body else None)).to_dict())
+
+
+@router.post("/approvals/{item_id}/reject", status_code=204)
+async def reject(item_id: str, visit: Visiting, body: DecisionBody | None = None) -> None:
+    await visit.reach.desk.reject(item_id, visit.caller, body.note if body else None)
+
+
+@router.post("/approvals/{item_id}/answer", status_code=204)
+async def answer(item_id: str, body: AnswerBody, visit: Visiting) -> None:
+    """Tell a caller whose calls keep failing what to do."""
+    await visit.reach.desk.answer(item_id, visit.caller, body.note)
