@@ -41,3 +41,8 @@ async def test_schemathesis_finds_no_5xx(served, tmp_path):
     assert done.returncode == 0, done.stdout[-6000:]
     assert int(re.search(r"(\d+) generated", done.stdout)[1]) > 150
     assert not [call for call in served.reach.audit.counts if "INTERNAL_ERROR" in call]
+
+
+def test_an_empty_data_option_does_not_show_callers_the_working_folder(project, cli):
+    done = cli("serve", "--port", "0", "--data", "")
+    assert (done.returncode, "it is empty" in done.stderr) == (2, True)

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -47,6 +48,16 @@ class _Commands(click.Group):
             formatter.write_dl(list(COMMANDS.items()))
 
 
+class _GivenPath(click.Path):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if value == "":  # as a path that is the working folder, which an unset variable does not mean
+            self.fail("it is empty; write . for the working folder", param, ctx)
+        return super().convert(value, param, ctx)
+
+
+PATH_TYPE = _GivenPath(path_type=Path)
+
+
 def _remember_config(context: click.Context, _: click.Parameter, path: Path | None) -> None:
     if path:
         context.meta["reachbox.config"] = path
@@ -54,7 +65,16 @@ def _remember_config(context: click.Context, _: click.Parameter, path: Path | No
 
 # Commands carry this too, so that --config works before and after their name.
 config_option = click.option(
-    "--config", type=click.Path(path_type=Path), expose_value=False, callback=_remember_config, help="Settings file."
+    "--config",
+    type=click.Path(path_type=Path),
+    expose_value=False,
+    callback=_remember_config,
+    help="The settings file.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+no_sandbox_option = click.option("--no-sandbox", is_flag=True, help="Leave out the code and file tools.")
+shared_data_option = click.option(
+    "--data", type=PATH_TYPE, metavar="DIR", help="Show every caller a folder at /data, read-only."
 )
 
 
@@ -97,6 +117,11 @@ def say(message: str) -> None:
     click.echo(f"reachbox: {printable(message)}", err=True)
 
 
+def print_lines(lines: Iterable[str], *, err: bool = False) -> None:
+    for line in lines:
+        click.echo(printable(line), err=err)
+
+
 def print_rows(rows: Iterable[Sequence[str]]) -> None:
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
@@ -110,6 +135,5 @@ def printable(text: str) -> str:
 
 def _fail(message: str, code: int, details: Iterable[str] = ()) -> None:
     say(message)
-    for line in details:
-        click.echo(printable(line), err=True)
+    print_lines(details, err=True)
     sys.exit(code)

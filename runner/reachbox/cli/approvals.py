@@ -5,10 +5,9 @@ import click
 from reachbox.calls.caller import OPERATOR
 from reachbox.calls.review.pages import inbox_page
 from reachbox.calls.values import as_text
-from reachbox.cli import config_option, say
+from reachbox.cli import config_option, json_option, say
 from reachbox.cli.reach_options import (
     after_option,
-    json_option,
     limit_option,
     note_option,
     print_json,

@@ -4,11 +4,10 @@ import click
 
 from reachbox.calls.caller import OPERATOR
 from reachbox.calls.review.pages import ledger_page
-from reachbox.cli import config_option, say
+from reachbox.cli import config_option, json_option, say
 from reachbox.cli.reach_options import (
     EXIT_CODES,
     after_option,
-    json_option,
     limit_option,
     note_option,
     parse_json,

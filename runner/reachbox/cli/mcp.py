@@ -12,8 +12,7 @@ from typing import Any
 
 import click
 
-from reachbox.cli import config_option, config_path, say
-from reachbox.cli.run_options import PATH_TYPE
+from reachbox.cli import PATH_TYPE, config_option, config_path, no_sandbox_option, say
 from reachbox.config.settings import VARIABLES, Settings, cache_dir, config_dir, state_dir
 from reachbox.sandbox.host.data import DataFolder
 from reachbox.sandbox.host.outputs import OutFolder
@@ -25,7 +24,7 @@ _FOLDERS = {"REACHBOX_CACHE": cache_dir, "REACHBOX_STATE": state_dir, "REACHBOX_
 @click.option("--data", type=PATH_TYPE, metavar="DIR", help="Show a folder at /data, read-only.")
 @click.option("--out", type=PATH_TYPE, metavar="DIR", help="Also save produced files in this folder.")
 @click.option("--scope", "scopes", multiple=True, help="A scope to hold besides the sandbox's; repeatable.")
-@click.option("--no-sandbox", is_flag=True, help="Leave out the code and file tools.")
+@no_sandbox_option
 @click.option("--print-config", is_flag=True, help="Print the JSON that adds this command to an MCP client.")
 @config_option
 def command(data: Path | None, out: Path | None, scopes: tuple[str, ...], no_sandbox: bool, print_config: bool) -> None:

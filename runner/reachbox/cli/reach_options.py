@@ -14,13 +14,13 @@ from reachbox.calls.caller import Caller
 from reachbox.calls.envelope import Reply
 from reachbox.calls.review.pages import ReviewPage
 from reachbox.cli import config_option, config_path, print_rows, say
+from reachbox.cli import json_option as json_option
 from reachbox.config.settings import Settings
 from reachbox.errors import BadRequest
 from reachbox.reach import Reach
 
 EXIT_CODES = {"succeeded": 0, "failed": 1, "pending": 3, "unknown": 4}
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 note_option = click.option("--note", help="Your reason, kept in the audit.")
 limit_option = click.option("--limit", type=click.IntRange(1, 10**6), help="Default: all that wait, or 200 others.")
 after_option = click.option("--after", metavar="ID", help="Go on from the last row of an earlier page.")

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from reachbox.cli import config_option, config_path, say
+from reachbox.cli import config_option, config_path, no_sandbox_option, say, shared_data_option
 from reachbox.config.settings import Settings
 from reachbox.reach import Reach
 from reachbox.server import listener
@@ -16,8 +16,8 @@ from reachbox.tools import builtin_toolsets
 @click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 takes a free one.")
 @click.option("--host", default="127.0.0.1", show_default=True, help="Any but loopback needs --allowed-host.")
 @click.option("--allowed-host", "allowed", multiple=True, metavar="NAME", help="A name that clients use; repeatable.")
-@click.option("--data", type=click.Path(path_type=Path), metavar="DIR", help="Show every caller a folder at /data.")
-@click.option("--no-sandbox", is_flag=True, help="Leave out the code and file tools.")
+@shared_data_option
+@no_sandbox_option
 @config_option
 def command(port: int, host: str, allowed: tuple[str, ...], data: Path | None, no_sandbox: bool) -> None:
     """Serve REST, WebSocket and MCP over HTTP. Requests need a key: see `reachbox keys create`."""
