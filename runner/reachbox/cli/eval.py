@@ -8,8 +8,8 @@ from pathlib import Path
 
 import click
 
-from reachbox.cli import config_option, config_path, printable, say
-from reachbox.cli.reach_options import json_option, print_json, print_table, when, with_reach
+from reachbox.cli import config_option, config_path, json_option, print_lines, printable, say
+from reachbox.cli.reach_options import print_json, print_table, when, with_reach
 from reachbox.config.settings import Settings
 from reachbox.errors import BadRequest
 from reachbox.evals import cases, running
@@ -54,19 +54,12 @@ async def run(
     if model and not model_url:
         raise BadRequest("--model needs --model-url, such as http://127.0.0.1:8080/v1")
     chat = ChatModel(model, model_url, os.environ.get("REACHBOX_MODEL_KEY")) if model and model_url else None
-    named = [
-        each for each in cases.load(paths or reach.settings.evals) if only in each.spec.id or only == each.spec.kind
-    ]
+    named = cases.load(paths or reach.settings.evals, only)
     chosen = [each for each in named if chat or not each.spec.task]
     if len(chosen) < len(named):
         say(f"left out {len(named) - len(chosen)} tasks, which need --model")
-    if not chosen:
-        raise BadRequest("no case is left to run; check --only and --model")
-    runs = EvalRuns(reach.store, reach.settings)
-    old = await runs.get(against) if against else None
-    version = reach.registry.version
-    new = await runs.add(version, model, [each async for each in running.run(reach.settings, chosen, chat)])
-    regressed = _report(old or await runs.baseline(new), new, as_json)
+    old, new = await running.evaluate(reach, chosen, chat, against)
+    regressed = _report(old, new, as_json)
     if not (new.sound or reach.settings.tools):
         say("no tool files were loaded; name your settings with --config or REACHBOX_CONFIG")
     return int(regressed or not new.sound)
@@ -146,5 +139,4 @@ def _cell(values: Mapping[str, object], name: str) -> object:
 
 
 def _list(lines: list[str]) -> None:
-    for line in lines:
-        click.echo(f"  {printable(line)}")
+    print_lines(f"  {line}" for line in lines)

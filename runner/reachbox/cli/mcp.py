@@ -1,23 +1,17 @@
 """``reachbox mcp``"""
 
 import asyncio
-import dataclasses
 import json
-import os
-import re
 import signal
-import sys
 from pathlib import Path
-from typing import Any
 
 import click
 
 from reachbox.cli import PATH_TYPE, config_option, config_path, no_sandbox_option, say
-from reachbox.config.settings import VARIABLES, Settings, cache_dir, config_dir, state_dir
+from reachbox.config.settings import Settings
 from reachbox.sandbox.host.data import DataFolder
 from reachbox.sandbox.host.outputs import OutFolder
-
-_FOLDERS = {"REACHBOX_CACHE": cache_dir, "REACHBOX_STATE": state_dir, "REACHBOX_CONFIG_DIR": config_dir}
+from reachbox.server.mcp_entry import client_entry
 
 
 @click.command("mcp")
@@ -43,10 +37,11 @@ def command(data: Path | None, out: Path | None, scopes: tuple[str, ...], no_san
         "--out": out and OutFolder(out, settings.protected, data).path,
     }
     words += [word for option, path in paths.items() if path for word in (option, str(path))]
-    click.echo(json.dumps({"mcpServers": {"reachbox": _entry(words, settings)}}, indent=2))
+    click.echo(json.dumps({"mcpServers": {"reachbox": client_entry(words, settings, say)}}, indent=2))
 
 
 def _serve(settings: Settings, data: Path | None, out: Path | None, scopes: list[str], sandbox: bool) -> None:
+    # Imported here, so that --print-config answers without loading the call layer.
     from reachbox.calls.caller import Caller
     from reachbox.reach import Reach
     from reachbox.server.mcp import serve_stdio
@@ -56,28 +51,3 @@ def _serve(settings: Settings, data: Path | None, out: Path | None, scopes: list
     reach = Reach(settings, builtin_toolsets(data=data, out=out, sandbox=sandbox))
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # an orderly end would wait for the thread that reads standard input
     asyncio.run(serve_stdio(reach, Caller("local", {RUN, FILES, *scopes})))
-
-
-def _entry(words: list[str], settings: Settings) -> dict[str, Any]:
-    # -P: a client starts this in a project's folder, whose files must not be imported.
-    entry: dict[str, Any] = {"command": sys.executable, "args": ["-P", "-m", "reachbox", "mcp", *words]}
-    # A client starts its servers in another folder, with hardly any environment.
-    for name in filter(os.environ.get, sorted({*VARIABLES, *_FOLDERS, "DOCKER_HOST"})):
-        if value := _printable(name, settings):
-            entry.setdefault("env", {})[name] = value
-        else:
-            say(f'{name} may hold a secret, so it is not printed; add it under "env" yourself')
-    return entry
-
-
-def _printable(variable: str, settings: Settings) -> str | None:
-    """Its value, with a path in full. None for a URL with a password, or a setting that is kept out of its repr."""
-    if variable in _FOLDERS:
-        return str(_FOLDERS[variable]().absolute())
-    value: Any = settings
-    for key in VARIABLES.get(variable, ()):
-        if not next(field.repr for field in dataclasses.fields(value) if field.name == key):
-            return None
-        value = getattr(value, key)
-    text = str(value) if isinstance(value, Path) else os.environ[variable]
-    return None if re.search(r"://[^/]*:[^/]*@", text) else text

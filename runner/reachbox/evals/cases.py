@@ -1,4 +1,4 @@
-"""What a file of cases may say. docs/evals.md is the reference."""
+"""What a file of cases may say."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -107,7 +107,8 @@ class Case:
     place: Place
 
 
-def load(paths: Iterable[Path]) -> list[Case]:
+def load(paths: Iterable[Path], only: str = "") -> list[Case]:
+    """``only`` is a kind, or a part of an id."""
     cases: dict[str, Case] = {}
     for path in yaml_files(paths):
         document = Document.read(path)
@@ -118,4 +119,4 @@ def load(paths: Iterable[Path]) -> list[Case]:
                 raise (case.place / "id").error(f"duplicate id {spec.id!r}; see {twin.place}")
     if not cases:
         raise BadRequest("there are no cases; name their files or folders, or list them under `evals` in the settings")
-    return list(cases.values())
+    return [case for case in cases.values() if only in case.spec.id or only == case.spec.kind]

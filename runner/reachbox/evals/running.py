@@ -1,7 +1,7 @@
 """Plays cases through the whole pipeline, against the real target system."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +16,7 @@ from reachbox.errors import BadRequest
 from reachbox.evals.cases import Case, Expected, Step
 from reachbox.evals.comparing import mismatches
 from reachbox.evals.model import MOST_TURNS, ChatModel
+from reachbox.evals.runs import EvalRun, EvalRuns
 from reachbox.evals.scores import Score
 from reachbox.evals.scratch import PERSON, scratch
 from reachbox.evals.target import TIMEOUT_S, TargetSystem
@@ -25,7 +26,20 @@ from reachbox.redaction.redactor import Redactor
 _INVENTED = (Code.TOOL_NOT_FOUND, Code.INVALID_ARGS)
 
 
-async def run(settings: Settings, cases: Iterable[Case], model: ChatModel | None) -> AsyncIterator[Score]:
+async def evaluate(
+    reach: Reach, cases: Sequence[Case], model: ChatModel | None, against: int | None
+) -> tuple[EvalRun | None, EvalRun]:
+    """The run to compare with, which is ``against`` or else the baseline, and the new run, which is recorded."""
+    if not cases:
+        raise BadRequest("no case is left to run; check --only and --model")
+    runs, version = EvalRuns(reach.store, reach.settings), reach.registry.version
+    old = await runs.get(against) if against else None
+    scores = [score async for score in _scores(reach.settings, cases, model)]
+    new = await runs.add(version, model.name if model else None, scores)
+    return old or await runs.baseline(new), new
+
+
+async def _scores(settings: Settings, cases: Iterable[Case], model: ChatModel | None) -> AsyncIterator[Score]:
     """One at a time, since cases share their target. Tasks need ``model``."""
     async with scratch(settings) as fresh, httpx.AsyncClient(trust_env=False, timeout=TIMEOUT_S) as http:
         for case in cases:
