@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 from pydantic import Field, JsonValue, model_validator
 
@@ -17,23 +17,24 @@ from reachbox.errors import BadRequest
 Kind = Literal["normal", "boundary", "fault", "unauthorised"]
 
 
-def _one_of(model: Model, *names: str) -> None:
-    if sum(bool(getattr(model, name)) for name in names) != 1:
-        raise ValueError(f"give exactly one of {', '.join(names)}")
+class _OneOf(Model):
+    one_of: ClassVar[tuple[str, ...]]  # exactly one of these fields must be given
+
+    @model_validator(mode="after")
+    def _has_one(self) -> Self:
+        if sum(bool(getattr(self, name)) for name in self.one_of) != 1:
+            raise ValueError(f"give exactly one of {', '.join(self.one_of)}")
+        return self
 
 
-class Action(Model):
+class Action(_OneOf):
     """Something done to the target system directly, past the tools."""
 
+    one_of = "get", "post", "run"
     get: str | None = None
     post: str | None = None
     body: JsonValue = None
     run: tuple[str, ...] = ()
-
-    @model_validator(mode="after")
-    def _whole(self) -> Self:
-        _one_of(self, "get", "post", "run")
-        return self
 
 
 class Target(Model):
@@ -50,7 +51,8 @@ class Expected(Model):
     data: JsonValue = None
 
 
-class Step(Model):
+class Step(_OneOf):
+    one_of = "call", "person"
     call: str | None = None
     person: Literal["approve", "reject", "settle_succeeded", "settle_failed"] | None = None
     args: JsonValue = Field(default_factory=dict)
@@ -60,18 +62,14 @@ class Step(Model):
     at_once: int = Field(default=1, ge=1, le=100)
     expect: Expected = Expected(status="succeeded")
 
-    @model_validator(mode="after")
-    def _whole(self) -> Self:
-        _one_of(self, "call", "person")
-        return self
-
 
 class FirstCall(Model):
     tool: Text
     args: dict[str, JsonValue] = Field(default_factory=dict)
 
 
-class CaseSpec(Model):
+class CaseSpec(_OneOf):
+    one_of = "steps", "task"
     id: Text
     kind: Kind
     subject: Text | None = None
@@ -86,7 +84,6 @@ class CaseSpec(Model):
 
     @model_validator(mode="after")
     def _whole(self) -> Self:
-        _one_of(self, "steps", "task")
         if self.steps and (self.first_call or self.approve):
             raise ValueError("first_call and approve belong to a task; a scripted case has `person: approve` steps")
         return self

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import httpx
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import AliasPath, BaseModel, Field, ValidationError
 
 from reachbox.calls.capabilities import prompt
 from reachbox.calls.envelope import Reply
@@ -17,26 +17,18 @@ MOST_TURNS = 12
 TIMEOUT_S = 300
 
 
-class _Function(BaseModel):
-    name: str
-    arguments: Any = None  # JSON text, or from some servers the object itself
-
-
 class _ToolCall(BaseModel):
     id: str = ""
-    function: _Function
+    name: str = Field(validation_alias=AliasPath("function", "name"))
+    # JSON text, or from some servers the object itself
+    arguments: Any = Field(None, validation_alias=AliasPath("function", "arguments"))
 
 
-class _Message(BaseModel):
-    tool_calls: list[_ToolCall] | None = None
+class _Turn(BaseModel):
+    """The first choice of a chat completion. Its message goes back as it came, with whatever a vendor added."""
 
-
-class _Choice(BaseModel):
-    message: dict[str, Any]  # goes back as it came, with whatever a vendor added
-
-
-class _Completion(BaseModel):
-    choices: list[_Choice] = Field(min_length=1)
+    message: dict[str, Any] = Field(validation_alias=AliasPath("choices", 0, "message"))
+    calls: list[_ToolCall] | None = Field(None, validation_alias=AliasPath("choices", 0, "message", "tool_calls"))
 
 
 @dataclass(frozen=True)
@@ -51,22 +43,21 @@ class ChatModel:
         headers = {"authorization": f"Bearer {self.key}"} if self.key else {}
         async with httpx.AsyncClient(headers=headers, timeout=TIMEOUT_S) as http:
             for _ in range(MOST_TURNS):
-                message, chosen = await self._ask(http, {"model": self.name, "messages": messages, "tools": tools})
-                if not chosen:
+                turn = await self._ask(http, {"model": self.name, "messages": messages, "tools": tools})
+                if not turn.calls:
                     return True
-                messages.append(message)
-                for each in chosen:
-                    reply = await call(each.function.name, _parsed(each.function.arguments))
+                messages.append(turn.message)
+                for each in turn.calls:
+                    reply = await call(each.name, _parsed(each.arguments))
                     content = json.dumps(reply.to_dict(attachments=False), ensure_ascii=False)
                     messages.append({"role": "tool", "tool_call_id": each.id, "content": content})
         return False
 
-    async def _ask(self, http: httpx.AsyncClient, body: dict[str, Any]) -> tuple[dict[str, Any], list[_ToolCall]]:
+    async def _ask(self, http: httpx.AsyncClient, body: dict[str, Any]) -> _Turn:
         try:
             response = await http.post(f"{self.url.rstrip('/')}/chat/completions", json=body)
             if response.is_success:
-                message = _Completion.model_validate_json(response.content).choices[0].message
-                return message, _Message.model_validate(message).tool_calls or []
+                return _Turn.model_validate_json(response.content)
             cause = f"it answered {response.status_code}: {response.text}"
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             cause = repr(error)
