@@ -16,12 +16,12 @@ from rich.table import Table
 from rich.text import Text
 
 from reachbox.benchmarks.figures import Figure
-from reachbox.cli import printable, say
+from reachbox.cli import json_option, printable, say
 from reachbox.cli.run_options import LIMIT_OPTIONS, Invocation, out_option, run_options, save
 from reachbox.errors import BadRequest, Unavailable
 from reachbox.sandbox.host.outputs import OutFolder
 from reachbox.sandbox.result import Result
-from reachbox.sandbox.sizing import page, report, search
+from reachbox.sandbox.sizing import report, search
 from reachbox.sandbox.sizing.trials import Script
 
 SUITES = ("runs", "memory", "egress", "calls", "gateways", "search", "wide", "audit", "cluster", "soak", "endurance")
@@ -35,7 +35,7 @@ SUITES = ("runs", "memory", "egress", "calls", "gateways", "search", "wide", "au
 @click.option("--html", type=click.Path(path_type=Path, dir_okay=False), help="Write a report with plots here.")
 @click.option("--suite", "suites", type=click.Choice(SUITES), multiple=True, help="With no script. Default: all.")
 @click.option("--quick", is_flag=True, help="With no script: few samples, to show that it works.")
-@click.option("--json", "as_json", is_flag=True)
+@json_option
 def command(suites: tuple[str, ...], quick: bool, as_json: bool, **given: Any) -> int:
     """Find the limits that SCRIPT needs. With no script, measure Reachbox beside its peers.
 
@@ -84,9 +84,12 @@ def _size(given: dict[str, Any], as_json: bool) -> int:
         click.echo(json.dumps(report.to_json(found)))
     else:
         _show(found)
-    title = given["words"][0] if given["code"] is None else "A script's appetite"
-    if html and (refused := html.write({given["html"].name: page.render(title, found).encode(errors="replace")})):
-        raise BadRequest(f"did not write {given['html']}: {refused.popitem()[1]}")
+    if html:
+        from reachbox.sandbox.sizing import page  # Jinja is slow to load
+
+        title = given["words"][0] if given["code"] is None else "A script's appetite"
+        if refused := html.write({given["html"].name: page.render(title, found).encode(errors="replace")}):
+            raise BadRequest(f"did not write {given['html']}: {refused.popitem()[1]}")
     saved = not folder or not last or save(last[0], folder, quiet=as_json, given=call.options["files"])
     return 0 if found.recommended and saved else 1
 

@@ -3,7 +3,6 @@
 from dataclasses import asdict
 from typing import Any
 
-from reachbox.config.limits import Limits
 from reachbox.sandbox.sizing.search import Sizing
 from reachbox.sandbox.sizing.trials import Trial
 from reachbox.units import format_size
@@ -22,14 +21,6 @@ TRIAL_COLUMNS = (
 )
 
 
-def spelt(limits: Limits) -> dict[str, str]:
-    # Sizes are whole MiB here, and must not be rounded down on their way into a settings file.
-    return {
-        name: f"{value >> 20}m" if name in ("memory", "tmp", "work") else limits.describe(name)
-        for name, value in vars(limits).items()
-    }
-
-
 def heading(sizing: Sizing) -> str:
     ceiling = ", ".join(f"{name} {sizing.measured.limits.describe(name)}" for name in vars(sizing.measured.limits))
     return f"{sum(sizing.measured.statuses.values())} runs on {sizing.measured.backend}, under a ceiling of {ceiling}"
@@ -39,7 +30,7 @@ def measurements(sizing: Sizing) -> list[tuple[str, str]]:
     measured = sizing.measured
     template = f" (and {format_size(sizing.template_bytes)} preloaded)" if sizing.template_bytes else ""
     return [
-        ("outcome", _outcome(measured)),
+        ("outcome", measured.outcome),
         ("latency", f"p50 {measured.p50_ms:,.1f} ms, p95 {measured.p95_ms:,.1f} ms, p99 {measured.p99_ms:,.1f} ms"),
         ("CPU time", f"{measured.cpu_ms:,.1f} ms a run, up to {measured.cpus:.2f} CPUs"),
         ("throttled", f"{measured.throttled_ms:,.1f} ms a run"),
@@ -53,7 +44,7 @@ def measurements(sizing: Sizing) -> list[tuple[str, str]]:
 def trial_row(trial: Trial) -> list[str]:
     figures = (f"{figure:,.1f}" for figure in (trial.p50_ms, trial.p95_ms, trial.runs_a_second, trial.throttled_ms))
     limits = (trial.limits.describe(name) for name in ("memory", "cpus"))
-    return [trial.backend, *limits, str(trial.callers), _outcome(trial), *figures, format_size(trial.memory_bytes)]
+    return [trial.backend, *limits, str(trial.callers), trial.outcome, *figures, format_size(trial.memory_bytes)]
 
 
 def verdict(sizing: Sizing) -> str:
@@ -73,15 +64,15 @@ def verdict(sizing: Sizing) -> str:
 
 
 def settings_block(sizing: Sizing) -> str:
-    if not sizing.recommended:
+    if not (limits := sizing.recommended):
         return ""
-    lines = (f"    {name}: {value}\n" for name, value in spelt(sizing.recommended).items())
+    # Sizes are whole MiB here, and must not be rounded down on their way into a settings file.
+    lines = (
+        f"    {name}: {f'{value >> 20}m' if name in ('memory', 'tmp', 'work') else limits.describe(name)}\n"
+        for name, value in vars(limits).items()
+    )
     return f"sandbox:\n  limits:\n{''.join(lines)}"
 
 
 def to_json(sizing: Sizing) -> dict[str, Any]:
     return asdict(sizing) | {"settings": settings_block(sizing)}
-
-
-def _outcome(trial: Trial) -> str:
-    return ", ".join(f"{count} {status}" for status, count in trial.statuses.items())

@@ -115,9 +115,8 @@ def _recommend(warm: Trial, cold: Trial, template_bytes: int, ceiling: Limits, t
 
 
 def _why_not(failed: Trial, where: str) -> str:
-    outcomes = ", ".join(f"{count} {status}" for status, count in failed.statuses.items())
     hit = f"; limits hit: {', '.join(failed.limits_hit)}" if failed.limits_hit else ""
-    return f"runs {where} ended as {outcomes}{hit}{failed.complaint and f'; {failed.complaint}'}"
+    return f"runs {where} ended as {failed.outcome}{hit}{failed.complaint and f'; {failed.complaint}'}"
 
 
 def _backends(first: str, settings: Settings) -> Iterator[str]:

@@ -47,6 +47,10 @@ class Trial:
     samples: tuple[Sample, ...] = field(repr=False)  # of the run that took most memory
 
     @property
+    def outcome(self) -> str:
+        return ", ".join(f"{count} {status}" for status, count in self.statuses.items())
+
+    @property
     def is_clean(self) -> bool:
         """Every run finished, and none was held back by a limit, so the peaks are the script's own appetite."""
         return set(self.statuses) == {Status.OK} and set(self.limits_hit) <= {"output"}
