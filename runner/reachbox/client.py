@@ -20,9 +20,11 @@ _NEVER_LEFT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, http
 
 
 class Client:
-    """Calls as the key's own subject, or as a ``caller``: one with another subject needs a key with ``act-as``.
+    """Lists and calls the tools of a Reachbox server. ``key`` defaults to ``REACHBOX_KEY``.
 
-    A caller holds only the scopes that it names and that the key has too. ``timeout`` is for one silence, in seconds.
+    A call is made as the key's own subject, unless you pass a ``caller``. A caller holds only the scopes that both it
+    and the key have, and one with another subject needs a key with ``act-as``. ``timeout`` is how many seconds the
+    server may stay silent.
     """
 
     def __init__(self, url: str, key: str | None = None, *, timeout: float | None = 600) -> None:
@@ -35,6 +37,7 @@ class Client:
         await self.aclose()
 
     async def aclose(self) -> None:
+        """Closes the connections to the server."""
         await self._http.aclose()
 
     async def list_capabilities(
@@ -45,6 +48,7 @@ class Client:
         *,
         everything: bool = False,
     ) -> list[Capability]:
+        """Works as ``Reach.list_capabilities`` does."""
         given = {"query": query, "domain": domain, "everything": everything}
         params = {name: value for name, value in given.items() if value}
         tools = await self._http.ask("GET", "/v1/capabilities", list, _refusal, headers=_headers(caller), params=params)
@@ -65,7 +69,7 @@ class Client:
         as_job: bool = False,
         callback: str | None = None,
     ) -> Reply:
-        """A call that fails is a reply too. One whose answer is lost on the way is ``unknown``, and is not resent."""
+        """Works as ``Reach.call`` does. A call whose answer is lost on the way is ``unknown``, and is not resent."""
         trace_id = new_id() if trace_id is None else trace_id
         ids = {"idempotency_key": idempotency_key, "trace_id": trace_id, "conversation_id": conversation_id}
         body: dict[str, Any] = {"name": name, "args": args, "reason": reason, "context": dict(context or {}), **ids}
@@ -74,10 +78,11 @@ class Client:
         return replace(reply, trace_id=reply.trace_id or trace_id)
 
     async def job(self, job_id: str, caller: Caller | None = None) -> Reply:
-        """``pending`` until the job ends, and from then on the call's own reply."""
+        """Returns a ``pending`` reply until the job ends, and then the call's own reply."""
         return await self._about_job("GET", job_id, caller)
 
     async def cancel(self, job_id: str, caller: Caller | None = None) -> Reply:
+        """Cancels a job, and returns its reply as it stands. A write that was sent goes on to its end."""
         return await self._about_job("DELETE", job_id, caller)
 
     async def _about_job(self, method: str, job_id: str, caller: Caller | None) -> Reply:

@@ -33,7 +33,9 @@ SUITES = ("runs", "memory", "egress", "calls", "gateways", "search", "wide", "au
 @click.option("--runs", type=click.IntRange(1, 100_000), default=10, show_default=True, help="Runs to measure.")
 @click.option("--sweep", metavar="WHAT[=A,B]", help="Also vary memory, cpus or concurrency.")
 @click.option("--html", type=click.Path(path_type=Path, dir_okay=False), help="Write a report with plots here.")
-@click.option("--suite", "suites", type=click.Choice(SUITES), multiple=True, help="With no script. Default: all.")
+@click.option(
+    "--suite", "suites", type=click.Choice(SUITES), multiple=True, help="With no script: a suite to run. Default: all."
+)
 @click.option("--quick", is_flag=True, help="With no script: few samples, to show that it works.")
 @json_option
 def command(suites: tuple[str, ...], quick: bool, as_json: bool, **given: Any) -> int:

@@ -37,8 +37,18 @@ def command() -> None:
 @click.argument("paths", nargs=-1, type=click.Path(path_type=Path))
 @click.option("--only", metavar="TEXT", default="", help="Only the cases of this kind, or with this in their id.")
 @click.option("--model", metavar="NAME", help="Run the tasks too, with this model. Its key is REACHBOX_MODEL_KEY.")
-@click.option("--model-url", metavar="URL", envvar="REACHBOX_MODEL_URL", help="The part before /chat/completions.")
-@click.option("--against", type=click.IntRange(1), metavar="RUN", help="Default: the previous catalogue's last run.")
+@click.option(
+    "--model-url",
+    metavar="URL",
+    envvar="REACHBOX_MODEL_URL",
+    help="The model API's URL, up to /chat/completions. Default: REACHBOX_MODEL_URL.",
+)
+@click.option(
+    "--against",
+    type=click.IntRange(1),
+    metavar="RUN",
+    help="The run to compare with. Default: the previous catalogue's last run.",
+)
 @json_option
 @with_reach()
 async def run(
@@ -98,7 +108,7 @@ async def compare(reach: Reach, old: int, new: int, as_json: bool) -> int:
 @json_option
 @config_option
 def replay_command(recording: Path, as_json: bool) -> int:
-    """Replay recorded calls through today's tool files, contacting no upstream. Exits 1 if anything changed."""
+    """Replay recorded calls through the tool files, contacting no upstream. Exits 1 if anything changed."""
     calls = asyncio.run(replay(Settings.load(config_path()), recording))
     changed = [call for call in calls if call.changes]
     if as_json:

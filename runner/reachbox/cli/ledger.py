@@ -28,9 +28,9 @@ def command() -> None:
 
 
 @command.command("list")
-@click.option("--state", type=click.Choice(list(EXIT_CODES), case_sensitive=False))
-@click.option("--tool")
-@click.option("--subject")
+@click.option("--state", type=click.Choice(list(EXIT_CODES), case_sensitive=False), help="Only writes in this state.")
+@click.option("--tool", help="Only writes of this tool.")
+@click.option("--subject", help="Only writes by this subject.")
 @limit_option
 @after_option
 @json_option
@@ -55,7 +55,7 @@ async def list_entries(
 @click.argument("key")
 @with_reach(tools=False)
 async def show(reach: Reach, key: str) -> None:
-    """Print a write whole."""
+    """Print everything that the ledger holds about the write KEY."""
     print_json(await reach.desk.entry(key, OPERATOR))
 
 

@@ -22,7 +22,9 @@ from reachbox.reach import Reach
 EXIT_CODES = {"succeeded": 0, "failed": 1, "pending": 3, "unknown": 4}
 
 note_option = click.option("--note", help="Your reason, kept in the audit.")
-limit_option = click.option("--limit", type=click.IntRange(1, 10**6), help="Default: all that wait, or 200 others.")
+limit_option = click.option(
+    "--limit", type=click.IntRange(1, 10**6), help="Rows to list. Default: 10,000 of those that wait, else 200."
+)
 after_option = click.option("--after", metavar="ID", help="Go on from the last row of an earlier page.")
 subject_option = click.option("--subject", default="local", show_default=True, help="Who is calling.")
 scope_option = click.option("--scope", "scopes", multiple=True, help="A scope to hold; repeatable. Default: all.")

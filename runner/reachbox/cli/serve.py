@@ -13,9 +13,22 @@ from reachbox.tools import builtin_toolsets
 
 
 @click.command("serve")
-@click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 takes a free one.")
-@click.option("--host", default="127.0.0.1", show_default=True, help="Any but loopback needs --allowed-host.")
-@click.option("--allowed-host", "allowed", multiple=True, metavar="NAME", help="A name that clients use; repeatable.")
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="The port; 0 takes a free one."
+)
+@click.option(
+    "--host",
+    default="127.0.0.1",
+    show_default=True,
+    help="The address to listen on. Any but loopback needs --allowed-host.",
+)
+@click.option(
+    "--allowed-host",
+    "allowed",
+    multiple=True,
+    metavar="NAME",
+    help="A name or address by which clients know the server.",
+)
 @shared_data_option
 @no_sandbox_option
 @config_option

@@ -16,6 +16,7 @@ from reachbox.server.requests import BODY, VISIT, Visit, ids
 
 Limit = Annotated[int, Query(ge=1, le=10_000)]
 PageLimit = Annotated[int | None, Query(ge=1, le=10_000)]
+Streamed = Annotated[bool, Field(description="Send the output as it comes, and then the reply, as server-sent events.")]
 Text = Annotated[str, Field(max_length=4000, pattern=r"^[^\x00]*$")]  # PostgreSQL holds no NUL
 
 
@@ -53,10 +54,10 @@ class DecisionBody(Body):
 
 
 class CallOptions(Body):
-    reason: str | None = None
-    idempotency_key: str | None = None
-    trace_id: str | None = None
-    conversation_id: str | None = None
+    reason: str | None = Field(None, description="Why the call is made, for the approver and the audit.")
+    idempotency_key: str | None = Field(None, description="Your own name for this call, so that a repeat acts once.")
+    trace_id: str | None = Field(None, description="The trace to add this call to. Default: a new one.")
+    conversation_id: str | None = Field(None, description="The conversation whose context the call uses.")
     context: dict[str, Any] = Field(default_factory=dict)
     depth: int = Field(0, ge=0, le=1000, description="How many agents have handed this task on.")
     as_job: bool = Field(False, alias="async", description="Reply at once with `data.job_id`.")

@@ -23,13 +23,14 @@ async def list_items(
     limit: PageLimit = None,
     after: Text = "",
 ) -> JsonResponse:
-    """The inbox: approvals, unknown outcomes and repeated failures. A `Link` header leads to the next page."""
+    """List approvals, unknown outcomes and repeated failures. A `Link` header leads to the next page."""
     wanted = None if state == "all" else state
     return page_response(http, await inbox_page(visit.reach.desk, visit.caller, wanted, limit, after))
 
 
 @router.get("/approvals/{item_id}")
 async def show_item(item_id: str, visit: Visiting) -> JsonResponse:
+    """Give one item of the inbox, with the exact arguments of its call."""
     return JsonResponse(await visit.reach.desk.item(item_id, visit.caller))
 
 
@@ -41,6 +42,7 @@ async def approve(item_id: str, visit: Visiting, body: DecisionBody | None = Non
 
 @router.post("/approvals/{item_id}/reject", status_code=204)
 async def reject(item_id: str, visit: Visiting, body: DecisionBody | None = None) -> None:
+    """Refuse a waiting call. Its caller is shown the note."""
     await visit.reach.desk.reject(item_id, visit.caller, body.note if body else None)
 
 

@@ -6,14 +6,14 @@ from fastapi import APIRouter, Query, Request, Response
 
 from reachbox.calls.capabilities import FORMATS, export
 from reachbox.server.errors import JsonResponse
-from reachbox.server.models import CallBody, Envelope, ParsedRoute, Visiting, visit_of
+from reachbox.server.models import CallBody, Envelope, ParsedRoute, Streamed, Visiting, visit_of
 from reachbox.server.streaming import STREAMS, EventStream, StreamedCall
 
 router = APIRouter(prefix="/v1", tags=["calls"], route_class=ParsedRoute)
 
 
 class HttpCall(CallBody):
-    stream: bool = False
+    stream: Streamed = False
 
 
 @router.post("/call", response_model=Envelope, responses={200: STREAMS})
@@ -34,7 +34,7 @@ async def list_capabilities(
     domain: str | None = None,
     everything: bool = False,
 ) -> JsonResponse:
-    """The tools that the caller may use, as a list that a model's API takes: at most 12, unless `everything`."""
+    """List the tools that the caller may use, in a model API's `format`: at most 12, unless `everything`."""
     return JsonResponse(
         export(await visit.reach.list_capabilities(visit.caller, query, domain, everything=everything), format)
     )

@@ -13,13 +13,13 @@ router = APIRouter(tags=["health"])
 
 @router.get("/healthz", openapi_extra={"security": []})
 async def healthz() -> dict[str, str]:
-    """The server is answering."""
+    """Say that the server is answering. It needs no key."""
     return {"status": "ok"}
 
 
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
 async def metrics(visit: Visiting, request: Request) -> Response:
-    """Needs `metrics:read` or `admin`, since it names every tool."""
+    """Give the metrics for Prometheus. It needs `metrics:read` or `admin`, since they name every tool."""
     if ADMIN not in visit.caller.scopes:
         visit.caller.require(METRICS)
     return Response(generate_latest(request.app.state.metrics), media_type=CONTENT_TYPE_PLAIN_0_0_4)

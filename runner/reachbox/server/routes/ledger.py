@@ -27,13 +27,14 @@ async def list_entries(
     limit: PageLimit = None,
     after: Text = "",
 ) -> JsonResponse:
-    """Recorded writes, newest first. A `Link` header leads to the next page."""
+    """List recorded writes, newest first. A `Link` header leads to the next page."""
     page = await ledger_page(visit.reach.desk, visit.caller, limit, after, state=state, tool=tool, subject=subject)
     return page_response(http, page)
 
 
 @router.get("/ledger/{key}")
 async def show_entry(key: str, visit: Visiting) -> JsonResponse:
+    """Give one recorded write."""
     return JsonResponse(await visit.reach.desk.entry(key, visit.caller))
 
 

@@ -10,7 +10,7 @@ from reachbox.calls.caller import NotFound
 from reachbox.errors import BadRequest
 from reachbox.server import requests
 from reachbox.server.errors import JsonResponse, status_of
-from reachbox.server.models import CallOptions, Envelope, ParsedRoute, Visiting
+from reachbox.server.models import CallOptions, Envelope, ParsedRoute, Streamed, Visiting
 from reachbox.server.streaming import STREAMS, EventStream, StreamedCall
 from reachbox.tools.sandbox import RUN_CODE, RUN_SCHEMA, Sandbox
 from reachbox.tools.sandbox.specs import FILES
@@ -30,7 +30,7 @@ class RunBody(CallOptions):
     """The other keys are the run's arguments, which the pipeline checks."""
 
     model_config = ConfigDict(extra="allow", json_schema_extra=_describe_run)
-    stream: bool = False
+    stream: Streamed = False
 
 
 @router.post("/runs", response_model=Envelope, responses={200: STREAMS})
@@ -68,6 +68,7 @@ Name = Annotated[str, Depends(_name)]
 @router.get("/workspace")
 @router.get("/workspace/", include_in_schema=False)
 async def list_files(visit: Visiting, sandbox: Workspaces) -> JsonResponse:
+    """List the caller's workspace: `files` (each with `path` and `size`), `used` and `quota`."""
     sizes = await sandbox.files(visit.caller)
     files = [{"path": path, "size": size} for path, size in sizes.items()]
     return JsonResponse({"files": files, "used": sum(sizes.values()), "quota": sandbox.quota})
@@ -75,7 +76,7 @@ async def list_files(visit: Visiting, sandbox: Workspaces) -> JsonResponse:
 
 @router.put("/workspace/{path:path}", openapi_extra={"requestBody": _BYTES})
 async def upload(request: Request, visit: Visiting, sandbox: Workspaces, name: Name) -> JsonResponse:
-    """The body is the file's bytes, as they are."""
+    """Save a file in the caller's workspace. The body is the file's bytes."""
     data = await requests.read_body(request, sandbox.quota)
     await sandbox.upload(visit.caller, name, data)
     return JsonResponse({"path": name, "size": len(data)})
@@ -83,9 +84,11 @@ async def upload(request: Request, visit: Visiting, sandbox: Workspaces, name: N
 
 @router.get("/workspace/{path:path}", response_class=Response, responses={200: _BYTES})
 async def download(visit: Visiting, sandbox: Workspaces, name: Name) -> Response:
+    """Give the bytes of a file in the caller's workspace."""
     return Response(await sandbox.download(visit.caller, name), headers=_INERT, media_type="application/octet-stream")
 
 
 @router.delete("/workspace/{path:path}", status_code=204)
 async def delete(visit: Visiting, sandbox: Workspaces, name: Name) -> None:
+    """Delete a file from the caller's workspace."""
     await sandbox.delete(visit.caller, name)
