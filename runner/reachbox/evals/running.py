@@ -34,12 +34,12 @@ async def evaluate(
         raise BadRequest("no case is left to run; check --only and --model")
     runs, version = EvalRuns(reach.store, reach.settings), reach.registry.version
     old = await runs.get(against) if against else None
-    scores = [score async for score in _scores(reach.settings, cases, model)]
+    scores = [score async for score in run(reach.settings, cases, model)]
     new = await runs.add(version, model.name if model else None, scores)
     return old or await runs.baseline(new), new
 
 
-async def _scores(settings: Settings, cases: Iterable[Case], model: ChatModel | None) -> AsyncIterator[Score]:
+async def run(settings: Settings, cases: Iterable[Case], model: ChatModel | None) -> AsyncIterator[Score]:
     """One at a time, since cases share their target. Tasks need ``model``."""
     async with scratch(settings) as fresh, httpx.AsyncClient(trust_env=False, timeout=TIMEOUT_S) as http:
         for case in cases:
