@@ -1,7 +1,5 @@
 """Calls, people's decisions, the allowlist and metrics, over REST."""
 
-import asyncio
-
 import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -56,13 +54,17 @@ async def test_a_write_whose_caller_hangs_up_is_finished_and_replayed(project, u
     project.declare(upstream.url, write_tool())
     served = await serve()
     ana = await served.user()
+
+    async def none_pending():
+        return not await served.reach.ledger.list(state="pending")
+
     for n, stream in enumerate((False, True)):
         upstream.answer({"made": n}, delay=0.3)
         with pytest.raises(httpx.ReadTimeout):
             await ana.post("/v1/call", json={"name": "put_thing", "args": {"n": n}, "stream": stream}, timeout=0.1)
         await until(lambda n=n: len(upstream.seen) > n and not upstream.running)
-        while (again := await ana.call("put_thing", {"n": n}))["status"] == "pending":
-            await asyncio.sleep(0.02)
+        await until(none_pending)
+        again = await ana.call("put_thing", {"n": n})
         assert (again["data"], again["replayed"], len(upstream.seen)) == ({"made": n}, True, n + 1)
 
 

@@ -10,7 +10,7 @@ from reachbox.calls.caller import NotFound
 from reachbox.config.settings import Settings
 from reachbox.evals.scores import Score
 from reachbox.store import NOW, Repository, Store, reading, writing
-from reachbox.store.observing import eval_runs
+from reachbox.store.tables import eval_runs
 
 RECENT = 100
 

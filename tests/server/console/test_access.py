@@ -6,7 +6,7 @@ import pytest
 from sqlalchemy import select
 
 from reachbox import Caller
-from reachbox.store.console import sign_ins
+from reachbox.store.tables import sign_ins
 from tests.server.console.conftest import signed_in
 from tests.support.calls import ANA, BOSS, read_tool
 

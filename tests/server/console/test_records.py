@@ -10,7 +10,7 @@ from sqlalchemy import event, select, text
 
 from reachbox import Caller
 from reachbox.calls.caller import NotFound
-from reachbox.store.console import run_records
+from reachbox.store.tables import run_records
 from reachbox.tools.sandbox import Sandbox, run_summary
 from tests.server.console.conftest import AGENT, signed_in
 from tests.support.calls import until

@@ -16,8 +16,7 @@ from reachbox.calls.keys import Keys
 from reachbox.server.console.rendering import ROOT, redirect, render
 from reachbox.server.console.view import View, problem_of, read_form
 from reachbox.store import NOW, Repository, reading, writing
-from reachbox.store.console import sign_ins
-from reachbox.store.tables import api_keys
+from reachbox.store.tables import api_keys, sign_ins
 
 COOKIE = "reachbox_console"
 LIFE_S = 12 * 3600
