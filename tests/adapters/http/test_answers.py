@@ -182,3 +182,12 @@ async def test_a_number_keeps_the_digits_that_a_float_would_lose(opened, upstrea
     upstream.answer(b"[1.000000000000000001, 0.10000000000000001, 2.50000000000000000000, 1.2345678901234567e-100]")
     reply = await (await opened()).call("get_thing", {}, ANA)
     assert reply.data["items"] == ["1.000000000000000001", 0.1, 2.5, 1.2345678901234567e-100]
+
+
+async def test_a_key_typed_as_a_query_parameter_is_hidden_where_it_is_echoed(project, upstream, open_reach):
+    project.declare(
+        upstream.url, read_tool(), query={"appid": "typed-key", "routing_key": "paging-key", "spaceKey": "ENGINEERING"}
+    )
+    upstream.answer({"asked": "appid=typed-key&spaceKey=ENGINEERING", "route": "paging-key"})
+    reply = await (await open_reach()).call("get_thing", {}, ANA)
+    assert reply.data == {"asked": "appid=[redacted]&spaceKey=ENGINEERING", "route": "[redacted]"}

@@ -16,6 +16,7 @@ from pydantic import PrivateAttr
 from reachbox.calls.spec import ConnectionSpec
 from reachbox.calls.values import as_text, map_text
 from reachbox.config.secrets import expand, references
+from reachbox.redaction.credentials import is_credential_name
 
 _PORTS = {"http": 80, "https": 443, "redis": 6379, "amqp": 5672, "postgresql": 5432, "mariadb": 3306}
 _PORTS |= {"rediss": 6379, "amqps": 5671, "postgres": 5432, "mysql": 3306, "grpc": 443}
@@ -94,9 +95,14 @@ def random_segments(url: str) -> list[str]:
     return [*filter(_RANDOM.fullmatch, urlsplit(url).path.split("/"))]
 
 
-def credentials(*groups: Mapping[str, Any], urls: Iterable[str | None] = ()) -> list[str]:
+def credentials(
+    *sent: Mapping[str, Any], settings: Mapping[str, Any] | None = None, urls: Iterable[str | None] = ()
+) -> list[str]:
     """The values under a credential's name, without a scheme such as Bearer, and the passwords of URLs."""
-    secret = [str(value) for group in groups for name, value in group.items() if _is_secret(name)]
+    named = [entry for group in sent for entry in group.items()]
+    secret = [str(value) for name, value in named if is_credential_name(name) or _is_secret(name)]
+    # Unlike a header, a program's setting may well be a secret's file or name, or an ordinary session.
+    secret += [str(value) for name, value in (settings or {}).items() if _is_secret(name)]
     passwords = [found[1] for url in urls if (found := re.match(r"[\w+]+://[^/:]*:([^/]*)@", url or ""))]
     return [
         *(re.sub(r"(?i)^(bearer|basic|token) +", "", each) for each in secret),

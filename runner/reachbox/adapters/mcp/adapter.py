@@ -45,9 +45,8 @@ class McpAdapter(Adapter):
 
     def secrets(self) -> list[str]:
         connection = self.connection
-        return credentials(
-            connection.headers, connection.env, urls=[connection.url, *connection.command, *connection.env.values()]
-        )
+        urls = [connection.url, *connection.command, *connection.env.values()]
+        return credentials(connection.headers, settings=connection.env, urls=urls)
 
     async def send(self, call: Call) -> Outcome:
         async def report(progress: float, total: float | None, message: str | None) -> None:

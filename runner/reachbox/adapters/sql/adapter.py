@@ -67,7 +67,7 @@ class SqlAdapter(Adapter):
         self._database = kind(connection.url, connection.access == "write", self._threads.size, connect_s)
 
     def secrets(self) -> list[str]:
-        return [self._database.url.password or "", *credentials(self._database.url.query)]
+        return [self._database.url.password or "", *credentials(settings=self._database.url.query)]
 
     def check(self, spec: ToolSpec, request: SqlRequest, params: Schema) -> None:
         known = set(params["properties"])
