@@ -11,7 +11,7 @@ import pytest
 from reachbox import Unavailable
 from reachbox.store import Store
 from reachbox.store.blobs import FolderBlobs
-from reachbox.store.workspaces import loose_blobs
+from reachbox.store.tables import loose_blobs
 from reachbox.tools.workspaces import Conflict, OverQuota, Workspaces
 
 DIES_AFTER_ITS_BLOBS = """

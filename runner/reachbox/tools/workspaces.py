@@ -15,9 +15,10 @@ from sqlalchemy import Connection, bindparam, select
 from reachbox.calls.call import new_id
 from reachbox.errors import BadRequest, Unavailable
 from reachbox.store import NOW, Repository, Store, StoreError, insert_new, writing
-from reachbox.store.blobs import Blobs, Recent
+from reachbox.store.blobs import BlobCache, Blobs
+from reachbox.store.commit_counts import CommitCounts
 from reachbox.store.large_values import LargeValues
-from reachbox.store.workspaces import Glance, loose_blobs, workspace_files, workspaces
+from reachbox.store.tables import loose_blobs, workspace_files, workspaces
 from reachbox.units import format_size
 from reachbox_guest import layout, names
 
@@ -68,16 +69,16 @@ class Workspaces(Repository):
         super().__init__(store)
         self.quota = quota
         self.littered = asyncio.Event()  # set when there is something to collect
-        self._blobs, self._recent = blobs, Recent(blobs)
-        self._glance = Glance(store)
+        self._blobs, self._cache = blobs, BlobCache(blobs)
+        self._commit_counts = CommitCounts(store)
         self._known: dict[str, tuple[int | None, Manifest]] = {}  # each as of that many commits, or later
 
     def close(self) -> None:
-        self._glance.close()
+        self._commit_counts.close()
 
     async def manifest(self, subject: str) -> Manifest:
         """It may be shared: never change it."""
-        commits, known = self._glance.commits(subject), self._known.get(subject)
+        commits, known = self._commit_counts.commits(subject), self._known.get(subject)
         if commits is None or not known or known[0] != commits:
             try:
                 known = self._known[subject] = commits, await self.store.read(lambda db: _manifest(db, subject))
@@ -95,7 +96,7 @@ class Workspaces(Repository):
         while (manifest := await self.manifest(subject)) != earlier:
             chosen = {path: file.blob for path, file in manifest.items() if wanted(path, file)}
             try:
-                contents = await self._recent.get(chosen.values())
+                contents = await self._cache.get(chosen.values())
                 return manifest, {path: contents[blob] for path, blob in chosen.items()}
             except FileNotFoundError:
                 pass  # replaced and collected since the manifest was read
@@ -131,11 +132,11 @@ class Workspaces(Repository):
             raise
         finally:
             self.littered.set()
-        self._recent.keep(contents)
+        self._cache.keep(contents)
         return new
 
     async def collect(self) -> None:
-        await LargeValues(self.store, self._blobs).collect(self._recent.forget)
+        await LargeValues(self.store, self._blobs).collect(self._cache.forget)
 
     async def _put(self, contents: Mapping[str, bytes]) -> None:
         try:
