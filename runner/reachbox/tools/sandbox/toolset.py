@@ -13,8 +13,8 @@ from reachbox.calls.caller import Caller, NotFound
 from reachbox.calls.envelope import Code, Effect, Fault
 from reachbox.calls.spec import ToolSpec
 from reachbox.errors import ContainerLost, SessionEnded
-from reachbox.tasks import Background, Periodic
-from reachbox.tools.sandbox import reports, specs
+from reachbox.tasks import Periodic
+from reachbox.tools.sandbox import reports, run_history, specs
 from reachbox.tools.sandbox.code import CodeTools
 from reachbox.tools.sandbox.files import run_file_tool
 from reachbox.tools.sandbox.runtime import Runtime
@@ -33,7 +33,7 @@ class Sandbox(Toolset):
         self.quota = self.workspaces.quota
         self._specs = specs.tool_specs(services.settings.sandbox)
         self._code = CodeTools(self.runtime, services, self._specs)
-        self._background = Background()
+        self._recording = Periodic(lambda error: services.alerts.send("store", f"runs wait to be recorded: {error}"))
         self._upkeep = Periodic(
             lambda error: services.alerts.send("upkeep", f"unused workspace files were not removed: {error}")
         )
@@ -63,17 +63,16 @@ class Sandbox(Toolset):
     async def start(self) -> None:
         self.runtime.check_folders()
         self._upkeep.every(COLLECT_S, self.workspaces.collect, wake=self.workspaces.littered)
-        self._background.start(self.runtime.records.write_behind())
+        self._recording.every(run_history.GATHER_S, self.runtime.records.flush)
 
     async def aclose(self) -> None:
-        self._background.cancel()
         await self._upkeep.aclose()
         await self.runtime.aclose()
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._code.tool_calls.finish(), 5)
         self._code.tool_calls.cancel()
         await self._code.tool_calls.finish()
-        await self._background.finish()
+        await self._recording.aclose()
         await self.runtime.records.flush()
         self.workspaces.close()
 
