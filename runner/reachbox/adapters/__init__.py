@@ -13,7 +13,7 @@ ENTRY_POINTS = "reachbox.adapters"
 KINDS = {
     "agent": "reachbox.adapters.agent:AgentAdapter",
     "grpc": "reachbox.adapters.grpc.adapter:GrpcAdapter",
-    "http": "reachbox.adapters.http:HttpAdapter",
+    "http": "reachbox.adapters.http.adapter:HttpAdapter",
     "mcp": "reachbox.adapters.mcp.adapter:McpAdapter",
     "python": "reachbox.adapters.python:PythonAdapter",
     "queue": "reachbox.adapters.queue:QueueAdapter",

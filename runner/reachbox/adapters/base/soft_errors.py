@@ -24,9 +24,9 @@ _NEVER_EXECUTED = ("GRAPHQL_PARSE_FAILED", "GRAPHQL_VALIDATION_FAILED")
 _MESSAGES = ("error.message", "message", "detail", "error_description", "error", "errmsg", "msg", "title")
 
 
-def judged(call: Call, outcome: Outcome, at: str = "") -> Outcome:
-    """Raises Fault unless the answer, which is at ``at`` in the data, is fit to pass for a success."""
-    spec, answer = call.tool.spec, dig(outcome.data, at)
+def judged(call: Call, outcome: Outcome) -> Outcome:
+    """Raises Fault unless the answer is fit to pass for a success."""
+    spec, answer = call.tool.spec, outcome.data
     if spec.receipt:  # the tool says itself how to tell
         return outcome
     if call.tool.writes:

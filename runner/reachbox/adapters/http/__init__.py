@@ -1,5 +1,1 @@
 """Calls to an HTTP API."""
-
-from reachbox.adapters.http.adapter import HttpAdapter
-
-__all__ = ["HttpAdapter"]

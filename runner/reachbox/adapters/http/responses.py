@@ -84,17 +84,6 @@ class Response:
         except Unreadable as cause:
             return Outcome(unreadable=Problem(cause.code, str(cause)), notes=notes)
 
-    def outcome(self, call: Call, data: Any, at: str = "") -> Outcome:
-        """For a 2xx, whose body is at ``at`` in ``data``. Raises Fault if it is not the success that it seems."""
-        return soft_errors.judged(call, Outcome(data, notes=self.notes), at)
-
-    def unreadable(self, cause: Unreadable) -> Outcome:
-        return Outcome(unreadable=Problem(cause.code, str(cause)), notes=self.notes)
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        return _NOTES.get(self.head.status_code, ())
-
     def fault(self, call: Call) -> Fault | None:
         status = self.head.status_code
         doubt = call.tool.writes and not call.tool.spec.receipt and self._doubt(call)
