@@ -12,7 +12,6 @@ from google.protobuf.message_factory import GetMessageClass
 from pydantic import BeforeValidator, Field
 
 from reachbox.adapters.base import errors, soft_errors
-from reachbox.adapters.base.paths import Beside
 from reachbox.adapters.base.upstream import address, credentials, selectors, spelled
 from reachbox.adapters.grpc import descriptors
 from reachbox.adapters.http.spec import Headers, KeyedConnection
@@ -20,7 +19,7 @@ from reachbox.calls.adapter import Abilities, Adapter, Outcome, Services
 from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Effect, Fault, Problem
 from reachbox.calls.schemas import Schema
-from reachbox.calls.spec import Model, ToolSpec
+from reachbox.calls.spec import ExistingPath, Model, ToolSpec
 from reachbox.units import MIB, parse_size
 
 REFLECTED_S = 60  # after which the server is asked again, since it may have gained fields
@@ -52,9 +51,9 @@ class GrpcConnection(KeyedConnection):
 
     target: str = Field(pattern=r"^([^\s/]+:[0-9]{1,5}|unix:.+)$")
     tls: bool = True
-    ca_file: Beside | None = None
+    ca_file: ExistingPath | None = None
     metadata: Headers = Field(default_factory=dict)
-    descriptor_set: Beside | None = None
+    descriptor_set: ExistingPath | None = None
     max_response: Annotated[int, BeforeValidator(parse_size), Field(gt=0, lt=2**31)] = 8 * MIB
 
     @property

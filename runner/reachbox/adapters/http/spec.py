@@ -1,17 +1,15 @@
 """The keys of an HTTP connection and of a tool's request."""
 
-import os
 import re
-from pathlib import Path
 from typing import Annotated, Literal, Self
 
 import httpx
-from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, ValidationInfo, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, field_validator, model_validator
 
 from reachbox.adapters.base.upstream import BuiltinConnection, address, credentials, selectors, spelled
 from reachbox.adapters.http.styles import Style
 from reachbox.calls.call import Call
-from reachbox.calls.spec import ConnectionSpec, Model
+from reachbox.calls.spec import ConnectionSpec, LocalPath, Model
 from reachbox.units import MIB, parse_size
 
 
@@ -73,7 +71,7 @@ class HttpConnection(BuiltinConnection, KeyedConnection):
     headers: Headers = Field(default_factory=dict)
     query: dict[str, str | int] = Field(default_factory=dict)
     max_response: Annotated[int, BeforeValidator(parse_size), Field(gt=0)] = 8 * MIB
-    ca_file: Path | None = None
+    ca_file: LocalPath | None = None
     proxy: Address | None = None
 
     @property
@@ -94,11 +92,6 @@ class HttpConnection(BuiltinConnection, KeyedConnection):
         if httpx.URL(text).userinfo:
             raise ValueError("it must not hold a user or password; set an Authorization header")
         return text
-
-    @field_validator("ca_file")
-    @classmethod
-    def _beside_the_tool_file(cls, path: Path | None, info: ValidationInfo) -> Path | None:
-        return path and Path((info.context or {}).get("folder", ""), os.path.expanduser(path))
 
 
 class Paging(Model):

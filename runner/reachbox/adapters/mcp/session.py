@@ -18,7 +18,6 @@ from mcp.client.streamable_http import streamable_http_client
 from pydantic import BeforeValidator, Field, model_validator
 
 from reachbox.adapters.base.errors import CONNECT_S
-from reachbox.adapters.base.paths import Beside
 from reachbox.adapters.base.upstream import (
     BuiltinConnection,
     address,
@@ -31,6 +30,7 @@ from reachbox.adapters.base.upstream import (
 from reachbox.adapters.http.pool import KEEP_ALIVE_S
 from reachbox.adapters.http.spec import Address, Headers
 from reachbox.calls.catalogue.mounts import MountSpec
+from reachbox.calls.spec import ExistingPath
 from reachbox.calls.values import dig
 from reachbox.units import MIB
 
@@ -45,10 +45,10 @@ class McpConnection(BuiltinConnection):
 
     command: tuple[Word, ...] = ()
     env: dict[str, Word] = Field(default_factory=dict)
-    cwd: Beside = Field(default=Path(), validate_default=True)
+    cwd: ExistingPath = Field(default=Path(), validate_default=True)
     url: Address | None = None
     headers: Headers = Field(default_factory=dict)
-    ca_file: Beside | None = None
+    ca_file: ExistingPath | None = None
     mount: tuple[MountSpec, ...] = ()
 
     @property
