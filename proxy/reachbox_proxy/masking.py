@@ -46,16 +46,17 @@ class StreamMask:
         return bytes(masked[:cut])
 
 
+def spellings(secret: str) -> set[str]:
+    """The secret as it is, and as a URL, a JSON string, a page or base64 would carry it. The host hides these too."""
+    raw, in_json = secret.encode(errors="replace"), json.dumps(secret)[1:-1]
+    in_urls = {quote(raw), quote(raw, safe=""), quote_plus(raw)}
+    in_urls |= {re.sub("%..", lambda escape: escape[0].lower(), each) for each in in_urls}
+    return {secret, *in_urls, in_json, in_json.replace("/", "\\/"), html.escape(secret), *_in_base64(raw)}
+
+
 @lru_cache(maxsize=64)
 def _spellings(secrets: tuple[str, ...]) -> frozenset[bytes]:
-    """Each secret as it is, and as a URL, a JSON string, a page or base64 would carry it."""
-    spellings: set[str] = set()
-    for secret in secrets:
-        in_urls = {quote(secret), quote(secret, safe=""), quote_plus(secret)}
-        in_json = json.dumps(secret)[1:-1]
-        spellings |= {secret, *in_urls, *(re.sub("%..", lambda escape: escape[0].lower(), each) for each in in_urls)}
-        spellings |= {in_json, in_json.replace("/", "\\/"), html.escape(secret), *_in_base64(secret.encode())}
-    return frozenset(spelling.encode() for spelling in spellings)
+    return frozenset(spelling.encode() for secret in secrets for spelling in spellings(secret))
 
 
 def _in_base64(secret: bytes) -> Iterator[str]:
