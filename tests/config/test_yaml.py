@@ -1,7 +1,9 @@
+import gc
+
 import pytest
 
 from reachbox import ConfigError
-from reachbox.config.yaml import Document
+from reachbox.config.yaml import Document, collector_paused
 
 
 def parse(text, name="f.yaml"):
@@ -57,3 +59,12 @@ def test_a_bad_file_gives_one_line(text, message):
 def test_a_location_has_the_line_of_its_deepest_known_part():
     document = parse("# title\nrules:\n  - host: a\n  - host: b\n    port: 1\n")
     assert [document.line(at) for at in ((), ("rules", 1, "port"), ("rules", 1, "absent"))] == [1, 5, 4]
+
+
+def test_a_load_that_begins_as_another_ends_leaves_the_collector_on(monkeypatch):
+    other = collector_paused()
+    other.__enter__()
+    monkeypatch.setattr(gc, "isenabled", lambda: bool(other.__exit__(None, None, None)))  # it was still off
+    with collector_paused():
+        monkeypatch.undo()
+    assert gc.isenabled()

@@ -168,9 +168,9 @@ def first_problem(error: "ValidationError") -> tuple[Location, str]:
 
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
-    """Loading a large file makes many objects and little garbage, so collecting meanwhile doubles its time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+    """Loading a large file makes many objects and little garbage. This takes 2,000 tools from 0.93 s to 0.67 s."""
+    if was_enabled := gc.isenabled():  # else another thread may be about to enable it, and this would undo that
+        gc.disable()
     try:
         yield
     finally:
