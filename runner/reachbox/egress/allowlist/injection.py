@@ -11,13 +11,6 @@ from reachbox_proxy.policy import Credentials
 Templates = tuple[tuple[str, str], ...]  # names of headers or query parameters, with their values as written
 
 _RANDOM = re.compile(r"(?=.*[0-9])(?=.*[A-Za-z]).{16,}")
-# Both are for a name in lower case, with only its letters and digits.
-_CREDENTIAL = re.compile(
-    r"secret|passw|passphrase|credential|^code$"
-    r"|(?:key|token|auth|authori[sz]ation|authentication|cookie|sig|signature|session|sess(?:ion)?id|sid|jwt|bearer"
-    r"|appid|appcode|accesscode|pwd|pass)(?:v?[0-9]+)?$"
-)
-_ORDINARY = re.compile(r"(?:idempotency|partition|routing|sort|row|cache|object|project)key$|(?:page|next)token$")
 _SCHEME = re.compile(r"[A-Za-z][\w-]*\s+")
 _PAIR = re.compile(r"""([\w.-]+)=(?:"([^"]+)"|([^\s;,"=][^\s;,]*))""")
 
@@ -53,5 +46,6 @@ def _parts(template: str) -> Iterator[str]:
 
 
 def _is_credential(name: str) -> bool:
-    plain = re.sub(r"[^a-z0-9]", "", name.lower())
-    return bool(_CREDENTIAL.search(plain)) and not _ORDINARY.search(plain)
+    from reachbox.redaction.credentials import is_credential_name  # start-up time: 8 ms, and few rules inject
+
+    return is_credential_name(name)
