@@ -7,7 +7,7 @@ import sys
 import time
 import traceback
 
-from reachbox_guest import flushing, hooks, import_graph, notebook, workers
+from reachbox_guest import buffers, hooks, import_graph, notebook, workers
 
 _INSTALLED = tuple(import_graph.STARTUP_PATH)
 
@@ -16,7 +16,7 @@ class Cells:
     def __init__(self) -> None:
         self.main = notebook.MainModule()
         self._count = 0
-        self._files = flushing.UnflushedFiles()
+        self._files = buffers.UnflushedFiles()
         hooks.after_import["multiprocessing.context"] = workers.prefer_fork
         if context := import_graph.modules.get("multiprocessing.context"):
             workers.prefer_fork(context)

@@ -13,7 +13,7 @@ from itertools import compress, filterfalse, islice
 from types import FunctionType, ModuleType
 from typing import Any, NoReturn
 
-from reachbox_guest import flushing, import_graph, layout, notebook, stack, syscalls
+from reachbox_guest import buffers, import_graph, layout, notebook, stack, syscalls
 
 
 def finish(code: int, pid: int) -> NoReturn:
@@ -32,23 +32,23 @@ class _TakeOver:
         self._streams: list[Any] = []
         if _thread._count():  # a daemon thread may be stopped with a file's lock held, and then it is too late
             self._in_threads = _namespaces_in_threads()
-            flushing.flush_files(gc.get_objects())
-            self._streams = flushing.unlock_streams()
+            buffers.flush_files(gc.get_objects())
+            self._streams = buffers.unlock_streams()
 
     def __del__(self) -> None:
         code = self._code
         try:
             things = gc.get_objects()  # what was preloaded is frozen, so these are the script's
             if not _thread._count():
-                flushing.flush_files(things + self._streams)
-            code = code if flushing.flush_streams() else 120
+                buffers.flush_files(things + self._streams)
+            code = code if buffers.flush_streams() else 120
             for name in ("stdin", "stdout", "stderr"):
                 setattr(sys, name, getattr(sys, f"__{name}__", None))
             observed = any(map(_has_finalizer, {*map(type, things)}))
             del things
             _release_script(observed, self._in_threads)
             syscalls.flush_c_streams()
-            flushing.flush_streams()
+            buffers.flush_streams()
             if self._code == notebook.INTERRUPTED:
                 signal.signal(signal.SIGINT, signal.SIG_DFL)
                 os.kill(os.getpid(), signal.SIGINT)

@@ -10,7 +10,7 @@ import select
 import sys
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from reachbox_guest import displays, exit, flushing, import_graph, importer, layout, notebook, syscalls
+from reachbox_guest import buffers, displays, exit, import_graph, importer, layout, notebook, syscalls
 
 if TYPE_CHECKING:
     from reachbox_guest.preload import Preload
@@ -188,6 +188,6 @@ def _adopt(job: dict[str, Any], name: str) -> None:
 
 def _flush_and_die(*_: object) -> None:
     try:
-        flushing.flush_streams()
+        buffers.flush_streams()
     finally:
         os.kill(os.getpid(), signal.SIGKILL)

@@ -5,7 +5,7 @@ import io
 import os
 import sys
 
-from reachbox_guest import flushing, notebook
+from reachbox_guest import buffers, notebook
 
 _PLAIN = b"""
 import os, struct
@@ -25,8 +25,8 @@ def plain() -> None:
     previous = sys.modules["__main__"]
     notebook.MainModule().run_source(_PLAIN, "<rehearsal>")
     sys.modules["__main__"] = previous
-    flushing.flush_files(gc.get_objects())
-    flushing.flush_streams()
+    buffers.flush_files(gc.get_objects())
+    buffers.flush_streams()
     gc.collect()
 
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 from reachbox_guest import layout, names, wire
 from reachbox_guest.channel import Channel
-from reachbox_guest.openfiles import OpenFiles
+from reachbox_guest.replaced_files import ReplacedFiles
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _NEW = os.O_WRONLY | os.O_CREAT | os.O_EXCL
@@ -50,7 +50,7 @@ class Workdir:
         self._root = os.open(layout.WORK, _FOLDER)
         self._capacity = capacity
         self._known: dict[str, _Known] = {}
-        self._open_files = OpenFiles()
+        self._replaced = ReplacedFiles()
         self._locked: dict[str, int] = {}  # folders that a script shut itself out of, outermost first -> their modes
         self._unlocked = False
         self._name = ""
@@ -77,7 +77,7 @@ class Workdir:
     def finish(self) -> str | None:
         """The job's files have all arrived. Says what went wrong, if anything did."""
         self._close_incoming()
-        self._open_files.after_changes()
+        self._replaced.after_changes()
         self._lock()
         failure, self._failure = self._failure, None
         return failure
@@ -85,13 +85,13 @@ class Workdir:
     def _create(self, name: str) -> None:
         """Start a file, in place of whatever has its name."""
         if names.database_of(name):
-            self._open_files.before_change(name)
+            self._replaced.before_change(name)
         folder, leaf = self._parent(name, create=True)
         try:
             self._incoming = os.open(leaf, _NEW, 0o644, dir_fd=folder)
         except FileExistsError:
-            self._open_files.before_change(name)
-            if self._open_files.is_log(name):
+            self._replaced.before_change(name)
+            if self._replaced.is_log(name):
                 self._incoming = os.open(leaf, os.O_WRONLY | os.O_TRUNC | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
             else:
                 _unlink(folder, leaf)
@@ -118,7 +118,7 @@ class Workdir:
 
     def _remove(self, name: str) -> None:
         self._known.pop(name, None)
-        self._open_files.before_change(name)
+        self._replaced.before_change(name)
         try:
             folder, leaf = self._parent(name)
         except (FileNotFoundError, NotADirectoryError):
@@ -153,7 +153,7 @@ class Workdir:
         deleted = [name for name in self._known if name not in found] if complete else []
         for name in deleted:
             del self._known[name]
-        lost, stale = self._open_files.after_cell(sent, deleted)
+        lost, stale = self._replaced.after_cell(sent, deleted)
         for message, files in ((_LOST, lost), (_STALE, stale)):
             if files:
                 channel.send(wire.STDERR, message.format(", ".join(map(repr, files[:10]))).encode())
@@ -282,7 +282,7 @@ class Workdir:
         with contextlib.suppress(FileNotFoundError):
             if stat.S_ISDIR(os.lstat(leaf, dir_fd=folder).st_mode):
                 return
-            self._open_files.before_change(name)
+            self._replaced.before_change(name)
             os.unlink(leaf, dir_fd=folder)
         os.mkdir(leaf, 0o755, dir_fd=folder)
 

@@ -1,4 +1,4 @@
-"""Writes out what a script's open files still hold."""
+"""Writes out what the buffers of a script's files and streams still hold."""
 
 import _io
 import gc

@@ -14,7 +14,7 @@ from reachbox_guest import layout, names, wire
 _PREFIX = f"{layout.WORK}/"
 
 
-class _Open:
+class _HeldFile:
     """One file, however many descriptors lead to it."""
 
     def __init__(self, name: str, link: str, inode: int) -> None:
@@ -29,11 +29,11 @@ class _Open:
         return any(flags & os.O_ACCMODE == os.O_RDWR for flags in self.flags)
 
 
-class OpenFiles:
+class ReplacedFiles:
     def __init__(self) -> None:
-        self._before: dict[str, _Open] | None = None  # as the host began to change files
+        self._before: dict[str, _HeldFile] | None = None  # as the host began to change files
         self._disturbed: set[str] = set()
-        self._stale: dict[int, _Open] = {}
+        self._stale: dict[int, _HeldFile] = {}
 
     def before_change(self, name: str) -> None:
         """The host is about to replace or remove this. The session's processes are paused."""
@@ -82,15 +82,15 @@ class OpenFiles:
         return sorted({*lost}), sorted({*warned} - {*lost})
 
 
-def _held() -> dict[int, _Open]:
+def _held() -> dict[int, _HeldFile]:
     """The files of /work that any other process has open, by inode."""
-    found: dict[int, _Open] = {}
+    found: dict[int, _HeldFile] = {}
     for link in _links():
         with contextlib.suppress(OSError):
             if (path := os.readlink(link)).startswith(_PREFIX) and stat.S_ISREG((info := os.stat(link)).st_mode):
                 with open(link.replace("/fd/", "/fdinfo/"), "rb") as about:
                     flags = int(about.read().partition(b"flags:")[2].split()[0], 8)
-                file = _Open(path.removeprefix(_PREFIX), link, info.st_ino)
+                file = _HeldFile(path.removeprefix(_PREFIX), link, info.st_ino)
                 found.setdefault(file.inode, file).flags.append(flags)
     return found
 
