@@ -19,7 +19,7 @@ FLUSH_SIGNAL = 63  # a real-time signal that no ordinary program uses
 _LINK = 200  # clear of the low numbers that a script expects for its own files
 
 
-def main(link: int, stdout: int, stderr: int, preload: "Preload") -> NoReturn:
+def start(link: int, stdout: int, stderr: int, preload: "Preload") -> NoReturn:
     try:
         _shed_supervisor(link, stdout, stderr)
         waiting = _socket.socket(fileno=_LINK)
@@ -40,8 +40,8 @@ def main(link: int, stdout: int, stderr: int, preload: "Preload") -> NoReturn:
         os._exit(1)  # never return into the supervisor's code
 
 
-def resume() -> NoReturn:
-    """Go on in the fresh interpreter that `_become_fresh_python` started."""
+def main() -> NoReturn:
+    """The entry of the fresh interpreter that `_become_fresh_python` starts."""
     with open(int(sys.argv[1]), "rb") as file:
         job = marshal.load(file)
     os.set_inheritable(_LINK, False)
@@ -129,7 +129,7 @@ def _become_bash(job: dict[str, Any]) -> NoReturn:
 
 def _become_fresh_python(job: dict[str, Any], link: _socket.socket) -> NoReturn:
     os.set_inheritable(link.fileno(), True)
-    command = layout.command("fresh", str(_inherited_file(marshal.dumps(job))))
+    command = layout.command("script", str(_inherited_file(marshal.dumps(job))))
     os.execve(command[0], command, _variables(job))
 
 

@@ -88,7 +88,7 @@ class Supervisor:
         ours, theirs = _socket.socketpair()
         pid = os.fork()
         if not pid:
-            script.main(theirs.detach(), self._outputs.stdout, self._outputs.stderr, self._preload)
+            script.start(theirs.detach(), self._outputs.stdout, self._outputs.stderr, self._preload)
         theirs.close()
         return _Process(pid, ours)
 
