@@ -11,7 +11,7 @@ import struct
 import sys
 from typing import Any, NoReturn
 
-from reachbox_guest import confine, layout, pages, supervisor, syscalls
+from reachbox_guest import confine, layout, supervisor, syscalls, warmup
 from reachbox_guest.channel import Channel
 from reachbox_guest.connections import Connections
 from reachbox_guest.meters import Meters
@@ -27,7 +27,7 @@ def main() -> None:
         preload.rehearse()
         if not _park_threads():
             os.execv(layout.PYTHON, layout.command("template", layout.BARE))  # slower, but safe to clone
-        pages.tidy()
+        warmup.tidy_memory()
     keeper = _socket.socket(fileno=KEEPER)
     setup = json.loads(keeper.recv(2**16))
     syscalls.numbers.update(setup["numbers"])

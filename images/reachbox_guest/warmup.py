@@ -1,11 +1,15 @@
-"""Small, typical uses of each preloaded library. They leave no state behind that a script could see."""
+"""Gets preloaded libraries ready for a script: small, typical uses of each, and then a tidy memory.
+
+Neither leaves any state behind that a script could see.
+"""
 
 import gc
 import io
 import os
 import sys
+from collections.abc import Iterator
 
-from reachbox_guest import buffers, notebook
+from reachbox_guest import buffers, notebook, syscalls
 
 _PLAIN = b"""
 import os, struct
@@ -17,6 +21,8 @@ print(end="")
 """
 _ROWS = "".join(f"2026-01-{day:02},{'abc'[day % 3]},{day},{day / 7:.2f}\n" for day in range(1, 29))
 _TABLE = f"day,kind,count,share\n{_ROWS}"
+_HUGE = 2**21
+_FULL_ENOUGH = 0.9  # a block that is mostly untouched would only waste memory
 
 
 def plain() -> None:
@@ -60,3 +66,30 @@ def charts() -> None:
         # A script's first plot must import matplotlib, and load whichever backend the script has chosen.
         pandas.plotting._core._backends.clear()
         pyplot._backend_mod = None
+
+
+def tidy_memory() -> None:
+    """For a template. Both steps are hints, which the kernel may decline."""
+    for start, end, permissions, name, has_own_pages in [*_regions()]:
+        if permissions == "rw-p" and name in ("", "[heap]"):
+            _collapse(start, end)
+        elif permissions in ("r-xp", "r--p") and name.startswith("/") and not has_own_pages:
+            # Library code that importing touched. A fork does not inherit these mappings, so they would only pin cache.
+            syscalls.advise(start, end - start, syscalls.MADV_DONTNEED)
+
+
+def _collapse(start: int, end: int) -> None:
+    """On huge pages, a heap is far less work to fork and to free."""
+    for block in range(-(-start // _HUGE) * _HUGE, end - _HUGE + 1, _HUGE):
+        if syscalls.resident_share(block, _HUGE) >= _FULL_ENOUGH:
+            syscalls.advise(block, _HUGE, syscalls.MADV_COLLAPSE)
+
+
+def _regions() -> Iterator[tuple[int, int, str, str, bool]]:
+    with open("/proc/self/smaps") as file:
+        for words in map(str.split, file):
+            if not words[0].endswith(":"):
+                span, permissions, name = words[0], words[1], " ".join(words[5:])
+            elif words[0] == "Anonymous:":
+                start, end = (int(address, 16) for address in span.split("-"))
+                yield start, end, permissions, name, words[1] != "0"
