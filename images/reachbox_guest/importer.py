@@ -137,7 +137,7 @@ class _PreloadFinder:
             if name in shown.modules and name not in sys.modules:
                 return None  # the script took it out of sys.modules, to have it run again
         closure = _closures.get(name)
-        if closure is None or staleness.causes(name, path, closure, _PreloadFinder):
+        if closure is None or staleness.causes(name, path, closure.modules, closure.missing, _PreloadFinder):
             closure = _usable(name, path)
         if closure is None:
             return None
@@ -150,7 +150,8 @@ class _PreloadFinder:
 def _usable(name: str, path: Any) -> Closure | None:
     """What to show for this import, or ``None`` to load the module anew."""
     names = graph.reached([name], sys.modules)
-    if not (causes := staleness.causes(name, path, closure := Closure(names), _PreloadFinder)):
+    closure = Closure(names)
+    if not (causes := staleness.causes(name, path, closure.modules, closure.missing, _PreloadFinder)):
         return closure
     elsewhere = {other for other, cause in causes.items() if cause.other_file}
     if name in elsewhere or not _reaches_compiled_code(set(causes), names):

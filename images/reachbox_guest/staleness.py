@@ -4,12 +4,9 @@ import os
 import sys
 from _frozen_importlib_external import PathFinder
 from operator import is_not
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from reachbox_guest import import_graph as graph
-
-if TYPE_CHECKING:
-    from reachbox_guest.importer import Closure
 
 # Compiled code reads these as it loads, which no record shows.
 _READ_BY_COMPILED_CODE = {
@@ -18,6 +15,7 @@ _READ_BY_COMPILED_CODE = {
     "sklearn": ("OMP_", "GOMP_"),
 }
 
+_ENVIRON: Any = os.environ
 _variables: dict[bytes, bytes] = {}
 _finders: list[Any] = []
 
@@ -29,23 +27,23 @@ class Cause(NamedTuple):
 
 def remember_surroundings() -> None:
     global _variables, _finders
-    _variables, _finders = _environment().copy(), [*sys.meta_path]
+    _variables, _finders = _ENVIRON._data.copy(), [*sys.meta_path]
 
 
-def causes(name: str, path: Any, closure: "Closure", ours: object) -> dict[str, Cause]:
-    """The stale modules of ``closure``, which is for importing ``name`` from the package at ``path``, if any."""
-    found, modules = {}, closure.modules
+def causes(name: str, path: Any, modules: dict[str, Any], missing: frozenset[str], ours: object) -> dict[str, Cause]:
+    """Which of ``modules`` are stale. Importing ``name`` from ``path`` loaded them, and did not find ``missing``."""
+    found = {}
     if any(map(is_not, map(sys.modules.get, modules, modules.values()), modules.values())):
         for other, module in modules.items():
             if sys.modules.get(other, module) is not module:
                 found[other] = Cause(f"the code's own module {other}", other_file=True)
-    for other in _suspects(closure):
+    for other in _suspects(modules, missing):
         if other not in sys.modules and (file := _find(other, None, ours)) != origin(other):
             found[other] = Cause(file or f"that {other} is off sys.path", other_file=True)
     if path and not origin(name).startswith(path[0]) and (file := _find(name, path, ours)) != origin(name):
         found[name] = Cause(file, other_file=True)
-    if _environment() != _variables:
-        for variable in {os.fsdecode(key) for key, _ in _environment().items() ^ _variables.items()}:
+    if _ENVIRON._data != _variables:
+        for variable in {os.fsdecode(key) for key, _ in _ENVIRON._data.items() ^ _variables.items()}:
             for other in readers(variable):
                 if other in modules and other not in sys.modules:
                     found.setdefault(other, Cause(f"the new value of {variable}", other_file=False))
@@ -64,9 +62,8 @@ def origin(name: str) -> str:
     return getattr(spec or PathFinder.find_spec(name, graph.STARTUP_PATH), "origin", None) or ""
 
 
-def _suspects(closure: "Closure") -> list[str]:
+def _suspects(modules: dict[str, Any], missing: frozenset[str]) -> list[str]:
     """The top-level names that may lead elsewhere. Usually one listing of /work shows that there are none."""
-    modules, missing = closure.modules, closure.missing
     if (names := _names_added_to_path()) is None:
         return [name for name in (*modules, *missing) if "." not in name]
     return [name for name in names if name in modules or name in missing]
@@ -98,10 +95,3 @@ def _find(name: str, path: Any, ours: object) -> str:
             if spec:
                 return spec.origin or ""
     return ""
-
-
-def _environment() -> dict[bytes, bytes]:
-    return _ENVIRON._data  # type: ignore[no-any-return]
-
-
-_ENVIRON: Any = os.environ
