@@ -1,5 +1,6 @@
 """What an interpreter loads before it has a script, and when that would change the script's answer."""
 
+import contextlib
 import gc
 import os
 import sys
@@ -48,7 +49,9 @@ class Preload:
             while self._pending and not until():
                 importer.hide(self._modules)  # so that each loads as it would in a fresh interpreter
                 import_graph.record()
-                _quietly(__import__, self._pending.pop(0))
+                # A user's own requirements may lack a library. A script that wants it then meets the error itself.
+                with contextlib.suppress(Exception):
+                    __import__(self._pending.pop(0))
         finally:
             gc.enable()
         self.freeze()
@@ -60,7 +63,8 @@ class Preload:
         warmup.plain()
         for module, rehearsal in _REHEARSALS.items():
             if module in self._modules and module in before and not until():
-                _quietly(rehearsal)
+                with contextlib.suppress(Exception):
+                    rehearsal()
         self.freeze(in_use=import_graph.modules.keys() - before)
 
     def freeze(self, in_use: Iterable[str] = ()) -> None:
@@ -118,11 +122,3 @@ def _shadows(folder: str, files: list[str]) -> bool:
         if from_a_file and (name != file or os.path.exists(f"{folder}/{file}/__init__.py")):
             return True
     return False
-
-
-def _quietly(action: Callable[..., object], *arguments: str) -> None:
-    """A user's own requirements may lack a library. A script that wants it then meets the error itself."""
-    try:
-        action(*arguments)
-    except Exception:
-        return

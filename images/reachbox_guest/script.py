@@ -72,7 +72,7 @@ def _receive_job(link: _socket.socket) -> dict[str, Any] | None:
     if stdin or "cell" in job:
         os.dup2(source := stdin[0] if stdin else os.open(os.devnull, os.O_RDONLY), 0)
         os.close(source)
-        _open_stdin()
+        _open_stream("stdin", 0, "r")
     return job
 
 
@@ -100,30 +100,25 @@ def _shed_supervisor(link: int, stdout: int, stderr: int) -> None:
 
 def _open_streams() -> None:
     """Whole lines leave at once, as on a terminal: they stream live, survive a kill, and do not interleave."""
-    for name, number in (("stdout", 1), ("stderr", 2)):
-        old = getattr(sys, name)
-        raw = io.FileIO(number, "w", closefd=False)
-        raw.name = f"<{name}>"
-        stream = io.TextIOWrapper(io.BufferedWriter(raw), old.encoding, old.errors, line_buffering=True)
-        stream.mode = "w"  # type: ignore[misc]
-        setattr(sys, name, stream)
-        setattr(sys, f"__{name}__", stream)
+    _open_stream("stdout", 1, "w")
+    _open_stream("stderr", 2, "w")
 
 
-def _open_stdin() -> None:
-    raw = io.FileIO(0, closefd=False)
-    raw.name = "<stdin>"
-    stream = io.TextIOWrapper(io.BufferedReader(raw), sys.__stdin__.encoding, sys.__stdin__.errors, "\n")  # type: ignore[union-attr]
-    stream.mode = "r"  # type: ignore[misc]
-    sys.stdin = sys.__stdin__ = stream  # type: ignore[misc]
+def _open_stream(name: str, number: int, mode: str) -> None:
+    old = getattr(sys, f"__{name}__")
+    raw = io.FileIO(number, mode, closefd=False)
+    raw.name = f"<{name}>"
+    buffered = io.BufferedWriter(raw) if mode == "w" else io.BufferedReader(raw)
+    stream = io.TextIOWrapper(buffered, old.encoding, old.errors, "\n", line_buffering=mode == "w")
+    stream.mode = mode  # type: ignore[misc]
+    setattr(sys, name, stream)
+    setattr(sys, f"__{name}__", stream)
 
 
 def _become_bash(job: dict[str, Any]) -> NoReturn:
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)  # Python ignores these, and `yes | head` needs them
-    path = (
-        job["script"] if "script" in job else f"/dev/fd/{_inherited_file(job['cell'].encode(errors='surrogateescape'))}"
-    )
+    path = job.get("script") or f"/dev/fd/{_inherited_file(job['cell'].encode(errors='surrogateescape'))}"
     os.execve("/bin/bash", ["bash", path, *job["args"]], _variables(job))
 
 
