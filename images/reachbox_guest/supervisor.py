@@ -79,9 +79,8 @@ class Supervisor:
             self._channel.send(wire.DONE, json.dumps(self._run(job)).encode())
             if "cell" not in job:
                 self._channel.flush()
-                while (
-                    True
-                ):  # until the host hangs up: exiting now would take the processor that it needs for the result
+                # Until the host hangs up: exiting now would take the processor that it needs for the result.
+                while True:
                     self._channel.receive()
 
     def _spawn(self) -> "_Process":

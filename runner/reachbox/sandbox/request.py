@@ -73,10 +73,6 @@ class RunRequest:
         """Bytes that the code and files take on a tmpfs."""
         return room_for(map(len, (self.code, *self.files.values())))
 
-    @property
-    def script_name(self) -> str:
-        return script_name(self.stem, self.lang, self.files)
-
 
 def script_name(stem: str, lang: str, files: Iterable[str]) -> str:
     """``main.py``, unless one of the caller's files has that name."""

@@ -23,9 +23,9 @@ class Admission:
         self._check_could_fit(memory)
         if self._fits(memory) and not (self._line and memory):
             return self._grant(memory)
-        if len(self._line) >= self._queue:
+        if self.queued >= self._queue:
             raise Busy(
-                f"busy: {self.running} runs are under way and {len(self._line)} are queued; try again shortly, "
+                f"busy: {self.running} runs are under way and {self.queued} are queued; try again shortly, "
                 "or raise sandbox.queue"
             )
         place: tuple[int, asyncio.Future[None]] = memory, asyncio.get_running_loop().create_future()

@@ -18,7 +18,7 @@ from reachbox.sandbox.backends.base import Container
 from reachbox.sandbox.backends.channel import Broken, Done, parse
 from reachbox.sandbox.execution import templates
 from reachbox.sandbox.execution.collector import Collector
-from reachbox.sandbox.request import RunRequest
+from reachbox.sandbox.request import RunRequest, script_name
 from reachbox.sandbox.result import Display, Output, Result
 from reachbox.tasks import Background
 from reachbox.units import KIB, MIB
@@ -66,7 +66,7 @@ class Run:
     async def play(self, container: Container, backend: str, egress: Egress) -> Result:
         door = egress.door(self.run_id, self.request.subject, self.request.allow)
         harvest = Collector(int(self.request.limits.work))
-        script = None if self.cell else self.request.script_name
+        script = None if self.cell else script_name(self.request.stem, self.request.lang, self.request.files)
         try:
             done = await self._converse(container, door, harvest, script)
             result = harvest.result(done, run_id=self.run_id, backend=backend, script=script, session=self.cell)
@@ -183,11 +183,10 @@ async def _read(source: BinaryIO) -> bytes:
     outcome: Future[bytes] = Future()
 
     def read() -> None:
-        outcome.set_running_or_notify_cancel()
-        data = b""
-        with contextlib.suppress(OSError, ValueError):
-            data = getattr(source, "read1", source.read)(wire.CHUNK) or b""
-        if not outcome.cancelled():
+        if outcome.set_running_or_notify_cancel():
+            data = b""
+            with contextlib.suppress(OSError, ValueError):
+                data = getattr(source, "read1", source.read)(wire.CHUNK) or b""
             outcome.set_result(data)
 
     threading.Thread(target=read, daemon=True).start()
