@@ -59,7 +59,7 @@ class Confinement:
             syscalls.mount("", path, "", MS_BIND | MS_REMOUNT | MS_RDONLY | _INERT)
 
 
-def rehearse() -> None:
+def probe() -> None:
     """The steps that need a new namespace's capabilities, on any root. It raises if the host withholds them."""
     map_user(layout.UID, layout.UID)
     syscalls.mount("tmpfs", "/tmp", "tmpfs", _INERT)

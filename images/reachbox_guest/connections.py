@@ -14,14 +14,14 @@ Handlers = dict[int, Callable[[], None]]
 
 
 class Connections:
-    """Hands each connection's descriptor to the host over ``gate``, so that its bytes never pass through here."""
+    """Hands each connection's descriptor to the host over ``lifeline``, so that its bytes never pass through here."""
 
-    def __init__(self, channel: Channel, gate: int = -1) -> None:
-        self._channel, self._gate = channel, gate
+    def __init__(self, channel: Channel, lifeline: int = -1) -> None:
+        self._channel, self._lifeline = channel, lifeline
         self._listeners = {wire.TO_PROXY: _listener(_socket.AF_INET, ("127.0.0.1", layout.PROXY_PORT))}
 
     def open_to_caller(self) -> None:
-        """Also take connections for whoever started this job."""
+        """Also take connections for whoever started this run."""
         self._listeners[wire.TO_CALLER] = _listener(_socket.AF_UNIX, layout.CALL_SOCKET)
 
     def watch(self, readers: Handlers, writers: Handlers) -> None:
@@ -34,7 +34,7 @@ class Connections:
         """Act on a tunnel frame from the host."""
 
     def hang_up(self) -> None:
-        """End the connections of the job that has ended."""
+        """End the connections of the run that has ended."""
         if listener := self._listeners.pop(wire.TO_CALLER, None):
             listener.close()
 
@@ -46,15 +46,15 @@ class Connections:
         self._admit(descriptor, destination)
 
     def _admit(self, descriptor: int, destination: bytes) -> None:
-        gate = _socket.socket(fileno=self._gate)
+        lifeline = _socket.socket(fileno=self._lifeline)
         try:
             rights = (_socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack("i", descriptor))
-            gate.sendmsg([b"c"], [rights], _socket.MSG_DONTWAIT)
+            lifeline.sendmsg([b"c"], [rights], _socket.MSG_DONTWAIT)
             self._channel.send(wire.CONNECT, wire.TUNNEL.pack(0) + destination)
         except BlockingIOError:
             pass  # the host is far behind, so this connection is dropped
         finally:
-            gate.detach()
+            lifeline.detach()
             os.close(descriptor)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from reachbox_guest import layout, syscalls, wire
 
 
-def show_ending(value: object) -> None:
+def show_final(value: object) -> None:
     """What a notebook shows at the end of a cell. Nothing here can change how the script ended."""
     figures = open_figures()
     if value is not None:
@@ -63,24 +63,24 @@ def _show_rich(value: object, method: str, mime: bytes) -> None:
 
 def _send(kind: int, payload: bytes) -> None:
     try:
-        link = _socket.socket(_socket.AF_UNIX, _socket.SOCK_DGRAM)
+        sock = _socket.socket(_socket.AF_UNIX, _socket.SOCK_DGRAM)
     except OSError:
         return  # the script has used up its descriptors
     try:
-        link.connect(layout.DISPLAY_SOCKET)
-        send_file(link, bytes([kind]), payload)
+        sock.connect(layout.DISPLAY_SOCKET)
+        send_file(sock, bytes([kind]), payload)
     except OSError:
         pass
     finally:
-        link.close()
+        sock.close()
 
 
-def send_file(link: _socket.socket, label: bytes, data: bytes, others: tuple[int, ...] = (), flags: int = 0) -> None:
+def send_file(sock: _socket.socket, label: bytes, data: bytes, others: tuple[int, ...] = (), flags: int = 0) -> None:
     """One message of any size: the bytes ride in a memory file."""
     descriptor = memory_file(data)
     try:
         rights = b"".join(number.to_bytes(4, sys.byteorder) for number in (descriptor, *others))
-        link.sendmsg([label], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, rights)], flags)
+        sock.sendmsg([label], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, rights)], flags)
     finally:
         os.close(descriptor)
 

@@ -24,7 +24,7 @@ SUPERSET, SUBSET = "science", "plot"
 PROXY_PORT = 61080  # above the ephemeral range, and unlikely to be one that a script wants
 TRUST = f"{HOME}/.proxy-ca.pem"
 DISPLAY_SOCKET = "\0displays"  # abstract, so private to the container's network namespace
-CALL_SOCKET = "\0calls"  # listens only during a job whose caller takes calls from it
+CALL_SOCKET = "\0calls"  # listens only during a run whose caller takes calls from it
 
 MAX_OPEN_FILES = 4096
 MASKED = tuple(

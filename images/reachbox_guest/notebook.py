@@ -59,7 +59,7 @@ class MainModule:
             code = _report(failure, code)
         value = vars(self.module).pop(_VALUE, None)
         if os.getpid() == self.pid:  # not a child that the script forked
-            displays.show_ending(value)
+            displays.show_final(value)
         return code
 
     def _compile(self, source: bytes, name: str) -> CodeType:
@@ -129,8 +129,8 @@ def _report(error: BaseException, code: int) -> int:
     vars(sys).update(zip(_LAST_ERROR, (*details, error), strict=False))
     try:
         stack.at_bottom(sys.excepthook, *details)
-    except SystemExit as ending:
-        return _exit_code(ending)
+    except SystemExit as request:
+        return _exit_code(request)
     except BaseException as second:
         traceback = second.__traceback__
         while traceback and traceback.tb_frame.f_code.co_filename in (__file__, stack.__file__):

@@ -25,11 +25,11 @@ MODULES: dict[str, tuple[str, ...]] = {
     "plot": (*_STANDARD, *_PLOT),
     "science": (*_STANDARD, *_PLOT, "scipy.stats", "seaborn", *(f"sklearn.{name}" for name in _SKLEARN)),
 }
-_REHEARSALS = {"numpy": warmup.arrays, "pandas": warmup.tables, "matplotlib.pyplot": warmup.charts}
+_WARM_UPS = {"numpy": warmup.arrays, "pandas": warmup.tables, "matplotlib.pyplot": warmup.charts}
 
 # Variables that the interpreter or the C library reads as it starts.
 _READ_AT_START = ("PYTHON", "LD_", "LC_", "LANG", "TZ", "GLIBC_", "MALLOC_", "OPENSSL_", "KMP_")
-# Those that a library reads when it is first used, which a rehearsal may have been.
+# Those that a library reads when it is first used, which a warm-up may have been.
 _READ_AT_FIRST_USE = ("MPL", "MATPLOTLIB", "XDG_", "HOME", "TMP", "TEMP")
 
 
@@ -56,15 +56,15 @@ class Preload:
             gc.enable()
         self.freeze()
 
-    def rehearse(self, until: Callable[[], bool] = lambda: False) -> None:
+    def warm_up(self, until: Callable[[], bool] = lambda: False) -> None:
         """Use each library once. That finishes its lazy imports and, after a fork, faults its pages in."""
         before = {*import_graph.modules}
         import_graph.record()
         warmup.plain()
-        for module, rehearsal in _REHEARSALS.items():
+        for module, use in _WARM_UPS.items():
             if module in self._modules and module in before and not until():
                 with contextlib.suppress(Exception):
-                    rehearsal()
+                    use()
         self.freeze(in_use=import_graph.modules.keys() - before)
 
     def freeze(self, in_use: Iterable[str] = ()) -> None:
@@ -80,15 +80,15 @@ class Preload:
         if multiprocessing := _loaded("multiprocessing"):
             multiprocessing.current_process().authkey = os.urandom(32)
 
-    def would_differ(self, job: dict[str, Any]) -> bool:
-        """Whether this job needs a fresh interpreter."""
+    def would_differ(self, run: dict[str, Any]) -> bool:
+        """Whether this run needs a fresh interpreter."""
         files = os.listdir(layout.WORK)
         if os.path.isdir(layout.LAYER) or "matplotlibrc" in files or _shadows(layout.WORK, files):
             return True
-        if any(name.startswith(_READ_AT_START) or _was_read(name) for name in job["env"]):
+        if any(name.startswith(_READ_AT_START) or _was_read(name) for name in run["env"]):
             return True
         # `importer` loads a stale module again, but cannot do that for a compiled library.
-        if not (hints := job["hints"]) or "numpy" not in import_graph.modules:
+        if not (hints := run["hints"]) or "numpy" not in import_graph.modules:
             return False
         return (
             hints["fresh"]

@@ -1,4 +1,4 @@
-"""Records a run's use over time, for a job that asks for it."""
+"""Records a run's use over time, if it asks for that."""
 
 import os
 

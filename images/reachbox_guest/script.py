@@ -1,4 +1,4 @@
-"""The script's process: it sheds the supervisor's state, waits for its job, then becomes the script."""
+"""The script's process: it sheds the supervisor's state, waits for its run, then becomes the script."""
 
 import _signal as signal  # type: ignore[import-not-found]
 import _socket
@@ -16,24 +16,24 @@ if TYPE_CHECKING:
     from reachbox_guest.preload import Preload
 
 FLUSH_SIGNAL = 63  # a real-time signal that no ordinary program uses
-_LINK = 200  # clear of the low numbers that a script expects for its own files
+_CONTROL = 200  # clear of the low numbers that a script expects for its own files
 
 
-def start(link: int, stdout: int, stderr: int, preload: "Preload") -> NoReturn:
+def start(control: int, stdout: int, stderr: int, preload: "Preload") -> NoReturn:
     try:
-        _shed_supervisor(link, stdout, stderr)
-        waiting = _socket.socket(fileno=_LINK)
-        preload.load(until=lambda: _has_job(waiting))
+        _shed_supervisor(control, stdout, stderr)
+        waiting = _socket.socket(fileno=_CONTROL)
+        preload.load(until=lambda: _run_is_waiting(waiting))
         preload.reseed()
         _open_streams()
-        gc.freeze()  # what exists before the job is never finalised
-        while (job := _receive_job(waiting)) is None:
-            preload.rehearse(until=lambda: _has_job(waiting))
-        if job["lang"] == "bash":
-            _become_bash(job)
-        if preload.would_differ(job):
-            _become_fresh_python(job, waiting)
-        _run_python(job, waiting)
+        gc.freeze()  # what exists before the run is never finalised
+        while (run := _receive_run(waiting)) is None:
+            preload.warm_up(until=lambda: _run_is_waiting(waiting))
+        if run["lang"] == "bash":
+            _become_bash(run)
+        if preload.would_differ(run):
+            _become_fresh_python(run, waiting)
+        _run_python(run, waiting)
     except BaseException:
         sys.__excepthook__(*sys.exc_info())
     finally:
@@ -43,54 +43,54 @@ def start(link: int, stdout: int, stderr: int, preload: "Preload") -> NoReturn:
 def main() -> NoReturn:
     """The entry of the fresh interpreter that `_become_fresh_python` starts."""
     with open(int(sys.argv[1]), "rb") as file:
-        job = marshal.load(file)
-    os.set_inheritable(_LINK, False)
-    job["env"] = {}  # this process started with them
+        run = marshal.load(file)
+    os.set_inheritable(_CONTROL, False)
+    run["env"] = {}  # this process started with them
     importer.hide()
     _open_streams()
     gc.freeze()
-    _run_python(job, _socket.socket(fileno=_LINK))
+    _run_python(run, _socket.socket(fileno=_CONTROL))
 
 
-def send_job(link: _socket.socket, job: dict[str, Any] | None, stdin: int | None) -> None:
-    """No job means: rehearse."""
-    if job is None:
-        link.send(b"r", _socket.MSG_DONTWAIT)
+def send_run(control: _socket.socket, run: dict[str, Any] | None, stdin: int | None) -> None:
+    """``None`` asks for a warm-up."""
+    if run is None:
+        control.send(b"w", _socket.MSG_DONTWAIT)
     else:
-        displays.send_file(link, b"j", marshal.dumps(job), () if stdin is None else (stdin,), _socket.MSG_DONTWAIT)
+        displays.send_file(control, b"r", marshal.dumps(run), () if stdin is None else (stdin,), _socket.MSG_DONTWAIT)
 
 
-def _receive_job(link: _socket.socket) -> dict[str, Any] | None:
-    label, rights, _, _ = link.recvmsg(1, _socket.CMSG_LEN(8))
+def _receive_run(control: _socket.socket) -> dict[str, Any] | None:
+    label, rights, _, _ = control.recvmsg(1, _socket.CMSG_LEN(8))
     if not label:
         os._exit(0)
     if not rights:
         return None
     descriptor, *stdin = memoryview(rights[0][2]).cast("i")
-    job: dict[str, Any] = marshal.loads(os.pread(descriptor, os.fstat(descriptor).st_size, 0))
+    run: dict[str, Any] = marshal.loads(os.pread(descriptor, os.fstat(descriptor).st_size, 0))
     os.close(descriptor)
-    if stdin or "cell" in job:
+    if stdin or "cell" in run:
         os.dup2(source := stdin[0] if stdin else os.open(os.devnull, os.O_RDONLY), 0)
         os.close(source)
         _open_stream("stdin", 0, "r")
-    return job
+    return run
 
 
-def _has_job(link: _socket.socket) -> bool:
-    return bool(select.select([link], [], [], 0)[0]) and b"j" in link.recv(16, _socket.MSG_PEEK)
+def _run_is_waiting(control: _socket.socket) -> bool:
+    return bool(select.select([control], [], [], 0)[0]) and b"r" in control.recv(16, _socket.MSG_PEEK)
 
 
-def _shed_supervisor(link: int, stdout: int, stderr: int) -> None:
+def _shed_supervisor(control: int, stdout: int, stderr: int) -> None:
     signal.set_wakeup_fd(-1)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     os.setsid()
     os.dup2(stdout, 1)  # stdin is /dev/null already
     os.dup2(stderr, 2)
-    os.dup2(link, _LINK, inheritable=False)
+    os.dup2(control, _CONTROL, inheritable=False)
     # Nothing of the supervisor's stays open: not the channel, not the cgroup, not the proxy port.
-    os.closerange(3, _LINK)
-    os.closerange(_LINK + 1, layout.MAX_OPEN_FILES)
+    os.closerange(3, _CONTROL)
+    os.closerange(_CONTROL + 1, layout.MAX_OPEN_FILES)
     syscalls.set_dumpable(True)
     # When memory runs out, the kernel takes the script, and the supervisor lives to report it.
     score = os.open("/proc/self/oom_score_adj", os.O_WRONLY)
@@ -115,21 +115,21 @@ def _open_stream(name: str, number: int, mode: str) -> None:
     setattr(sys, f"__{name}__", stream)
 
 
-def _become_bash(job: dict[str, Any]) -> NoReturn:
+def _become_bash(run: dict[str, Any]) -> NoReturn:
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)  # Python ignores these, and `yes | head` needs them
-    path = job.get("script") or f"/dev/fd/{_inherited_file(job['cell'].encode(errors='surrogateescape'))}"
-    os.execve("/bin/bash", ["bash", path, *job["args"]], _variables(job))
+    path = run.get("script") or f"/dev/fd/{_inherited_file(run['cell'].encode(errors='surrogateescape'))}"
+    os.execve("/bin/bash", ["bash", path, *run["args"]], _variables(run))
 
 
-def _become_fresh_python(job: dict[str, Any], link: _socket.socket) -> NoReturn:
-    os.set_inheritable(link.fileno(), True)
-    command = layout.command("script", str(_inherited_file(marshal.dumps(job))))
-    os.execve(command[0], command, _variables(job))
+def _become_fresh_python(run: dict[str, Any], control: _socket.socket) -> NoReturn:
+    os.set_inheritable(control.fileno(), True)
+    command = layout.command("script", str(_inherited_file(marshal.dumps(run))))
+    os.execve(command[0], command, _variables(run))
 
 
-def _variables(job: dict[str, Any]) -> dict[str, str]:
-    return {**os.environ, **job["env"]}
+def _variables(run: dict[str, Any]) -> dict[str, str]:
+    return {**os.environ, **run["env"]}
 
 
 def _inherited_file(data: bytes) -> int:
@@ -138,19 +138,19 @@ def _inherited_file(data: bytes) -> int:
     return descriptor
 
 
-def _run_python(job: dict[str, Any], link: _socket.socket) -> NoReturn:
-    if "cell" in job:
-        _run_cells(job, link)
-    link.close()
+def _run_python(run: dict[str, Any], control: _socket.socket) -> NoReturn:
+    if "cell" in run:
+        _run_cells(run, control)
+    control.close()
     signal.signal(FLUSH_SIGNAL, _flush_and_die)
     _put_work_on_path()
-    _adopt(job, job["script"])
+    _adopt(run, run["script"])
     pid = os.getpid()
-    code = notebook.MainModule().run_file(f"{layout.WORK}/{job['script']}")
+    code = notebook.MainModule().run_file(f"{layout.WORK}/{run['script']}")
     exit.finish(code, pid)
 
 
-def _run_cells(job: dict[str, Any], link: _socket.socket) -> NoReturn:
+def _run_cells(run: dict[str, Any], control: _socket.socket) -> NoReturn:
     import_graph.record()
     from reachbox_guest.cells import Cells
 
@@ -158,15 +158,15 @@ def _run_cells(job: dict[str, Any], link: _socket.socket) -> NoReturn:
     _put_work_on_path()
     cells = Cells()
     while True:
-        _adopt(job, "")
-        code = cells.run(job["cell"])
+        _adopt(run, "")
+        code = cells.run(run["cell"])
         if os.getpid() != cells.main.pid:
             os._exit(code & 255)  # a child that the cell forked
-        link.send(bytes([code & 255]))
-        while (following := _receive_job(link)) is None:
+        control.send(bytes([code & 255]))
+        while (following := _receive_run(control)) is None:
             pass
-        job = following
-        cells.take_variables(job["env"])
+        run = following
+        cells.take_variables(run["env"])
 
 
 def _put_work_on_path() -> None:
@@ -174,10 +174,10 @@ def _put_work_on_path() -> None:
         sys.path.insert(0, layout.WORK)
 
 
-def _adopt(job: dict[str, Any], name: str) -> None:
-    sys.argv = [name, *job["args"]]
+def _adopt(run: dict[str, Any], name: str) -> None:
+    sys.argv = [name, *run["args"]]
     sys.orig_argv = [sys.executable, *sys.argv]
-    for variable, value in job["env"].items():  # `update` would touch, and so copy, dozens of pages more
+    for variable, value in run["env"].items():  # `update` would touch, and so copy, dozens of pages more
         os.environ[variable] = value
 
 

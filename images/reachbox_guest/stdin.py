@@ -1,4 +1,4 @@
-"""A job's standard input: bytes that came with the job, or a pipe that the host fills as the script empties it."""
+"""A run's standard input: bytes that came with the run, or a pipe that the host fills as the script empties it."""
 
 import os
 
@@ -7,7 +7,7 @@ from reachbox_guest.channel import Channel
 from reachbox_guest.connections import Handlers
 
 
-class StdinFeed:
+class Stdin:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
         self._file: int | None = None
@@ -25,11 +25,11 @@ class StdinFeed:
             return self._file
         theirs, self._pipe = os.pipe()
         os.set_blocking(self._pipe, False)
-        self._channel.send(wire.HUNGRY)
+        self._channel.send(wire.WANTS_STDIN)
         return theirs
 
     def offer(self, data: bytes) -> None:
-        """The answer to HUNGRY. No bytes mean the end."""
+        """The answer to WANTS_STDIN. No bytes mean the end."""
         self._pending = data
         if not data:
             self.close()
@@ -52,4 +52,4 @@ class StdinFeed:
         except BrokenPipeError:
             self.close()
         if not self._pending:
-            self._channel.send(wire.HUNGRY)
+            self._channel.send(wire.WANTS_STDIN)

@@ -1,4 +1,4 @@
-"""PID 1 of every container: it takes a job, watches the script, kills what is left, then reports."""
+"""PID 1 of every container: it takes a run, watches the script, kills what is left, then reports."""
 
 import _signal as signal  # type: ignore[import-not-found]
 import _socket
@@ -18,7 +18,7 @@ from reachbox_guest.outputs import Outputs
 from reachbox_guest.pauses import TICK, Pauses
 from reachbox_guest.preload import Preload
 from reachbox_guest.sampler import Sampler
-from reachbox_guest.stdin import StdinFeed
+from reachbox_guest.stdin import Stdin
 from reachbox_guest.workdir import Workdir
 
 _COUNTERS = ("oom_kills", "refused_forks", "cpu_ns")
@@ -49,12 +49,14 @@ def serve(channel: Channel, build: Callable[[], "Supervisor"]) -> NoReturn:
 
 
 class Supervisor:
-    def __init__(self, channel: Channel, doorway: Connections, meters: Meters, preload: Preload, capacity: int) -> None:
+    def __init__(
+        self, channel: Channel, connections: Connections, meters: Meters, preload: Preload, capacity: int
+    ) -> None:
         # The script shares this user. Non-dumpable, it cannot read our memory or borrow our descriptors through /proc.
         syscalls.set_dumpable(False)
         # PID 1 receives only the signals that it handles. Python handles SIGINT unless told otherwise.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-        self._channel, self._doorway, self._meters, self._preload = channel, doorway, meters, preload
+        self._channel, self._connections, self._meters, self._preload = channel, connections, meters, preload
         self._workdir = Workdir(capacity)
         self._outputs = Outputs(channel)
         self._wake, wake = os.pipe2(os.O_NONBLOCK)
@@ -74,10 +76,10 @@ class Supervisor:
         self._channel.send(wire.READY, json.dumps({"version": wire.VERSION, "data": [*map(ascii, data)]}).encode())
         while True:
             self._channel.flush()
-            self._feed = StdinFeed(self._channel)
-            job = self._take_job()
-            self._channel.send(wire.DONE, json.dumps(self._run(job)).encode())
-            if "cell" not in job:
+            self._stdin = Stdin(self._channel)
+            run = self._take_run()
+            self._channel.send(wire.DONE, json.dumps(self._execute(run)).encode())
+            if "cell" not in run:
                 self._channel.flush()
                 # Until the host hangs up: exiting now would take the processor that it needs for the result.
                 while True:
@@ -91,54 +93,54 @@ class Supervisor:
         theirs.close()
         return _Process(pid, ours)
 
-    def _take_job(self) -> dict[str, Any]:
+    def _take_run(self) -> dict[str, Any]:
         while True:
             kind, payload = self._channel.receive()
             if kind in (wire.FILE, wire.DATA, wire.REMOVE):
                 self._workdir.take(kind, payload)
             elif kind == wire.STDIN:
-                self._feed.store(payload)
-            elif kind == wire.REHEARSE:
+                self._stdin.store(payload)
+            elif kind == wire.WARM_UP:
                 self._python.tell(None)
-                self._rehearse()
+                self._warm_up()
             elif kind == wire.RUN:
-                job: dict[str, Any] = json.loads(payload)
-                return job
+                run: dict[str, Any] = json.loads(payload)
+                return run
 
-    def _rehearse(self) -> None:
-        """Go through the motions of a job, so that the pages that it touches are ours by the time one comes."""
-        self._workdir.take(wire.FILE, b"rehearsal")
+    def _warm_up(self) -> None:
+        """Go through the motions of a run, so that the pages that it touches are ours by the time one comes."""
+        self._workdir.take(wire.FILE, b"warm-up")
         self._workdir.take(wire.DATA, bytes(wire.CHUNK))
         self._workdir.send_changes(self._channel)
-        self._workdir.take(wire.REMOVE, b"rehearsal")
+        self._workdir.take(wire.REMOVE, b"warm-up")
         self._workdir.finish()
         _replace_file(layout.TRUST, b"")
         os.unlink(layout.TRUST)
         self._reap(self._python)
-        self._doorway.open_to_caller()
-        self._doorway.watch({}, {})
-        self._doorway.hang_up()
+        self._connections.open_to_caller()
+        self._connections.watch({}, {})
+        self._connections.hang_up()
         self._outputs.drain()
         json.loads(json.dumps([*map(self._meters.read, _COUNTERS), *map(_is_full, layout.WRITABLE)]).encode())
 
-    def _run(self, job: dict[str, Any]) -> dict[str, object]:
-        session = "cell" in job
+    def _execute(self, run: dict[str, Any]) -> dict[str, object]:
+        session = "cell" in run
         if failure := self._workdir.finish():  # as when a session's earlier cells have filled /work
             self._channel.send(wire.STDERR, f"Nothing ran: {failure}\n".encode())
             return {"exit_code": 1, "stopped_by": None, "wall": 0, "state_kept": session, "disk_full": True}
-        if trust := job.pop("trust", None):
+        if trust := run.pop("trust", None):
             _replace_file(layout.TRUST, trust.encode())
-        if job["calls"]:
-            self._doorway.open_to_caller()
-        process = self._process_for(job)
+        if run["calls"]:
+            self._connections.open_to_caller()
+        process = self._process_for(run)
         before = {meter: self._meters.read(meter) or 0 for meter in _COUNTERS}
         started = time.monotonic()
-        self._stopped_by, self._deadline, self._outputs.dropped = None, started + job["timeout"], False
-        process.tell(job, self._feed.open(job["live_stdin"]))
-        sampler = Sampler(self._meters, job["sample_every"], started)
-        self._watch(process, job, sampler, lambda: process.outcome is None)
-        left_running = not (session or self._stopped_by or process.signalled) and self._follow(process, job, sampler)
-        self._feed.close()
+        self._stopped_by, self._deadline, self._outputs.dropped = None, started + run["timeout"], False
+        process.tell(run, self._stdin.open(run["live_stdin"]))
+        sampler = Sampler(self._meters, run["sample_every"], started)
+        self._watch(process, run, sampler, lambda: process.outcome is None)
+        left_running = not (session or self._stopped_by or process.signalled) and self._follow(process, run, sampler)
+        self._stdin.close()
         wall = time.monotonic() - started
         sampler.take(started + wall)
 
@@ -147,7 +149,7 @@ class Supervisor:
             _signal_all(signal.SIGSTOP)  # between cells no deadline runs, so nothing else may
         else:
             _signal_all(signal.SIGKILL)  # they run no more code from here on, so there is no need to wait for them
-        self._doorway.hang_up()
+        self._connections.hang_up()
         self._outputs.drain()
         if left_running:
             self._channel.send(wire.STDERR, _LEFT_RUNNING)
@@ -167,24 +169,24 @@ class Supervisor:
             **self._workdir.send_changes(self._channel),
         }
 
-    def _process_for(self, job: dict[str, Any]) -> "_Process":
-        if "cell" not in job:
+    def _process_for(self, run: dict[str, Any]) -> "_Process":
+        if "cell" not in run:
             return self._python
         _signal_all(signal.SIGCONT)
         self._reap(self._python)
         if self._python.status is not None:
             self._python = self._spawn()
-        return self._python if job["lang"] == "python" else self._spawn()
+        return self._python if run["lang"] == "python" else self._spawn()
 
-    def _follow(self, process: "_Process", job: dict[str, Any], sampler: Sampler) -> bool:
+    def _follow(self, process: "_Process", run: dict[str, Any], sampler: Sampler) -> bool:
         """Give what the script left running a moment to end. Whether any of it has not."""
         if not process.has_group():
             return False
         self._deadline = min(self._deadline, time.monotonic() + _SECONDS_TO_FOLLOW)
-        self._watch(process, job, sampler, lambda: self._deadline > 0 and process.has_group())
+        self._watch(process, run, sampler, lambda: self._deadline > 0 and process.has_group())
         return process.has_group()
 
-    def _watch(self, process: "_Process", job: dict[str, Any], sampler: Sampler, going: Callable[[], bool]) -> None:
+    def _watch(self, process: "_Process", run: dict[str, Any], sampler: Sampler, going: Callable[[], bool]) -> None:
         """Relay output and connections, and keep the deadline."""
         channel, outputs = self._channel, self._outputs
         outputs.resting_until = time.monotonic() + 0.001  # most scripts end by then, and report in one message
@@ -192,15 +194,15 @@ class Supervisor:
         while going():
             while frame := channel.frames.next():
                 if frame[0] == wire.CANCEL:
-                    self._stop(process, job, "cancel")
-                elif frame[0] == wire.FEED:
-                    self._feed.offer(frame[1])
-                elif frame[0] != wire.REHEARSE:
-                    self._doorway.handle(*frame)
+                    self._stop(process, run, "cancel")
+                elif frame[0] == wire.MORE_STDIN:
+                    self._stdin.offer(frame[1])
+                elif frame[0] != wire.WARM_UP:
+                    self._connections.handle(*frame)
             now = time.monotonic()
             self._deadline += pauses.slept(now)
             if now >= self._deadline:
-                self._stop(process, job, "time")
+                self._stop(process, run, "time")
             if now >= sampler.due:
                 sampler.take(now)
             channel.push()
@@ -209,11 +211,11 @@ class Supervisor:
                 continue
             readers: Handlers = {channel.incoming: channel.pull, self._wake: lambda: self._reap(process)}
             writers: Handlers = {channel.outgoing: channel.push} if channel.backlog else {}
-            if "cell" in job and process.link.fileno() >= 0:
-                readers[process.link.fileno()] = process.hear
+            if "cell" in run and process.control.fileno() >= 0:
+                readers[process.control.fileno()] = process.hear
             outputs.watch(readers, now)
-            self._feed.watch(writers)
-            self._doorway.watch(readers, writers)
+            self._stdin.watch(writers)
+            self._connections.watch(readers, writers)
             until = min(self._deadline, sampler.due, now + TICK)
             if now < outputs.resting_until:
                 until = min(until, outputs.resting_until)
@@ -233,20 +235,20 @@ class Supervisor:
             self._deadline += waited - (used - before) / 1e9
         _signal_all(signal.SIGCONT)
 
-    def _stop(self, process: "_Process", job: dict[str, Any], reason: str) -> None:
+    def _stop(self, process: "_Process", run: dict[str, Any], reason: str) -> None:
         """The first call asks: a cell is interrupted, a script flushes what it printed. The second one kills."""
         if process.outcome is not None:  # the script itself has ended in time
             self._deadline = 0
             return
         if self._stopped_by:
             number, patience = signal.SIGKILL, 1.0
-        elif "cell" in job:
+        elif "cell" in run:
             number, patience = signal.SIGINT, _SECONDS_TO_INTERRUPT
         else:
-            number, patience = script.FLUSH_SIGNAL if job["lang"] == "python" else signal.SIGKILL, _SECONDS_TO_FLUSH
+            number, patience = script.FLUSH_SIGNAL if run["lang"] == "python" else signal.SIGKILL, _SECONDS_TO_FLUSH
         self._stopped_by, self._deadline = self._stopped_by or reason, time.monotonic() + patience
         try:
-            os.kill(-process.pid if "cell" in job else process.pid, number)
+            os.kill(-process.pid if "cell" in run else process.pid, number)
         except ProcessLookupError:
             os.kill(process.pid, number)  # it has yet to make its process group
 
@@ -268,19 +270,19 @@ class Supervisor:
 class _Process:
     """A script's process, as the supervisor sees it."""
 
-    def __init__(self, pid: int, link: _socket.socket) -> None:
-        self.pid, self.link = pid, link
+    def __init__(self, pid: int, control: _socket.socket) -> None:
+        self.pid, self.control = pid, control
         self.status: int | None = None  # from the kernel, once it has exited
-        self.outcome: int | None = None  # the current job's exit code
+        self.outcome: int | None = None  # the current run's exit code
         self.signalled = False  # a signal ended it; a script may also exit with such a code
 
-    def tell(self, job: dict[str, Any] | None, stdin: int | None = None) -> None:
-        """The job travels in a memory file, so that a process that does not read cannot block the supervisor."""
+    def tell(self, run: dict[str, Any] | None, stdin: int | None = None) -> None:
+        """The run travels in a memory file, so that a process that does not read cannot block the supervisor."""
         self.outcome = self.status
         try:
-            script.send_job(self.link, job, stdin)
+            script.send_run(self.control, run, stdin)
         except OSError:
-            self.link.close()  # it has died, or closed its end; the deadline or its exit comes next
+            self.control.close()  # it has died, or closed its end; the deadline or its exit comes next
         if stdin is not None:
             os.close(stdin)
 
@@ -295,11 +297,11 @@ class _Process:
     def hear(self) -> None:
         """A session's process says how its cell ended, in one byte."""
         try:
-            said = self.link.recv(64)
+            said = self.control.recv(64)
         except OSError:
             said = b""
         if not said:
-            self.link.close()
+            self.control.close()
         elif self.outcome is None:
             self.outcome = said[-1]
 

@@ -24,7 +24,7 @@ def main() -> None:
     preload = Preload(sys.argv[1])
     preload.load()
     if sys.argv[1] != layout.BARE:
-        preload.rehearse()
+        preload.warm_up()
         if not _park_threads():
             os.execv(layout.PYTHON, layout.command("template", layout.BARE))  # slower, but safe to clone
         warmup.tidy_memory()
@@ -63,14 +63,14 @@ def _park_threads() -> bool:
 def _become_container(
     message: bytes, descriptors: list[int], confinement: confine.Confinement, preload: Preload
 ) -> NoReturn:
-    link, gate, *cgroup = descriptors
-    channel = Channel(link, link)
+    host, lifeline, *cgroup = descriptors
+    channel = Channel(host, host)
 
     def build() -> supervisor.Supervisor:
         os.close(KEEPER)
         request: dict[str, Any] = json.loads(message)
         meters = Meters(request["version"], dict(zip(request["meters"], cgroup, strict=False)))
         confinement.apply(cgroup[len(request["meters"]) :], request["tmp"], request["work"])
-        return supervisor.Supervisor(channel, Connections(channel, gate), meters, preload, request["work"])
+        return supervisor.Supervisor(channel, Connections(channel, lifeline), meters, preload, request["work"])
 
     supervisor.serve(channel, build)

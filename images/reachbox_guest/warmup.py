@@ -26,10 +26,10 @@ _FULL_ENOUGH = 0.9  # a block that is mostly untouched would only waste memory
 
 
 def plain() -> None:
-    os.environ["REHEARSAL"] = os.listdir("/")[0]
-    del os.environ["REHEARSAL"]
+    os.environ["WARM_UP"] = os.listdir("/")[0]
+    del os.environ["WARM_UP"]
     previous = sys.modules["__main__"]
-    notebook.MainModule().run_source(_PLAIN, "<rehearsal>")
+    notebook.MainModule().run_source(_PLAIN, "<warm-up>")
     sys.modules["__main__"] = previous
     buffers.flush_files(gc.get_objects())
     buffers.flush_streams()
@@ -58,7 +58,7 @@ def charts() -> None:
     from matplotlib import pyplot
 
     try:
-        axes = pandas.Series([1, 2], index=["a", "b"]).plot.bar(title="Rehearsal")
+        axes = pandas.Series([1, 2], index=["a", "b"]).plot.bar(title="Warm-up")
         axes.plot([0, 1], [1, 2])
         axes.figure.savefig(io.BytesIO(), format="png")
     finally:

@@ -14,20 +14,20 @@ TUNNEL_ACK = 4  # one TUNNEL_DATA has been delivered
 TUNNEL_CLOSE = 5
 # To the supervisor
 STDIN = 10  # before RUN
-RUN = 11  # a job, as JSON
+RUN = 11  # a run, as JSON
 CANCEL = 12
 REMOVE = 13  # the name of a file to delete
-REHEARSE = 14  # the host is idle: get ready for a job at leisure
-FEED = 15  # live standard input, in answer to HUNGRY
+WARM_UP = 14  # the host is idle: get ready for a run at leisure
+MORE_STDIN = 15  # live standard input, in answer to WANTS_STDIN
 # To the host
 READY = 20
-REFUSED = 21  # why this container will not take, or go on with, a job
+REFUSED = 21  # why this container will not take, or go on with, a run
 STDOUT = 22
 STDERR = 23
 VALUE = 24
 DISPLAY = 25  # a MIME type, a NUL, the bytes
 CONNECT = 26  # a connection arrived: its number, then TO_PROXY or TO_CALLER
-HUNGRY = 27
+WANTS_STDIN = 27
 DONE = 28  # the outcome, as JSON
 
 TO_PROXY, TO_CALLER = b"p", b"c"

@@ -58,7 +58,7 @@ class Workdir:
         self._failure: str | None = None
 
     def take(self, kind: int, payload: bytes) -> None:
-        """Act on a frame from the host. After a failure, the rest of the job's frames are passed over."""
+        """Act on a frame from the host. After a failure, the rest of the run's frames are passed over."""
         if self._failure:
             return
         try:
@@ -75,7 +75,7 @@ class Workdir:
                 self._remove(self._name)
 
     def finish(self) -> str | None:
-        """The job's files have all arrived. Says what went wrong, if anything did."""
+        """The run's files have all arrived. Says what went wrong, if anything did."""
         self._close_incoming()
         self._replaced.after_changes()
         self._lock()

@@ -35,7 +35,7 @@ def test_memory_filled_through_a_tmpfs_is_still_out_of_memory(runner):
     assert runner.run(code, lang="bash", limits=Limits(memory="48m")).status == "out_of_memory"
 
 
-def test_a_job_just_under_the_limit_fits(runner):
+def test_a_run_just_under_the_limit_fits(runner):
     result = runner.run("import numpy, pandas\nint(numpy.ones(47_500_000).sum())", timeout=120)
     assert result.value == "47500000"
     assert 380e6 < result.usage.peak_memory_bytes <= 512 * MIB

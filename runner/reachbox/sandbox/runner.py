@@ -55,7 +55,7 @@ class AsyncRunner:
         self.egress = allowlist if isinstance(allowlist, Egress) else Egress(Path(allowlist) if allowlist else None)
         named = [Path(allowlist)] if allowlist and not isinstance(allowlist, Egress) else []
         self._shown = Shown(data, self.settings.sandbox.mounts, (*self.settings.protected, *named))
-        self._jobs = ActiveRuns(self.engine, lambda: self.backend)
+        self._runs = ActiveRuns(self.engine, lambda: self.backend)
         self._sessions: set[AsyncSession] = set()
         self._engine: Engine | None = None
         self._opening: asyncio.Task[Engine] | None = None
@@ -75,16 +75,16 @@ class AsyncRunner:
 
         Ctrl-C, or cancelling the task, destroys the container.
         """
-        return await self._jobs.track(Run(checked(code, self.limits, **options)))
+        return await self._runs.track(Run(checked(code, self.limits, **options)))
 
     def stream(self, code: str | bytes, **options: Unpack[RunOptions]) -> AsyncStream:
         """Runs one script, and yields its output and displays as they happen, and then its result."""
-        return AsyncStream(Run(checked(code, self.limits, **options)), self._jobs.track, self._jobs.cancel)
+        return AsyncStream(Run(checked(code, self.limits, **options)), self._runs.track, self._runs.cancel)
 
     def session(self, *, idle_timeout: float | None = None, **options: Unpack[ContainerOptions]) -> AsyncSession:
         """Opens a container that keeps its variables and files, until it is closed or idle for too long."""
         idle = self.settings.sandbox.session_idle if idle_timeout is None else idle_timeout
-        return AsyncSession(self.limits, options, idle, self._jobs, self._sessions)
+        return AsyncSession(self.limits, options, idle, self._runs, self._sessions)
 
     async def map(self, scripts: Iterable["Script"], **options: Unpack["MapOptions"]) -> list[Result]:
         """Runs each script in its own container, several at once, and returns the results in the same order."""
@@ -95,8 +95,8 @@ class AsyncRunner:
         from reachbox.sandbox.batch.fingerprint import Fingerprint  # a single run should not wait for these imports
         from reachbox.sandbox.batch.run import requests, results
 
-        surroundings = Fingerprint(self.settings.sandbox, self._shown, self.egress, options.get("server"))
-        return results(requests(scripts, self.limits, options), self._jobs, self.limits, surroundings, options)
+        fingerprint = Fingerprint(self.settings.sandbox, self._shown, self.egress, options.get("server"))
+        return results(requests(scripts, self.limits, options), self._runs, self.limits, fingerprint, options)
 
     async def warm(self, *templates: str) -> None:
         """Loads the named templates, or all of them, so that no script has to wait for one."""
@@ -119,7 +119,7 @@ class AsyncRunner:
 
     async def close(self) -> None:
         """Cancels the runs that are under way, and returns when no container is left."""
-        await self._jobs.close(patience=5)
+        await self._runs.close(patience=5)
         for session in [*self._sessions]:
             await session.close()
         opening, self._opening = self._opening, None

@@ -43,18 +43,18 @@ class AsyncSession:
 
     async def run(self, code: str | bytes, *, remove: Sequence[str] = (), **options: Unpack[CellOptions]) -> Result:
         """Runs one cell. First ``files`` are added to /work, and the files named in ``remove`` are deleted."""
-        return await self._execute(self._job(code, remove, options))
+        return await self._execute(self._cell(code, remove, options))
 
     def stream(self, code: str | bytes, *, remove: Sequence[str] = (), **options: Unpack[CellOptions]) -> AsyncStream:
         """Runs one cell, and yields its output and displays as they happen, and then its result."""
-        return AsyncStream(self._job(code, remove, options), self._execute, self._runs.cancel)
+        return AsyncStream(self._cell(code, remove, options), self._execute, self._runs.cancel)
 
     async def close(self) -> None:
         """Cancels any cell that is running, and destroys the container."""
         self.ended = self.ended or "it was closed"
         self._stop_waiting_for_readers()
-        for job in self._unfinished:
-            self._runs.cancel(job)
+        for run in self._unfinished:
+            self._runs.cancel(run)
         await asyncio.wait([finishing := asyncio.ensure_future(self._cells.finish())], timeout=5)
         finishing.cancel()
         self._cells.cancel()
@@ -66,29 +66,29 @@ class AsyncSession:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    def _job(self, code: str | bytes, remove: Sequence[str], options: CellOptions) -> Run:
+    def _cell(self, code: str | bytes, remove: Sequence[str], options: CellOptions) -> Run:
         return Run(checked(code, self._limits, remove=remove, **self._options, **options), cell=True)
 
-    async def _execute(self, job: Run) -> Result:
+    async def _execute(self, run: Run) -> Result:
         """The cell has a task of its own: if the caller gives up, it is interrupted and still read to its end."""
 
         async def tracked() -> Result:
             try:
-                return await self._runs.track(job, self._play)
+                return await self._runs.track(run, self._play)
             finally:
-                self._unfinished.remove(job)
+                self._unfinished.remove(run)
 
         self._stop_waiting_for_readers()  # whoever waits for this cell may be the reader of an earlier one
-        self._unfinished.append(job)
+        self._unfinished.append(run)
         cell = self._cells.start(tracked())
         try:
             return await asyncio.shield(cell)
         except asyncio.CancelledError:
-            self._runs.cancel(job)
+            self._runs.cancel(run)
             cell.add_done_callback(lambda _: cell.cancelled() or cell.exception())
             raise
 
-    async def _play(self, engine: Engine, job: Run) -> Result:
+    async def _play(self, engine: Engine, run: Run) -> Result:
         async with self._turn:
             if self.ended:
                 raise self._gone()
@@ -96,9 +96,9 @@ class AsyncSession:
                 self._idle.cancel()
             try:
                 if self._held:
-                    result = await engine.resume(job, self._held[0])
+                    result = await engine.resume(run, self._held[0])
                 else:
-                    result = await engine.run(job, keep=partial(self._keep, engine))
+                    result = await engine.run(run, keep=partial(self._keep, engine))
             except ContainerLost as error:
                 self._end(str(error))
                 raise
@@ -109,13 +109,13 @@ class AsyncSession:
                 if self._held:
                     reason = f"it was idle for {self._idle_timeout:g} s"
                     self._idle = asyncio.get_running_loop().call_later(self._idle_timeout, self._end, reason)
-            if job.container_lost:
+            if run.container_lost:
                 self._end(f"its container was destroyed after {result.status}")
                 return replace(result, state_kept=False)
             return result
 
     def _stop_waiting_for_readers(self) -> None:
-        for events in filter(None, (job.events for job in self._unfinished)):
+        for events in filter(None, (run.events for run in self._unfinished)):
             events.stop_waiting()
 
     def _gone(self) -> SessionEnded:

@@ -272,7 +272,7 @@ def test_the_keeper_holds_a_bounded_number_of_templates(monkeypatch):
     owner._view = {"template_life": (600, 5000)}
     monkeypatch.setattr(owner, "_launch", lambda _: keeper._Template(0, None, {}))
     for layer in range(50):
-        owner._template_for({"preload": "bare", "threads": 1, "layer": layer, "sources": {}})
+        owner._template_for({"template": "bare", "threads": 1, "layer": layer, "sources": {}})
     assert len(owner._current) == 12
 
 

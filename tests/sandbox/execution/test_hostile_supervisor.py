@@ -18,10 +18,9 @@ from reachbox.sandbox.backends.channel import Broken, SupervisorChannel
 from reachbox.sandbox.backends.docker.attach import AttachStream
 from reachbox.sandbox.backends.docker.tunnels import Tunnels
 from reachbox.sandbox.execution import collector
-from reachbox.sandbox.execution import run as job_module
 from reachbox.sandbox.execution.collector import Capture
 from reachbox.sandbox.execution.pool import ContainerPool
-from reachbox.sandbox.execution.run import Run
+from reachbox.sandbox.execution.run import Run, Unseen
 from reachbox.sandbox.host.data import DataFolder
 from reachbox.sandbox.request import checked
 from reachbox_guest import wire
@@ -37,7 +36,7 @@ class Impostor:
     def __init__(self):
         ours, self.theirs = socket.socketpair()
         self.theirs.setblocking(False)
-        self.link, self.killed = SupervisorChannel(ours), False
+        self.channel, self.killed = SupervisorChannel(ours), False
 
     async def autopsy(self):
         self.killed = True
@@ -47,19 +46,19 @@ class Impostor:
         return None
 
     def close(self):
-        self.link.close()
+        self.channel.close()
 
 
 async def play(sent, timeout=5, **options):
     container = Impostor()
     sending = asyncio.ensure_future(asyncio.get_running_loop().sock_sendall(container.theirs, sent))
     try:
-        job = Run(checked("pass", Limits(work="1m", timeout=timeout), **options))
-        return await job.play(container, "test", Egress(None)), container
+        run = Run(checked("pass", Limits(work="1m", timeout=timeout), **options))
+        return await run.play(container, "test", Egress(None)), container
     finally:
         sending.cancel()
         await asyncio.gather(sending, return_exceptions=True)
-        container.link.close()
+        container.channel.close()
         container.theirs.close()
 
 
@@ -99,7 +98,7 @@ async def test_what_no_supervisor_sends_loses_the_container(sent):
 
 
 async def test_a_supervisor_that_never_reports_is_killed_by_the_host(monkeypatch):
-    monkeypatch.setattr(job_module, "_GRACE", 0.1)
+    monkeypatch.setattr("reachbox.sandbox.execution.run._GRACE", 0.1)
     result, container = await play(wire.frame(wire.STDOUT, b"so far") + wire.frame(wire.FILE, b"cut"), timeout=0.1)
     assert (result.status, result.stdout, result.files, result.files_complete) == ("timeout", "so far", {}, False)
     assert container.killed
@@ -111,35 +110,35 @@ async def test_a_supervisor_that_never_reports_is_killed_by_the_host(monkeypatch
     ids=["output", "crumbs of a file"],
 )
 async def test_a_supervisor_earns_time_only_by_the_bytes_of_its_files(monkeypatch, sent):
-    monkeypatch.setattr(job_module, "_GRACE", 0)
+    monkeypatch.setattr("reachbox.sandbox.execution.run._GRACE", 0)
     monkeypatch.setattr(Run, "_transfer_time", lambda _, size: 3600 if size >= 2**16 else size / 2**21)
     assert (await asyncio.wait_for(play(sent, timeout=0.05), 10))[0].status == "timeout"
 
 
 async def test_a_supervisor_that_ignores_a_cancel_is_killed_by_the_host(monkeypatch):
-    monkeypatch.setattr(job_module, "_GRACE", 0.05)
-    container, job = Impostor(), Run(checked("pass", Limits(timeout=3600)))
-    job.cancel()
+    monkeypatch.setattr("reachbox.sandbox.execution.run._GRACE", 0.05)
+    container, run = Impostor(), Run(checked("pass", Limits(timeout=3600)))
+    run.cancel()
     with container.theirs:
-        result = await asyncio.wait_for(job.play(container, "test", Egress(None)), 10)
+        result = await asyncio.wait_for(run.play(container, "test", Egress(None)), 10)
     container.close()
     assert (result.status, container.killed) == ("cancelled", True)
 
 
 async def test_a_supervisor_cannot_start_reader_after_reader_of_the_hosts_input():
     with pytest.raises(ContainerLost, match="input twice"):
-        await play(wire.frame(wire.HUNGRY) * 2 + done(), stdin=io.BytesIO())
+        await play(wire.frame(wire.WANTS_STDIN) * 2 + done(), stdin=io.BytesIO())
 
 
 @pytest.mark.parametrize(
     ("first", "repeated"),
-    [(b"", True), (wire.frame(wire.HUNGRY), False), (wire.frame(wire.CONNECT, bytes(4) + wire.TO_PROXY), False)],
+    [(b"", True), (wire.frame(wire.WANTS_STDIN), False), (wire.frame(wire.CONNECT, bytes(4) + wire.TO_PROXY), False)],
     ids=["nothing", "input", "a connection"],
 )
-async def test_a_lost_job_may_be_run_again_only_if_it_took_no_input_and_made_no_connection(first, repeated):
+async def test_a_lost_run_may_be_run_again_only_if_it_took_no_input_and_made_no_connection(first, repeated):
     with pytest.raises(ContainerLost) as lost:
         await play(first + wire.frame(wire.REFUSED), stdin=io.BytesIO())
-    assert isinstance(lost.value, job_module.Unseen) == repeated
+    assert isinstance(lost.value, Unseen) == repeated
 
 
 async def test_a_refusal_reaches_the_caller_short_and_printable():
@@ -161,7 +160,7 @@ async def test_a_supervisor_that_floods_its_channel_starves_no_other_run():
     with container.theirs:
         container.theirs.sendall(wire.frame(wire.STDOUT, bytes(5000)))
         asyncio.get_running_loop().call_soon(others.append, "had a turn")
-        await container.link.receive()
+        await container.channel.receive()
         assert others
     container.close()
 
@@ -175,7 +174,7 @@ async def test_a_supervisor_that_floods_its_channel_starves_no_other_run():
     ],
     ids=["version", "data", "nesting"],
 )
-async def test_a_container_that_is_not_what_the_host_expects_gets_no_job(tmp_path, ready, cause):
+async def test_a_container_that_is_not_what_the_host_expects_gets_no_run(tmp_path, ready, cause):
     container = Impostor()
 
     async def start(*_, **__):
@@ -202,7 +201,7 @@ async def test_a_container_that_is_not_what_the_host_expects_gets_no_job(tmp_pat
 async def test_tunnels_make_the_host_hold_only_so_much(monkeypatch, labels, data):
     monkeypatch.setattr(wire, "MAX_TUNNELS", 2)
     container = Impostor()
-    tunnels = Tunnels(container.link)
+    tunnels = Tunnels(container.channel)
     with ExitStack() as stack, container.theirs, pytest.raises(Broken):
         stack.callback(container.close)
         stack.callback(tunnels.close)

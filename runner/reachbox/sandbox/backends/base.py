@@ -18,7 +18,7 @@ _SECONDS_TO_START = 120
 
 @dataclass(frozen=True)
 class Spec:
-    """All that shapes a container before it has a job. Containers of one spec are interchangeable."""
+    """All that shapes a container before it has a run. Containers of one spec are interchangeable."""
 
     memory: int
     cpus: float
@@ -26,14 +26,14 @@ class Spec:
     tmp: int
     work: int
     threads: int
-    preload: str
+    template: str
     layer: str | None  # from Backend.layer
     sampled: bool
 
     @classmethod
-    def of(cls, limits: Limits, preload: str, layer: str | None = None, *, sampled: bool = False) -> "Spec":
+    def of(cls, limits: Limits, template: str, layer: str | None = None, *, sampled: bool = False) -> "Spec":
         memory, tmp, work = int(limits.memory), int(limits.tmp), int(limits.work)
-        return cls(memory, limits.cpus, limits.pids, tmp, work, limits.threads, preload, layer, sampled)
+        return cls(memory, limits.cpus, limits.pids, tmp, work, limits.threads, template, layer, sampled)
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Autopsy:
 
 
 class Container(Protocol):
-    link: SupervisorChannel
+    channel: SupervisorChannel
     # The data folder or a mount, if its path on the host leads elsewhere than when this container started.
     replaced: Callable[[], Path | None]
 
@@ -80,7 +80,7 @@ class Backend(Protocol):
 async def wait_until_ready(container: Container) -> Ready:
     try:
         async with while_awake(_SECONDS_TO_START):
-            kind, payload = await container.link.receive()
+            kind, payload = await container.channel.receive()
         ready = parse(payload, Ready) if kind == wire.READY else Ready(version=0)
     except (Broken, TimeoutError) as error:
         autopsy = await container.autopsy()

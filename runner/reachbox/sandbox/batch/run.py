@@ -60,7 +60,7 @@ def requests(scripts: Iterable[Script], defaults: Limits, given: MapOptions) -> 
 
 
 async def results(
-    batch: list[RunRequest], runs: ActiveRuns, defaults: Limits, surroundings: Fingerprint, options: BatchOptions
+    batch: list[RunRequest], runs: ActiveRuns, defaults: Limits, fingerprint: Fingerprint, options: BatchOptions
 ) -> AsyncGenerator[Result]:
     async with contextlib.AsyncExitStack() as stack:
         if url := options.get("server"):
@@ -74,12 +74,12 @@ async def results(
         advance = stack.enter_context(_progress(len(batch), options.get("progress", False)))
         turns = asyncio.Semaphore(callers)
 
-        stamps = await asyncio.to_thread(surroundings.stamps, batch) if journal else repeat(Stamp("", 0))
+        stamps = await asyncio.to_thread(fingerprint.stamps, batch) if journal else repeat(Stamp("", 0))
 
         async def one(request: RunRequest, key: str, stamp: Stamp) -> Result:
             kept = None if request.live_stdin else journal  # what a file will give is not known beforehand
             result = kept.find(key, stamp) if kept else None
-            if not (result and surroundings.still_denies(result, request.subject)):
+            if not (result and fingerprint.still_denies(result, request.subject)):
                 async with turns:
                     result = await (remote.run(server, request, defaults) if url else runs.track(Run(request)))
                 if kept and result.status != Status.CANCELLED:

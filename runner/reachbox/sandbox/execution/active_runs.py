@@ -1,4 +1,4 @@
-"""The jobs under way, so that each can be cancelled wherever it has got to."""
+"""The runs under way, so that each can be cancelled wherever it has got to."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -17,37 +17,37 @@ class ActiveRuns:
         self._empty = asyncio.Event()
         self._closed = False
 
-    async def track(self, job: Run, work: Callable[[Engine, Run], Awaitable[Result]] = Engine.run) -> Result:
+    async def track(self, run: Run, work: Callable[[Engine, Run], Awaitable[Result]] = Engine.run) -> Result:
         task = asyncio.current_task()
         assert task
         if self._closed:
             raise ReachboxError("this runner is closed; make a new one")
-        if job.cancelled:
-            return job.never_ran(self._backend())
-        self._tasks[job] = task
+        if run.cancelled:
+            return run.never_ran(self._backend())
+        self._tasks[run] = task
         self._empty.clear()
         try:
-            return await work(await self.engine(), job)
+            return await work(await self.engine(), run)
         except asyncio.CancelledError:
-            if job in self._withdrawn and not task.uncancel():
-                return job.never_ran(self._backend())
+            if run in self._withdrawn and not task.uncancel():
+                return run.never_ran(self._backend())
             raise
         finally:
-            del self._tasks[job]
-            self._withdrawn.discard(job)
+            del self._tasks[run]
+            self._withdrawn.discard(run)
             if not self._tasks:
                 self._empty.set()
 
-    def cancel(self, job: Run) -> None:
-        if not job.cancel() and job in self._tasks and job not in self._withdrawn:
-            self._withdrawn.add(job)
-            self._tasks[job].cancel()
+    def cancel(self, run: Run) -> None:
+        if not run.cancel() and run in self._tasks and run not in self._withdrawn:
+            self._withdrawn.add(run)
+            self._tasks[run].cancel()
 
     async def close(self, patience: float) -> None:
-        """Cancel every job, and give each time to bring back what it has."""
+        """Cancel every run, and give each time to bring back what it has."""
         self._closed = True
-        for job in [*self._tasks]:
-            self.cancel(job)
+        for run in [*self._tasks]:
+            self.cancel(run)
         if self._tasks:
             await asyncio.wait([waiting := asyncio.ensure_future(self._empty.wait())], timeout=patience)
             waiting.cancel()

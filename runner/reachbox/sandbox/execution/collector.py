@@ -1,4 +1,4 @@
-"""Gathers what a supervisor sends about one job, within caps, and makes the result of it."""
+"""Gathers what a supervisor sends about one run, within caps, and makes the result of it."""
 
 import codecs
 

@@ -1,4 +1,4 @@
-"""Takes a job from the queue to a container to its result. Runs and sessions both go through here."""
+"""Takes a run from the queue to a container to its result. Runs and sessions both go through here."""
 
 import asyncio
 from collections.abc import Callable, Iterable
@@ -40,56 +40,56 @@ class Engine:
             await asyncio.gather(*map(asyncio.shield, self.pool.fill(spec)))
             self.pool.after_run(spec)
 
-    async def run(self, job: Run, keep: Callable[[Container], None] | None = None) -> Result:
-        """Play ``job`` in a new container, then destroy that, unless ``keep`` takes it over."""
-        spec = await self._spec(job)
+    async def run(self, run: Run, keep: Callable[[Container], None] | None = None) -> Result:
+        """Play ``run`` in a new container, then destroy that, unless ``keep`` takes it over."""
+        spec = await self._spec(run)
         await self.admission.enter(spec.memory)
         try:
             await self._check_data()
             try:
-                return await self._attempt(job, spec, keep)
+                return await self._attempt(run, spec, keep)
             except (Unseen, Unavailable):
                 # A template that died or an engine that restarted has taken every waiting container with it,
                 # and a data folder that was replaced has made them all stale.
                 self.pool.flush()
                 await self._check_data()
-                return await self._attempt(job, spec, keep)
+                return await self._attempt(run, spec, keep)
         finally:
             self.admission.leave(spec.memory)
 
-    async def resume(self, job: Run, container: Container) -> Result:
+    async def resume(self, run: Run, container: Container) -> Result:
         """Play a session's next cell."""
         await self.admission.enter(0)
         try:
             await self._check_data()
             if path := container.replaced():
                 raise SessionEnded(f"{path} was replaced, and it could only go on reading the old one")
-            return await job.play(container, self.name, self._egress)
+            return await run.play(container, self.name, self._egress)
         finally:
             self.admission.leave(0)
 
-    async def _attempt(self, job: Run, spec: Spec, keep: Callable[[Container], None] | None) -> Result:
+    async def _attempt(self, run: Run, spec: Spec, keep: Callable[[Container], None] | None) -> Result:
         container = await self.pool.take(spec)
         try:
             if path := container.replaced():
                 raise Unavailable(f"{path} was replaced just as the run started")
-            result = await job.play(container, self.name, self._egress)
+            result = await run.play(container, self.name, self._egress)
         except BaseException:
             container.close()
             raise
-        if keep and not job.container_lost:
+        if keep and not run.container_lost:
             keep(container)
             self.pool.after_run(spec)
         else:
             self.pool.after_run(spec, container)
         return result
 
-    async def _spec(self, job: Run) -> Spec:
-        request = job.request
+    async def _spec(self, run: Run) -> Spec:
+        request = run.request
         layer = await self._layer(Additions(request.packages)) if request.packages else None
         # With no pool, nothing starts ahead of a run, so a preload could only make it later.
-        preload = templates.for_source(job.source) if self._settings.sandbox.pool else layout.BARE
-        return Spec.of(request.limits, preload, layer, sampled=bool(request.sample_every))
+        template = templates.for_source(run.source) if self._settings.sandbox.pool else layout.BARE
+        return Spec.of(request.limits, template, layer, sampled=bool(request.sample_every))
 
     async def _layer(self, additions: Additions) -> str:
         try:

@@ -12,11 +12,11 @@ from reachbox.units import MIB
 from reachbox_guest import layout, wire
 
 _MAX_SPECS = 8
-_ROOM_TO_REHEARSE = 256 * MIB  # a rehearsal's memory counts against the run's limit
-_SECONDS_TO_ANSWER = 0.004  # long enough for a door to have sent the result on, too
+_ROOM_TO_WARM_UP = 256 * MIB  # a warm-up's memory counts against the run's limit
+_SECONDS_TO_ANSWER = 0.004  # long enough for an interface to have sent the result on, too
 _SECONDS_UNTIL_IDLE = 0.01
 _SECONDS_UNTIL_PARKED = 0.5
-_SECONDS_UNTIL_COLD = 600
+_SECONDS_UNTIL_EMPTY = 600
 
 Starting = asyncio.Task[Container]
 
@@ -26,7 +26,7 @@ class ContainerPool:
         self.backend = backend
         self._size, self._data, self._is_idle = size, data, is_idle
         self._waiting: OrderedDict[Spec, deque[Starting]] = OrderedDict()  # the spec last used comes last
-        self._unrehearsed: set[Starting] = set()
+        self._cold: set[Starting] = set()  # those that have had no warm-up
         self._used: list[Container] = []
         self._has_superset = False
         self._background = Background()
@@ -36,7 +36,7 @@ class ContainerPool:
     async def take(self, spec: Spec) -> Container:
         waiting = self._waiting.get(spec)
         starting = waiting.popleft() if waiting else self._start(spec, ahead=False)
-        self._unrehearsed.discard(starting)
+        self._cold.discard(starting)
         if waiting is not None and not waiting:
             self.fill(spec)  # calls are outrunning the pool, so this cannot wait for a lull
         try:
@@ -78,44 +78,44 @@ class ContainerPool:
     def _tidy(self, spec: Spec) -> None:
         while self._used:
             self._used.pop().close()
-        if spec.preload == layout.SUPERSET and not self._has_superset:
+        if spec.template == layout.SUPERSET and not self._has_superset:
             # The template that it serves for goes when its last container does.
             self._has_superset = True
-            for subset in [other for other in self._waiting if other.preload == layout.SUBSET]:
+            for subset in [other for other in self._waiting if other.template == layout.SUBSET]:
                 self._empty(self._waiting.pop(subset))
         self._cancel_timers()
         if self.fill(spec):
             self._timers = [
-                self._loop.call_later(_SECONDS_UNTIL_IDLE, self._rehearse, spec),
+                self._loop.call_later(_SECONDS_UNTIL_IDLE, self._warm_up, spec),
                 self._loop.call_later(_SECONDS_UNTIL_PARKED, self._park),
-                self._loop.call_later(_SECONDS_UNTIL_COLD, self.flush),
+                self._loop.call_later(_SECONDS_UNTIL_EMPTY, self.flush),
             ]
 
-    def _rehearse(self, spec: Spec, *_: object) -> None:
-        """With nothing else to do, the next container practises, so that the next run meets few cold pages."""
-        if not self._is_idle() or not (waiting := self._waiting.get(spec)) or waiting[0] not in self._unrehearsed:
+    def _warm_up(self, spec: Spec, *_: object) -> None:
+        """In a lull the next container uses its libraries once, which takes their page faults off the next run."""
+        if not self._is_idle() or not (waiting := self._waiting.get(spec)) or waiting[0] not in self._cold:
             return
-        if spec.memory < _ROOM_TO_REHEARSE:
+        if spec.memory < _ROOM_TO_WARM_UP:
             return
         if not (starting := waiting[0]).done():
-            starting.add_done_callback(partial(self._rehearse, spec))
+            starting.add_done_callback(partial(self._warm_up, spec))
         elif not starting.exception():
-            self._unrehearsed.remove(starting)
-            self._background.start(starting.result().link.send(wire.frame(wire.REHEARSE)))
+            self._cold.remove(starting)
+            self._background.start(starting.result().channel.send(wire.frame(wire.WARM_UP)))
 
     def _park(self) -> None:
-        """A rehearsal costs memory, so every spec but the latest goes down to one container that has had none."""
+        """A warm-up costs memory, so every spec but the latest goes down to one container that has had none."""
         for spec, waiting in [*self._waiting.items()][:-1]:
-            if len(waiting) > 1 or not self._unrehearsed.issuperset(waiting):
+            if len(waiting) > 1 or not self._cold.issuperset(waiting):
                 self._empty(waiting)
                 self._add(spec, waiting)
 
     def _add(self, spec: Spec, waiting: deque[Starting]) -> None:
         waiting.append(self._start(spec, ahead=True))
-        self._unrehearsed.add(waiting[-1])
+        self._cold.add(waiting[-1])
 
     def _empty(self, waiting: deque[Starting]) -> None:
-        self._unrehearsed.difference_update(waiting)
+        self._cold.difference_update(waiting)
         while waiting:
             _discard(waiting.pop())
 

@@ -1,4 +1,4 @@
-"""One job's conversation with a supervisor: a script, or one cell of a session."""
+"""One run's conversation with a supervisor: a script, or one cell of a session."""
 
 import asyncio
 import contextlib
@@ -34,7 +34,7 @@ _TRUST_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GI
 
 
 class Unseen(ContainerLost):
-    """The container was lost before anything of the job showed outside it, so another container may take the job."""
+    """The container was lost before anything of the run showed outside it, so another container may take the run."""
 
 
 class Run:
@@ -48,14 +48,14 @@ class Run:
         self._container: Container | None = None
         self._background = Background()
         self._interrupt: asyncio.Task[None] | None = None
-        self._feeding: asyncio.Task[None] | None = None
+        self._reading_stdin: asyncio.Task[None] | None = None
         self._deadline: asyncio.Timeout | None = None
 
     def cancel(self) -> bool:
-        """Ask the supervisor to stop. False if none has the job yet."""
+        """Ask the supervisor to stop. False if none has the run yet."""
         self.cancelled = True
         if self._container and self._deadline and not self._interrupt:
-            self._interrupt = self._background.start(self._container.link.send(wire.frame(wire.CANCEL)))
+            self._interrupt = self._background.start(self._container.channel.send(wire.frame(wire.CANCEL)))
             self._allow(_GRACE + self._transfer_time(self.request.size), from_now=True)
         return self._container is not None
 
@@ -64,24 +64,26 @@ class Run:
         return Collector(0).result(done, run_id=self.run_id, backend=backend, script=None, session=self.cell)
 
     async def play(self, container: Container, backend: str, egress: Egress) -> Result:
-        door = egress.door(self.run_id, self.request.subject, self.request.allow)
-        harvest = Collector(int(self.request.limits.work))
+        access = egress.door(self.run_id, self.request.subject, self.request.allow)
+        collector = Collector(int(self.request.limits.work))
         script = None if self.cell else script_name(self.request.stem, self.request.lang, self.request.files)
         try:
-            done = await self._converse(container, door, harvest, script)
-            result = harvest.result(done, run_id=self.run_id, backend=backend, script=script, session=self.cell)
+            done = await self._converse(container, access, collector, script)
+            result = collector.result(done, run_id=self.run_id, backend=backend, script=script, session=self.cell)
         except Broken as error:
             raise ContainerLost(f"the container was lost: {error}") from None
         finally:
             self._deadline = None
-            if self._feeding:
-                self._feeding.cancel()
-            records = await door.close()
-        for output in harvest.last_outputs():
+            if self._reading_stdin:
+                self._reading_stdin.cancel()
+            records = await access.close()
+        for output in collector.last_outputs():
             await self._emit(output)
         return replace(result, egress=records) if records else result
 
-    async def _converse(self, container: Container, door: RunAccess, harvest: Collector, script: str | None) -> Done:
+    async def _converse(
+        self, container: Container, access: RunAccess, collector: Collector, script: str | None
+    ) -> Done:
         """The supervisor keeps the time. The host keeps it too, in case the script has got the better of it."""
         request, live, clock = self.request, self.events is not None, asyncio.get_running_loop().time
         started, seen, overdue, cause = clock(), False, False, ""
@@ -89,23 +91,23 @@ class Run:
         self._container, self._interrupt = container, None
         try:
             async with timeouts.while_awake(patience) as deadline:
-                for batch in _batches(self._frames(door.trust, script)):
-                    await container.link.send(batch)
+                for batch in _batches(self._frames(access.trust, script)):
+                    await container.channel.send(batch)
                 self._deadline = deadline
                 if self.cancelled:
                     self.cancel()
                 while True:
-                    kind, payload = await container.link.receive()
-                    seen = seen or live or kind in (wire.CONNECT, wire.HUNGRY)
+                    kind, payload = await container.channel.receive()
+                    seen = seen or live or kind in (wire.CONNECT, wire.WANTS_STDIN)
                     if kind == wire.DONE:
                         return parse(payload, Done)
                     if kind == wire.CONNECT:
-                        self._connect(container, payload, door)
-                    elif kind == wire.HUNGRY and request.live_stdin:
-                        self._feed(container, request.live_stdin)
+                        self._connect(container, payload, access)
+                    elif kind == wire.WANTS_STDIN and request.live_stdin:
+                        self._send_stdin(container, request.live_stdin)
                     elif kind in _TUNNEL_FRAMES:
                         container.tunnel(kind, payload)
-                    elif event := harvest.add(kind, payload, live):
+                    elif event := collector.add(kind, payload, live):
                         await self._emit(event)
                     elif kind in (wire.FILE, wire.DATA):
                         self._allow(self._transfer_time(4096 if kind == wire.FILE else len(payload)))
@@ -121,23 +123,23 @@ class Run:
         self._container = None
         raise (ContainerLost if seen else Unseen)(f"the container was lost: {autopsy.cause or cause}")
 
-    def _connect(self, container: Container, payload: bytes, door: RunAccess) -> None:
-        accept = {wire.TO_PROXY: door.accept, wire.TO_CALLER: self.request.on_call}.get(payload[wire.TUNNEL.size :])
+    def _connect(self, container: Container, payload: bytes, access: RunAccess) -> None:
+        accept = {wire.TO_PROXY: access.accept, wire.TO_CALLER: self.request.on_call}.get(payload[wire.TUNNEL.size :])
         if not accept:
             raise Broken("it announced a connection that it may not")
         if connection := container.connection(payload[: wire.TUNNEL.size]):
             accept(connection)
 
-    def _feed(self, container: Container, source: BinaryIO) -> None:
-        async def feed() -> None:
+    def _send_stdin(self, container: Container, source: BinaryIO) -> None:
+        async def send() -> None:
             data = await _read(source)
-            self._feeding = None
-            if self._deadline:  # the job is still under way
-                await container.link.send(wire.frame(wire.FEED, data))
+            self._reading_stdin = None
+            if self._deadline:  # the run is still under way
+                await container.channel.send(wire.frame(wire.MORE_STDIN, data))
 
-        if self._feeding:
+        if self._reading_stdin:
             raise Broken("it asked for input twice")
-        self._feeding = self._background.start(feed())
+        self._reading_stdin = self._background.start(send())
 
     async def _emit(self, event: Output | Display) -> None:
         """Time spent waiting for a slow reader is not the container's."""
@@ -163,19 +165,19 @@ class Run:
 
     def _frames(self, trust: bytes, script: str | None) -> Iterator[bytes]:
         request = self.request
-        job: dict[str, object] = {"lang": request.lang, "args": request.args, "timeout": request.limits.timeout}
+        fields: dict[str, object] = {"lang": request.lang, "args": request.args, "timeout": request.limits.timeout}
         env = dict.fromkeys(_TRUST_VARIABLES, layout.TRUST) if trust else {}
-        job |= {"env": env | dict(request.env), "trust": trust.decode(), "live_stdin": bool(request.live_stdin)}
-        job |= {"calls": bool(request.on_call), "sample_every": request.sample_every}
-        job["hints"] = templates.hints(self.source)
-        job |= {"script": script} if script else {"cell": request.code.decode(errors="surrogateescape")}
+        fields |= {"env": env | dict(request.env), "trust": trust.decode(), "live_stdin": bool(request.live_stdin)}
+        fields |= {"calls": bool(request.on_call), "sample_every": request.sample_every}
+        fields["hints"] = templates.hints(self.source)
+        fields |= {"script": script} if script else {"cell": request.code.decode(errors="surrogateescape")}
         for name in request.remove:
             yield wire.frame(wire.REMOVE, name.encode())
         for name, data in (*request.files.items(), *([(script, request.code)] if script else [])):
             yield wire.frame(wire.FILE, name.encode())
             yield from _chunks(wire.DATA, data)
         yield from _chunks(wire.STDIN, request.stdin)
-        yield wire.frame(wire.RUN, json.dumps(job).encode())
+        yield wire.frame(wire.RUN, json.dumps(fields).encode())
 
 
 async def _read(source: BinaryIO) -> bytes:

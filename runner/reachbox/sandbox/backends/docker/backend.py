@@ -58,9 +58,9 @@ class DockerBackend:
             raise Unavailable("the runner has closed")
         # A caller who is waiting gains nothing by a preload: the script imports just what it needs.
         # And here a preload counts against the memory limit, so it may take only a small share of that.
-        preloading = ahead and spec.memory >= _MEMORY_TO_PRELOAD.get(spec.preload, 0)
+        preloading = ahead and spec.memory >= _MEMORY_TO_PRELOAD.get(spec.template, 0)
         sources = self._shown.sources()
-        work = self._threads.submit(self._start, spec, spec.preload if preloading else layout.BARE, sources)
+        work = self._threads.submit(self._start, spec, spec.template if preloading else layout.BARE, sources)
         identity, attachment = await asyncio.wrap_future(work)
         return DockerContainer(self._api, identity, attachment, partial(self._shown.replaced, sources))
 
@@ -87,9 +87,9 @@ class DockerBackend:
         if not self._closed:  # closing removes them all, and a later request would leave a connection open
             leftovers.remove(self._api, identity)
 
-    def _start(self, spec: Spec, preload: str, sources: dict[str, HostPath]) -> tuple[str, AttachStream]:
+    def _start(self, spec: Spec, template: str, sources: dict[str, HostPath]) -> tuple[str, AttachStream]:
         with client.translated("start a container"):
-            identity = self._api.create_container_from_config(self._config(spec, preload, sources))["Id"]
+            identity = self._api.create_container_from_config(self._config(spec, template, sources))["Id"]
             try:
                 stream = self._api.attach_socket(identity, {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1})
                 attachment = AttachStream(stream, partial(self._remove, identity))
@@ -105,10 +105,10 @@ class DockerBackend:
                 raise
         return identity, attachment
 
-    def _config(self, spec: Spec, preload: str, sources: dict[str, HostPath]) -> dict[str, Any]:
+    def _config(self, spec: Spec, template: str, sources: dict[str, HostPath]) -> dict[str, Any]:
         variables = (f"{name}={value}" for name, value in layout.variables(spec.threads).items())
         mounts = {inside: _sample(source.path) for inside, source in sources.items() if inside != layout.DATA}
-        asked = vars(spec) | {"preload": preload, "layer": None, "mounts": mounts}
+        asked = vars(spec) | {"preload": template, "layer": None, "mounts": mounts}
         supervisor = layout.command("docker", json.dumps(asked))
         user, group = _user(sources)
         files = {"Name": "nofile", "Soft": layout.MAX_OPEN_FILES, "Hard": layout.MAX_OPEN_FILES}
@@ -170,8 +170,8 @@ class DockerContainer:
         self, api: docker.APIClient, identity: str, attachment: AttachStream, replaced: Callable[[], Path | None]
     ) -> None:
         self._api, self._identity, self._attachment, self.replaced = api, identity, attachment, replaced
-        self.link = SupervisorChannel(attachment.socket)
-        self._tunnels = Tunnels(self.link)
+        self.channel = SupervisorChannel(attachment.socket)
+        self._tunnels = Tunnels(self.channel)
 
     def connection(self, label: bytes) -> socket.socket:
         return self._tunnels.open(label)
@@ -184,7 +184,7 @@ class DockerContainer:
 
     def close(self) -> None:
         self._tunnels.close()
-        self.link.close()
+        self.channel.close()
 
     def _autopsy(self) -> Autopsy:
         """The container is gone by now, but the engine's event log remembers."""

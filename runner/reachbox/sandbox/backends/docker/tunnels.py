@@ -10,8 +10,8 @@ from reachbox_guest import wire
 
 
 class Tunnels:
-    def __init__(self, link: SupervisorChannel) -> None:
-        self._link = link
+    def __init__(self, channel: SupervisorChannel) -> None:
+        self._channel = channel
         self._open: dict[bytes, _Tunnel] = {}
         self._tasks = Background()
 
@@ -19,7 +19,7 @@ class Tunnels:
         if len(label) != wire.TUNNEL.size or label in self._open or len(self._open) >= 4 * wire.MAX_TUNNELS:
             raise Broken("it announced a connection that it may not")
         ours, theirs = socket.socketpair()
-        self._open[label] = tunnel = _Tunnel(self._link, label, ours)
+        self._open[label] = tunnel = _Tunnel(self._channel, label, ours)
         self._tasks.start(tunnel.serve()).add_done_callback(lambda _: self._open.pop(label).socket.close())
         return theirs
 
@@ -32,9 +32,9 @@ class Tunnels:
 
 
 class _Tunnel:
-    def __init__(self, link: SupervisorChannel, label: bytes, sock: socket.socket) -> None:
+    def __init__(self, channel: SupervisorChannel, label: bytes, sock: socket.socket) -> None:
         sock.setblocking(False)
-        self._link, self._label, self.socket = link, label, sock
+        self._channel, self._label, self.socket = channel, label, sock
         self._loop = asyncio.get_running_loop()
         self._arrived: asyncio.Queue[bytes | None] = asyncio.Queue()
         self._credit = asyncio.Semaphore(wire.TUNNEL_WINDOW)
@@ -53,13 +53,13 @@ class _Tunnel:
 
     async def serve(self) -> None:
         await asyncio.gather(self._outward(), self._inward())
-        await self._link.send(wire.frame(wire.TUNNEL_CLOSE, self._label))
+        await self._channel.send(wire.frame(wire.TUNNEL_CLOSE, self._label))
 
     async def _outward(self) -> None:
         while data := await self._arrived.get():
             with contextlib.suppress(OSError):  # the proxy has hung up, which `_inward` passes on
                 await self._loop.sock_sendall(self.socket, data)
-            await self._link.send(wire.frame(wire.TUNNEL_ACK, self._label))
+            await self._channel.send(wire.frame(wire.TUNNEL_ACK, self._label))
         with contextlib.suppress(OSError):
             self.socket.shutdown(socket.SHUT_RDWR if data is None else socket.SHUT_WR)
 
@@ -69,5 +69,5 @@ class _Tunnel:
             while await self._credit.acquire() and not self._closed:
                 if not (data := await self._loop.sock_recv(self.socket, wire.CHUNK)):
                     break
-                await self._link.send(wire.frame(wire.TUNNEL_DATA, self._label + data))
+                await self._channel.send(wire.frame(wire.TUNNEL_DATA, self._label + data))
         self._arrived.put_nowait(None)

@@ -112,8 +112,10 @@ class NativeBackend:
 
 
 class NativeContainer:
-    def __init__(self, link: SupervisorChannel, lifeline: socket.socket, replaced: Callable[[], Path | None]) -> None:
-        self.link, self._lifeline, self.replaced = link, lifeline, replaced
+    def __init__(
+        self, channel: SupervisorChannel, lifeline: socket.socket, replaced: Callable[[], Path | None]
+    ) -> None:
+        self.channel, self._lifeline, self.replaced = channel, lifeline, replaced
         lifeline.setblocking(False)
 
     def connection(self, label: bytes) -> socket.socket | None:
@@ -142,13 +144,13 @@ class NativeContainer:
         return Autopsy()
 
     def close(self) -> None:
-        self.link.close()
+        self.channel.close()
         _hang_up(self._lifeline)
 
 
 class _KeeperClient:
-    def __init__(self, process: subprocess.Popen[bytes], link: socket.socket) -> None:
-        self._process, self._link = process, link
+    def __init__(self, process: subprocess.Popen[bytes], control: socket.socket) -> None:
+        self._process, self._control = process, control
 
     @classmethod
     async def start(cls) -> "_KeeperClient":
@@ -188,14 +190,14 @@ class _KeeperClient:
     async def send(self, message: bytes, *descriptors: int) -> None:
         while True:
             try:
-                socket.send_fds(self._link, [message], descriptors) if descriptors else self._link.send(message)
+                socket.send_fds(self._control, [message], descriptors) if descriptors else self._control.send(message)
             except BlockingIOError:
                 await asyncio.sleep(0.001)
             else:
                 return
 
     async def stop(self) -> None:
-        _hang_up(self._link)
+        _hang_up(self._control)
         while self._process.poll() is None:
             await asyncio.sleep(0.001)
 
@@ -233,8 +235,8 @@ def _packets() -> tuple[socket.socket, socket.socket]:
     return socket.socketpair(type=socket.SOCK_SEQPACKET)
 
 
-def _hang_up(link: socket.socket) -> None:
+def _hang_up(sock: socket.socket) -> None:
     """Closing alone is not enough while a forked child of this process holds a copy."""
     with contextlib.suppress(OSError):
-        link.shutdown(socket.SHUT_RDWR)
-    link.close()
+        sock.shutdown(socket.SHUT_RDWR)
+    sock.close()

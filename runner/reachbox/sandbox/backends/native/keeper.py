@@ -24,11 +24,11 @@ from typing import Any
 from reachbox.errors import Unavailable
 from reachbox.sandbox.backends.native import cgroups, launch
 from reachbox.sandbox.backends.native.libseccomp import Libseccomp
-from reachbox.sandbox.backends.native.masks import Watcher
+from reachbox.sandbox.backends.native.masks import InstallWatcher
 from reachbox_guest import layout, syscalls
 
 READY = b"ready"
-_FEWEST_FILES = 256  # the guest keeps its link to a script at descriptor 200
+_FEWEST_FILES = 256  # the guest keeps its socket to a script at descriptor 200
 OUT_OF_MEMORY = b"out of memory"
 
 _MAX_TEMPLATES = 12
@@ -44,8 +44,8 @@ class _KeptContainer:
 
 
 class _Template:
-    def __init__(self, pid: int, link: socket.socket, spec: dict[str, Any]) -> None:
-        self.pid, self.link, self.spec = pid, link, spec
+    def __init__(self, pid: int, control: socket.socket, spec: dict[str, Any]) -> None:
+        self.pid, self.control, self.spec = pid, control, spec
         self.mask_folder: int | None = None
         self.outdated = False  # something was installed on the host since it started
         self.born, self.clones, self.ready = time.monotonic(), 0, False
@@ -66,7 +66,7 @@ class Keeper:
         self._templates: set[_Template] = set()
         self._lingering: list[cgroups.Cgroup] = []
         self._sources: dict[str, Any] = {}
-        self._watcher = Watcher()
+        self._watcher = InstallWatcher()
         self._poll = select.epoll()
         self._handlers: dict[int, Callable[[], None]] = {}
 
@@ -113,11 +113,11 @@ class Keeper:
     def _template_for(self, spec: dict[str, Any]) -> _Template:
         if spec["sources"] != self._sources:  # the data folder or a mount was replaced
             self._sources, self._current = spec["sources"], {}
-        names = spec["preload"], layout.SUBSET, layout.SUPERSET
+        names = spec["template"], layout.SUBSET, layout.SUPERSET
         key, subset, superset = ((name, spec["threads"], spec["layer"]) for name in names)
         if key in (subset, superset) and superset in self._current and self._current[superset].ready:
             self._current.pop(subset, None)
-            key, spec = superset, spec | {"preload": layout.SUPERSET}
+            key, spec = superset, spec | {"template": layout.SUPERSET}
         template = self._current.pop(key, None) or self._launch(spec)
         if template.successor and template.successor.ready:
             template = template.successor
@@ -171,13 +171,13 @@ class Keeper:
             request = {"version": gauges.version, "meters": [*gauges.descriptors]}
             request |= {name: container.spec[name] for name in ("tmp", "work")}
             descriptors = [container.channel, container.lifeline, *gauges.descriptors.values(), *entrances]
-            socket.send_fds(template.link, [json.dumps(request).encode()], descriptors)
+            socket.send_fds(template.control, [json.dumps(request).encode()], descriptors)
         template.cloning = container
         template.clones += 1
 
     def _hear(self, template: _Template) -> None:
         try:
-            message, descriptors, _, _ = socket.recv_fds(template.link, 4096, 1)
+            message, descriptors, _, _ = socket.recv_fds(template.control, 4096, 1)
         except OSError:
             return  # it exited with our message unread; what it said last comes next
         container = template.cloning
@@ -237,8 +237,8 @@ class Keeper:
             _report(container)
 
     def _dismiss(self, template: _Template, cause: str) -> None:
-        self._unwatch(template.link.fileno())
-        template.link.close()
+        self._unwatch(template.control.fileno())
+        template.control.close()
         if template.mask_folder is not None:
             os.close(template.mask_folder)
         os.kill(template.pid, signal.SIGKILL)

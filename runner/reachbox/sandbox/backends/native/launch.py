@@ -22,16 +22,16 @@ MASKS = b"masks"  # comes with a descriptor for the template's folder of masks
 _KEEPER = 3
 
 
-def template(view: dict[str, Any], spec: dict[str, Any], masks: dict[str, Mask], link: socket.socket) -> int:
-    """The pid of a new template, which speaks on ``link``. If confining fails, it says why there instead."""
+def template(view: dict[str, Any], spec: dict[str, Any], masks: dict[str, Mask], control: socket.socket) -> int:
+    """The pid of a new template, which speaks on ``control``. If confining fails, it says why there instead."""
 
     def become() -> None:
-        socket.send_fds(link, [MASKS], [_confine(view, spec, masks)])
-        _keep_only(link.fileno())
+        socket.send_fds(control, [MASKS], [_confine(view, spec, masks)])
+        _keep_only(control.fileno())
         variables = layout.variables(spec["threads"]) | view["variables"]
-        os.execve(layout.PYTHON, layout.command("template", spec["preload"]), variables)
+        os.execve(layout.PYTHON, layout.command("template", spec["template"]), variables)
 
-    return _in_new_namespaces(become, link)
+    return _in_new_namespaces(become, control)
 
 
 def probe() -> None:
@@ -44,7 +44,7 @@ def probe() -> None:
         _leave_root()
         syscalls.set_dumpable(True)  # as a template's exec does
         # AppArmor lets a process make these, and only then denies it the capabilities that came with them.
-        os.waitpid(_in_child(confine.NAMESPACES, confine.rehearse, theirs), 0)
+        os.waitpid(_in_child(confine.NAMESPACES, confine.probe, theirs), 0)
 
     ours, theirs = socket.socketpair()
     with ours:
@@ -128,9 +128,9 @@ def _leave_root() -> None:
         os.setresuid(layout.UID, layout.UID, layout.UID)
 
 
-def _keep_only(link: int) -> None:
+def _keep_only(control: int) -> None:
     """Every other descriptor of the keeper's closes on exec. Signals that the runner's shell ignored work again."""
-    os.dup2(link, _KEEPER)
+    os.dup2(control, _KEEPER)
     os.set_inheritable(_KEEPER, True)
     null = os.open("/dev/null", os.O_RDWR)
     for number in range(3):

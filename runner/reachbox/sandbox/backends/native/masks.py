@@ -32,7 +32,7 @@ class Mask:
                 os.mknod(f"{self.name}/{entry}", stat.S_IFCHR, os.makedev(0, 0), dir_fd=mask_folder)
 
 
-class Watcher:
+class InstallWatcher:
     """Makes the masks. This process gets SIGIO when something is installed afterwards, and they need making again.
 
     That is dnotify. Users often run out of inotify's watches, and closing those would delay the keeper's exit.
