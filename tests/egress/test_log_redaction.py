@@ -14,6 +14,6 @@ def test_private_paths_and_subjects_stay_out_of_the_log_and_can_still_be_found(t
         log.append_decisions([EgressRecord(False, "GET", url, "api.test", reason, subject="13900001111")])
     stored = "".join(path.read_text() for path in state_dir().rglob("decisions.jsonl"))
     assert stored and not [text for text in (*PLANTED, "13900001111") if text in stored]
-    (found,) = suggest(Allowlist.read(tmp_path / "none.yaml", optional=True), log.decisions(subject="13900001111"))
+    (found,) = suggest(Allowlist(tmp_path / "none.yaml"), log.decisions(subject="13900001111"))
     assert (found.rule["paths"], found.denials) == (["/users/*/orders"], 4)
     assert "allows anything there" in found.note and "hid the subject" in found.note

@@ -65,7 +65,7 @@ def _subcommand(name: str) -> Callable[[Callable[..., None]], click.Command]:
 @_json_option
 def list_rules(file: Path | None, as_json: bool) -> None:
     """Show the allowlist's path and rules."""
-    allowlist = _read(file)
+    allowlist = Allowlist.of(_settings(file))
     listing = allowlist.to_json()
     if as_json:
         click.echo(json.dumps(listing, indent=2))
@@ -127,7 +127,7 @@ def add(host: str, before: str | None, file: Path | None, **given: Any) -> None:
     Options that take a list may be repeated.
     """
     fields = host_fields(host) | {name: value for name, value in given.items() if value or value == ""}
-    _add(_locate(file)[0], fields, before)
+    _add(_settings(file).allowlist_path, fields, before)
 
 
 @_subcommand("remove")
@@ -135,7 +135,7 @@ def add(host: str, before: str | None, file: Path | None, **given: Any) -> None:
 @_allowlist_option
 def remove(name: str, file: Path | None) -> None:
     """Remove the rule NAME."""
-    path = _locate(file)[0]
+    path = _settings(file).allowlist_path
     edit.remove(path, name, actor=_actor())
     click.echo(printable(f"removed rule {name} from {path}"))
 
@@ -148,7 +148,7 @@ def remove(name: str, file: Path | None) -> None:
 @_json_option
 def check(method: str, url: str, subject: str, file: Path | None, as_json: bool) -> None:
     """Decide a request without resolving or connecting. Exits with 0 for allow and 1 for deny."""
-    allowlist = _read(file)
+    allowlist = Allowlist.of(_settings(file))
     decision = allowlist.check(method, url, subject)
     verdict = f"{'allow' if decision.allowed else 'deny'}: {decision.reason}"
     click.echo(json.dumps(decision.to_json()) if as_json else printable(verdict))
@@ -196,7 +196,7 @@ def show_log(verdict: str | None, limit: int, of_edits: bool, as_json: bool, **f
 @_json_option
 def suggest_rules(accept: bool, file: Path | None, as_json: bool, **filters: Any) -> None:
     """Propose the narrowest rules that would have allowed the recorded denials."""
-    allowlist = _read(file)
+    allowlist = Allowlist.of(_settings(file))
     suggestions = suggest(allowlist, log.decisions(**filters, allowed=False, limit=None))
     if as_json:
         if accept:
@@ -214,17 +214,8 @@ def suggest_rules(accept: bool, file: Path | None, as_json: bool, **filters: Any
         say("nothing was changed; --accept asks about each rule")
 
 
-def _locate(file: Path | None) -> tuple[Path, bool]:
-    """The allowlist, and whether it may be absent."""
-    if file:
-        return Path(os.path.expanduser(file)).absolute(), False
-    settings = Settings.load(config_path())
-    return settings.allowlist_path, settings.allowlist is None
-
-
-def _read(file: Path | None) -> Allowlist:
-    path, optional = _locate(file)
-    return Allowlist.read(path, optional=optional)
+def _settings(file: Path | None) -> Settings:
+    return Settings(allowlist=Path(os.path.expanduser(file)).absolute()) if file else Settings.load(config_path())
 
 
 def _add(path: Path, fields: dict[str, Any], before: str | None = None) -> None:

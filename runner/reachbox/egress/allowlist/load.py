@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from reachbox.config.secrets import references
+from reachbox.config.settings import Settings
 from reachbox.config.yaml import Document, collector_paused, read_source
 from reachbox.egress.allowlist.injection import Templates, filled, typed_secrets
 from reachbox.egress.allowlist.schema import VERSION, AllowlistFile, RuleEntry
@@ -26,8 +27,14 @@ class Allowlist:
     budget: Budget = Budget()  # noqa: RUF009
 
     @classmethod
-    def read(cls, path: Path, *, optional: bool = False) -> "Allowlist":
-        return cls(path) if optional and not os.path.lexists(path) else cls.parse(read_source(path), path)
+    def read(cls, path: Path) -> "Allowlist":
+        return cls.parse(read_source(path), path)
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Allowlist":
+        """Only the default file may be absent."""
+        path = settings.allowlist_path
+        return cls.read(path) if settings.allowlist or os.path.lexists(path) else cls(path)
 
     @classmethod
     @collector_paused()

@@ -44,7 +44,7 @@ async def remove(view: View) -> Response:
 
 
 def _facts(settings: Settings, only_denied: bool) -> dict[str, Any]:
-    allowlist = Allowlist.read(settings.allowlist_path, optional=not settings.allowlist)
+    allowlist = Allowlist.of(settings)
     denials = log.decisions(allowed=False, limit=DENIALS)
     return {
         "allowlist": allowlist.to_json(),
