@@ -1,8 +1,6 @@
 """Builds every part of a ``Reach``, in groups, each from those before it. Only the tool files are read."""
 
 from collections.abc import Callable, Iterable
-from types import SimpleNamespace
-from typing import Any
 
 from reachbox.adapters import find_adapter
 from reachbox.calls.adapter import Services, Toolset
@@ -123,7 +121,7 @@ class Parts:
         follow_ups = FollowUps(
             results=results.stored,
             links=results.links,
-            find_job=lambda subject, name: finders[0](subject, name),
+            find_job=lambda subject, name: self.jobs.find(subject, name),
             find_call=ledger.lookup.find,
         )
         builtins = [tool for toolset in self.toolsets for tool in toolset.tools()]
@@ -131,10 +129,14 @@ class Parts:
         loader = CatalogueLoader(services=services, find_adapter=find_adapter, builtins=builtins)
         self.registry: Registry = Registry(services=services, loader=loader)
 
-        finders: list[Any] = []
-        calls: Any = SimpleNamespace(find=ledger.lookup.find, finders=finders)
-        self.jobs = Jobs(
-            services, self.registry, ledger.entries, ledger.inbox, records.keys, calls, results.large_values
+        self.jobs: Jobs = Jobs(
+            services=services,
+            registry=self.registry,
+            ledger=ledger.entries,
+            inbox=ledger.inbox,
+            keys=records.keys,
+            large_values=results.large_values,
+            follow=ledger.lookup.find,
         )
         self.pipeline = Pipeline(
             registry=self.registry,

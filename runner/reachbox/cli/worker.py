@@ -11,7 +11,6 @@ from uvicorn.loops.auto import auto_loop_factory
 
 from reachbox.cli import config_option, config_path, say
 from reachbox.config.settings import Settings
-from reachbox.errors import Unavailable
 from reachbox.reach import Reach
 from reachbox.telemetry import logs
 from reachbox.tools import builtin_toolsets
@@ -41,9 +40,7 @@ async def _work(reach: Reach) -> None:
         if sandbox := Sandbox.among(reach.toolsets):
             sandbox.prepare()
         say("working")
-        while not stop.is_set():
-            if not is_working():
-                raise Unavailable("the connection to the broker failed for good; check REACHBOX_BROKER_URL")
+        while not stop.is_set() and is_working():
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(stop.wait(), 1)
         say("draining")

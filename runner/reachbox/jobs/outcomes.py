@@ -1,16 +1,15 @@
 """Records how a job ended, and says what has become of one."""
 
 import asyncio
-from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
-from reachbox.calls.builtin.follow_up import FollowUps
 from reachbox.calls.caller import is_label
 from reachbox.calls.envelope import Code, Problem, Reply
 from reachbox.calls.ledger.entries import Ledger, unknown
 from reachbox.calls.ledger.repeats import BLOCKED_BY
 from reachbox.calls.review.inbox import Inbox
+from reachbox.calls.review.lookup import FindCall
 from reachbox.calls.stages.approval import waiting
 from reachbox.jobs.records import AWAITED_KEEP_S, Job, JobTable
 from reachbox.store.large_values import LargeValues
@@ -28,30 +27,27 @@ def unavailable(message: str, suggestion: str = "") -> Reply:
     return Reply("failed", error=Problem(Code.UNAVAILABLE, message, suggestion, retryable=True))
 
 
+@dataclass(frozen=True, kw_only=True)
 class Outcomes:
-    def __init__(
-        self, table: JobTable, ledger: Ledger, inbox: Inbox, follow_ups: FollowUps, shelf: LargeValues, keep_s: float
-    ) -> None:
-        self._table = table
-        self._ledger = ledger
-        self._inbox = inbox
-        self._follow_ups = follow_ups
-        self._shelf = shelf
-        self._keep_s = keep_s
-        self.on_end: Callable[[Job, dict[str, Any]], None] = lambda *_: None
+    table: JobTable
+    ledger: Ledger
+    inbox: Inbox
+    large_values: LargeValues
+    follow: FindCall
+    keep_s: float
 
-    async def finish(self, job: Job, reply: Reply) -> None:
+    async def finish(self, job: Job, reply: Reply) -> Job | None:
+        """The job with its reply, unless it has been taken over."""
         stored = reply.to_dict()
-        if blob := await self._shelf.put(stored, AWAITED_KEEP_S if job.waiter else self._keep_s + 3600):
+        if blob := await self.large_values.put(stored, AWAITED_KEEP_S if job.waiter else self.keep_s + 3600):
             stored = {"blob": blob}
-        if await self._table.finish(job, stored):
-            self.on_end(job, stored)
+        return replace(job, reply=stored) if await self.table.finish(job, stored) else None
 
     async def recover(self) -> None:
         """Runs again what provably had no effect. Anything else is as the ledger says, or unknown."""
-        for job in await self._table.take_lapsed():
+        for job in await self.table.take_lapsed():
             if job.key and job.key_attempt:
-                await self._ledger.abandon(job.key, job.key_attempt)
+                await self.ledger.abandon(job.key, job.key_attempt)
                 await self.finish(job, await self._from_ledger(job, job.key))
             elif job.key:
                 await self.finish(job, waiting(job.key))
@@ -59,17 +55,17 @@ class Outcomes:
                 await self.finish(job, unknown("the process that was running the job stopped; it may have run in part"))
             elif job.attempt >= MOST_ATTEMPTS:
                 await self.finish(job, unavailable("each process that ran the job stopped before it ended"))
-            elif not await self._table.requeue(job, 0):
+            elif not await self.table.requeue(job, 0):
                 await self.finish(job, CANCELLED)
 
     async def withdraw_approval(self, job_id: str) -> None:
-        if job := await self._table.get(job_id):
+        if job := await self.table.get(job_id):
             asked = _approval(await self.opened(job.reply)) if job.reply else None if job.key_attempt else job.key
             if asked:
-                await self._inbox.withdraw(asked, job.subject)
+                await self.inbox.withdraw(asked, job.subject)
 
     async def find(self, subject: str, job_id: str) -> Reply | None:
-        job = await self._table.get(job_id) if job_id.startswith("job_") and is_label(job_id) else None
+        job = await self.table.get(job_id) if job_id.startswith("job_") and is_label(job_id) else None
         return await self.current(job) if job and job.subject == subject else None
 
     async def current(self, job: Job) -> Reply:
@@ -77,14 +73,16 @@ class Outcomes:
         reply = await self.opened(job.reply) if job.reply else pending(job.id, job.state)
         undecided = reply.status in ("pending", "unknown") and BLOCKED_BY not in (reply.data or ())
         if job.reply and undecided and (name := reply.key or _approval(reply)):
-            reply = await self._follow_ups.find(job.subject, name) or reply
+            reply = await self.follow(job.subject, name) or reply
         return replace(reply, trace_id=job.trace_id)
 
     async def opened(self, stored: dict[str, Any]) -> Reply:
-        return Reply.from_dict(await asyncio.to_thread(self._shelf.get, stored["blob"]) if "blob" in stored else stored)
+        if "blob" in stored:
+            stored = await asyncio.to_thread(self.large_values.get, stored["blob"])
+        return Reply.from_dict(stored)
 
     async def _from_ledger(self, job: Job, key: str) -> Reply:
-        entry = await self._ledger.get(key)
+        entry = await self.ledger.get(key)
         if entry and entry.attempt == job.key_attempt:
             return replace(entry.as_reply(), replayed=False)
         return unknown("the process that was running the job stopped, and a later call has taken its key")

@@ -1,4 +1,4 @@
-"""The jobs table: the only queue, lease and result store, with or without a broker. Every step is compare-and-set.
+"""Each job's record and lease. Every step is compare-and-set. With no broker, the table is also the queue.
 
 queued --claim--> running --finish--> done
 queued --withdraw--> done;  running --requeue--> queued
@@ -76,8 +76,8 @@ class JobTable(Repository):
         super().__init__(store)
         self.lease_s = lease_s
 
-    async def add(self, offer_in_s: float, **row: Any) -> None:
-        await self.store.execute(_ADD, seconds=offer_in_s, **row)
+    async def add(self, due_in_s: float, **row: Any) -> None:
+        await self.store.execute(_ADD, seconds=due_in_s, **row)
 
     async def claim(self, job_id: str) -> Job | None:
         return _first(await self.store.execute(_CLAIM, job_id=job_id, seconds=self.lease_s))
@@ -117,7 +117,7 @@ class JobTable(Repository):
         ours = _DONE if queue is None else _DONE & (jobs.c.queue == queue)
         return await self._take(ours, most, due_at=NOW + seconds)
 
-    async def take_unoffered(self, queue: str, most: int, seconds: float) -> list[Job]:
+    async def take_unsent(self, queue: str, most: int, seconds: float) -> list[Job]:
         return await self._take(_QUEUED & (jobs.c.queue == queue), min(most, BATCH), due_at=NOW + seconds)
 
     async def called_back(self, job: Job, tries: int, again_in_s: float | None) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Coroutine
+from collections.abc import Awaitable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,7 @@ from reachbox.calls.caller import Caller
 from reachbox.calls.catalogue.registry import Registry
 from reachbox.calls.envelope import Code, Problem, Reply
 from reachbox.calls.keys import Keys
-from reachbox.jobs.outcomes import CANCELLED, MOST_ATTEMPTS, Outcomes
+from reachbox.jobs.outcomes import CANCELLED, MOST_ATTEMPTS, Outcomes, unavailable
 from reachbox.jobs.records import Job, JobTable
 from reachbox.store import StoreError
 from reachbox.tasks import Background
@@ -30,6 +30,21 @@ def packed(call: Call, context: dict[str, Any]) -> dict[str, Any]:
     return {**carried, "context": context, "parent_span_id": parent}
 
 
+def session_of(call: Call) -> str | None:
+    args, argument = call.request.args, call.tool.builtin and call.tool.builtin.session_argument
+    named = argument and isinstance(args, dict) and args.get(argument)
+    return named if isinstance(named, str) else None
+
+
+@dataclass(frozen=True)
+class WorkerInfo:
+    id: str
+    slots: int
+    running: int
+    draining: bool
+    alive: bool
+
+
 @dataclass(frozen=True)
 class _Running:
     job: Job
@@ -44,7 +59,7 @@ class Worker:
         self._table, self._outcomes = table, outcomes
         self.slots = slots
         self.draining = False
-        self.room = asyncio.Event()  # set whenever a job ends
+        self._room = asyncio.Event()  # set whenever a job ends
         self._running: dict[Lease, _Running] = {}
         self._stopped: set[Lease] = set()
         self._tasks = Background()
@@ -53,14 +68,24 @@ class Worker:
     def running(self) -> int:
         return len(self._running)
 
-    async def wait_for_room(self) -> None:
-        while self.running >= self.slots:
-            self.room.clear()
-            await self.room.wait()
+    async def run_queued(self, queue: str) -> None:
+        """With no broker: starts the table's due jobs, the oldest first, until there are none."""
+        while not self.draining:
+            if self.running >= self.slots:
+                self._room.clear()
+                await self._room.wait()
+            elif not await self._tasks.start(self._begin(self._table.claim_next(queue))):
+                return
 
-    async def take(self, claim: Coroutine[Any, Any, Job | None]) -> bool:
-        """Runs the job that ``claim`` gets, if it gets one. A drain waits for a claim that is under way."""
-        return await self._tasks.start(self._begin(claim))
+    async def run(self, job_id: str, args: dict[str, Any] | None) -> Job | None:
+        """Runs a job that Celery has delivered, if nobody else has. Gives it with its reply if it has ended."""
+        while not self.draining:
+            try:
+                running = await self._tasks.start(self._begin(self._table.claim(job_id), args))
+                return await running if running else None
+            except StoreError:
+                await asyncio.sleep(RETRY_S)
+        return None
 
     async def renew(self) -> None:
         """Also stops the jobs that were cancelled or taken over."""
@@ -85,16 +110,21 @@ class Worker:
                 await self._table.renew(left, -1)
                 await self._outcomes.recover()
 
-    async def _begin(self, claim: Coroutine[Any, Any, Job | None]) -> bool:
-        if job := await claim:
-            self._running[job.lease] = running = _Running(job, asyncio.create_task(self._call(job)))
-            self._tasks.start(self._see_through(running))
-        return job is not None
+    async def _begin(self, claim: Awaitable[Job | None], args: Any = None) -> asyncio.Task[Job | None] | None:
+        """It is one of the tasks, so that a drain waits for a claim that is under way."""
+        if not (job := await claim):
+            return None
+        self._running[job.lease] = running = _Running(job, asyncio.create_task(self._call(job, args)))
+        return self._tasks.start(self._see_through(running))
 
-    async def _call(self, job: Job) -> Reply:
+    async def _call(self, job: Job, args: Any) -> Reply:
         if job.cancelled:
             return CANCELLED
         given = dict(job.request or {})
+        if given["args"] is None:  # they came with the task, unless this is one that was sent again
+            if args is None:
+                return unavailable("the call's arguments were lost, so nothing was run")
+            given["args"] = args
         caller = Caller(**given.pop("caller"))
         while not job.waiter:  # a waiting caller's key was checked just now
             try:
@@ -106,26 +136,27 @@ class Worker:
         request = CallRequest(caller=caller, trace_id=job.trace_id, lease=job.lease, replies_if_cancelled=True, **given)
         return await self._services.submit(request)
 
-    async def _see_through(self, running: _Running) -> None:
+    async def _see_through(self, running: _Running) -> Job | None:
         job = running.job
         try:
             await asyncio.wait([running.call])
-            await self._record(job, CANCELLED if running.call.cancelled() else running.call.result())
+            return await self._record(job, CANCELLED if running.call.cancelled() else running.call.result())
         except Exception as error:  # its lease lapses, and it is recovered
             self._services.alerts.send("jobs", f"{job.id} broke: {error!r}", trace_id=job.trace_id)
+            return None
         finally:
             del self._running[job.lease]
             self._stopped.discard(job.lease)
-            self.room.set()
+            self._room.set()
 
-    async def _record(self, job: Job, reply: Reply) -> None:
+    async def _record(self, job: Job, reply: Reply) -> Job | None:
         """Holds on to the reply for as long as the database is down."""
         while True:
             try:
                 delay_s = 2 ** (job.attempt - 1)
-                if not (_can_wait(job, reply) and await self._table.requeue(job, delay_s, even_with_key=True)):
-                    await self._outcomes.finish(job, reply)
-                return
+                if _can_wait(job, reply) and await self._table.requeue(job, delay_s, even_with_key=True):
+                    return None
+                return await self._outcomes.finish(job, reply)
             except StoreError:
                 await asyncio.sleep(RETRY_S)
 

@@ -1,4 +1,4 @@
-"""The tables of jobs and workers, and of what a cluster's nodes share."""
+"""The tables of jobs, and of what a cluster's nodes share."""
 
 from sqlalchemy import Boolean, Column, Double, Index, Integer, Table, Text
 
@@ -25,19 +25,10 @@ jobs = Table(
     Column("callback", Text),
     Column("callback_tries", Integer, nullable=False),
     Column("created_at", Double, nullable=False),
-    Column("due_at", Double),  # queued: when to offer it; running: its lease's end; done: its callback's next try
+    # Queued: when to take it, or to send it again; running: its lease's end; done: its callback's next try.
+    Column("due_at", Double),
     Column("finished_at", Double, index=True),
     Index(None, "state", "due_at"),
-)
-
-workers = Table(
-    "workers",
-    metadata,
-    Column("id", Text, primary_key=True),
-    Column("slots", Integer, nullable=False),
-    Column("running", Integer, nullable=False),
-    Column("draining", Boolean, nullable=False),
-    Column("seen_at", Double, nullable=False),
 )
 
 session_homes = Table(

@@ -21,6 +21,7 @@ from reachbox.store.jobs import shared
 
 T = TypeVar("T")
 
+POLL_S = 0.125
 PATIENCE_S = 1.0  # for a save to end, or for a node that shares the folder to do its part
 RETRY_S = 5.0  # a folder may be made writable without any file changing
 SHOWN_LINES = 200

@@ -1,88 +1,139 @@
-"""What a node does only when there is a broker: hand jobs to workers, wait for them, or be a worker."""
+"""What a node does only when there is a broker: send jobs to workers through Celery, and wait for them."""
 
 import asyncio
-import concurrent.futures
 import contextlib
+import logging
 import socket
+import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import msgspec
 
 from reachbox.calls.adapter import Services
 from reachbox.calls.call import Call, new_id
+from reachbox.calls.catalogue.registry import Registry
 from reachbox.calls.envelope import Code, Fault, Reply
 from reachbox.calls.ledger.entries import unknown
-from reachbox.extras import needing
-from reachbox.jobs.cluster.workers import Roster, WorkerInfo
-from reachbox.jobs.outcomes import Outcomes, unavailable
-from reachbox.jobs.records import Backlog, Job, JobTable
-from reachbox.jobs.worker import Worker
+from reachbox.errors import Unavailable
+from reachbox.jobs.cluster import config_sync
+from reachbox.jobs.cluster.app import TASK, App
+from reachbox.jobs.cluster.consumer import Consumer
+from reachbox.jobs.cluster.listener import Listener
+from reachbox.jobs.cluster.sessions import SessionHomes
+from reachbox.jobs.outcomes import Outcomes, pending, unavailable
+from reachbox.jobs.records import Backlog, JobTable
+from reachbox.jobs.worker import Worker, session_of
 from reachbox.store import StoreError
 from reachbox.store.jobs import jobs
-from reachbox.tasks import Background
+from reachbox.tasks import Periodic
 from reachbox.units import KIB
 
-ANY_WORKER = "reachbox.jobs"  # a worker's own queue is this, a dot, and its id
-OFFER_S = 2  # an offer is not taken for lost sooner
-PARKED = 32 * KIB
+RESEND_S = 2  # a task is not taken for lost sooner
 LOOK_S = 1  # between a waiting caller's looks in the table
-_NO_WORKER = unavailable("no worker is running, so nothing was run", "Ask the operator to start `reachbox worker`.")
-_GONE = unavailable(
+LARGE = 32 * KIB
+_NO_WORKER = "no worker is running, so nothing was run", "Ask the operator to start `reachbox worker`."
+_GONE = (
     "the worker that held this session is gone, and its variables with it; nothing was run",
     "Call again to begin the session anew. Your workspace's files are safe.",
 )
 
+log = logging.getLogger("reachbox.jobs")
+
 
 class Cluster:
+    queue = "reachbox.jobs"  # a worker's own queue is this, a dot, and its id
+
     def __init__(self, services: Services, table: JobTable, outcomes: Outcomes) -> None:
-        with needing("cluster"):
-            from reachbox.jobs.cluster.broker import Broker
-        self.node = f"{socket.gethostname()}-{new_id(4)}"
-        self.roster = Roster(services.store, table.lease_s)
-        self._broker = Broker(services.settings.broker_url or "")
-        self._table, self._outcomes = table, outcomes
+        self._node = f"{socket.gethostname()}-{new_id(4)}"
+        self._app = App(services.settings.broker_url or "")
+        self.homes = SessionHomes(services.store)
+        self.consumer: Consumer | None = None
+        self._services, self._table, self._outcomes = services, table, outcomes
+        self._sender = ThreadPoolExecutor(1, "reachbox-sender")
         self._waiting: dict[str, asyncio.Future[dict[str, Any]]] = {}
-        self._listening: asyncio.Task[None] | None = None
-        self._telling = Background()
-        outcomes.on_end = self._tell
+        loop = asyncio.get_running_loop()
+        self.listener = Listener(self._app, self._node, table.lease_s, partial(loop.call_soon_threadsafe, self._hear))
+        threading.Thread(target=self.listener.run, name="reachbox-listener", daemon=True).start()
+
+    async def join(self, registry: Registry, chores: Periodic) -> None:
+        for poll in await config_sync.join(self._services, registry):
+            chores.every(config_sync.POLL_S, poll)
+
+    async def consume(self, worker: Worker) -> Consumer:
+        await asyncio.to_thread(self._length, self.queue)  # Celery would try a wrong URL for ever
+        self.consumer = Consumer(self._app, self._node, [self.queue, f"{self.queue}.{self._node}"], worker)
+        return self.consumer
 
     async def queue_for(self, call: Call) -> str:
         if (session := session_of(call)) is None:
-            return ANY_WORKER
-        worker, at_work = await self.roster.home(call.caller.subject, session, bool(call.args.get("end_session")))
-        if not at_work:
-            problem = (_GONE if worker else _NO_WORKER).error
-            assert problem
-            raise Fault(Code.UNAVAILABLE, problem.message, problem.suggestion, transient=True)
-        return f"{ANY_WORKER}.{worker}"
+            return self.queue
+        listener, began = self.listener, time.monotonic()
+        while not (choices := [each for each in listener.workers if each.alive and not each.draining]):
+            if listener.has_heard_all or time.monotonic() > began + self._table.lease_s:
+                break
+            await asyncio.sleep(0.1)  # for the first heartbeat
+        if not (worker := await self.homes.find(call.caller.subject, session, choices)):
+            raise Fault(Code.UNAVAILABLE, *_NO_WORKER, transient=True)
+        if (gone := listener.is_gone(worker, or_draining=True)) or call.args.get("end_session"):
+            await self.homes.forget(call.caller.subject, session, worker)
+        if gone:
+            raise Fault(Code.UNAVAILABLE, *_GONE, transient=True)
+        return f"{self.queue}.{worker}"
 
-    async def park(self, job_id: str, call: Call) -> bool:
-        """Large arguments go by Redis if their caller waits, and so can be told if they are lost.
-
-        Writing a run's files through PostgreSQL's log would be a quarter of what its job costs.
-        """
-        if call.request.as_job or len(data := msgspec.json.encode(call.args)) < PARKED:
-            return False
-        return await self._broker.park(job_id, data, call.tool.budget_s)
-
-    def offer(self, job_id: str, queue: str) -> None:
-        self._broker.offer(job_id, queue)
-
-    def listen(self) -> None:
-        self._listening = self._listening or asyncio.create_task(self._broker.listen(self.node, self._hear))
-
-    async def wait(self, job_id: str, call: Call) -> Reply:
-        """For a job that was offered without a turn of the loop since."""
-        reply = await self._reply(job_id, call.tool.budget_s)
-        if reply.error == _GONE.error and (session := session_of(call)):
+    async def submit(self, call: Call, row: dict[str, Any]) -> Reply:
+        """Records a job, sends its task, and waits for its reply if its caller does."""
+        job_id, queue, waits = row["id"], row["queue"], not call.request.as_job
+        # Large arguments go with the task if their caller waits, and so can be told if they are lost. Writing a run's
+        # 200 KB of files through PostgreSQL's log would make its job cost a tenth more.
+        if carried := waits and len(msgspec.json.encode(call.args)) >= LARGE:
+            row = row | {"request": row["request"] | {"args": None}}
+        await self._table.add(RESEND_S, waiter=self._node if waits else None, **row)
+        self._sender.submit(self._send, job_id, queue, {"arguments": call.args} if carried else {})
+        if not waits:
+            return pending(job_id, "queued")
+        reply = await self._wait(job_id, call.tool.budget_s)
+        call.trail.kept_elsewhere = reply.status == "succeeded" and not reply.error
+        if (session := session_of(call)) is not None and reply == unavailable(*_GONE):
             with contextlib.suppress(StoreError):  # its caller has been told, so the next call begins anew
-                await self.roster.home(call.caller.subject, session, ending=False)
+                await self.homes.forget(call.caller.subject, session, self._owner(queue))
         return reply
 
-    async def _reply(self, job_id: str, budget_s: float) -> Reply:
-        self.listen()
+    async def sweep(self, backlog: Sequence[Backlog]) -> None:
+        """Sends again as many jobs as Redis lacks, the oldest first, and ends those whose one worker is gone."""
+        for each in (each for each in backlog if each.state == "queued"):
+            if each.queue != self.queue and self.listener.is_gone(self._owner(each.queue)):
+                await self._table.withdraw(unavailable(*_GONE), jobs.c.queue == each.queue)
+            elif (lacking := each.count - await asyncio.to_thread(self._length, each.queue)) > 0:
+                for job in await self._table.take_unsent(each.queue, lacking, RESEND_S):
+                    self._sender.submit(self._send, job.id, job.queue, {})
+
+    async def aclose(self) -> None:
+        self.listener.should_stop = True
+        if self.consumer:
+            await self.consumer.aclose()
+        await asyncio.to_thread(self._sender.shutdown, cancel_futures=True)
+
+    def _owner(self, queue: str) -> str:
+        return queue.removeprefix(f"{self.queue}.")
+
+    def _length(self, queue: str) -> int:
+        try:
+            with self._app.pool.acquire(block=True) as connection:
+                return int(connection.default_channel.queue_declare(queue).message_count)
+        except Exception as error:
+            raise Unavailable(f"cannot use the broker: {error}; check REACHBOX_BROKER_URL") from None
+
+    def _send(self, job_id: str, queue: str, hidden: dict[str, Any]) -> None:
+        try:
+            self._app.send_task(TASK, [job_id], hidden, kwargsrepr="{...}" if hidden else "{}", queue=queue)
+        except Exception as error:  # the sweep sends it again
+            log.debug("%s was not sent: %r", job_id, error)
+
+    async def _wait(self, job_id: str, budget_s: float) -> Reply:
         heard = self._waiting[job_id] = asyncio.get_running_loop().create_future()
         began = time.monotonic()
         try:
@@ -97,75 +148,16 @@ class Cluster:
             del self._waiting[job_id]
         return unknown(f"the worker did not answer in time; check_call with id {job_id} says what became of it")
 
-    async def sweep(self, backlog: Sequence[Backlog], workers: Sequence[WorkerInfo], trusted: bool) -> None:
-        """Offers again as many jobs as Redis lacks, the oldest first, and ends those whose one worker is gone."""
-        served = {ANY_WORKER, *(f"{ANY_WORKER}.{worker.id}" for worker in workers if worker.alive)}
-        for each in backlog:
-            if each.state != "queued" or not each.queue.startswith(ANY_WORKER):
-                continue
-            if each.queue not in served and trusted:
-                await self._table.withdraw(_GONE, jobs.c.queue == each.queue)
-            elif (lacking := each.count - await self._broker.offered(each.queue)) > 0:
-                for job in await self._table.take_unoffered(each.queue, lacking, OFFER_S):
-                    self.offer(job.id, job.queue)
-
-    async def consume(self, crew: Worker) -> Callable[[], bool]:
-        """Makes this node a worker. Returns a way to ask whether it still is one."""
-        await self._broker.offered(ANY_WORKER)  # Celery would try a wrong URL for ever
-        loop = asyncio.get_running_loop()
-
-        def take(job_id: str) -> None:
-            with contextlib.suppress(concurrent.futures.CancelledError, RuntimeError):  # the loop has ended
-                asyncio.run_coroutine_threadsafe(self._take(job_id, crew), loop).result()
-
-        return self._broker.consume(self.node, [ANY_WORKER, f"{ANY_WORKER}.{self.node}"], take).is_alive
-
-    def stop_consuming(self) -> None:
-        self._broker.stop_consuming()
-
-    async def aclose(self) -> None:
-        await self._telling.finish()
-        while self._listening and self._listening.cancel():  # redis-py can swallow one while it connects
-            await asyncio.wait([self._listening], timeout=0.1)
-        await self._broker.aclose()
-
-    async def _take(self, job_id: str, crew: Worker) -> None:
-        if crew.draining:
-            return  # the sweeper offers it to another
-        with contextlib.suppress(StoreError):
-            await crew.take(self._claim(job_id))
-        await crew.wait_for_room()
-
-    async def _claim(self, job_id: str) -> Job | None:
-        job = await self._table.claim(job_id)
-        if job and job.request and job.request["args"] is None:
-            if (args := await self._broker.unpark(job_id)) is None:
-                await self._outcomes.finish(job, unavailable("the call's arguments were lost, so nothing was run"))
-                return None
-            job.request["args"] = args
-        return job
-
     async def _look(self, job_id: str, waited_s: float, budget_s: float) -> dict[str, Any] | None:
-        job = await self._table.get(job_id)
+        job, this = await self._table.get(job_id), jobs.c.id == job_id
         if job and job.state == "queued":
+            nobody = self.listener.has_heard_all and not any(each.alive for each in self.listener.workers)
             if waited_s > budget_s:
-                await self._table.withdraw(
-                    unavailable("every worker was busy, so nothing was run"), jobs.c.id == job_id
-                )
-            elif waited_s > self._table.lease_s and not any(each.alive for each in await self.roster.everyone()):
-                await self._table.withdraw(_NO_WORKER if job.queue == ANY_WORKER else _GONE, jobs.c.id == job_id)
+                await self._table.withdraw(unavailable("every worker was busy, so nothing was run"), this)
+            elif waited_s > self._table.lease_s and nobody:
+                await self._table.withdraw(unavailable(*_NO_WORKER if job.queue == self.queue else _GONE), this)
         return job.reply if job else None
-
-    def _tell(self, job: Job, stored: dict[str, Any]) -> None:
-        if job.waiter:
-            self._telling.start(self._broker.tell(job.waiter, job.id, stored))
 
     def _hear(self, job_id: str, stored: dict[str, Any]) -> None:
         if (heard := self._waiting.get(job_id)) and not heard.done():
             heard.set_result(stored)
-
-
-def session_of(call: Call) -> str | None:
-    args = call.request.args
-    named = call.tool.name == "run_python" and call.tool.builtin and isinstance(args, dict) and args.get("session")
-    return named if isinstance(named, str) else None

@@ -3,8 +3,7 @@
 from fastapi import APIRouter, Response
 
 from reachbox.server.errors import JsonResponse
-from reachbox.server.models import Envelope
-from reachbox.server.visit import Visiting
+from reachbox.server.models import Envelope, Visiting
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 

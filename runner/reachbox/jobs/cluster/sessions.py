@@ -1,0 +1,31 @@
+"""Which worker holds each session."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from sqlalchemy import Connection, select
+
+from reachbox.calls.call import sha
+from reachbox.jobs.worker import WorkerInfo
+from reachbox.store import NOW, Repository, insert_new, writing
+from reachbox.store.jobs import session_homes
+
+
+class SessionHomes(Repository):
+    @writing
+    def find(self, db: Connection, subject: str, session: str, choices: Sequence[WorkerInfo]) -> str | None:
+        """A session that has no worker is given the one with the fewest."""
+        name = {"subject": subject, "session": sha(session)}
+        used = session_homes.update().filter_by(**name).values(used_at=NOW).returning(session_homes.c.worker)
+        if (worker := db.scalar(used)) or not choices:
+            return worker
+        held = Counter(db.scalars(select(session_homes.c.worker)))
+        emptiest = min(choices, key=lambda each: (held[each.id], each.running))
+        insert_new(db, session_homes, **name, worker=emptiest.id, used_at=NOW)
+        return db.scalar(used)  # another node may have chosen first
+
+    async def forget(self, subject: str, session: str, worker: str) -> None:
+        await self.store.execute(session_homes.delete().filter_by(subject=subject, session=sha(session), worker=worker))
+
+    async def prune(self, session_idle_s: float) -> None:
+        await self.store.execute(session_homes.delete().where(session_homes.c.used_at < NOW - session_idle_s - 86400))
