@@ -53,12 +53,12 @@ class HttpAdapter(OriginAdapter):
         outcome = response.judged(call)
         return replace(outcome, notes=(*outcome.notes, _MORE)) if _hides_more(call, response, outcome.data) else outcome
 
-    async def _fetch(self, call: Call, parts: requests.Parts, url: httpx.URL, max_bytes: int) -> Response:
+    async def _fetch(self, call: Call, parts: requests.RequestParts, url: httpx.URL, max_bytes: int) -> Response:
         call.trail.note("request", {**vars(parts), "path": unquote(parts.path)})
         request = requests.build(self.connection, call, parts, url)
         return await self._pool.exchange(request, call.deadline, max_bytes)
 
-    async def _gather(self, call: Call, parts: requests.Parts, paging: Paging) -> Outcome:
+    async def _gather(self, call: Call, parts: requests.RequestParts, paging: Paging) -> Outcome:
         """Every item, or an error: part of a list would pass for all of it."""
         items: list[Any] = []
         notes: dict[str, None] = {}
@@ -88,7 +88,7 @@ class HttpAdapter(OriginAdapter):
         raise Unreadable(f"the upstream's answer has over {paging.max_pages} pages", Code.RESULT_TOO_LARGE)
 
     def _linked(
-        self, parts: requests.Parts, paging: Paging, url: httpx.URL, response: Response, data: Any
+        self, parts: requests.RequestParts, paging: Paging, url: httpx.URL, response: Response, data: Any
     ) -> httpx.URL | None:
         link = dig(data, paging.next) if paging.next else response.head.links.get("next", {}).get("url")
         if not link:

@@ -19,7 +19,7 @@ DEFAULT_HEADERS = {"accept": "application/json, */*;q=0.5", "accept-encoding": "
 
 
 @dataclass(frozen=True)
-class Parts:
+class RequestParts:
     """What a call's arguments decide. It holds nothing of the connection's, so it may be audited."""
 
     method: str
@@ -48,7 +48,7 @@ def check(spec: ToolSpec, request: HttpRequest, params: Schema) -> None:
         raise ValueError("only a read can have paging, since each page is another request")
 
 
-def place(call: Call) -> Parts:
+def place(call: Call) -> RequestParts:
     request: HttpRequest = call.tool.request
     args = styles.styled(call.args, request.styles) if request.styles else call.args
     placed = _placed_names(request)
@@ -68,15 +68,15 @@ def place(call: Call) -> Parts:
     path = _path(request.path, args)
     if len(path) + len(styles.encoded(query)) > MAX_URL:
         raise Fault(Code.INVALID_ARGS, f"the arguments make a URL of over {MAX_URL:,} characters")
-    return Parts(request.method, path, query, _headers(request, args), body)
+    return RequestParts(request.method, path, query, _headers(request, args), body)
 
 
-def url_of(connection: HttpConnection, parts: Parts, page: dict[str, Any]) -> httpx.URL:
+def url_of(connection: HttpConnection, parts: RequestParts, page: dict[str, Any]) -> httpx.URL:
     query = styles.encoded({**parts.query, **page, **connection.query})
     return httpx.URL(f"{connection.base_url.rstrip('/')}{parts.path}{'?' * bool(query)}{query}")
 
 
-def build(connection: HttpConnection, call: Call, parts: Parts, url: httpx.URL) -> httpx.Request:
+def build(connection: HttpConnection, call: Call, parts: RequestParts, url: httpx.URL) -> httpx.Request:
     headers, content = dict(DEFAULT_HEADERS), None
     if parts.body is not None:
         headers["content-type"], content = bodies.encode(call.tool.request, parts.body)
