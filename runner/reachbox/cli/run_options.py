@@ -8,7 +8,7 @@ from typing import Any, TypeVar, Unpack
 
 import click
 
-from reachbox.cli import config_option, config_path, say
+from reachbox.cli import PATH_TYPE, config_option, config_path, say
 from reachbox.config.limits import Limits
 from reachbox.config.settings import Settings
 from reachbox.egress import Egress
@@ -23,19 +23,8 @@ from reachbox.sandbox.runner import RunnerOptions
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class _Named(click.Path):
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        if value == "":  # as a path that is the working folder, which an unset variable does not mean
-            self.fail("it is empty; write . for the working folder", param, ctx)
-        return super().convert(value, param, ctx)
-
-
-PATH_TYPE = _Named(path_type=Path)
-
 backend_option = click.option(
-    "--backend",
-    type=click.Choice(["auto", "native", "docker"], case_sensitive=False),
-    help="What makes the containers. Default: the one in the settings, else auto.",
+    "--backend", type=click.Choice(["auto", "native", "docker"], case_sensitive=False), help="Use this backend."
 )
 out_option = click.option("--out", type=PATH_TYPE, metavar="DIR", help="Write the run's files and figures here.")
 LIMIT_OPTIONS = ("timeout", "memory", "cpus", "pids")

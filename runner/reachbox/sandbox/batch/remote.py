@@ -12,7 +12,6 @@ from reachbox.sandbox.request import RunRequest
 from reachbox.sandbox.result import Result
 
 _SECONDS_BUSY = 600
-connect = ServerConnection
 
 
 def body(request: RunRequest, defaults: Limits) -> dict[str, Any]:

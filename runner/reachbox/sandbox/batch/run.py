@@ -64,11 +64,12 @@ async def results(
 ) -> AsyncGenerator[Result]:
     async with contextlib.AsyncExitStack() as stack:
         if url := options.get("server"):
-            from reachbox.sandbox.batch import remote  # httpx is slow to import
+            from reachbox.connection import ServerConnection  # httpx is slow to import
+            from reachbox.sandbox.batch import remote
 
             for request in batch:
                 remote.body(request, defaults)
-            server = await stack.enter_async_context(remote.connect(url, options.get("key"), timeout=None))
+            server = await stack.enter_async_context(ServerConnection(url, options.get("key"), timeout=None))
         callers = options.get("callers") or (_REMOTE_CALLERS if url else (await runs.engine()).admission.slots)
         journal = stack.enter_context(Journal(Path(path))) if (path := options.get("journal")) else None
         advance = stack.enter_context(_progress(len(batch), options.get("progress", False)))

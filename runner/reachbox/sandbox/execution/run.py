@@ -64,7 +64,7 @@ class Run:
         return Collector(0).result(done, run_id=self.run_id, backend=backend, script=None, session=self.cell)
 
     async def play(self, container: Container, backend: str, egress: Egress) -> Result:
-        access = egress.door(self.run_id, self.request.subject, self.request.allow)
+        access = egress.access(self.run_id, self.request.subject, self.request.allow)
         collector = Collector(int(self.request.limits.work))
         script = None if self.cell else script_name(self.request.stem, self.request.lang, self.request.files)
         try:

@@ -1,3 +1,0 @@
-from reachbox.sandbox.host.outputs import OutFolder, set_apart
-
-__all__ = ["OutFolder", "set_apart"]
