@@ -23,7 +23,7 @@ pytestmark = pytest.mark.usefixtures("sandboxed")
 
 
 def records_of(reach):
-    return Sandbox.among(reach.toolsets).runs.records
+    return Sandbox.among(reach.toolsets).runtime.records
 
 
 async def test_every_kind_of_run_reaches_another_server_and_only_its_owner_or_an_admin(database, open_reach):

@@ -34,18 +34,18 @@ async def try_script(view: View) -> Response:
     code, lang = form.get("code", ""), form.get("lang", "python")
     name, args = ("run_shell", {"command": code}) if lang == "bash" else ("run_python", {"code": code})
     reply = await view.relay.call(CallRequest(name, args, view.caller, "tried in the console"))
-    records = _sandbox(view).runs.records
+    records = _sandbox(view).runtime.records
     made = await records.latest(view.caller, trace_id=reply.trace_id, limit=1)
     run = await records.get(view.caller, made[0].id) if made else None
     return await _page(view, code=code, lang=lang, run=run, problem=reply.error and reply.error.message)
 
 
 async def show_run(view: View) -> Response:
-    return await view.show("run.html", run=await _sandbox(view).runs.records.get(view.caller, view.number("run")))
+    return await view.show("run.html", run=await _sandbox(view).runtime.records.get(view.caller, view.number("run")))
 
 
 async def show_figure(view: View) -> Response:
-    mime, data = await _sandbox(view).runs.records.figure(view.caller, view.number("run"), view.number("index"))
+    mime, data = await _sandbox(view).runtime.records.figure(view.caller, view.number("run"), view.number("index"))
     return Response(data, media_type=mime)
 
 
@@ -59,7 +59,7 @@ async def download(view: View) -> Response:
 
 async def _page(view: View, **tried: Any) -> Response:
     wanted = {"subject": subject} if (subject := view.asked("subject")) else {}
-    records = _sandbox(view).runs.records
+    records = _sandbox(view).runtime.records
     runs = await records.latest(view.caller, before=view.number("before"), limit=PAGE + 1, **wanted)
     cursor = runs[PAGE - 1].id if runs[PAGE:] else None
     box = {"code": EXAMPLE, "lang": "python", "run": None, **tried}

@@ -28,7 +28,7 @@ async def show_trace(view: View) -> Response:
         raise NotFound(f"there is no trace {trace_id!r:.140}; it was pruned, or held only reads that were not kept")
     runs = []
     if view.may(ADMIN) and (sandbox := view.sandbox):
-        runs = await sandbox.runs.records.latest(view.caller, trace_id=trace_id, limit=MOST_ROWS)
+        runs = await sandbox.runtime.records.latest(view.caller, trace_id=trace_id, limit=MOST_ROWS)
     return await view.show("trace.html", trace=trace, calls=[*trace.walk()], runs={r.span_id: r.id for r in runs})
 
 
