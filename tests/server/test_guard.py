@@ -119,6 +119,20 @@ async def test_an_oversized_body_is_refused_before_it_is_sent(served):
     assert (await ana.post("/v1/call", content=unannounced())).status_code == 413
 
 
+async def test_a_caller_that_hangs_up_in_mid_body_leaves_no_file_and_no_error(served, caplog):
+    ana = await served.user()
+    for line in ("POST /v1/call", "PUT /v1/workspace/half", "POST /console/sign-in"):
+        reader, writer = await asyncio.open_connection("127.0.0.1", ana.base_url.port)
+        head = f"{line} HTTP/1.1\r\nhost: localhost\r\norigin: http://localhost\r\nauthorization: Bearer {ana.key}"
+        writer.write(f"{head}\r\nexpect: 100-continue\r\ncontent-length: 9\r\n\r\n".encode())
+        assert b" 100 " in await reader.readline()  # the server has begun to read
+        writer.write(b"half")
+        writer.close()
+        await writer.wait_closed()
+    assert (await ana.get("/v1/workspace")).json()["files"] == []
+    assert [record.message for record in caplog.records if record.levelname == "ERROR"] == []
+
+
 async def test_bad_bodies_get_one_clear_line(served, shop):
     ana = await served.user()
     for body, status, words in (

@@ -5,12 +5,10 @@ from collections.abc import AsyncIterator, Iterable
 from importlib.metadata import version
 
 from fastapi import FastAPI, Request, Response
-from starlette.requests import ClientDisconnect
 
 from reachbox.reach import Reach
 from reachbox.server import mcp, metrics
 from reachbox.server.console.app import Console
-from reachbox.server.console.rendering import ROOT as CONSOLE
 from reachbox.server.errors import REFUSED, refusal
 from reachbox.server.middleware import Guard, Hosts
 from reachbox.server.models import Envelope
@@ -18,8 +16,6 @@ from reachbox.server.routes import allowlist, approvals, calls, health, jobs, le
 from reachbox.server.streaming import Relay
 
 ROUTES = (calls, jobs, sandbox, websocket, approvals, ledger, allowlist, health)
-PUBLIC = ("/healthz", "/openapi.json")
-UPLOADS = ("/v1/workspace",)
 
 
 def create_app(reach: Reach, allowed_hosts: Iterable[str] = ()) -> FastAPI:
@@ -49,18 +45,13 @@ def create_app(reach: Reach, allowed_hosts: Iterable[str] = ()) -> FastAPI:
     app.router.routes += Console(relay).routes()
     for kind in REFUSED:
         app.add_exception_handler(kind, _refuse)
-    app.add_exception_handler(ClientDisconnect, _hung_up)
-    app.add_middleware(Guard, relay, Hosts(allowed_hosts), PUBLIC, UPLOADS, (CONSOLE,))
+    app.add_middleware(Guard, relay, Hosts(allowed_hosts))
     _declare_keys(app)
     return app
 
 
 async def _refuse(_: Request, error: Exception) -> Response:
     return refusal(error)
-
-
-async def _hung_up(_: Request, __: Exception) -> Response:
-    return Response(status_code=400)
 
 
 def _declare_keys(app: FastAPI) -> None:

@@ -1,23 +1,27 @@
 """What every request passes before any route: Host and Origin, the key, and the limits of its body."""
 
+import contextlib
 import re
 from codecs import BOM_UTF8
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from starlette.datastructures import Headers, MutableHeaders
+from starlette.datastructures import MutableHeaders
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocket
 
 from reachbox.calls.caller import Forbidden
 from reachbox.errors import BadRequest
-from reachbox.server import requests
+from reachbox.server.console.rendering import ROOT as CONSOLE
 from reachbox.server.errors import REFUSED, refusal
-from reachbox.server.requests import BODY, VISIT, Visit
+from reachbox.server.requests import BODY, MAX_BYTES, VISIT, Visit, decoded, identify, parse_json, read_body
 from reachbox.server.streaming import Relay
 
 LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
+PUBLIC = ("/healthz", "/openapi.json")  # these need no key, nor does anything below them
+UPLOADS = ("/v1/workspace",)  # below these a PUT is raw bytes, which its route reads with `read_body`
+PAGES = (CONSOLE,)  # below these the console signs people in, and reads its forms, by itself
 _AUTHORITY = re.compile(r"([a-z0-9_.-]+|\[[0-9a-f:.]+\])(?::[0-9]{1,5})?")
 
 
@@ -41,41 +45,36 @@ class Hosts:
 
 @dataclass(frozen=True)
 class Guard:
-    """A route needs a key, and takes JSON alone, unless it is listed here. So a new one is guarded from the start."""
+    """A route needs a key, and takes JSON alone, unless it is listed above. So a new one is guarded from the start."""
 
     app: ASGIApp
     relay: Relay
     hosts: Hosts
-    public: tuple[str, ...]  # paths that need no key, nor does anything below them
-    uploads: tuple[str, ...]  # paths below which a PUT is raw bytes, which its route reads with `requests.read_body`
-    pages: tuple[str, ...]  # paths below which the console signs people in, and reads its forms, by itself
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "lifespan":
+        with contextlib.suppress(ClientDisconnect):  # while its body was read, here or by a route
             try:
-                receive = await self._admit(scope, receive)
-            except ClientDisconnect:
-                return
+                admitted = receive if scope["type"] == "lifespan" else await self._admit(scope, receive)
             except REFUSED as error:
                 if scope["type"] == "websocket":
                     await WebSocket(scope, receive, send).send_denial_response(refusal(error))
                 else:
                     await refusal(error)(scope, receive, send)
-                return
-        await self.app(scope, receive, send)
+            else:
+                await self.app(scope, admitted, send)
 
     async def _admit(self, scope: Scope, receive: Receive) -> Receive:
-        headers, method = requests.decoded(Headers(scope=scope)), scope.get("method", "GET")
+        headers, method = decoded(scope["headers"]), scope.get("method", "GET")
         self.hosts.check(headers.get("host", ""), headers.get("origin"))
-        if _below(scope["path"], self.pages):
+        if _below(scope["path"], PAGES):
             return receive
-        if not _below(scope["path"], self.public):
-            caller = await requests.identify(self.relay.reach.keys, headers)
+        if not _below(scope["path"], PUBLIC):
+            caller = await identify(self.relay.reach.keys, headers)
             scope[VISIT] = Visit(self.relay, caller, headers)
-        if method == "GET" or (method == "PUT" and _below(scope["path"], self.uploads)):
+        if method == "GET" or (method == "PUT" and _below(scope["path"], UPLOADS)):
             return receive
-        if body := await requests.read_body(Request(scope, receive), requests.MAX_BYTES):
-            scope[BODY] = requests.parse_json(body)
+        if body := await read_body(Request(scope, receive), MAX_BYTES):
+            scope[BODY] = parse_json(body)
             MutableHeaders(scope=scope)["content-type"] = "application/json"  # `curl -d` calls it a form
         return _replaying(body.removeprefix(BOM_UTF8), receive)
 

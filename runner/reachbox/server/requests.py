@@ -6,13 +6,12 @@ Each limit of a body is checked before any work that grows with what it limits. 
 
 import re
 from codecs import BOM_UTF8
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any
 
 import msgspec
-from starlette.datastructures import Headers
 from starlette.requests import Request
 
 from reachbox.calls.caller import Caller, Forbidden
@@ -54,10 +53,10 @@ class Visit:
         return self.relay.reach
 
 
-def decoded(headers: Headers) -> dict[str, str]:
+def decoded(raw: Iterable[tuple[bytes, bytes]]) -> dict[str, str]:
     """Headers as UTF-8, so that a subject may be in any script. Repeats are joined, and so match no key or host."""
     found: dict[str, str] = {}
-    for raw_name, raw_value in headers.raw:
+    for raw_name, raw_value in raw:
         name, value = raw_name.decode("latin-1"), raw_value.decode(errors="surrogateescape")
         if name == "reach-subject" and name in found:
             raise BadRequest("Reach-Subject was sent twice; send it once")
