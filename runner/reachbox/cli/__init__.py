@@ -41,7 +41,7 @@ class _Commands(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return import_module(f"reachbox.cli.{cmd_name}").command if cmd_name in COMMANDS else None
+        return _configurable(import_module(f"reachbox.cli.{cmd_name}").command) if cmd_name in COMMANDS else None
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
@@ -63,7 +63,6 @@ def _remember_config(context: click.Context, _: click.Parameter, path: Path | No
         context.meta["reachbox.config"] = path
 
 
-# Commands carry this too, so that --config works before and after their name.
 config_option = click.option(
     "--config",
     type=click.Path(path_type=Path),
@@ -76,6 +75,13 @@ no_sandbox_option = click.option("--no-sandbox", is_flag=True, help="Leave out t
 shared_data_option = click.option(
     "--data", type=PATH_TYPE, metavar="DIR", help="Show every caller a folder at /data, read-only."
 )
+
+
+def _configurable(command: click.Command) -> click.Command:
+    """Gives it and its subcommands --config, so that the option works before and after their names."""
+    for below in getattr(command, "commands", {}).values():
+        _configurable(below)
+    return command if any(option.name == "config" for option in command.params) else config_option(command)
 
 
 def config_path() -> Path | None:

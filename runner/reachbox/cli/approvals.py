@@ -5,7 +5,7 @@ import click
 from reachbox.calls.caller import OPERATOR
 from reachbox.calls.review.pages import inbox_page
 from reachbox.calls.values import as_text
-from reachbox.cli import config_option, json_option, say
+from reachbox.cli import json_option, say
 from reachbox.cli.reach_options import (
     after_option,
     limit_option,
@@ -23,7 +23,6 @@ item_argument = click.argument("item_id", metavar="ID")
 
 
 @click.group("approvals")
-@config_option
 def command() -> None:
     """Decide what waits for a person, as the subject `operator`."""
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from reachbox.cli import config_option, config_path, json_option, print_lines, printable, say
+from reachbox.cli import config_path, json_option, print_lines, printable, say
 from reachbox.cli.reach_options import print_json, print_table, when, with_reach
 from reachbox.config.settings import Settings
 from reachbox.errors import BadRequest
@@ -106,7 +106,6 @@ async def compare(reach: Reach, old: int, new: int, as_json: bool) -> int:
 @command.command("replay")
 @click.argument("recording", type=click.Path(path_type=Path))
 @json_option
-@config_option
 def replay_command(recording: Path, as_json: bool) -> int:
     """Replay recorded calls through the tool files, contacting no upstream. Exits 1 if anything changed."""
     calls = asyncio.run(replay(Settings.load(config_path()), recording))

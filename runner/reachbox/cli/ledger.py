@@ -4,7 +4,7 @@ import click
 
 from reachbox.calls.caller import OPERATOR
 from reachbox.calls.review.pages import ledger_page
-from reachbox.cli import config_option, json_option, say
+from reachbox.cli import json_option, say
 from reachbox.cli.reach_options import (
     EXIT_CODES,
     after_option,
@@ -22,7 +22,6 @@ from reachbox.reach import Reach
 
 
 @click.group("ledger")
-@config_option
 def command() -> None:
     """Inspect and settle recorded writes."""
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from reachbox.cli import PATH_TYPE, config_option, config_path, no_sandbox_option, say
+from reachbox.cli import PATH_TYPE, config_path, no_sandbox_option, say
 from reachbox.config.settings import Settings
 from reachbox.sandbox.host.data import DataFolder
 from reachbox.sandbox.host.outputs import OutFolder
@@ -20,7 +20,6 @@ from reachbox.server.mcp_entry import client_entry
 @click.option("--scope", "scopes", multiple=True, help="A scope to hold besides the sandbox's; repeatable.")
 @no_sandbox_option
 @click.option("--print-config", is_flag=True, help="Print the JSON that adds this command to an MCP client.")
-@config_option
 def command(data: Path | None, out: Path | None, scopes: tuple[str, ...], no_sandbox: bool, print_config: bool) -> None:
     """Serve MCP on standard input and output, as the subject `local`."""
     if no_sandbox and (data or out):

@@ -13,7 +13,7 @@ import click
 from reachbox.calls.caller import Caller
 from reachbox.calls.envelope import Reply
 from reachbox.calls.review.pages import ReviewPage
-from reachbox.cli import config_option, config_path, print_rows, say
+from reachbox.cli import config_path, print_rows, say
 from reachbox.cli import json_option as json_option
 from reachbox.config.settings import Settings
 from reachbox.errors import BadRequest
@@ -39,7 +39,7 @@ def with_reach(*, tools: bool = True) -> Callable[[Callable[..., Awaitable[int |
             async with Reach(settings) if tools else Reach(replace(settings, tools=())) as reach:
                 return await command(reach, **options)
 
-        return config_option(functools.wraps(command)(lambda **options: asyncio.run(opened(options))))
+        return functools.wraps(command)(lambda **options: asyncio.run(opened(options)))
 
     return decorate
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from reachbox.cli import config_option, config_path, no_sandbox_option, say, shared_data_option
+from reachbox.cli import config_path, no_sandbox_option, say, shared_data_option
 from reachbox.config.settings import Settings
 from reachbox.reach import Reach
 from reachbox.server import listener
@@ -31,7 +31,6 @@ from reachbox.tools import builtin_toolsets
 )
 @shared_data_option
 @no_sandbox_option
-@config_option
 def command(port: int, host: str, allowed: tuple[str, ...], data: Path | None, no_sandbox: bool) -> None:
     """Serve REST, WebSocket and MCP over HTTP. Requests need a key: see `reachbox keys create`."""
     logs.configure()
