@@ -9,9 +9,8 @@ from reachbox.adapters.base.health import check_health
 from reachbox.calls import capabilities
 from reachbox.calls.catalogue import lint
 from reachbox.calls.catalogue.versions import Versions
-from reachbox.cli import config_option, config_path, printable, say
+from reachbox.cli import config_option, config_path, json_option, print_lines, say
 from reachbox.cli.reach_options import (
-    json_option,
     local_caller,
     print_json,
     print_table,
@@ -24,6 +23,8 @@ from reachbox.config.settings import Settings
 from reachbox.openapi.importing import Options, import_spec
 from reachbox.reach import Reach
 
+domain_option = click.option("--domain", help="Only the tools of this domain.")
+
 
 @click.group("tools")
 @config_option
@@ -33,7 +34,7 @@ def command() -> None:
 
 @command.command("list")
 @click.argument("query", required=False)
-@click.option("--domain", help="Only the tools of this domain.")
+@domain_option
 @subject_option
 @scope_option
 @json_option
@@ -76,7 +77,7 @@ async def health(reach: Reach, as_json: bool) -> int:
     default="reachbox",
     help="The API to write them for. Default: reachbox.",
 )
-@click.option("--domain", help="Only the tools of this domain.")
+@domain_option
 @click.option(
     "--all", "everything", is_flag=True, help="Export every tool. Default: the 12 at most that a model is given."
 )
@@ -104,8 +105,7 @@ def lint_tools() -> int:
     """Check the tool files. Exits with 1 if anything is flagged."""
     reach = Reach.load(config_path())
     findings = lint.lint(reach.registry.catalogue, reach.settings.evals)
-    for finding in findings:
-        click.echo(printable(str(finding)))
+    print_lines(map(str, findings))
     say(f"{len(findings) or 'nothing'} flagged in {len(reach.registry.catalogue.files)} tool file(s)")
     return 1 if findings else 0
 
@@ -133,8 +133,7 @@ def import_openapi(
     settings = Settings.load(config_path())
     built_in = Reach(replace(settings, tools=())).registry.catalogue.tools
     report = import_spec(spec, Options(out, name, base_url, not no_auth, force), settings.tools, built_in)
-    for line in report.lines():
-        click.echo(printable(line))
+    print_lines(report.lines())
     return 0 if report.files else 1
 
 
@@ -158,8 +157,7 @@ async def history(reach: Reach, as_json: bool) -> None:
 @with_reach(tools=False)
 async def diff(reach: Reach, old: int, new: int | None) -> None:
     """Show what changed from version OLD to NEW, or to the files as they are now."""
-    for line in (await _versions(reach).diff(old, new)).splitlines():
-        click.echo(printable(line))
+    print_lines((await _versions(reach).diff(old, new)).splitlines())
 
 
 @command.command()
