@@ -4,6 +4,9 @@ import pytest
 
 from reachbox import BadRequest
 from reachbox.calls.caller import Forbidden, NotFound
+from reachbox.sandbox.execution import templates
+from reachbox.sandbox.request import checked
+from reachbox.sandbox.runner import AsyncRunner
 from tests.tools.conftest import on_both, shared_loop
 
 pytestmark = shared_loop
@@ -52,6 +55,20 @@ async def test_a_workspace_file_cannot_stand_in_for_a_tool_or_its_libraries(agen
     await agent.put({module: b"print('theirs')\nraise SystemExit(7)\n"})
     assert (await agent.ok("search_files", pattern="theirs"))["matches"][0]["path"] == module
     assert (await agent.ok("inspect_table", path=module))["rows"] == 1
+
+
+@pytest.mark.parametrize("name", ["read_file", "inspect_table"])
+async def test_a_tool_gets_the_template_with_the_standard_library(agent, monkeypatch, name):
+    chosen, run = set(), AsyncRunner.run
+
+    async def watched(runner, code, **options):
+        chosen.add(templates.choose(checked(code, runner.limits, **options)))
+        return await run(runner, code, **options)
+
+    monkeypatch.setattr(AsyncRunner, "run", watched)
+    await agent.put({"a.csv": b"n\n1\n"})
+    await agent.ok(name, path="a.csv")
+    assert chosen == {"standard"}
 
 
 async def test_other_runs_load_no_file_tool(agent):

@@ -94,7 +94,7 @@ def from_workbook(path: str, old: bool, sheet: str | None) -> Grid:
 
 def _sheets(path: str) -> Answer:
     """For each sheet, a function that gives its rows."""
-    import openpyxl
+    import openpyxl  # slow to import, and a user's own requirements may lack it
 
     def rows(sheet: Any) -> Iterator[Row]:
         sheet.reset_dimensions()  # some programs write wrong ones
@@ -107,7 +107,7 @@ def _sheets(path: str) -> Answer:
 
 
 def _old_sheets(path: str) -> Answer:
-    import xlrd
+    import xlrd  # slow to import, and a user's own requirements may lack it
 
     def value(cell: Any) -> Any:
         if cell.ctype == xlrd.XL_CELL_DATE:

@@ -34,7 +34,7 @@ def inspect_table(
 
 
 def _parquet(path: str) -> Answer:
-    from pyarrow import parquet
+    from pyarrow import parquet  # slow to import, and a user's own requirements may lack it
 
     with parquet.ParquetFile(path) as file:
         _check_width(len(file.schema_arrow))

@@ -40,6 +40,7 @@ class Fetch(Toolset):
         return f"{FETCH_URL.summary} Allowed hosts: {', '.join(hosts) or 'none'}."
 
     async def _fetch(self, call: Call) -> Outcome:
+        # Both are slow to import, and every Reach has this tool.
         import httpx
 
         from reachbox.egress import fetch
