@@ -12,7 +12,7 @@ from typing import Any
 
 import click
 
-from reachbox.cli import config_option, config_path, print_rows, printable, say
+from reachbox.cli import config_option, config_path, json_option, print_rows, printable, say
 from reachbox.config.settings import Settings
 from reachbox.egress import log
 from reachbox.egress.allowlist import edit
@@ -28,7 +28,6 @@ DENIED, WRONG_INPUT = 1, 2
 _allowlist_option = click.option(
     "--allowlist", "file", type=click.Path(path_type=Path), help="The allowlist. Default: the one in the settings."
 )
-_json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 def _filters(function: Callable[..., None]) -> Callable[..., None]:
@@ -62,7 +61,7 @@ def _subcommand(name: str) -> Callable[[Callable[..., None]], click.Command]:
 
 @_subcommand("list")
 @_allowlist_option
-@_json_option
+@json_option
 def list_rules(file: Path | None, as_json: bool) -> None:
     """Show the allowlist's path and rules."""
     allowlist = Allowlist.of(_settings(file))
@@ -107,7 +106,7 @@ _pairs_option = partial(click.option, multiple=True, callback=_pairs)
 @_list_option("--port", "ports", help="A port to allow. Default: each scheme's own.")
 @_list_option("--method", "methods", help="A method to allow. Default: GET and HEAD.")
 @click.option("--path", "paths", multiple=True, help="A path to allow, such as '/repos/acme/*'. Default: all.")
-@_list_option("--subject", "subjects", help="By default, every caller.")
+@_list_option("--subject", "subjects", help="A subject that the rule applies to. Default: every caller.")
 @_pairs_option("--inject", help="A header to set, like 'Authorization: Bearer ${env:TOKEN}'.")
 @_pairs_option("--inject-query", help="A query parameter to set, like 'api_key=${file:acme.key}'.")
 @_list_option("--address", "addresses", help="A private range that HOST may resolve to.")
@@ -145,7 +144,7 @@ def remove(name: str, file: Path | None) -> None:
 @click.argument("url")
 @click.option("--subject", default="local", show_default=True, help="The subject that makes the request.")
 @_allowlist_option
-@_json_option
+@json_option
 def check(method: str, url: str, subject: str, file: Path | None, as_json: bool) -> None:
     """Decide a request without resolving or connecting. Exits with 0 for allow and 1 for deny."""
     allowlist = Allowlist.of(_settings(file))
@@ -167,7 +166,7 @@ def check(method: str, url: str, subject: str, file: Path | None, as_json: bool)
     "--limit", type=click.IntRange(1, 10**9), default=100, show_default=True, help="Show the latest N records."
 )
 @click.option("--edits", "of_edits", is_flag=True, help="Show edits of the allowlist instead.")
-@_json_option
+@json_option
 def show_log(verdict: str | None, limit: int, of_edits: bool, as_json: bool, **filters: Any) -> None:
     """Show recorded decisions, oldest first."""
     rows: list[Sequence[str]]
@@ -193,7 +192,7 @@ def show_log(verdict: str | None, limit: int, of_edits: bool, as_json: bool, **f
 @_filters
 @click.option("--accept", is_flag=True, help="Ask about each rule, and add it on a yes.")
 @_allowlist_option
-@_json_option
+@json_option
 def suggest_rules(accept: bool, file: Path | None, as_json: bool, **filters: Any) -> None:
     """Propose the narrowest rules that would have allowed the recorded denials."""
     allowlist = Allowlist.of(_settings(file))
