@@ -2,6 +2,7 @@
 
 import json
 import stat
+import textwrap
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -160,6 +161,34 @@ def test_any_edits_keep_the_comments_and_the_other_rules(path, layout, steps):
     text = path.read_bytes().decode()
     assert all(line[line.index("#") :] in text for line in layout.splitlines() if "#" in line)
     assert text.count("\r\n") == (text.count("\n") if "\r" in layout else 0)
+
+
+SAVED = {
+    "crlf": COMMENTED.replace("\n", "\r\n"),
+    "bom": "\ufeff" + COMMENTED,
+    "mixed line ends": COMMENTED.replace("\n", "\r\n", 6),
+    "indented throughout": textwrap.indent(COMMENTED, "   "),
+    "odd spacing": "---\nrules:\n -   name:  a\n     host: 'a.test'   \n\n\n - { name: b,host: b.test }  # é 😀\n...\n",
+    "flow": "rules: [ {name: a, host: a.test},{name: b, host: b.test} ]  # both\n",
+    "flow with comments": "rules: [\n  {name: a, host: a.test},  # a\n  {name: b, host: b.test},  # b\n]\n",
+    "json": json.dumps({"rules": [{"name": name, "host": f"{name}.test"} for name in "ab"]}, indent=2) + "\n",
+}
+
+
+@pytest.mark.parametrize("before", ["a", "b", None])
+@pytest.mark.parametrize("form", SAVED)
+def test_adding_a_rule_and_removing_it_gives_the_same_bytes(tmp_path, form, before):
+    (path := tmp_path / f"allowlist.{'json' if form == 'json' else 'yaml'}").write_bytes(SAVED[form].encode())
+    edit.add(path, {"name": "c", "host": "c.test"}, actor="test", before=before)
+    assert "".join(names(path)) == {"a": "cab", "b": "acb", None: "abc"}[before]
+    edit.remove(path, "c", actor="test")
+    assert path.read_bytes() == SAVED[form].encode()
+
+
+def test_one_of_5000_rules_is_removed_and_every_comment_stays(path):
+    path.write_text(text := "rules:\n" + "".join(f"  # about {n}\n  - host: h{n}.test\n" for n in range(5000)))
+    edit.remove(path, "h2500.test", actor="test")
+    assert path.read_text() == text.replace("  - host: h2500.test\n", "")
 
 
 @pytest.mark.parametrize("text", ["1e3", "007", "no", "null", "a #b", "2030-01-01", "*x", "😀"])

@@ -2,6 +2,7 @@
 
 import os
 import time
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -92,11 +93,9 @@ class _Edit:
         self._before = Allowlist.parse(source, path)
         self.entries = list(self._before.entries)  # the caller makes this what the new text should hold
         try:
-            text = source.decode("utf-8-sig")
+            self.text = source.decode("utf-8-sig")
         except UnicodeDecodeError:
             raise ConfigError(f"{path} is not UTF-8; save it as UTF-8 to edit it with commands") from None
-        self._line_end = "\r\n" if "\r\n" in text else "\n"
-        self.text = text.replace("\r\n", "\n")
 
     def position(self, name: str) -> int:
         names = [entry.name for entry in self.entries]
@@ -105,7 +104,7 @@ class _Edit:
         return names.index(name)
 
     def save(self, action: str, entry: RuleEntry, text: str) -> None:
-        source = text.replace("\n", self._line_end).encode()
+        source = text.encode("utf-8-sig" if self._source.startswith(BOM_UTF8) else "utf-8")
         if not self._holds_what_it_should(source):
             raise ConfigError(f"cannot {action} that rule without disturbing the rest of {self._path}; edit it by hand")
         if self._read() != self._source:  # an editor takes no lock

@@ -1,4 +1,7 @@
-"""Adds and removes a rule in the text of an allowlist. Loading and dumping it would move or lose comments."""
+"""Adds and removes a rule in the text of an allowlist.
+
+A round trip through a YAML library, ruamel.yaml included, reindents other lines and drops the next rule's comment.
+"""
 
 import json
 import re
@@ -13,11 +16,11 @@ from reachbox.egress.allowlist.schema import VERSION
 def with_rule(text: str, fields: dict[str, Any], position: int | None = None) -> str:
     """``text`` with a rule at ``position``, or else last."""
     if text and not text.endswith("\n"):
-        text += "\n"
+        text = _insert(text, len(text), "\n")
     root = _compose(text)
     key, rules = _rules(root)
     if key is None or rules is None:
-        return text + ("" if root else f"version: {VERSION}\n") + "rules:\n" + _block(fields, 2)
+        return _insert(text, len(text), ("" if root else f"version: {VERSION}\n") + "rules:\n" + _block(fields, 2))
     items: list[Node] = rules.value if isinstance(rules, SequenceNode) else []
     if isinstance(rules, SequenceNode) and rules.flow_style and (items or getattr(root, "flow_style", False)):
         flow = json.dumps(fields, ensure_ascii=False)
@@ -42,7 +45,11 @@ def without_rule(text: str, position: int) -> str:
     assert isinstance(rules, SequenceNode)
     item = rules.value[position]
     if rules.flow_style:
-        return text[: item.start_mark.index] + re.sub(r"^\s*,[ \t]*", "", text[_end(item) :])
+        before, after = text[: item.start_mark.index], text[_end(item) :]
+        last = _end(rules.value[position - 1])
+        if position and before[last:].strip() == "," and (before[last:] == ", " or after.lstrip().startswith("]")):
+            return before[:last] + after  # the comma before it goes too, since JSON allows none at the end
+        return before + re.sub(r"^\s*,[ \t]*", "", after)
     start, end = _line_start(text, _dash(text, item)), _next_line(text, _end(item) - 1)
     comments = [line for line in text[start:end].splitlines(keepends=True) if line.lstrip().startswith("#")]
     return text[:start] + "".join(comments) + text[end:]
@@ -101,4 +108,4 @@ def _next_line(text: str, index: int) -> int:
 
 
 def _insert(text: str, index: int, new: str) -> str:
-    return text[:index] + new + text[index:]
+    return text[:index] + (new.replace("\n", "\r\n") if "\r\n" in text else new) + text[index:]
