@@ -9,7 +9,7 @@ from reachbox.adapters.base.health import check_health
 from reachbox.calls import capabilities
 from reachbox.calls.catalogue import lint
 from reachbox.calls.catalogue.versions import Versions
-from reachbox.cli import config_option, config_path, json_option, print_lines, say
+from reachbox.cli import config_path, json_option, print_lines, say
 from reachbox.cli.reach_options import (
     local_caller,
     print_json,
@@ -27,7 +27,6 @@ domain_option = click.option("--domain", help="Only the tools of this domain.")
 
 
 @click.group("tools")
-@config_option
 def command() -> None:
     """List, check, export and roll back tools."""
 
@@ -93,14 +92,12 @@ async def export(
 
 
 @command.command()
-@config_option
 def prompt() -> None:
     """Print the table of error codes, for a system prompt."""
     click.echo(capabilities.prompt())
 
 
 @command.command("lint")
-@config_option
 def lint_tools() -> int:
     """Check the tool files. Exits with 1 if anything is flagged."""
     reach = Reach.load(config_path())
@@ -125,7 +122,6 @@ def lint_tools() -> int:
     is_flag=True,
     help="Replace files of the same names, with any edits. Without it, nothing is written if one exists.",
 )
-@config_option
 def import_openapi(
     spec: Path, out: Path | None, name: str | None, base_url: str | None, no_auth: bool, force: bool
 ) -> int:
