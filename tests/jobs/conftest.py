@@ -14,13 +14,13 @@ from reachbox.benchmarks import services
 from reachbox.calls.keys import Keys
 from reachbox.store import Store
 from tests.support.calls import *  # noqa: F403
-from tests.support.calls import until
+from tests.support.calls import ANA, Upstream, until
 from tests.support.server import *  # noqa: F403
 from tests.support.server import User
 from tests.support.services import free_port, program, serving
 
 SCOPES = {"use", "sandbox:run", "sandbox:files", "web:fetch", "admin"}
-LEASE_S = 2
+LEASE_S = 3
 
 
 async def ended(user, accepted, seconds=60):
@@ -32,6 +32,14 @@ async def ended(user, accepted, seconds=60):
         return reply["status"] != "pending" and reply
 
     return await until(final, seconds)
+
+
+async def final(reach, accepted, caller=ANA):
+    async def look():
+        reply = await reach.jobs.get(accepted.data["job_id"], caller)
+        return reply.status != "pending" and reply
+
+    return await until(look, 30)
 
 
 async def later(user, name, args=None, **more):
@@ -47,7 +55,36 @@ async def shows(user, name, *values):
     async def holds():
         return await metric(user, name) == [*values]
 
-    await until(holds, 30)
+    await until(holds, 60)
+
+
+async def restart(service):
+    service.kill()
+    service.start()
+    await asyncio.to_thread(service.wait)
+
+
+class HeldUpstream(Upstream):
+    """Answers only while `free` is set, so that a job lasts as long as a test needs, on any machine."""
+
+    def __init__(self):
+        super().__init__()
+        self.free = asyncio.Event()
+
+    async def _exchange(self, reader):
+        answer = await super()._exchange(reader)
+        await self.free.wait()
+        return answer
+
+
+@pytest.fixture
+async def held():
+    made = HeldUpstream()
+    server = await asyncio.start_server(made.serve, "127.0.0.1", 0)
+    made.url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+    yield made
+    made.free.set()
+    server.close()
 
 
 class Site:

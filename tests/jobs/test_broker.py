@@ -8,13 +8,14 @@ import threading
 from contextlib import suppress
 
 import pytest
+from kombu.exceptions import OperationalError
 
-from reachbox.errors import ConfigError, Unavailable
+from reachbox.errors import ConfigError
 from tests.jobs.conftest import ended, later
 from tests.support.calls import read_tool, until
 from tests.support.services import Service, free_port, redis_server, write_certificates
 
-Broker = pytest.importorskip("reachbox.jobs.cluster.broker").Broker
+App = pytest.importorskip("reachbox.jobs.cluster.app").App
 
 
 @pytest.fixture
@@ -43,26 +44,23 @@ def listener(tmp_path):
 )
 async def test_the_password_goes_only_to_a_verified_broker_on_every_connection(listener, host, trusted, sent):
     port, ca, heard = listener
-    broker = Broker(f"rediss://:hunter%3B2@{host}:{port}/0" + f"?ssl_ca_certs={ca}" * trusted)
+    app = App(f"rediss://:hunter%3B2@{host}:{port}/0" + f"?ssl_ca_certs={ca}" * trusted)
 
-    def as_a_worker():
-        with suppress(Exception), broker._celery.connection_for_read() as connection:
+    def as_a_worker_or_listener():
+        with app.connection_for_read() as connection:
             connection.clone().ensure_connection(max_retries=0)
 
-    async def as_a_waiter():
-        with pytest.raises(Unavailable):
-            await broker.offered("queue")
-
-    for connect in (
-        lambda: asyncio.to_thread(broker.offer, "job", "queue"),
-        lambda: asyncio.to_thread(as_a_worker),
-        as_a_waiter,
-    ):
+    for connect in (lambda: app.send_task("job"), as_a_worker_or_listener, app.control.ping):
         heard.clear()
-        await connect()
+        with pytest.raises(OperationalError):
+            await asyncio.to_thread(connect)
         await until(lambda: heard)
         assert any(b"hunter;2" in data for data in heard) == sent
-    await broker.aclose()
+
+
+def test_what_a_worker_says_of_its_connection_holds_no_password_of_a_key():
+    connection = App("rediss://localhost?ssl_keyfile=key.pem&ssl_password=hunter2").connection()
+    assert "hunter2" not in str(connection.info()) and connection.clone().ssl["ssl_password"] == "hunter2"
 
 
 @pytest.mark.parametrize(
@@ -80,7 +78,7 @@ async def test_the_password_goes_only_to_a_verified_broker_on_every_connection(l
 )
 def test_a_url_that_would_not_be_verified_or_is_misread_is_refused_unquoted(url, message):
     with pytest.raises(ConfigError, match=message) as refused:
-        Broker(url)
+        App(url)
     assert "hunter2" not in str(refused.value)
 
 

@@ -10,7 +10,7 @@ from reachbox.calls.keys import Keys
 from reachbox.egress.allowlist import edit
 from reachbox.store import Store
 from tests.conftest import require
-from tests.jobs.conftest import allowlist_for, ended, later, metric, shows
+from tests.jobs.conftest import LEASE_S, allowlist_for, ended, later, shows
 from tests.support.calls import read_tool, until, write_tool
 from tests.support.server import code_of
 
@@ -113,23 +113,28 @@ async def test_nodes_share_limits_the_ledger_tools_rules_and_keys(cluster, proje
     assert [(await user.get("/v1/capabilities")).status_code for user in users] == [401, 401]
 
 
-async def test_a_worker_takes_what_it_has_room_for_and_drains(cluster, project, upstream):
+async def test_a_worker_takes_what_it_has_room_for_and_drains(cluster, project, held):
     cluster.configure(concurrency=2)
-    project.declare(upstream.url, write_tool(timeout_s=20))
+    project.declare(held.url, write_tool(timeout_s=50))
     wrong = cluster.begin("worker", REACHBOX_BROKER_URL=cluster.variables["REACHBOX_BROKER_URL"].replace("@", "x@"))
     server, worker = await cluster.start("serve", "worker")
     with pytest.raises(Unavailable, match="cannot use the broker"):
         wrong.wait()
     ana = await cluster.user(server)
-    upstream.answer({}, delay=3, times=2)  # longer than a lease
     accepted = [await later(ana, "put_thing", {"n": n}) for n in range(5)]
     await shows(ana, "reachbox_worker_running", 2)
+    await until(lambda: len(held.seen) == 2, 30)
     worker.process.terminate()
+    await shows(ana, "reachbox_worker_draining", 1)
+    await asyncio.sleep(LEASE_S + 1)  # it keeps its jobs, and shows that it is alive, for as long as they last
+    await shows(ana, "reachbox_worker_up", 1)
+    held.free.set()
     assert await asyncio.to_thread(worker.process.wait, 30) == 0
     assert [(await ended(ana, job))["status"] for job in accepted[:2]] == ["succeeded"] * 2
     await shows(ana, "reachbox_worker_up")
-    assert (len(upstream.seen), await metric(ana, "reachbox_jobs_queued")) == (2, [3])
+    await shows(ana, "reachbox_jobs_queued", 3)
+    assert len(held.seen) == 2
     assert "no worker is running" in (await ana.call("run_python", {"code": "1", "session": "s"}))["error"]["message"]
     await cluster.start("worker")
     assert [code_of(await ended(ana, job)) for job in accepted] == [None] * 5
-    assert len(upstream.seen) == 5
+    assert len(held.seen) == 5

@@ -1,4 +1,3 @@
-import asyncio
 import base64
 import hmac
 import json
@@ -11,33 +10,26 @@ from reachbox.calls.caller import NotFound
 from reachbox.config.settings import JobSettings, Settings, config_dir
 from reachbox.store.jobs import jobs
 from tests.conftest import require
-from tests.jobs.conftest import SCOPES, allowlist_for, ended, later, metric, shows
+from tests.jobs.conftest import SCOPES, allowlist_for, ended, final, later, metric, shows
 from tests.support.calls import ANA, BO, BOSS, read_tool, until, write_tool
 from tests.support.server import code_of
 
 SECRET = "sixteen bytes or more"
 
 
-async def final(reach, accepted, caller=ANA):
-    async def look():
-        reply = await reach.jobs.get(accepted.data["job_id"], caller)
-        return reply.status != "pending" and reply
-
-    return await until(look, 30)
-
-
-async def test_a_job_is_pending_at_once_and_then_has_the_calls_envelope(project, upstream, open_reach, database):
-    project.declare(upstream.url, write_tool())
+async def test_a_job_is_pending_at_once_and_then_has_the_calls_envelope(project, held, open_reach, database):
+    project.declare(held.url, write_tool(timeout_s=50))
     reach = await open_reach()
-    upstream.answer({"id": 7}, delay=0.3)
+    held.answer({"id": 7})
     accepted = await reach.call("put_thing", {"n": 1}, ANA, as_job=True)
     job_id = accepted.data["job_id"]
     assert accepted.status == (await reach.jobs.get(job_id, ANA)).status == "pending"
+    held.free.set()
     reply = await final(reach, accepted)
     assert (reply.status, reply.data, reply.trace_id) == ("succeeded", {"id": 7}, accepted.trace_id)
     assert (await reach.call("check_call", {"id": job_id}, ANA)).data == reply.to_dict()
     assert (await final(reach, await reach.call("put_thing", {"n": 1}, ANA, as_job=True))).replayed
-    assert len(upstream.seen) == 1
+    assert len(held.seen) == 1
     assert (await reach.call("check_call", {"id": job_id}, BO)).error.code == "NOT_FOUND"
     for ask, name in ((reach.jobs.get, job_id), (reach.jobs.cancel, job_id), (reach.jobs.get, "job_\0")):
         with pytest.raises(NotFound):
@@ -57,13 +49,12 @@ async def test_a_call_that_cannot_work_is_refused_at_once(project, upstream, ser
     assert not upstream.seen
 
 
-async def test_cancelling_stops_all_but_a_write_that_was_sent(project, upstream, serve):
-    project.declare(upstream.url, read_tool(), write_tool())
+async def test_cancelling_stops_all_but_a_write_that_was_sent(project, held, serve):
+    project.declare(held.url, read_tool(timeout_s=50), write_tool(timeout_s=50))
     project.settings(jobs={"concurrency": 2, "queue": 2})
     ana = await (served := await serve()).user(scopes=SCOPES)
-    upstream.answer({}, delay=4, times=2)
     read, sent = await later(ana, "get_thing"), await later(ana, "put_thing")
-    await until(lambda: len(upstream.seen) == 2)
+    await until(lambda: len(held.seen) == 2)
     await shows(ana, "reachbox_jobs_running", 2)
     queued = await later(ana, "put_thing", {"n": 2})
     await later(ana, "put_thing")
@@ -75,8 +66,9 @@ async def test_cancelling_stops_all_but_a_write_that_was_sent(project, upstream,
         for job in (read, sent):
             await client.cancel(job["data"]["job_id"])
     assert code_of(await ended(ana, read)) == "CANCELLED"
+    held.free.set()
     assert (await ended(ana, sent))["status"] == "succeeded"
-    assert len(upstream.seen) == 2
+    assert len(held.seen) == 2
 
 
 async def test_a_job_follows_its_approval_and_holds_no_slot_meanwhile(project, upstream, open_reach):
@@ -120,24 +112,23 @@ async def test_a_callback_is_signed_retried_and_shares_one_proxy(project, upstre
     assert reach.toolsets[0].runs.runner.egress.proxy_pid == proxy is not None
 
 
-async def test_another_projects_server_leaves_a_job_alone_and_old_jobs_are_pruned(project, upstream, tmp_path):
-    project.declare(upstream.url, read_tool())
+async def test_another_projects_server_leaves_a_job_alone_and_old_jobs_are_pruned(project, held, clock):
+    project.declare(held.url, read_tool(timeout_s=50))
     project.settings(jobs={"drain_s": 0}, retention={"days": 1})
-    upstream.answer({}, delay=3)
     async with Reach.load(project.config) as reach:
         accepted = await reach.call("get_thing", {}, ANA, as_job=True)
-        await until(lambda: upstream.seen)
+        await until(lambda: held.seen)
+    held.free.set()
     async with Reach(Settings()) as other:
-        await other.jobs.start()
-        await asyncio.sleep(0.2)
+        await final(other, await other.call("search_tools", {"query": "later than that job"}, ANA, as_job=True))
         assert (await other.jobs.get(accepted.data["job_id"], ANA)).data["state"] == "queued"
-    async with Reach.load(project.config) as reach:
+    async with Reach(Settings.load(project.config), clock=clock) as reach:
         await reach.jobs.start()
         assert (await final(reach, accepted)).status == "succeeded"
-        await reach.store.execute(jobs.update().values(finished_at=jobs.c.finished_at - 86401))
+        clock.advance(86401)
         recent = await reach.call("get_thing", {}, ANA, as_job=True)
         await final(reach, recent)
-    async with Reach.load(project.config) as reach:
+    async with Reach(Settings.load(project.config), clock=clock) as reach:
         await reach.jobs.start()
         await until(lambda: reach.store.read(lambda db: db.scalar(select(func.count()).select_from(jobs)) == 1))
         assert (await final(reach, recent)).status == "succeeded"

@@ -11,19 +11,16 @@ from collections import Counter
 
 import httpx
 import pytest
+import redis
+from sqlalchemy import text
 
+from reachbox import Caller
 from tests.conftest import require
-from tests.jobs.conftest import ended, later, shows
+from tests.jobs.conftest import SCOPES, ended, final, later, restart, shows
 from tests.support.calls import ANA, read_tool, until, write_tool
 from tests.support.server import code_of
 
 JOBS = int(os.environ.get("REACHBOX_CHAOS_JOBS", 2000))
-
-
-async def restart(service):
-    service.kill()
-    service.start()
-    await asyncio.to_thread(service.wait)
 
 
 @pytest.fixture(params=["embedded", "cluster"])
@@ -32,21 +29,21 @@ def site(request):
 
 
 @pytest.mark.slow
-async def test_a_dead_runners_jobs_are_noticed_and_only_the_harmless_run_again(site, project, upstream):
+async def test_a_dead_runners_jobs_are_noticed_and_only_the_harmless_run_again(site, project, held):
     require("native")
     site.configure(concurrency=3)
-    project.declare(upstream.url, read_tool(timeout_s=50), write_tool(timeout_s=50))
+    project.declare(held.url, read_tool(timeout_s=50), write_tool(timeout_s=50))
     nodes = await site.start("serve", *["worker"] * ("REACHBOX_BROKER_URL" in site.variables))
     ana = await site.user(nodes[0])
-    upstream.answer({}, delay=45, times=2)
     run = await later(ana, "run_shell", {"command": "sleep 25"})
     read, write, queued = [await later(ana, *call) for call in (["get_thing"], ["put_thing"], ["put_thing", {"n": 2}])]
-    await until(lambda: len(upstream.seen) == 2)
+    await until(lambda: len(held.seen) == 2, 30)
     await restart(nodes[-1])
-    replies = [await ended(ana, job, 30) for job in (run, read, write, queued)]
+    held.free.set()
+    replies = [await ended(ana, job) for job in (run, read, write, queued)]
     assert [reply["status"] for reply in replies] == ["unknown", "succeeded", "unknown", "succeeded"]
     assert (await ana.call("put_thing"))["status"] == "unknown"
-    assert Counter(seen.method for seen in upstream.seen) == {"GET": 2, "POST": 2}
+    assert Counter(seen.method for seen in held.seen) == {"GET": 2, "POST": 2}
 
 
 @pytest.mark.slow
@@ -98,10 +95,20 @@ async def test_mixed_jobs_all_end_and_none_acts_twice_while_everything_is_killed
     assert (len(replies), max(acted.values())) == (JOBS, 1)
     for n, reply in replies.items():
         if names[n] == "get_thing" or reply["status"] != "unknown":
-            assert reply["status"] == "succeeded", reply
+            assert reply["status"] == "succeeded", f"{names[n]}: {reply['error']}"
             assert "n" not in accepted[n][0] or acted[accepted[n][0]["n"]] == 1
             assert names[n] != "run_python" or reply["data"]["value"] == str(n + 1)
     assert sum(reply["status"] == "unknown" for reply in replies.values()) <= 4 * 8  # what the workers held, twice
+
+
+async def test_a_run_whose_workspace_cannot_be_read_for_a_while_is_tried_again(project, open_reach):
+    project.settings(sandbox={"backend": require("native"), "pool": 0})
+    reach, ana = await open_reach(), Caller("ana", SCOPES)
+    await reach.store.execute(text("ALTER TABLE workspace_files RENAME TO away"))
+    accepted = await reach.call("run_python", {"code": "6 * 7"}, ana, as_job=True)
+    await until(lambda: reach.audit.search(tool="run_python", status="failed"), 30)
+    await reach.store.execute(text("ALTER TABLE away RENAME TO workspace_files"))
+    assert (await final(reach, accepted, ana)).data["value"] == "42"
 
 
 async def test_with_the_database_down_a_write_is_refused(cluster, backbone, project, upstream, open_reach, monkeypatch):
@@ -146,14 +153,16 @@ async def test_with_the_disk_full_a_write_is_refused(project, upstream):
     assert [json.loads(seen.body) for seen in upstream.seen] == [{"n": 2}]
 
 
-async def test_a_waiting_call_is_told_if_redis_loses_its_arguments(cluster, backbone, project, upstream):
+async def test_a_waiting_call_is_told_if_redis_loses_its_arguments(cluster, backbone, project, held):
     cluster.configure(runs="workers", concurrency=1)
-    project.declare(upstream.url, read_tool())
+    project.declare(held.url, read_tool(timeout_s=50))
     ana = await cluster.user((await cluster.start("serve", "worker"))[0])
-    upstream.answer({}, delay=2)
     await later(ana, "get_thing")
-    await until(lambda: upstream.seen)
+    await until(lambda: held.seen, 30)
+    await shows(ana, "reachbox_jobs_running", 1)
     waiting = asyncio.create_task(ana.call("run_python", {"code": "#" * 40_000}))
-    await shows(ana, "reachbox_jobs_queued", 1)
+    with redis.from_url(backbone.variables["REACHBOX_BROKER_URL"]) as broker:
+        await until(lambda: broker.llen("reachbox.jobs"), 30)
     await restart(backbone.redis)
+    held.free.set()
     assert "arguments were lost" in (await waiting)["error"]["message"]
