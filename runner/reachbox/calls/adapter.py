@@ -17,7 +17,6 @@ from reachbox.store import Store
 from reachbox.store.blobs import Blobs, blobs_for
 
 if TYPE_CHECKING:
-    from reachbox.calls.audit.alerts import Alerts
     from reachbox.calls.call import Call, Submit
 
 
@@ -48,7 +47,7 @@ class Services:
 
     settings: Settings
     store: Store
-    alerts: "Alerts"
+    alerts: AlertSender
     submit: "Submit"
     clock: Clock = SYSTEM
 

@@ -1,4 +1,4 @@
-"""What a tool file may say. docs/tools.md is the reference."""
+"""What a tool file may say. docs/reference/tool-files.md is the reference."""
 
 import os
 import re

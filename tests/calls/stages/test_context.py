@@ -4,7 +4,7 @@ import pytest
 from sqlalchemy import select
 
 from reachbox import BadRequest, Caller, ConfigError, Reach
-from reachbox.store.context import context_values
+from reachbox.store.tables import context_values
 from tests.support.calls import ANA, BO, BOSS, SCOPES, read_tool, schema, write_tool
 
 BINDS = {"params_schema": schema("cart"), "bind": {"cart": "context.cart"}}

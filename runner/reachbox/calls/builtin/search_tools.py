@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from reachbox.calls.adapter import Builtin, Outcome, Services
 from reachbox.calls.builtin.specs import builtin_spec
-from reachbox.calls.call import Call, CallRequest
+from reachbox.calls.call import Call
 from reachbox.calls.caller import Caller
 from reachbox.calls.capabilities import capability
 from reachbox.calls.tool import Catalogue, Tool
@@ -98,9 +98,6 @@ class ToolSearch:
         if not (found and (query or domain)):
             data["domains"] = dict(self._domains(call.caller))
         return Outcome(data, shaped=True)
-
-
-unwrapped = CallRequest.unwrapped
 
 
 async def _never_sent(call: Call) -> Outcome:

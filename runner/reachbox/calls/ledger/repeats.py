@@ -1,4 +1,4 @@
-"""Tells a repeat of a write from a new one that looks like it. docs/calls.md has the rule as a table."""
+"""Tells a repeat of a write from a new one that looks like it. docs/guides/tools/writes.md has the rule."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace

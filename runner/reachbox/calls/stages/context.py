@@ -15,7 +15,7 @@ from reachbox.calls.stages import arguments
 from reachbox.calls.values import as_text, dig, digest
 from reachbox.errors import BadRequest
 from reachbox.store import NOW, Repository, StoreError, insert_new, reading, writing
-from reachbox.store.context import context_values
+from reachbox.store.tables import context_values
 
 END_CONVERSATION = ToolSpec(
     name="end_conversation",
