@@ -2,6 +2,7 @@
 
 import select
 import time
+from collections.abc import Callable
 
 from reachbox_guest.channel import Channel
 
@@ -25,11 +26,14 @@ class Pauses:
             self._heard, self._sent = now, self._channel.sent
         return now - self._heard >= TICK
 
-    def wait_for_host(self) -> float:
-        """For a tick at most. Says for how long it was."""
-        started, channel = time.monotonic(), self._channel
-        if select.select([channel.incoming], [channel.outgoing], [], TICK)[0]:
-            channel.pull()
-        channel.push()
-        self._looked = time.monotonic()
-        return self._looked - started
+    def wait_for_host(self, deadline: float, cpu_ns: Callable[[], int]) -> float:
+        """The stopped script's deadline, once the host takes output again. If it wakes itself, its CPU time counts."""
+        channel, used = self._channel, cpu_ns()
+        while self.is_host_stalled(started := time.monotonic()) and started < deadline:
+            if select.select([channel.incoming], [channel.outgoing], [], TICK)[0]:
+                channel.pull()
+            channel.push()
+            self._looked = time.monotonic()
+            before, used = used, cpu_ns()
+            deadline += self._looked - started - (used - before) / 1e9
+        return deadline

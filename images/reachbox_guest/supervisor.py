@@ -207,7 +207,9 @@ class Supervisor:
                 sampler.take(now)
             channel.push()
             if pauses.is_host_stalled(now) and not self._stopped_by and now < self._deadline:
-                self._pause(pauses)
+                _signal_all(signal.SIGSTOP)
+                self._deadline = pauses.wait_for_host(self._deadline, lambda: self._meters.read("cpu_ns") or 0)
+                _signal_all(signal.SIGCONT)
                 continue
             readers: Handlers = {channel.incoming: channel.pull, self._wake: lambda: self._reap(process)}
             writers: Handlers = {channel.outgoing: channel.push} if channel.backlog else {}
@@ -224,16 +226,6 @@ class Supervisor:
                 readers[descriptor]()
             for descriptor in writable:
                 writers[descriptor]()
-
-    def _pause(self, pauses: Pauses) -> None:
-        """Hold the script and its deadline until the host takes output. If it wakes itself, its CPU time counts."""
-        _signal_all(signal.SIGSTOP)
-        used = self._meters.read("cpu_ns") or 0
-        while pauses.is_host_stalled(now := time.monotonic()) and now < self._deadline:
-            waited = pauses.wait_for_host()
-            before, used = used, self._meters.read("cpu_ns") or 0
-            self._deadline += waited - (used - before) / 1e9
-        _signal_all(signal.SIGCONT)
 
     def _stop(self, process: "_Process", run: dict[str, Any], reason: str) -> None:
         """The first call asks: a cell is interrupted, a script flushes what it printed. The second one kills."""

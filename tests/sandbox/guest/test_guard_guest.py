@@ -4,13 +4,12 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from itertools import count
 from types import SimpleNamespace
 
 import pytest
 
-from reachbox_guest import layout, supervisor, wire, workdir
+from reachbox_guest import layout, pauses, supervisor, wire, workdir
 from reachbox_guest.channel import Channel, HostGone
 
 
@@ -40,12 +39,19 @@ def test_a_supervisor_that_fails_kills_everything_before_it_waits_for_the_host(s
     assert signalled == [(-1, signal.SIGKILL), "flushed"]
 
 
-def test_cpu_time_that_a_script_takes_while_it_is_held_comes_off_its_timeout(signalled):
+def test_cpu_time_that_a_script_takes_while_it_is_held_comes_off_its_timeout(monkeypatch):
     """Three waits of a second are simulated, in each of which a script that woke itself ran for half."""
-    stalls, used, deadline = iter([True] * 3 + [False]), count(step=5 * 10**8), time.monotonic() + 600
-    held = SimpleNamespace(_deadline=deadline, _meters=SimpleNamespace(read=lambda _: next(used)))
-    supervisor.Supervisor._pause(held, SimpleNamespace(is_host_stalled=lambda _: next(stalls), wait_for_host=lambda: 1))
-    assert held._deadline - deadline == pytest.approx(1.5)
+    now, used = [1], count(step=5 * 10**8)
+
+    def wait(*_):
+        now[0] += 1
+        channel.backlog = now[0] < 4
+        return [], [], []
+
+    channel = SimpleNamespace(backlog=True, sent=0, incoming=0, outgoing=0, push=lambda: None)
+    monkeypatch.setattr(pauses, "select", SimpleNamespace(select=wait))
+    monkeypatch.setattr(pauses, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    assert pauses.Pauses(channel, now=0).wait_for_host(600, lambda: next(used)) == 601.5
 
 
 def test_a_channel_that_the_host_has_closed_ends_the_supervisor():

@@ -77,7 +77,7 @@ class Tree:
         self._count += 1
         cgroup = Cgroup(self.version, {name: f"{folder}/{self._count}" for name, folder in self._folders.items()})
         try:
-            cgroup.make(self._settings(spec))
+            cgroup.make(limit_files(self.version, spec, self._limits_swap))
         except OSError:
             cgroup.remove()
             raise
@@ -87,13 +87,14 @@ class Tree:
         for folder in set(self._folders.values()):
             _destroy(folder)
 
-    def _settings(self, spec: dict[str, Any]) -> dict[str, object]:
-        quota = round(spec["cpus"] * _PERIOD)
-        if self.version == 2:
-            swap = {"memory.swap.max": 0} if self._limits_swap else {}
-            return {"memory.max": spec["memory"], **swap, "cpu.max": f"{quota} {_PERIOD}", "pids.max": spec["pids"]}
-        swap = {"memory.memsw.limit_in_bytes": spec["memory"]} if self._limits_swap else {}
-        return {"memory.limit_in_bytes": spec["memory"], **swap, "cpu.cfs_quota_us": quota, "pids.max": spec["pids"]}
+
+def limit_files(version: int, spec: dict[str, Any], limits_swap: bool) -> dict[str, object]:
+    quota = round(spec["cpus"] * _PERIOD)
+    if version == 2:
+        swap = {"memory.swap.max": 0} if limits_swap else {}
+        return {"memory.max": spec["memory"], **swap, "cpu.max": f"{quota} {_PERIOD}", "pids.max": spec["pids"]}
+    swap = {"memory.memsw.limit_in_bytes": spec["memory"]} if limits_swap else {}
+    return {"memory.limit_in_bytes": spec["memory"], **swap, "cpu.cfs_quota_us": quota, "pids.max": spec["pids"]}
 
 
 class Cgroup:
