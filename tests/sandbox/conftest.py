@@ -19,6 +19,21 @@ def engine():
         yield api
 
 
+@pytest.fixture
+def on_create(engine, monkeypatch):
+    """`on_create(look)` shows `look` each request for a container, which it may change, on its way to the engine."""
+    create = type(engine).create_container_from_config
+
+    def install(look):
+        def intercepted(api, config):
+            look(config)
+            return create(api, config)
+
+        monkeypatch.setattr(type(engine), "create_container_from_config", intercepted)
+
+    return install
+
+
 @pytest.fixture(scope="session")
 def wheel(tmp_path_factory):
     """A small real wheel, with a command."""

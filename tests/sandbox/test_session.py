@@ -4,6 +4,7 @@ import time
 import pytest
 
 from reachbox import AsyncRunner, Busy, Limits, Runner, SessionEnded
+from tests.sandbox.processes import eventually
 
 
 def test_variables_and_files_last_and_each_cell_reports_its_own(runner):
@@ -97,7 +98,7 @@ def test_an_idle_or_closed_session_has_ended(runner):
     with runner.session(idle_timeout=0.5) as session:
         session.run("import time; time.sleep(0.8)")
         session.run("x = 1")
-        time.sleep(0.8)
+        eventually(lambda: session.ended)
         with pytest.raises(SessionEnded, match=r"idle for 0\.5 s"):
             session.run("x")
     with runner.session() as session:

@@ -11,7 +11,7 @@ import time
 import pytest
 
 from reachbox import BadRequest, Runner, Unavailable
-from reachbox.sandbox.backends.docker.backend import DockerBackend
+from reachbox.sandbox.backends.docker import leftovers
 
 
 @pytest.mark.parametrize(
@@ -27,15 +27,8 @@ from reachbox.sandbox.backends.docker.backend import DockerBackend
         ({"Tmpfs": {}}, "the size of /work"),
     ],
 )
-def test_an_engine_that_drops_a_limit_is_refused(engine, monkeypatch, dropped, named):
-    config = DockerBackend._config
-
-    def weakened(*arguments):
-        whole = config(*arguments)
-        whole["HostConfig"] |= dropped
-        return whole
-
-    monkeypatch.setattr(DockerBackend, "_config", weakened)
+def test_an_engine_that_drops_a_limit_is_refused(on_create, dropped, named):
+    on_create(lambda config: config["HostConfig"].update(dropped))
     with Runner("docker", pool=0) as runner, pytest.raises(Unavailable, match=f"did not enforce {named}"):
         runner.run("print('ran')")
 
@@ -59,11 +52,13 @@ def test_a_cpu_quota_whose_period_cannot_be_read_is_not_taken_on_trust(tmp_path,
     assert checks["the CPU limit"] is holds
 
 
-def test_naming_a_runtime_means_docker_with_that_runtime(engine):
+def test_naming_a_runtime_means_docker_with_that_runtime(engine, on_create):
+    on_create((asked := []).append)
     name = max(engine.info()["Runtimes"], key=lambda known: (known == "second", known == "runc"))
     with Runner(runtime=name, pool=0) as runner, runner.session() as session:
         assert session.run("1").backend == "docker"
-        host = engine.inspect_container(session._session._held[0]._identity)["HostConfig"]
+        (container,) = engine.containers(filters={"label": f"{leftovers.LABEL}={asked[0]['Labels'][leftovers.LABEL]}"})
+        host = engine.inspect_container(container)["HostConfig"]
         assert (host["Runtime"], host["LogConfig"]["Type"], host.get("Mounts") or []) == (name, "none", [])
 
 

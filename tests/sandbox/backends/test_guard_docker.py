@@ -8,15 +8,13 @@ import pytest
 
 from reachbox import Runner, Unavailable
 from reachbox.sandbox.backends.docker import leftovers
-from reachbox.sandbox.backends.docker.backend import DockerBackend
 from reachbox.sandbox.backends.docker.dialect import Dialect
 from reachbox_guest import docker, layout, meters
 
 
-def test_nothing_that_confines_a_container_is_left_to_the_engines_or_the_images_defaults(engine, monkeypatch):
+def test_nothing_that_confines_a_container_is_left_to_the_engines_or_the_images_defaults(on_create):
     """These defaults are harmless on a stock engine with our image, so only the request itself can show them."""
-    asked, config = [], DockerBackend._config
-    monkeypatch.setattr(DockerBackend, "_config", lambda *given: asked.append(config(*given)) or asked[-1])
+    on_create((asked := []).append)
     with Runner("docker", pool=0) as runner:
         runner.run("pass")
     whole, host = asked[0], asked[0]["HostConfig"]
@@ -35,9 +33,8 @@ def test_the_folders_that_podman_would_add_without_a_cap_are_read_only():
     assert all("ro" in tmpfs[path].split(",") for path in ("/run", "/var/tmp"))
 
 
-def test_a_container_that_the_engine_runs_as_root_refuses_code(engine, monkeypatch):
-    config = DockerBackend._config
-    monkeypatch.setattr(DockerBackend, "_config", lambda *given: config(*given) | {"User": "0:0"})
+def test_a_container_that_the_engine_runs_as_root_refuses_code(on_create):
+    on_create(lambda config: config.update(User="0:0"))
     with Runner("docker", pool=0) as runner, pytest.raises(Unavailable, match="did not enforce a non-root user"):
         runner.run("print('ran')")
 
@@ -84,7 +81,7 @@ def test_the_self_check_notices_swap_that_a_run_could_use(tmp_path, monkeypatch,
 
 def test_a_sweep_spares_the_containers_of_other_machines_and_of_living_runners():
     """The engine is a stand-in, since on a real one a broken sweep would remove other people's containers."""
-    here, dead = leftovers._machine(), 2**22 + 1  # no pid is that large
+    here, dead = leftovers.owner().split()[0], 2**22 + 1  # no pid is that large
     owners = {"dead": f"{here} {dead} a", "living": leftovers.owner(), "elsewhere": f"other/1 {dead} a"}
     listed = [{"Id": name, "State": "running", "Labels": {leftovers.LABEL: owner}} for name, owner in owners.items()]
     removed = []

@@ -10,7 +10,6 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -21,10 +20,10 @@ from reachbox.sandbox.backends.channel import Broken
 from reachbox.sandbox.backends.native import backend, cgroups, keeper, launch
 from reachbox.sandbox.backends.native.libseccomp import Libseccomp
 from reachbox.sandbox.execution import pool
-from reachbox_guest import meters, syscalls, wire
+from reachbox_guest import syscalls, wire
 from tests.conftest import require
 from tests.sandbox.backends.test_guard_container import mount_options
-from tests.sandbox.execution.test_lifecycle import eventually, is_gone, keeper_of
+from tests.sandbox.processes import eventually, in_keeper, is_gone, newest_keeper
 from tests.sandbox.test_container import value
 
 SPEC = {"memory": 2**26, "cpus": 0.5, "pids": 9}
@@ -40,7 +39,7 @@ def _lone():
 def lone(_lone):
     """A runner that has one template, and no container but the test's."""
     _lone.run("pass")
-    eventually(lambda: len(keeper_of(_lone).children(recursive=True)) == 1)
+    eventually(lambda: len(newest_keeper().children(recursive=True)) == 1)
     return _lone
 
 
@@ -152,15 +151,15 @@ def test_the_keeper_takes_nothing_from_the_runners_environment(native, monkeypat
     monkeypatch.setenv("HOST_SECRET", "hunter2")
     with Runner(native, pool=0) as runner:
         runner.run("pass")
-        assert "HOST_SECRET" not in keeper_of(runner).environ()
-        assert "-I" in keeper_of(runner).cmdline()
+        assert "HOST_SECRET" not in newest_keeper().environ()
+        assert "-I" in newest_keeper().cmdline()
 
 
 def test_a_template_and_a_supervisor_hold_nothing_that_leads_to_another_run_or_the_host(root):
     with Runner("native") as runner, runner.session() as other, runner.session() as session:
         other.run("pass")
         session.run("import json")  # from a second template, which starts while the first has a container
-        newest = max(keeper_of(runner).children(), key=lambda template: template.cmdline()[-1] == "standard")
+        newest = max(newest_keeper().children(), key=lambda template: template.cmdline()[-1] == "standard")
         eventually(lambda: sorted(os.listdir(f"/proc/{newest.pid}/fd")) == ["0", "1", "2", "3"])
         *streams, to_keeper = (descriptors(newest)[number] for number in range(4))
         held = descriptors(min(newest.children(), key=lambda supervisor: supervisor.pid)).values()
@@ -172,10 +171,10 @@ def test_a_template_and_a_supervisor_hold_nothing_that_leads_to_another_run_or_t
 def test_a_template_that_is_stuck_still_dies_with_its_keeper(native):
     with Runner(native, pool=0) as runner:
         runner.run("pass")
-        (template,) = keeper_of(runner).children()
+        (template,) = newest_keeper().children()
         try:
             template.suspend()
-            keeper_of(runner).kill()
+            newest_keeper().kill()
             eventually(lambda: is_gone(template))
         finally:
             with contextlib.suppress(psutil.NoSuchProcess):
@@ -187,26 +186,34 @@ def test_the_keeper_ends_with_a_runner_whose_forked_child_lives_on(native):
 import os, reachbox
 runner = reachbox.Runner("native", pool=0)
 runner.run("pass")
-print(runner._runner._engine.pool.backend._keeper._process.pid, flush=True)
+print(flush=True)
 os.read(0, 1)
 if not os.fork():
     os.read(0, 1)
 os._exit(0)
 """
     with subprocess.Popen([sys.executable, "-c", code], 0, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
-        theirs = psutil.Process(int(process.stdout.readline()))
+        process.stdout.readline()
+        (theirs,) = psutil.Process(process.pid).children()
         process.stdin.write(b"\n")
         eventually(lambda: is_gone(theirs))
 
 
-def test_a_closed_session_is_killed_even_if_its_supervisor_is_stuck_and_its_cgroup_goes(lone):
+def test_a_closed_session_is_killed_even_if_its_supervisor_is_stuck_and_its_cgroup_goes(lone, monkeypatch):
+    held, take = [], pool.ContainerPool.take
+
+    async def take_and_hold(*arguments):
+        """So that the garbage collector does not close the container in the session's place."""
+        held.append(await take(*arguments))
+        return held[-1]
+
+    monkeypatch.setattr(pool.ContainerPool, "take", take_and_hold)
     with lone.session() as session:
         session.run("pass")
-        _, supervisor, script = keeper_of(lone).children(recursive=True)
+        _, supervisor, script = newest_keeper().children(recursive=True)
         lines = Path(f"/proc/{script.pid}/cgroup").read_text().splitlines()
         (name,) = {line[line.index(cgroups.PREFIX) :] for line in lines if cgroups.PREFIX in line}
         supervisor.suspend()
-        _held = session._session._held  # so that the collector does not close it instead
     eventually(lambda: is_gone(supervisor) and is_gone(script))
     eventually(lambda: not any(folder.endswith(name) for folder, _, _ in os.walk(cgroups.ROOT)))
 
@@ -218,13 +225,13 @@ def test_a_script_leads_a_session_of_its_own_so_that_interrupting_a_cell_reaches
 def test_a_used_container_is_destroyed_while_its_runner_lives_on(native):
     with Runner(native, pool=0) as runner:
         runner.run("pass")
-        eventually(lambda: len(keeper_of(runner).children(recursive=True)) == 1)
+        eventually(lambda: len(newest_keeper().children(recursive=True)) == 1)
 
 
 async def test_the_container_of_a_run_that_was_abandoned_is_destroyed(native):
     async with AsyncRunner(native, pool=0) as runner:
         await runner.run("pass")
-        family = psutil.Process(runner._engine.pool.backend._keeper._process.pid)
+        family = newest_keeper()
         called = asyncio.Queue()
         code = "import socket, time\nsocket.socket(socket.AF_UNIX).connect('\\0calls'); time.sleep(100)"
         run = asyncio.ensure_future(runner.run(code, timeout=100, on_call=called.put_nowait))
@@ -237,7 +244,7 @@ def test_what_a_script_left_running_is_killed_without_waiting_for_the_containers
     monkeypatch.setattr(pool, "_SECONDS_TO_ANSWER", 600)
     with Runner(native, pool=0) as runner:
         runner.run("setsid sleep 100 &", lang="bash")
-        _, supervisor, *left = keeper_of(runner).children(recursive=True)
+        _, supervisor, *left = newest_keeper().children(recursive=True)
         eventually(lambda: all(map(is_gone, left)))
         assert not is_gone(supervisor)
 
@@ -246,7 +253,7 @@ def test_a_script_whose_output_nobody_reads_is_held_back_and_then_stopped(lone):
     events = lone.stream("import os\nfor _ in range(2**10): os.write(1, bytes(2**16))")
     try:
         next(events)
-        _, _, script = keeper_of(lone).children(recursive=True)
+        _, _, script = newest_keeper().children(recursive=True)
         eventually(lambda: script.status() == psutil.STATUS_STOPPED)
         assert script.io_counters().write_chars < 2**24
     finally:
@@ -267,13 +274,14 @@ def test_an_old_template_is_replaced_however_little_it_was_used(native, monkeypa
         assert any(runner.run("import time; time.sleep(0.02); hash('a')").value != first for _ in range(200))
 
 
-def test_the_keeper_holds_a_bounded_number_of_templates(monkeypatch):
-    owner = keeper.Keeper(None, None, b"")
-    owner._view = {"template_life": (600, 5000)}
-    monkeypatch.setattr(owner, "_launch", lambda _: keeper._Template(0, None, {}))
-    for layer in range(50):
-        owner._template_for({"template": "bare", "threads": 1, "layer": layer, "sources": {}})
-    assert len(owner._current) == 12
+def test_the_keeper_holds_a_bounded_number_of_templates(native, monkeypatch):
+    """A template is for one number of threads, so two limits on CPUs need two."""
+    in_keeper(monkeypatch, "from reachbox.sandbox.backends.native import keeper\nkeeper._MAX_TEMPLATES = 1")
+    with Runner(native, pool=0) as runner:
+        runner.run("pass")
+        (first,) = newest_keeper().children()
+        runner.run("pass", limits=Limits(cpus=2))
+        eventually(lambda: is_gone(first))
 
 
 def test_a_container_that_was_given_up_while_it_was_cloned_is_killed():
@@ -311,16 +319,7 @@ def test_the_host_takes_only_a_socket_from_a_supervisor_and_passes_it_to_no_chil
 )
 def test_every_limit_is_asked_of_either_kind_of_cgroup(version, limits):
     """The kernel is simulated: a machine has one kind, and few test machines have swap."""
-    tree = SimpleNamespace(version=version, _limits_swap=True)
-    assert cgroups.Tree._settings(tree, SPEC) == limits | {"pids.max": 9}
-
-
-def test_a_host_whose_swap_cannot_be_limited_is_refused(monkeypatch):
-    """Such a host is simulated."""
-    (tree := object.__new__(cgroups.Tree))._limits_swap = False
-    monkeypatch.setattr(meters, "host_has_swap", lambda: True)
-    with pytest.raises(Unavailable, match="out of swap"):
-        tree.create(SPEC)
+    assert cgroups.limit_files(version, SPEC, limits_swap=True) == limits | {"pids.max": 9}
 
 
 def test_a_host_that_lacks_a_controller_is_refused_by_name(tmp_path, monkeypatch):

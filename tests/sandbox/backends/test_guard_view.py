@@ -10,10 +10,10 @@ from reachbox import BadRequest, Runner, Unavailable
 from reachbox.sandbox.backends.native import environment, rootfs, system
 from reachbox.sandbox.backends.packages import Additions
 from reachbox.sandbox.execution.pool import ContainerPool
-from reachbox.sandbox.host.data import DataFolder, HostPath
+from reachbox.sandbox.host.data import DataFolder, HostPath, Shown
 from reachbox_guest import syscalls
-from tests.sandbox.execution.test_lifecycle import eventually
 from tests.sandbox.host.test_mounts import folder, switch, with_mounts
+from tests.sandbox.processes import eventually
 
 
 def fill(root, *names):
@@ -102,10 +102,10 @@ def test_what_root_keeps_private_in_a_public_mount_stays_private(native, tmp_pat
         assert "Permission denied" in runner.run(f"cat {tmp_path}/ssl/key", lang="bash").stderr
 
 
-def test_a_folder_that_is_swapped_as_it_is_mounted_takes_no_code(backend, tmp_path):
+def test_a_folder_that_is_swapped_as_it_is_mounted_takes_no_code(backend, tmp_path, monkeypatch):
     data, other = folder(tmp_path / "data", "1"), folder(tmp_path / "other", "2")
+    monkeypatch.setattr(Shown, "sources", lambda _: {"/data": HostPath(str(data), HostPath.of(other).identity)})
     with Runner(backend, data=data, pool=0) as runner, pytest.raises(Unavailable, match="as the container started"):
-        runner._runner._shown.sources = lambda: {"/data": HostPath(str(data), HostPath.of(other).identity)}
         runner.run("print('ran')")
 
 

@@ -15,15 +15,10 @@ from reachbox.config.settings import SandboxSettings, Settings
 from reachbox.sandbox import doctor
 from reachbox.sandbox.backends.docker import client, image
 from reachbox.sandbox.backends.docker.attach import AttachStream
-from reachbox.sandbox.backends.docker.backend import DockerBackend
-from reachbox.sandbox.backends.native import backend, environment
+from reachbox.sandbox.backends.native import environment
 from tests.conftest import require
+from tests.sandbox.processes import in_keeper
 from tests.support.services import free_port
-
-
-def in_keeper(monkeypatch, code):
-    prelude = f"import sys; sys.path += sys.argv[3:]; exec({code!r}, {{}}); "
-    monkeypatch.setattr(backend, "_KEEPER", prelude + backend._KEEPER)
 
 
 def test_the_keeper_needs_no_pidfd_or_memfd_from_python(native, monkeypatch):
@@ -63,6 +58,16 @@ def test_auto_passes_over_native_where_no_run_would_start(native, engine, monkey
     with Runner(pool=0) as runner:
         assert runner.run("1").backend == "docker"
     assert cause in doctor.examine("native", Settings()).missing
+
+
+def test_swap_that_is_turned_on_later_and_cannot_be_limited_refuses_the_next_run(native, tmp_path, monkeypatch):
+    """Such a kernel is simulated, and a file stands for the swap."""
+    in_keeper(monkeypatch, f"{NO_SWAP_LIMIT}meters.host_has_swap = lambda: real({str(tmp_path / 'swap')!r})")
+    with Runner(native, pool=0) as runner:
+        assert runner.run("1").value == "1"
+        (tmp_path / "swap").touch()
+        with pytest.raises(Unavailable, match="out of swap"):
+            runner.run("1")
 
 
 @pytest.fixture
@@ -170,15 +175,8 @@ def test_podman_is_asked_in_the_forms_that_it_takes(engine, monkeypatch):
     assert [mount["Target"] for mount in asked[0]["Mounts"]] == ["/etc/hosts"]
 
 
-def test_a_writable_folder_that_an_engine_adds_is_refused(engine, monkeypatch):
-    config = DockerBackend._config
-
-    def with_a_volume(*arguments):
-        whole = config(*arguments)
-        whole["HostConfig"]["Tmpfs"]["/srv/scratch"] = "mode=1777"
-        return whole
-
-    monkeypatch.setattr(DockerBackend, "_config", with_a_volume)
+def test_a_writable_folder_that_an_engine_adds_is_refused(on_create):
+    on_create(lambda config: config["HostConfig"]["Tmpfs"].update({"/srv/scratch": "mode=1777"}))
     with Runner("docker", pool=0) as runner, pytest.raises(Unavailable, match="a cap on /srv/scratch"):
         runner.run("pass")
 

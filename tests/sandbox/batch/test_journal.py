@@ -4,11 +4,11 @@ import io
 import json
 import os
 import shutil
-import time
 
 import pytest
 
 from reachbox import Runner
+from tests.sandbox.processes import eventually
 
 READS = "print(open('/data/in/a').read(), __import__('os').listdir('/data/in'))"
 
@@ -59,8 +59,8 @@ def test_a_line_with_no_stamp_holds_until_the_data_changes(native, data, tmp_pat
         entry = json.loads(line)
         journal.write_text(f"{header}\n{json.dumps({'key': entry['key'], 'result': entry['result']})}\n")
         assert runner.map([READS], journal=journal) == [first]
-        time.sleep(0.02)
-        (data / "in/a").write_text("new")
+        written, file = journal.stat().st_mtime_ns, data / "in/a"
+        eventually(lambda: file.write_text("new") and file.stat().st_mtime_ns > written)  # timestamps are coarse
         runner.map(["1"], journal=journal)
         assert runner.map([READS], journal=journal)[0].stdout == "new ['a']\n"
 

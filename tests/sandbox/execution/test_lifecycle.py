@@ -4,7 +4,6 @@ import contextlib
 import os
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import psutil
@@ -14,6 +13,7 @@ from reachbox import ContainerLost, Runner
 from reachbox.benchmarks.suites import soak
 from reachbox.sandbox.backends.native import cgroups
 from reachbox_guest import layout
+from tests.sandbox.processes import eventually, is_gone, newest_keeper
 
 IN_MID_RUN = """
 import os, sys, time, reachbox
@@ -26,13 +26,6 @@ time.sleep(250)
 """
 
 
-def eventually(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
 @contextlib.contextmanager
 def runner_in_mid_run(backend):
     with subprocess.Popen([sys.executable, "-c", IN_MID_RUN, backend], stdout=subprocess.PIPE) as process:
@@ -43,21 +36,10 @@ def runner_in_mid_run(backend):
             process.kill()
 
 
-def is_gone(process):
-    try:
-        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
-
-
 def cgroups_of(keeper):
     return [
         name for _, names, _ in os.walk(cgroups.ROOT) for name in names if name.startswith(f"reachbox-{keeper.pid}-")
     ]
-
-
-def keeper_of(runner):
-    return psutil.Process(runner._runner._engine.pool.backend._keeper._process.pid)
 
 
 @pytest.mark.slow
@@ -114,11 +96,11 @@ def test_a_dead_template_or_keeper_heals(native, victim):
             assert runner.run("1").value == "1"
             events = runner.stream("print(1)\nwhile True: pass")
             next(events)
-            (keeper_of(runner) if victim == "keeper" else keeper_of(runner).children()[0]).kill()
+            (newest_keeper() if victim == "keeper" else newest_keeper().children()[0]).kill()
             with pytest.raises(ContainerLost):
                 next(events)
             assert runner.run("2").value == "2"
-            (keeper_of(runner) if victim == "keeper" else keeper_of(runner).children()[0]).kill()
+            (newest_keeper() if victim == "keeper" else newest_keeper().children()[0]).kill()
         assert runner.run("3").value == "3"
 
 
@@ -126,7 +108,7 @@ def test_a_template_is_confined_and_knows_nothing_of_the_host(native, monkeypatc
     monkeypatch.setenv("HOST_SECRET", "hunter2")
     with Runner(native) as runner:
         runner.run("import pandas", timeout=200)
-        (template,) = keeper_of(runner).children()
+        (template,) = newest_keeper().children()
         proc = Path(f"/proc/{template.pid}")
         status = dict(map(str.strip, line.split(":", 1)) for line in (proc / "status").read_text().splitlines())
         assert template.environ() == layout.variables(1)
@@ -156,7 +138,7 @@ def test_a_worn_template_is_replaced_and_its_last_run_finishes(native, monkeypat
         assert session.run("x").value == first
         for _ in range(40):
             runner.run("pass")
-        assert len(keeper_of(runner).children()) <= 4
+        assert len(newest_keeper().children()) <= 4
 
 
 def test_a_runner_that_is_never_closed_still_exits_and_cleans_up(backend):
@@ -171,7 +153,7 @@ def test_an_idle_runner_keeps_few_containers_and_no_template_twice(native):
         runner.run("import matplotlib")
 
         def waiting():
-            return {template.cmdline()[-1]: len(template.children()) for template in keeper_of(runner).children()}
+            return {template.cmdline()[-1]: len(template.children()) for template in newest_keeper().children()}
 
         def settled():
             with contextlib.suppress(psutil.Error, IndexError):

@@ -1,13 +1,13 @@
 """A run whose reader has left, or whose host has stopped, still ends as it should."""
 
 import asyncio
-import os
+import contextlib
 import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
 
+import psutil
 import pytest
 
 from reachbox import AsyncRunner, Result, Runner
@@ -71,11 +71,6 @@ def test_a_flood_that_nobody_reads_is_cancelled_for_the_next_cell(native):
         assert [*events][-1].status == "cancelled"
 
 
-def descendants(pid):
-    children = [int(word) for file in Path(f"/proc/{pid}/task").glob("*/children") for word in file.read_text().split()]
-    return [pid, *(found for child in children for found in descendants(child))]
-
-
 def test_a_host_that_was_stopped_past_the_timeout_gives_the_result(native):
     """Three at once: only the host stops; the same, and the script fills its pipes; everything stops, as in sleep."""
     begin, end = "import sys, time\nprint(file=sys.stderr); time.sleep(0.3)\n", "open('a', 'w'); print('end')"
@@ -85,14 +80,17 @@ def test_a_host_that_was_stopped_past_the_timeout_gives_the_result(native):
     try:
         for middle in middles:
             hosts.append(host := subprocess.Popen([sys.executable, "-c", HOST, begin + middle + end], **options))
-            host.stdout.readline()
-            for pid in descendants(host.pid) if middle is middles[2] else [host.pid]:
-                os.kill(pid, signal.SIGSTOP)
-                stopped.append(pid)
-        time.sleep(2.6)
+            assert host.stdout.readline()
+            family = psutil.Process(host.pid).children(recursive=True) if middle is middles[2] else []
+            for process in (psutil.Process(host.pid), *family):
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.suspend()
+                    stopped.append(process)
+        time.sleep(2.6)  # the stop itself, which must outlast the timeout on the kernel's clock
     finally:
-        for pid in stopped:
-            os.kill(pid, signal.SIGCONT)
+        for process in stopped:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.resume()
     assert [host.communicate()[0].strip() for host in hosts] == ["ok end a"] * 3
 
 
@@ -106,7 +104,7 @@ assert not libc.timer_settime(timer, 0, struct.pack('4q', 0, 10**7, 0, 10**7), N
         streams = [runner.stream(spins.format(middle), timeout=0.8) for middle in ("", wakes)]
         for events in streams:
             next(events)
-        time.sleep(2)
+        time.sleep(2)  # the reader's absence, in which a script that ran on would use twice its time
         results = [[*events][-1] for events in streams]
     assert [(result.status, result.stderr, result.usage.cpu_ms < 1600) for result in results] == [
         ("timeout", "", True)

@@ -8,8 +8,14 @@ import pytest
 
 from reachbox import AsyncRunner, BadRequest, Busy, Limits, ReachboxError, Runner
 from reachbox.sandbox.execution.admission import Admission
+from tests.support.calls import until
 
 FOREVER = {"code": "print('up'); import time; time.sleep(250)", "timeout": 250}
+
+
+async def until_one_is_queued(runner):
+    admission = (await runner.engine()).admission
+    await until(lambda: admission.queued == 1)
 
 
 def test_many_threads_each_get_their_own_answer(runner):
@@ -25,7 +31,7 @@ async def test_excess_calls_queue_and_past_the_queue_are_busy(backend):
         first = runner.stream(**FOREVER)
         await anext(first)
         queued = asyncio.create_task(runner.run("2"))
-        await asyncio.sleep(0.2)
+        await until_one_is_queued(runner)
         with pytest.raises(Busy, match="busy: 1 runs are under way and 1 are queued"):
             await runner.run("3")
         assert not queued.done()
@@ -49,7 +55,7 @@ async def test_closing_cancels_running_and_queued_runs(backend):
     running = runner.stream(**FOREVER)
     await anext(running)
     queued = asyncio.create_task(runner.run("print('never')"))
-    await asyncio.sleep(0.05)
+    await until_one_is_queued(runner)
     await runner.close()
     assert [(result.status, result.stdout) for result in (await anext(running), await queued)] == [
         ("cancelled", "up\n"),

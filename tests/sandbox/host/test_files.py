@@ -10,6 +10,7 @@ import pytest
 
 from reachbox import BadRequest, Limits, Runner, Unavailable
 from reachbox.config.settings import state_dir
+from tests.sandbox.processes import eventually
 
 
 def test_only_what_was_made_or_changed_comes_back(runner):
@@ -135,7 +136,8 @@ def test_data_with_a_socket_or_pipe_is_refused_even_if_that_appears_later(backen
     monkeypatch.setattr(time, "time_ns", lambda: 2**62)  # as if every folder had been still for long
     with Runner(backend, data=data, pool=0) as runner:
         runner.run("pass")
-        time.sleep(0.02)
+        checked, probe = (data / "sub").stat().st_ctime_ns, data.with_name("probe")
+        eventually(lambda: probe.write_text("x") and probe.stat().st_ctime_ns > checked)  # timestamps are coarse
         (data / "sub" / "new").mkdir()
         os.mkfifo(data / "sub" / "new" / "pipe")
         with pytest.raises(BadRequest, match=r"holds a pipe, .*new/pipe"):

@@ -1,0 +1,38 @@
+"""The processes that a test's runner starts, seen from the host."""
+
+import contextlib
+import time
+
+import psutil
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def is_gone(process):
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def newest_keeper():
+    """That of the last native runner which this process started and has not closed."""
+    keepers = []
+    for child in psutil.Process().children():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if any("native.keeper" in word for word in child.cmdline()):
+                keepers.append(child)
+    return max(keepers, key=psutil.Process.create_time)
+
+
+def in_keeper(monkeypatch, code):
+    """Each keeper that starts from here on runs `code` first."""
+    from reachbox.sandbox.backends.native import backend  # only Linux can import it
+
+    prelude = f"import sys; sys.path += sys.argv[3:]; exec({code!r}, {{}}); "
+    monkeypatch.setattr(backend, "_KEEPER", prelude + backend._KEEPER)
