@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 import click
 
-from reachbox.cli import config_option, json_option, printable
+from reachbox.cli import json_option, printable
 from reachbox.cli.run_options import backend_option, load_settings
 from reachbox.sandbox.doctor import examine
 
@@ -13,7 +13,6 @@ from reachbox.sandbox.doctor import examine
 @click.command("doctor")
 @backend_option
 @json_option
-@config_option
 def command(backend: str | None, as_json: bool) -> int:
     """Prove each limit by hitting it, on each backend, and say how to fix what is missing.
 

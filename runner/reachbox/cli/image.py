@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import click
 
-from reachbox.cli import config_option
 from reachbox.cli.run_options import load_settings
 from reachbox.sandbox.backends.docker import client, image
 
@@ -17,7 +16,6 @@ def command() -> None:
 @command.command()
 @click.option("--base", metavar="IMAGE", help="Build on this image. It needs Python 3.11 or newer, pip and bash.")
 @click.option("--tag", metavar="NAME", help="Default: the name that the docker backend looks for.")
-@config_option
 def build(base: str | None, tag: str | None) -> None:
     """Build Dockerfile.sandbox, and print the image's name."""
     settings = load_settings().sandbox

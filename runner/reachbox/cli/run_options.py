@@ -8,7 +8,7 @@ from typing import Any, TypeVar, Unpack
 
 import click
 
-from reachbox.cli import PATH_TYPE, config_option, config_path, say
+from reachbox.cli import PATH_TYPE, config_path, say
 from reachbox.config.limits import Limits
 from reachbox.config.settings import Settings
 from reachbox.egress import Egress
@@ -51,7 +51,6 @@ _RUN_OPTIONS = (
     ),
     click.option("--allow", multiple=True, metavar="HOST", help="Let this run read from HOST."),
     click.option("--subject", default="local", help="The subject whose allowlist rules apply. Default: local."),
-    config_option,
 )
 
 

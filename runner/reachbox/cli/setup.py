@@ -3,7 +3,6 @@
 import click
 
 from reachbox import egress
-from reachbox.cli import config_option
 from reachbox.cli.run_options import backend_option, load_settings
 from reachbox.sandbox.blocking import Runner
 
@@ -11,7 +10,6 @@ from reachbox.sandbox.blocking import Runner
 @click.command("setup")
 @backend_option
 @click.option("--no-proxy", is_flag=True, help="Leave the egress proxy until a run first needs it.")
-@config_option
 def command(backend: str | None, no_proxy: bool) -> None:
     """Do now the downloads and builds that the first run would otherwise wait for."""
     with Runner(config=load_settings(backend), pool=0) as runner:
