@@ -16,6 +16,7 @@ from sqlalchemy import URL, Connection, Engine, Executable, create_engine, event
 from reachbox.clock import SYSTEM, Clock
 from reachbox.config.settings import state_dir
 from reachbox.errors import ConfigError, ReachboxError
+from reachbox.store.locks import take_turn
 from reachbox.store.migrate import upgrade
 
 T = TypeVar("T")
@@ -23,7 +24,7 @@ P = ParamSpec("P")
 
 THREADS = 8
 _TRUSTED_IDLE_S = 0.2  # less than any restart takes
-_MIGRATION_LOCK = 0x7265616368  # any number that all processes agree on
+_MIGRATION_LOCK = "7265616368"  # any hexadecimal number that all processes, of every release, agree on
 
 
 class StoreError(ReachboxError):
@@ -198,5 +199,5 @@ def _postgresql(url: URL, **options: Any) -> Engine:
 
 
 def _upgrade_alone(db: Connection) -> None:
-    db.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
+    take_turn(db, _MIGRATION_LOCK)
     upgrade(db)
