@@ -73,7 +73,7 @@ class RemoteBlobs:
 
     def __init__(self, url: str) -> None:
         try:
-            import fsspec  # type: ignore[import-untyped]
+            import fsspec  # type: ignore[import-untyped]  # the s3 extra
 
             self._files, self._root = fsspec.url_to_fs(url.rstrip("/"))
         except (ImportError, ValueError) as error:

@@ -20,11 +20,11 @@ def upgrade(db: Connection) -> None:
     if inspect(db).has_table("alembic_version"):
         current = db.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
     if current == known[-1]:
-        return  # the usual case, which should not pay for importing Alembic
+        return
     if current is not None and current not in known:
         raise ConfigError(f"the database is at revision {current}, which this Reachbox does not know; upgrade Reachbox")
 
-    from alembic import command
+    from alembic import command  # start-up time: the usual case, above, should not pay for it
     from alembic.config import Config
 
     config = Config(attributes={"connection": db})

@@ -23,7 +23,7 @@ def configure() -> None:
 @functools.cache
 def _export(names: frozenset[str]) -> None:
     """The provider is ours alone, so other libraries' spans, which nothing redacts, are not exported through it."""
-    with needing("otel"):
+    with needing("otel"):  # an optional extra
         from opentelemetry.sdk.resources import OTELResourceDetector, Resource
         from opentelemetry.sdk.trace import TracerProvider
         from opentelemetry.sdk.trace.export import BatchSpanProcessor

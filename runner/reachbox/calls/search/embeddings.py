@@ -40,7 +40,7 @@ def model_for(settings: SearchSettings, latin: bool) -> str | None:
 
 @functools.cache
 def _encoder(model: str) -> "Encoder":
-    from reachbox.calls.search.encoder import Encoder, fetch
+    from reachbox.calls.search.encoder import Encoder, fetch  # the semantic extra
 
     return Encoder(fetch(model))
 
@@ -69,7 +69,7 @@ class Embedder:
             return np.stack([self._vectors[text] for text in texts])
 
 
-class Meanings:
+class Embeddings:
     """Of one list of texts. ``ready`` or ``error`` is set when the work ends."""
 
     def __init__(self, embedder: Embedder, texts: Sequence[str]) -> None:

@@ -1,6 +1,7 @@
 """Turns texts into unit vectors with a sentence-transformers model of the BERT or XLM-RoBERTa kind.
 
 Its few layers are run in NumPy from the published weights, which needs neither PyTorch nor a converted copy.
+ONNX Runtime would need one of each model that a user names, and lacks wheels for some of our hosts.
 """
 
 import json

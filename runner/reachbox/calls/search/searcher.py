@@ -8,7 +8,7 @@ import numpy as np
 
 from reachbox.calls.adapter import AlertSender
 from reachbox.calls.caller import Caller
-from reachbox.calls.search.embeddings import Embedder, Meanings, is_installed, is_latin, model_for
+from reachbox.calls.search.embeddings import Embedder, Embeddings, is_installed, is_latin, model_for
 from reachbox.calls.search.keywords import Floats, Keywords, spaced
 from reachbox.calls.tool import Catalogue, Tool
 from reachbox.config.settings import SearchSettings
@@ -26,14 +26,14 @@ class SearchIndex:
         self.tools = tools
         self.texts = [_text(tool) for tool in tools]
         self.latin = all(map(is_latin, self.texts))
-        self.meanings: dict[str, Meanings] = {}  # by model
+        self.embeddings: dict[str, Embeddings] = {}  # by model
         self._keywords = Keywords(self.texts or [""])
         self._rows = {tool.name.lower(): row for row, tool in enumerate(tools)}
 
-    def rank(self, query: str, meanings: Meanings | None, most: int | None) -> list[Tool]:
+    def rank(self, query: str, embeddings: Embeddings | None, most: int | None) -> list[Tool]:
         scores = _scaled(self._keywords.scores(query))
-        if meanings:
-            near = meanings.scores(query)
+        if embeddings:
+            near = embeddings.scores(query)
             scores = KEYWORD_SHARE * scores + (1 - KEYWORD_SHARE) * _scaled(near - near.min()) + _TRACE
         if (named := self._rows.get(query.strip().lower())) is not None:
             scores[named] = 2
@@ -58,8 +58,8 @@ class Searcher:
         index = await asyncio.shield(self._index(catalogue, caller, domain))
         if not index.tools:
             return []
-        if meanings := await self._meanings(index, query):
-            return await asyncio.to_thread(index.rank, query, meanings, most)
+        if embeddings := await self._embeddings(index, query):
+            return await asyncio.to_thread(index.rank, query, embeddings, most)
         return index.rank(query, None, most)
 
     def close(self) -> None:
@@ -77,18 +77,20 @@ class Searcher:
             del self._indexes[next(iter(self._indexes))]
         return task
 
-    async def _meanings(self, index: SearchIndex, query: str) -> Meanings | None:
+    async def _embeddings(self, index: SearchIndex, query: str) -> Embeddings | None:
         if not self._semantic or not (model := model_for(self._settings, index.latin and is_latin(query))):
             return None
-        meanings = index.meanings.get(model)
-        if not meanings or (meanings.error and time.monotonic() > meanings.began + RETRY_S):
+        embeddings = index.embeddings.get(model)
+        if not embeddings or (embeddings.error and time.monotonic() > embeddings.began + RETRY_S):
             embedder = self._embedders.setdefault(model, Embedder(model))
-            meanings = index.meanings[model] = Meanings(embedder, index.texts)
-        while not (meanings.ready or meanings.error) and time.monotonic() < meanings.began + PATIENCE_S:
+            embeddings = index.embeddings[model] = Embeddings(embedder, index.texts)
+        while not (embeddings.ready or embeddings.error) and time.monotonic() < embeddings.began + PATIENCE_S:
             await asyncio.sleep(0.02)
-        if meanings.ready:
-            return meanings
-        why = f"cannot be used ({meanings.error}); set search.model_folder" if meanings.error else "is not ready yet"
+        if embeddings.ready:
+            return embeddings
+        why = (
+            f"cannot be used ({embeddings.error}); set search.model_folder" if embeddings.error else "is not ready yet"
+        )
         self._alerts.send("search", f"searching by keywords alone, since the model {model} {why}")
         return None
 
