@@ -37,8 +37,6 @@ class Egress:
         self._allowlist.glance()
         return RunAccess(self, run_id, subject, rules)
 
-    door = access
-
     def hosts(self, subject: str) -> list[str]:
         """The hosts and wildcards that ``subject`` may reach."""
         self._allowlist.glance()
