@@ -6,13 +6,13 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from datetime import datetime
-from functools import partial, wraps
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
-from reachbox.cli import config_option, config_path, json_option, print_rows, printable, say
+from reachbox.cli import config_path, json_option, print_rows, printable, say
 from reachbox.config.settings import Settings
 from reachbox.egress import log
 from reachbox.egress.allowlist import edit
@@ -36,30 +36,22 @@ def _filters(function: Callable[..., None]) -> Callable[..., None]:
     return click.option("--run", "run_id", help="Only this run.")(function)
 
 
-@click.group("allow")
-@config_option
+class _AllowCommands(click.Group):
+    def invoke(self, ctx: click.Context) -> None:
+        """Wrong input, a broken file included, exits with 2."""
+        try:
+            super().invoke(ctx)
+        except BadRequest as error:
+            say(str(error))
+            sys.exit(WRONG_INPUT)
+
+
+@click.group("allow", cls=_AllowCommands)
 def command() -> None:
     """Administer the egress allowlist."""
 
 
-def _subcommand(name: str) -> Callable[[Callable[..., None]], click.Command]:
-    """Wrong input, a broken file included, exits with 2."""
-
-    def register(function: Callable[..., None]) -> click.Command:
-        @wraps(function)
-        def guarded(**options: Any) -> None:
-            try:
-                function(**options)
-            except BadRequest as error:
-                say(str(error))
-                sys.exit(WRONG_INPUT)
-
-        return command.command(name)(config_option(guarded))
-
-    return register
-
-
-@_subcommand("list")
+@command.command("list")
 @_allowlist_option
 @json_option
 def list_rules(file: Path | None, as_json: bool) -> None:
@@ -99,7 +91,7 @@ _list_option = partial(click.option, multiple=True, callback=_commas)
 _pairs_option = partial(click.option, multiple=True, callback=_pairs)
 
 
-@_subcommand("add")
+@command.command("add")
 @click.argument("host")
 @click.option("--name", help="The rule's name. Default: the host.")
 @_list_option("--scheme", "schemes", help="A scheme to allow: https (the default) or http.")
@@ -129,7 +121,7 @@ def add(host: str, before: str | None, file: Path | None, **given: Any) -> None:
     _add(_settings(file).allowlist_path, fields, before)
 
 
-@_subcommand("remove")
+@command.command("remove")
 @click.argument("name")
 @_allowlist_option
 def remove(name: str, file: Path | None) -> None:
@@ -139,7 +131,7 @@ def remove(name: str, file: Path | None) -> None:
     click.echo(printable(f"removed rule {name} from {path}"))
 
 
-@_subcommand("check")
+@command.command("check")
 @click.argument("method")
 @click.argument("url")
 @click.option("--subject", default="local", show_default=True, help="The subject that makes the request.")
@@ -155,7 +147,7 @@ def check(method: str, url: str, subject: str, file: Path | None, as_json: bool)
     sys.exit(0 if decision.allowed else DENIED)
 
 
-@_subcommand("log")
+@command.command("log")
 @_filters
 @click.option(
     "--verdict",
@@ -188,7 +180,7 @@ def show_log(verdict: str | None, limit: int, of_edits: bool, as_json: bool, **f
     print_rows([titles, *((time, *row) for time, row in zip(times, rows, strict=True))])
 
 
-@_subcommand("suggest")
+@command.command("suggest")
 @_filters
 @click.option("--accept", is_flag=True, help="Ask about each rule, and add it on a yes.")
 @_allowlist_option
