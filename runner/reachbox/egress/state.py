@@ -7,8 +7,6 @@ from pathlib import Path
 from reachbox.config.settings import state_dir
 from reachbox.errors import Unavailable
 
-_LOCK_SECONDS = 10
-
 
 def folder() -> Path:
     return state_dir() / "egress"
@@ -24,12 +22,3 @@ def writing(name: str) -> Iterator[Path]:
         yield path
     except OSError as error:
         raise Unavailable(f"cannot write {path}: {error}; set REACHBOX_STATE to a writable folder") from None
-
-
-@contextmanager
-def locked(name: str) -> Iterator[None]:
-    """Waits until no other process or thread holds ``name``, so never use it on an event loop."""
-    from filelock import FileLock  # start-up time
-
-    with writing(name) as path, FileLock(f"{path}.lock", timeout=_LOCK_SECONDS):
-        yield

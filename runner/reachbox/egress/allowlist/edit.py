@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
 from pydantic import ValidationError
 
 from reachbox.config.yaml import first_problem, read_source
@@ -18,6 +19,8 @@ from reachbox.egress.allowlist.schema import RuleEntry
 from reachbox.environments import digest
 from reachbox.errors import BadRequest, ConfigError
 from reachbox.files import replace_files
+
+_LOCK_SECONDS = 10
 
 
 def add(
@@ -36,7 +39,8 @@ def add(
         _refuse_local_fields(entry)
         if before:
             raise BadRequest("over the network a rule can only be added last; use the file or `reachbox allow add`")
-    with _editing(path, actor, remote) as edit:
+    with locked(path) as real:
+        edit = _Edit(real, actor, remote)
         names = [rule.name for rule in edit.entries]
         if entry.name in names:
             raise BadRequest(f"{path} already has a rule named {entry.name}; remove it, or choose another name")
@@ -49,7 +53,8 @@ def add(
 
 
 def remove(path: Path, name: str, *, actor: str, remote: bool = False) -> RuleEntry:
-    with _editing(path, actor, remote) as edit:
+    with locked(path) as real:
+        edit = _Edit(real, actor, remote)
         position = edit.position(name)
         entry = edit.entries.pop(position)
         if remote:
@@ -72,9 +77,12 @@ def record(path: Path, changes: Iterable[tuple[str, RuleEntry]], *, actor: str, 
 
 @contextmanager
 def locked(path: Path) -> Iterator[Path]:
-    """The file itself, rather than a link to it, while nothing else with this state folder edits it."""
+    """The file itself, rather than a link to it, while nothing else with this state folder edits it.
+
+    It waits, so never use it on an event loop.
+    """
     real = Path(os.path.realpath(path))
-    with state.locked(f"edit-{digest([os.fsencode(real)])}"):
+    with state.writing(f"edit-{digest([os.fsencode(real)])}.lock") as lock, FileLock(lock, timeout=_LOCK_SECONDS):
         yield real
 
 
@@ -125,9 +133,3 @@ class _Edit:
             found, wanted = ([rule.content for rule in rules] for rules in (after.entries, self.entries))
             return found == wanted and after.budget == self._before.budget
         return False
-
-
-@contextmanager
-def _editing(path: Path, actor: str, remote: bool) -> Iterator[_Edit]:
-    with locked(path) as real:
-        yield _Edit(real, actor, remote)

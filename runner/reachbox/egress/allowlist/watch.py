@@ -39,7 +39,7 @@ class LiveAllowlist:
         self._bound: Allowlist | None = None
         self._now = _Loaded()
         self.on_change: Callable[[], None] = lambda: None
-        if self._path and (self._look() or not optional):
+        if self._path and (stamp(self._path) or not optional):
             self._adopt(self._reread(self._now, first=True))
 
     @property
@@ -54,7 +54,7 @@ class LiveAllowlist:
 
     def glance(self) -> None:
         """Cheap enough for every run: read only if the file looks changed."""
-        if self._look() != self._now.stamp:
+        if self._path and stamp(self._path) != self._now.stamp:
             self._adopt(self._reread(self._now))
 
     async def refresh(self) -> None:
@@ -68,11 +68,8 @@ class LiveAllowlist:
         self._bound = bound
         self._adopt(self._compiled(replace(self._now, in_force=None)))
 
-    def _look(self) -> Stamp:
-        return self._path and stamp(self._path)
-
     def _reread(self, last: _Loaded, first: bool = False) -> _Loaded:
-        now = replace(last, stamp=self._look())
+        now = replace(last, stamp=self._path and stamp(self._path))
         if not self._path or not (now.stamp or first):
             return _Loaded(problem=f"{self._path} is gone, so nothing is allowed" if last.written else last.problem)
         from reachbox.config.yaml import read_source  # start-up time: there may be no file
