@@ -51,7 +51,7 @@ def cached(kind: str, key: Iterable[bytes], build: Callable[[Path], object], *, 
 @contextlib.contextmanager
 def exclusive(name: str) -> Iterator[None]:
     """Keeps every other thread and process that uses this cache out of the same piece of set-up."""
-    from filelock import FileLock
+    from filelock import FileLock  # start-up time
 
     try:
         cache_dir().mkdir(parents=True, exist_ok=True)
@@ -82,7 +82,7 @@ def uv(*arguments: str | Path) -> str:
 
     Project files near the caller play no part.
     """
-    from uv import find_uv_bin
+    from uv import find_uv_bin  # start-up time, both: most runs install nothing
 
     from reachbox.indexes import Indexes
 

@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
-from urllib.request import url2pathname
+from urllib.request import getproxies_environment, url2pathname
 
 import certifi
 import platformdirs
@@ -24,7 +24,7 @@ import platformdirs
 from reachbox.errors import Unavailable
 
 _CREDENTIALS = re.compile(r"(?<=://)(?:[^/\s:\[]*:(?!\d+/)\S*|[^/\s]*)@")  # a password may have an unescaped slash
-_PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
+_PROXY_KINDS = ("http", "https", "all", "no")
 
 
 @dataclass(frozen=True, repr=False)  # the addresses may hold passwords
@@ -55,7 +55,9 @@ class Indexes:
         bundles = (pip.get("cert"), *map(variables.get, ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")))
         has_store = sys.platform != "linux" or any(Path("/etc/ssl/certs").glob("*"))
         ca, client = _file(next(filter(None, bundles), "")), _file(pip.get("client-cert", ""))
-        proxies = {name: value for name in _PROXY_VARIABLES if (value := _either_case(name))}
+        proxies = {
+            f"{kind.upper()}_PROXY": url for kind, url in getproxies_environment().items() if kind in _PROXY_KINDS
+        }
         if proxy := pip.get("proxy"):
             proxies |= dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY"), proxy if "://" in proxy else f"http://{proxy}")
 
@@ -237,7 +239,3 @@ def _present(addresses: list[str]) -> list[str]:
 
 def _file(path: str) -> str:
     return path and os.path.abspath(os.path.expanduser(path))
-
-
-def _either_case(name: str) -> str:
-    return os.environ.get(name.lower()) or os.environ.get(name, "")
