@@ -16,6 +16,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from reachbox import BadRequest, Runner, Unavailable, environments
+from reachbox.sandbox.backends.docker import image
+from reachbox.sandbox.backends.packages import Additions
 from tests.conftest import require
 from tests.support.services import free_port, program, serving, write_certificates
 
@@ -152,7 +154,7 @@ def test_an_image_is_built_from_the_users_index_and_keeps_no_password(
                 runner.run("pass", packages=["reachboxtestnone"])
             assert PASSWORD not in str(refusal.value)
             assert runner.run(BOTH, packages=["reachboxtestextra"]).value == "('private', 'private')"
-            made.insert(0, runner._runner._engine.pool.backend._layers["reachboxtestextra",])
+            made.insert(0, image.add_layer(engine, made[0], Additions(("reachboxtestextra",))))
             search = "grep -rls open-sesam[e] /opt /mnt /tmp /root /etc /home /run; ls -A /mnt/reachbox"
             assert runner.run(search, lang="bash", packages=["reachboxtestextra"]).stdout == ""
         history = engine.history(made[0])

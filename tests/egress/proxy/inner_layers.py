@@ -80,6 +80,14 @@ async def is_closed(sock):
     return False
 
 
+async def becomes(condition):
+    with suppress(TimeoutError):
+        async with asyncio.timeout(5):
+            while not condition():
+                await asyncio.sleep(0)
+    return condition()
+
+
 def pair():
     ours, theirs = socket.socketpair()
     ours.setblocking(False)
@@ -95,13 +103,14 @@ async def after_a_denial():
     while not proxy._runs[0].connections:
         await asyncio.sleep(0)
     ((denied,), (task,)) = proxy._runs[0].connections, proxy._tasks
-    await asyncio.sleep(0.01)
+    while not denied.transports[denied.client].handler:
+        await asyncio.sleep(0)
     reader, writer = await asyncio.open_connection(sock=dialled)
     far = Server(address=("ok.test", 443))
     far.state = ConnectionState.OPEN
     denied.transports[far] = ConnectionIO(asyncio.create_task(asyncio.sleep(60)), reader, writer)
 
-    reached = set()
+    reached, script_writer = set(), denied.transports[denied.client].writer
     denied.layer = SimpleNamespace(handle_event=lambda _: reached.add("layers") or ())
     denied.request = lambda: reached.add("hooks")
     denied.fail(ValueError())
@@ -114,8 +123,7 @@ async def after_a_denial():
         "it may dial": bool(task.get_context()[dialling.granted]()),
         "its upstream is open": not writer.transport.is_closing(),
     }
-    await asyncio.sleep(0.01)
-    seen["it lingers for ever"] = not denied._writer.transport.is_closing()
+    seen["it lingers for ever"] = not await becomes(script_writer.transport.is_closing)
 
     late, theirs = pair()
     proxy.accept(1, channel.Terms("run", "local"), theirs)

@@ -114,16 +114,17 @@ def test_a_rule_added_to_an_empty_file_reaches_a_run_under_way(rig, stage):
 
 @pytest.mark.parametrize("how", ["removed", "expired", "passed through"])
 def test_a_rule_that_ends_cuts_a_download_under_way(rig, stage, how):
-    rig.way(allow=["ok.test"]).tunnel()  # so that starting the proxy takes none of the rule's time
-    expires = str(datetime.now(UTC) + timedelta(seconds=1.5)) if how == "expired" else None
-    stage.rules({"expires": expires, "passthrough": how == "passed through"})
+    stage.rules({"passthrough": how == "passed through"})
     way = rig.way()
     with way.http.stream("GET", "https://ok.test/endless") as reply:
-        if not expires:
+        if how == "expired":
+            stage.rules({"expires": str(datetime.now(UTC) + timedelta(seconds=1))})
+        else:
             stage.rules()
         with pytest.raises(httpx.TransportError):
             reply.read()
     assert [record.allowed for record in way.end()] == [True, False]
+    assert ("expired" in way.end()[1].reason) == (how == "expired")
 
 
 def test_an_unrelated_edit_leaves_a_download_alone(rig, stage):
