@@ -69,7 +69,7 @@ class LiveAllowlist:
         self._adopt(self._compiled(replace(self._now, in_force=None)))
 
     def _reread(self, last: _Loaded, first: bool = False) -> _Loaded:
-        now = replace(last, stamp=self._path and stamp(self._path))
+        now = replace(last, stamp=stamp(self._path) if self._path else None)
         if not self._path or not (now.stamp or first):
             return _Loaded(problem=f"{self._path} is gone, so nothing is allowed" if last.written else last.problem)
         from reachbox.config.yaml import read_source  # start-up time: there may be no file
