@@ -11,7 +11,7 @@ import uuid
 import pytest
 
 from reachbox.redaction.credentials import is_credential_name
-from reachbox.redaction.redactor import Redactor, pseudonym, without_secrets
+from reachbox.redaction.redactor import Redactor, holds_secret, pseudonym, without_secrets
 
 ORDINARY = r"""
 1200 1450 1380 1710
@@ -147,6 +147,7 @@ def test_a_fields_name_says_what_its_number_is():
 def test_a_secret_is_known_in_a_url_in_json_and_in_a_page():
     echoes = "k/y+<1>é k%2Fy%2B%3C1%3E%C3%A9 k\\/y+<1>\\u00e9 k/y+&lt;1&gt;é"
     assert without_secrets(echoes, ["k/y+<1>é"]).split() == ["[redacted]"] * 4
+    assert all(holds_secret(json.dumps(echo, ensure_ascii=False).encode(), ["k/y+<1>é"]) for echo in echoes.split())
 
 
 def test_a_marked_field_is_hidden_in_a_body_that_is_only_text():

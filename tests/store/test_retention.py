@@ -121,7 +121,7 @@ async def test_runs_figures_push_out_only_older_runs(project, upstream, open_rea
     for n in range(3):
         code = f"import os; open('{n}.png', 'wb').write(b'\\x89PNG\\r\\n\\x1a\\n' + os.urandom(3_000_000))"
         await reach.call("run_python", {"code": code}, Caller("ana", {"sandbox:run"}))
-    await reach.toolsets[0].runs.records.flush()
+    await reach.toolsets[0].runtime.records.flush()
     await reach.audit.flush()
     await reach.retention.prune()
     assert [record.trace_id for record in await reach.audit.search(subject="bo")] == [r.trace_id for r in earlier[::-1]]

@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-import html
 import itertools
 import json
 import math
@@ -10,10 +9,10 @@ import re
 import sys
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
-from urllib.parse import quote, quote_plus
 
 from reachbox.redaction.credentials import HIDDEN, is_secret_name, without_credentials
 from reachbox.redaction.private_numbers import Meaning, masked, meaning_of, without_private_numbers
+from reachbox_proxy.masking import spellings
 
 PSEUDONYM = "hidden_"  # how one starts
 MAX_TEXT, MAX_ITEMS, MAX_KEYS, MAX_VALUES = 300, 3, 40, 200
@@ -33,12 +32,20 @@ def without_secrets(text: str, secrets: Iterable[str]) -> str:
     return text
 
 
+def holds_secret(data: bytes, secrets: Iterable[str]) -> bool:
+    """Whether these bytes, which may be JSON, spell a secret in any way. It is far quicker than to decode them."""
+    return any(spelling in data for secret in secrets for spelling in _encoded_spellings(secret))
+
+
 @functools.lru_cache(maxsize=1024)
 def _spellings(secret: str) -> list[str]:
-    """As an upstream may echo it: in a URL, in JSON, or in a page."""
-    raw, escaped = secret.encode(errors="replace"), json.dumps(secret)[1:-1]
-    in_urls = quote(raw), quote(raw, ""), quote_plus(raw)
-    return sorted({secret, *in_urls, escaped, escaped.replace("/", "\\/"), html.escape(secret)}, key=len, reverse=True)
+    return sorted(spellings(secret), key=len, reverse=True)
+
+
+@functools.lru_cache(maxsize=1024)
+def _encoded_spellings(secret: str) -> set[bytes]:
+    in_json = (json.dumps(spelling, ensure_ascii=False)[1:-1] for spelling in _spellings(secret))
+    return {spelling.encode(errors="replace") for spelling in (*_spellings(secret), *in_json)}
 
 
 def marked_values(marked: Collection[str], values: Any) -> Iterator[str]:

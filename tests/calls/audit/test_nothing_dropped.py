@@ -131,5 +131,5 @@ async def test_a_run_whose_result_cannot_be_digested_holds_up_no_other(project, 
     reach, caller = await open_reach(), Caller("ana", {"sandbox:run"})
     for command in "true", "false":
         await reach.call("run_shell", {"command": command}, caller)
-    assert [run.title for run in await reach.toolsets[0].runs.records.latest(caller)] == ["false", "true"]
+    assert [run.title for run in await reach.toolsets[0].runtime.records.latest(caller)] == ["false", "true"]
     assert "missing from its record" in caplog.text

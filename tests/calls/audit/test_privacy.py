@@ -1,5 +1,8 @@
 """What no pattern could know is private stays out of every record all the same."""
 
+from base64 import b64encode
+
+import pytest
 from sqlalchemy import select
 
 from reachbox import Caller
@@ -8,11 +11,12 @@ from reachbox.store.tables import audit, run_records
 from tests.conftest import require
 from tests.support.calls import ANA, read_tool, schema, write_tool
 
+KEY = "our/key+1/of/some/length"
 RUNNER = Caller("ana", {"use", "sandbox:run"})
 
 
 async def written(reach):
-    await reach.toolsets[0].runs.records.flush()
+    await reach.toolsets[0].runtime.records.flush()
     runs = await reach.store.read(lambda db: db.scalars(select(run_records.c.detail)).all())
     recording = reach.settings.calls.record
     return str([await reach.audit.search(), await reach.alerts.recent(), runs, recording and recording.read_text()])
@@ -61,6 +65,25 @@ async def test_an_upstreams_error_body_is_traced_without_what_is_private(project
     found = await written(reach)
     assert [private for private in ("Planted", "4155552671", "opaque", "our%2F") if private in found] == []
     assert "no route for" in found
+
+
+@pytest.mark.parametrize(
+    "echo",
+    [
+        "our%2fkey%2b1%2fof%2fsome%2flength",
+        *(b64encode(b"x" * before + KEY.encode()).decode() for before in range(3)),
+    ],
+)
+async def test_a_secret_echoed_in_another_spelling_is_hidden(project, upstream, open_reach, monkeypatch, echo):
+    monkeypatch.setenv("KEY", KEY)
+    project.settings(calls={"record": "calls.jsonl", "audit_reads": 1})
+    project.declare(upstream.url, read_tool(), query={"k": "${env:KEY}"})
+    reach = await open_reach()
+    for status in 200, 400:
+        upstream.answer({"message": f"you sent {echo}"}, status)
+        await reach.call("get_thing", {}, ANA)
+    assert echo[4:-4] not in (found := await written(reach))
+    assert "you sent" in found
 
 
 async def test_a_secret_that_a_script_was_given_and_prints_is_hidden(project, open_reach):
