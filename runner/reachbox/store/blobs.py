@@ -131,6 +131,3 @@ class BlobCache:
 
     def forget(self, names: Collection[str]) -> None:
         self._room += sum(len(self._held.pop(name)) + KIB for name in names if name in self._held)
-
-
-Recent = BlobCache

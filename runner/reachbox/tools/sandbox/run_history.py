@@ -60,11 +60,6 @@ class RunRecords(Repository):
         self._queue(call, limits, started, result.status.value, result)
         return result
 
-    async def write_behind(self) -> None:
-        while True:
-            await asyncio.sleep(GATHER_S)
-            await self.flush()
-
     async def flush(self) -> None:
         """If the database cannot be written, the runs wait for the next try."""
         try:
