@@ -1,7 +1,6 @@
 """Whether searches and trace look-ups keep their speed as the audit grows a hundredfold."""
 
 import asyncio
-import functools
 import random
 import statistics
 import tempfile
@@ -10,14 +9,13 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection
-
 from reachbox.benchmarks.figures import Figure
 from reachbox.calls.audit.history import History
 from reachbox.calls.audit.log import Audit
 from reachbox.calls.call import Trail
 from reachbox.calls.envelope import Reply
 from reachbox.store import Store
+from reachbox.store.buffer import insert_all
 from reachbox.store.tables import audit
 
 SMALL, LARGE, QUICK_LARGE = 10_000, 1_000_000, 20_000
@@ -73,16 +71,12 @@ async def filled(store: Store, rows: int) -> History:
     kept, now, seeded = Audit(store, 1), time.time(), random.Random(0)
     for start in range(0, rows, _CHUNK):
         chunk = [_row(number, now - 86400 * (1 - number / rows)) for number in range(start, min(start + _CHUNK, rows))]
-        await store.write(functools.partial(_insert, chunk))
+        await insert_all(store, audit, chunk)
         for row in chunk:
             trail = Trail("", span_id="", hops=[("response", seeded.lognormvariate(3, 0.5), None)])
             kept.stats.count(row["tool"], trail, Reply(row["status"]), row["at"])
     await kept.stats.flush()
     return History(kept)
-
-
-def _insert(rows: list[dict[str, Any]], db: Connection) -> None:
-    db.execute(audit.insert(), rows)
 
 
 def _row(number: int, at: float) -> dict[str, Any]:

@@ -4,12 +4,12 @@ import logging
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 
-from sqlalchemy import Connection, select
+from sqlalchemy import select
 
 from reachbox.calls.audit.privacy import redactor_for
 from reachbox.calls.call import Call
 from reachbox.redaction.redactor import Redactor, pseudonym
-from reachbox.store import Repository, RowBuffer, Store, reading
+from reachbox.store import Repository, RowBuffer, Store
 from reachbox.store.tables import alerts
 
 log = logging.getLogger("reachbox.alerts")
@@ -63,9 +63,5 @@ class Alerts(Repository):
     async def recent(self, limit: int = 100) -> list[Alert]:
         """Returns the latest alerts."""
         await self.flush()
-        return await self._recent(limit)
-
-    @reading
-    def _recent(self, db: Connection, limit: int) -> list[Alert]:
-        rows = db.execute(select(alerts).order_by(alerts.c.id.desc()).limit(limit))
-        return [Alert(row.at, row.kind, row.message, row.tool, row.trace_id) for row in rows]
+        query = select(*alerts.c["at", "kind", "message", "tool", "trace_id"]).order_by(alerts.c.id.desc()).limit(limit)
+        return await self.store.read(lambda db: [Alert(*row) for row in db.execute(query)])

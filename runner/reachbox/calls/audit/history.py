@@ -102,7 +102,8 @@ class History(Repository):
         """Returns a page of calls, newest first. Filter by trace_id, conversation_id, subject, tool or status."""
         given = {name: value for name, value in equal.items() if value}
         limit = max(1, min(limit, MOST_ROWS))
-        return _page(await self._audit.search(before=before, limit=limit + 1, **given), limit)
+        records = await self._audit.search(before=before, limit=limit + 1, **given)
+        return Page(records[:limit], records[limit - 1].id if len(records) > limit else None)
 
     async def trace(self, trace_id: str, *, subject: str | None = None, before: int | None = None) -> Trace | None:
         """Returns a trace's calls as a tree, or None. With ``subject``, it has only that subject's calls."""
@@ -139,10 +140,6 @@ def _suggest(tool: Tool, total: Point) -> ToolSuggestion | None:
     timeout_s = max(round(HEADROOM * total.p99_ms / 1000, 3), 0.001)
     longest_s = tool.spec.model_copy(update={"timeout_s": timeout_s}).longest
     return ToolSuggestion(timeout_s, round(longest_s, 3), tool.budget_s, longest_s <= tool.budget_s)
-
-
-def _page(records: list[Record], limit: int) -> Page:
-    return Page(records[:limit], records[limit - 1].id if len(records) > limit else None)
 
 
 def _tree(page: Page) -> Trace:

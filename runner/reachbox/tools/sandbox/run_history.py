@@ -72,7 +72,11 @@ class RunRecords(Repository):
     ) -> list[RunRecord]:
         """Newest first. ``equal`` names subject or trace_id."""
         await self.flush()
-        return await self._latest(reader, before, limit, equal) if all(map(is_label, equal.values())) else []
+        if not all(map(is_label, equal.values())):
+            return []
+        query = select(*_LISTED).filter_by(**equal).where(_seen_by(reader)).order_by(runs.c.id.desc()).limit(limit)
+        query = query.where(runs.c.id < before) if before else query
+        return await self.store.read(lambda db: [RunRecord(*row) for row in db.execute(query)])
 
     @reading
     def get(self, db: Connection, reader: Caller, number: int) -> RunRecord:
@@ -87,13 +91,6 @@ class RunRecords(Repository):
             raise NotFound(f"run {number} has no figure {index}")
         start = sum(figure["size"] for figure in figures[:index])
         return figures[index]["mime"], data[start : start + figures[index]["size"]]
-
-    @reading
-    def _latest(
-        self, db: Connection, reader: Caller, before: int | None, limit: int, equal: dict[str, str]
-    ) -> list[RunRecord]:
-        query = select(*_LISTED).filter_by(**equal).where(_seen_by(reader)).order_by(runs.c.id.desc()).limit(limit)
-        return [RunRecord(*row) for row in db.execute(query.where(runs.c.id < before) if before else query)]
 
     def _queue(self, call: Call, limits: Limits, started: float, status: str, result: Result | None = None) -> None:
         if self._weight > MAX_WAITING_BYTES:

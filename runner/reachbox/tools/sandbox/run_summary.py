@@ -2,8 +2,8 @@
 
 import logging
 import sys
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 from itertools import accumulate, islice
 from typing import Any
 
@@ -34,13 +34,14 @@ class Finished:
     limits: Limits
     result: Result | None
     redactor: Redactor
-    weight: int = field(init=False)  # about how many bytes it holds
 
-    def __post_init__(self) -> None:
+    @cached_property
+    def weight(self) -> int:
+        """About how many bytes it holds."""
         held: list[Any] = [self.code]
         if result := self.result:
             held += [result.stdout, result.stderr, *result.files.values(), *(shown.data for shown in result.displays)]
-        object.__setattr__(self, "weight", 4096 + sum(map(len, held)))
+        return 4096 + sum(map(len, held))
 
 
 def row_of(run: Finished) -> dict[str, Any]:
