@@ -30,7 +30,7 @@ class Reader(contextlib.ExitStack):
     def __init__(self, folder):
         super().__init__()
         self.env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "PWD": str(folder)}
-        self.env |= {"no_proxy": "*", "REACHBOX_SEARCH_MODEL": "none"}
+        self.env |= {"no_proxy": f"127.0.0.1,{os.environ.get('no_proxy', '')}", "REACHBOX_SEARCH_MODEL": "none"}
         self.real = {}  # by the id or address that the page shows
 
     @property
