@@ -2,13 +2,12 @@
 
 import click
 
-from reachbox.cli import config_option, say
-from reachbox.cli.reach_options import json_option, print_table, when, with_reach
+from reachbox.cli import json_option, say
+from reachbox.cli.reach_options import print_table, when, with_reach
 from reachbox.reach import Reach
 
 
 @click.group("keys")
-@config_option
 def command() -> None:
     """Create and revoke API keys."""
 

@@ -7,8 +7,8 @@ import click
 
 from reachbox.calls.audit.history import TraceNode
 from reachbox.calls.caller import NotFound
-from reachbox.cli import printable
-from reachbox.cli.reach_options import json_option, print_json, when, with_reach
+from reachbox.cli import json_option, print_lines
+from reachbox.cli.reach_options import print_json, when, with_reach
 from reachbox.reach import Reach
 
 DETAIL = 120  # characters of a hop that went well
@@ -33,11 +33,9 @@ async def command(reach: Reach, trace_id: str, full: bool, before: int | None, a
     if as_json:
         print_json(trace)
         return
-    click.echo(printable(f"trace {trace.id}  {when(trace.at)}  {trace.duration_ms:,.1f} ms"))
-    click.echo(f"{'START':>10}{'MS':>10}")
+    print_lines([f"trace {trace.id}  {when(trace.at)}  {trace.duration_ms:,.1f} ms", f"{'START':>10}{'MS':>10}"])
     for depth, node in trace.walk():
-        for line in _lines(node, "    " * depth, full):
-            click.echo(printable(line))
+        print_lines(_lines(node, "    " * depth, full))
     if trace.cursor:
         click.echo(f"It has older calls: add --before {trace.cursor}")
 

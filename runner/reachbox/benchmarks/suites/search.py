@@ -100,7 +100,7 @@ async def _warm(reach: Reach, word: str) -> None:
     deadline = time.monotonic() + 900
     while not await _search(reach, f"zq{word}zq"):
         if time.monotonic() > deadline or any("cannot be used" in each.message for each in await reach.alerts.recent()):
-            raise Unavailable("the embedding model cannot be had; see docs/finding-tools.md")
+            raise Unavailable("the embedding model cannot be had; see docs/guides/tools/finding-tools.md")
         await asyncio.sleep(0.2)
 
 

@@ -88,9 +88,8 @@ class Searcher:
             await asyncio.sleep(0.02)
         if embeddings.ready:
             return embeddings
-        why = (
-            f"cannot be used ({embeddings.error}); set search.model_folder" if embeddings.error else "is not ready yet"
-        )
+        error = embeddings.error
+        why = f"cannot be used ({error}); set search.model_folder" if error else "is not ready yet"
         self._alerts.send("search", f"searching by keywords alone, since the model {model} {why}")
         return None
 
