@@ -125,6 +125,11 @@ def test_a_shadowed_rule_is_reported():
     assert "shadowed" in allow("list").stderr
 
 
+def test_a_rule_for_a_private_address_that_it_does_not_open_is_reported():
+    assert allow("add", "10.0.0.1", "--address", "10.0.0.0/8").stderr == ""
+    assert "rule 10.0.0.2 can never apply: 10.0.0.2 is not a public address" in allow("add", "10.0.0.2").stderr
+
+
 def test_log_filters():
     log.append_decisions(
         [

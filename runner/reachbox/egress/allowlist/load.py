@@ -17,7 +17,8 @@ from reachbox.egress.allowlist.injection import Templates, filled, typed_secrets
 from reachbox.egress.allowlist.schema import VERSION, AllowlistFile, RuleEntry
 from reachbox.egress.proxy.ca import certificates
 from reachbox.errors import ConfigError
-from reachbox_proxy.policy import Budget, Decision, Policy, Rule
+from reachbox_proxy.policy import Budget, Decision, Policy, Rule, address_refusal
+from reachbox_proxy.policy.requests import is_literal
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,11 @@ class Allowlist:
         return [
             *policy.shadowed(),
             *(f"rule {rule.name} cannot be used: {rule.fault}" for rule in policy.rules if rule.fault),
+            *(
+                f"rule {rule.name} can never apply: {refusal}"
+                for rule in policy.rules
+                if is_literal(rule.host) and (refusal := address_refusal(rule.host, rule.addresses))
+            ),
         ]
 
     def to_json(self) -> dict[str, Any]:
