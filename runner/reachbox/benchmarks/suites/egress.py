@@ -56,7 +56,8 @@ def measure(quick: bool = False) -> list[Figure]:
                 large = _in_turn(rounds, partial(ours, megabytes * _MB, 1), partial(bare, megabytes * _MB, 1))
                 ours(download * _MB, 1)
                 peak = _peak_mib(egress.proxy_pid)
-                idle, plain = _in_turn(runs, partial(_run_ms, runner), partial(_run_ms, without))
+                hellos = (partial(timing.ms, partial(each.run, "print('hello')")) for each in (runner, without))
+                idle, plain = _in_turn(runs, *hellos)
     return [
         _rate("small requests through the proxy", "requests/s", requests, *small),
         _rate("download through the proxy", "MB/s", megabytes, *large),
@@ -90,10 +91,6 @@ def _in_container(runner: Runner, port: int, size: int, count: int) -> float:
 def _on_host(proxy_port: int, proxy_ca: Path, port: int, size: int, count: int) -> float:
     variables = {**os.environ, "HTTPS_PROXY": f"{HOST}:{proxy_port}", "SSL_CERT_FILE": str(proxy_ca)}
     return float(call([sys.executable, "-c", _CLIENT, HOST, str(port), str(size), str(count)], env=variables))
-
-
-def _run_ms(runner: Runner) -> float:
-    return timing.ms(lambda: runner.run("print('hello')"))
 
 
 def _peak_mib(pid: int | None) -> float:

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from reachbox.config.yaml import first_problem, read_source
 from reachbox.egress import log, state
 from reachbox.egress.allowlist import splicing
-from reachbox.egress.allowlist.load import Allowlist, free_name, shown
+from reachbox.egress.allowlist.load import Allowlist, free_names, shown
 from reachbox.egress.allowlist.schema import RuleEntry
 from reachbox.environments import digest
 from reachbox.errors import BadRequest, ConfigError
@@ -44,7 +44,7 @@ def add(
         names = [rule.name for rule in edit.entries]
         if entry.name in names:
             raise BadRequest(f"{path} already has a rule named {entry.name}; remove it, or choose another name")
-        entry = entry.model_copy(update={"name": entry.name or free_name(entry.host, set(names))})
+        entry = entry.model_copy(update={"name": entry.name or next(free_names(entry.host, set(names)))})
         position = edit.position(before) if before else None
         written = {key: value for key, value in entry.model_dump(mode="json", exclude_unset=True).items() if value}
         edit.entries.insert(len(names) if position is None else position, entry)

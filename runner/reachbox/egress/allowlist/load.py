@@ -122,11 +122,7 @@ def _hidden(name: str, template: str) -> str:
     return template if references(template) and not any(typed_secrets([(name, template)])) else "******"
 
 
-def free_name(host: str, taken: Collection[str]) -> str:
-    return next(_free_names(host, taken))
-
-
-def _free_names(host: str, taken: Collection[str]) -> Iterator[str]:
+def free_names(host: str, taken: Collection[str]) -> Iterator[str]:
     return (name for number in count(1) if (name := host if number == 1 else f"{host}-{number}") not in taken)
 
 
@@ -136,7 +132,7 @@ def _named(entries: list[RuleEntry], document: Document) -> Iterator[RuleEntry]:
         if entry.name and entry.name in taken:
             raise document.error(("rules", at, "name"), f"another rule is named {entry.name}; rename one")
         taken.add(entry.name)
-    free = {host: _free_names(host, taken) for host in {entry.host for entry in entries}}
+    free = {host: free_names(host, taken) for host in {entry.host for entry in entries}}
     for entry in entries:
         name = entry.name or next(free[entry.host])
         taken.add(name)

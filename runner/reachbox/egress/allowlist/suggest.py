@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from reachbox.egress.allowlist.load import Allowlist, bare_rule, free_name
+from reachbox.egress.allowlist.load import Allowlist, bare_rule, free_names
 from reachbox.egress.allowlist.schema import RuleEntry
 from reachbox.egress.log import HIDDEN_SEGMENT
 from reachbox.egress.records import EgressRecord
@@ -37,7 +37,7 @@ def suggest(allowlist: Allowlist, records: Iterable[EgressRecord]) -> list[RuleS
     suggestions = []
     for (subject, *_), requests in sorted(groups.items(), key=lambda group: -group[1].total()):
         first = next(iter(requests))
-        name = free_name(first.host, taken)
+        name = next(free_names(first.host, taken))
         taken.add(name)
         note = "refused before its method and path were seen, so this allows GET and HEAD on every path"
         rule, notes = {"name": name, **_narrowest(subject, list(requests))}, [note] * first.tunnel
