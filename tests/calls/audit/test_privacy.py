@@ -81,7 +81,7 @@ async def test_a_secret_echoed_in_another_spelling_is_hidden(project, upstream, 
     reach = await open_reach()
     for status in 200, 400:
         upstream.answer({"message": f"you sent {echo}"}, status)
-        await reach.call("get_thing", {}, ANA)
+        assert echo[4:-4] not in str(await reach.call("get_thing", {}, ANA))
     assert echo[4:-4] not in (found := await written(reach))
     assert "you sent" in found
 

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
-from urllib.parse import quote
 
 from pydantic import BaseModel, ValidationError
 
@@ -183,7 +182,7 @@ def _expanded(value: Any, place: Place) -> tuple[Any, set[str]]:
 
     def one(template: str) -> str:
         expanded = expand(template, Path(place.document.name).parent)
-        secrets.update(expanded.secrets, (quote(secret, safe="") for secret in expanded.secrets))
+        secrets.update(expanded.secrets)
         return expanded.text
 
     with _blaming(place):

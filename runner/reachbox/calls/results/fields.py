@@ -12,7 +12,7 @@ import msgspec
 
 from reachbox.calls.spec import Money, ResultSpec
 from reachbox.calls.values import map_text
-from reachbox.redaction.redactor import without_secrets
+from reachbox.redaction.redactor import holds_secret, without_secrets
 
 Tree = dict[str, "Tree | None"]  # None keeps all of a field
 
@@ -30,7 +30,7 @@ def plain(data: Any, secrets: Sequence[str]) -> Any:
     """A copy in JSON's own types, with no secret in it. Decimals become text, and so stay exact."""
     encoded = msgspec.json.encode(data)
     data = msgspec.json.decode(encoded)
-    if any(msgspec.json.encode(secret)[1:-1] in encoded for secret in secrets):
+    if holds_secret(encoded, secrets):
         return map_text(data, lambda text: without_secrets(text, secrets), keys=True)
     return data
 

@@ -11,7 +11,7 @@ from reachbox.calls.results import fields
 from reachbox.calls.results.stored import Results
 from reachbox.calls.tool import Tool
 from reachbox.calls.values import dig
-from reachbox.redaction.redactor import without_secrets
+from reachbox.redaction.redactor import holds_secret, without_secrets
 
 AS_TEXT = "; charset=utf-8"  # ends the type of an attachment that came as text
 
@@ -90,7 +90,7 @@ def _safe(attachments: tuple[Attachment, ...], secrets: tuple[str, ...], notes: 
             if secrets and each.mime.endswith(AS_TEXT)
             else each.data
         )
-        if any(secret.encode() in data for secret in secrets):
+        if holds_secret(data, secrets):
             notes.append(f"An attachment of type {each.mime[:100]} is left out, since it holds a credential.")
         else:
             safe.append(replace(each, data=data, name=each.name and without_secrets(each.name, secrets)))
