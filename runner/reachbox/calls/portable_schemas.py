@@ -6,14 +6,10 @@ from collections.abc import Collection
 from typing import Any
 from urllib.parse import unquote
 
-from reachbox.calls.schemas import Schema
+from reachbox.calls.schemas import Schema, mapped, upgrade_bounds
 from reachbox.calls.values import digest
 
 _NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
-_ONE = {"items", "additionalProperties", "contains", "propertyNames", "not", "if", "then", "else"}
-_ONE |= {"unevaluatedProperties", "unevaluatedItems"}
-_LISTS = {"allOf", "anyOf", "oneOf", "prefixItems"}
-_MAPS = {"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"}
 
 
 def aliases(names: Collection[str]) -> dict[str, str]:
@@ -47,9 +43,7 @@ def _current(given: Any, renamed: dict[str, str]) -> Any:
         schema |= {"prefixItems": schema["items"], "items": given.get("additionalItems", {})}
     if str(schema.get("$id")).startswith("#"):  # generators label each part so, which only older drafts allow
         del schema["$id"]
-    for exclusive, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
-        if isinstance(schema.get(exclusive), bool) and schema.pop(exclusive) and bound in schema:
-            schema[exclusive] = schema.pop(bound)
+    upgrade_bounds(schema)
     kinds = schema.get("type")
     if (kinds == "array" or (isinstance(kinds, list) and "array" in kinds)) and not isinstance(
         schema.get("items"), dict
@@ -58,16 +52,9 @@ def _current(given: Any, renamed: dict[str, str]) -> Any:
             length = len(schema.get("prefixItems", ()))
             schema["maxItems"] = min(length, schema.get("maxItems", length))
         schema["items"] = {}
-    for word, value in schema.items():
-        if word in _ONE:
-            schema[word] = _current(value, renamed)
-        elif word in _LISTS and isinstance(value, list):
-            schema[word] = [_current(part, renamed) for part in value]
-        elif word in _MAPS and isinstance(value, dict):
-            schema[word] = {name: _current({} if part is True else part, renamed) for name, part in value.items()}
-        elif word == "$ref":
-            schema[word] = _pointer(value, renamed)
-    return schema
+    if "$ref" in schema:
+        schema["$ref"] = _pointer(schema["$ref"], renamed)
+    return mapped(schema, lambda part: _current({} if part is True else part, renamed))
 
 
 def _pointer(ref: str, renamed: dict[str, str]) -> str:

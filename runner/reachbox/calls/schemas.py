@@ -1,12 +1,17 @@
 """JSON Schemas: compiled without ever fetching, and simplified for model APIs."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any, NoReturn
 
 import jsonschema_rs
 
 Schema = dict[str, Any]
 
+# The keywords that hold one schema, a list of them, and a mapping of them.
+HOLD_ONE = {"items", "additionalProperties", "contains", "propertyNames", "not", "if", "then", "else"}
+HOLD_ONE |= {"unevaluatedProperties", "unevaluatedItems"}
+HOLD_LIST = {"allOf", "anyOf", "oneOf", "prefixItems"}
+HOLD_MAP = {"properties", "patternProperties", "dependentSchemas"}
 _COMBINATORS = ("allOf", "anyOf", "oneOf")
 _REFUSED_AT_ROOT = {*_COMBINATORS, "not", "if", "then", "else", "enum", "const", "$schema"}
 
@@ -36,6 +41,26 @@ def admits(schema: Schema, value: Any) -> bool:
         return Checker(schema).problem(value) is None
     except ValueError:
         return False
+
+
+def mapped(schema: Schema, change: Callable[[Any], Any]) -> Schema:
+    """A copy with ``change`` applied to each schema directly inside."""
+    changed = dict(schema)
+    for word, value in schema.items():
+        if word in HOLD_ONE and isinstance(value, dict):
+            changed[word] = change(value)
+        elif word in HOLD_LIST and isinstance(value, list):
+            changed[word] = [change(part) for part in value]
+        elif (word in HOLD_MAP or word in ("$defs", "definitions")) and isinstance(value, dict):
+            changed[word] = {name: change(part) for name, part in value.items()}
+    return changed
+
+
+def upgrade_bounds(schema: Schema) -> None:
+    """Draft 4 and OpenAPI 3.0 make a bound exclusive with a flag beside it."""
+    for exclusive, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
+        if isinstance(schema.get(exclusive), bool) and schema.pop(exclusive) and bound in schema:
+            schema[exclusive] = schema.pop(bound)
 
 
 def without(schema: Schema, names: Collection[str]) -> Schema:

@@ -4,7 +4,7 @@ import contextlib
 import json
 from typing import Any
 
-from reachbox.calls.schemas import Checker, Schema
+from reachbox.calls.schemas import Checker, Schema, upgrade_bounds
 from reachbox.openapi.source import Node, flag, listed
 from reachbox.openapi.wording import plain
 
@@ -28,9 +28,7 @@ def own_keywords(node: Node) -> Schema:
         for word, value in node.items()
         if word == "const" or (value is not None and word in _COPIED | _NUMBERS)
     }
-    for exclusive, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
-        if isinstance(schema.get(exclusive), bool) and schema.pop(exclusive) and bound in schema:
-            schema[exclusive] = schema.pop(bound)
+    upgrade_bounds(schema)
     if "enum" in schema:
         schema["enum"] = [_typed(value, kinds(schema)) for value in listed(schema, "enum")]
     if "default" in schema:

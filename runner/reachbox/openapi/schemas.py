@@ -1,10 +1,9 @@
 """OpenAPI's schemas as JSON Schema 2020-12, for what a request may hold."""
 
 from collections import Counter
-from collections.abc import Callable
 from typing import Any
 
-from reachbox.calls.schemas import Schema
+from reachbox.calls.schemas import HOLD_LIST, HOLD_MAP, HOLD_ONE, Schema, mapped
 from reachbox.openapi.keywords import kinds, own_keywords
 from reachbox.openapi.source import Node, Skip, SpecSource, flag, listed, mapping
 from reachbox.openapi.wording import argument_name, unused
@@ -12,10 +11,6 @@ from reachbox.openapi.wording import argument_name, unused
 MAX_SCHEMAS = 5000  # in one tool
 MAX_INLINE_DEPTH = 10
 _DEFS = "#/$defs/"
-_ONE = {"items", "additionalProperties", "not", "contains", "propertyNames", "if", "then", "else"}
-_ONE |= {"unevaluatedProperties", "unevaluatedItems"}
-_LISTS = ("allOf", "anyOf", "oneOf", "prefixItems")
-_MAPS = ("properties", "patternProperties", "dependentSchemas")
 _REMARKS = {"description", "default"}
 
 
@@ -51,7 +46,7 @@ class Schemas:
                 return inline(self.resolved(schema), depth)
             if name and name not in kept:
                 kept.append(name)
-            return _mapped(schema, lambda part: inline(part, depth + 1))
+            return mapped(schema, lambda part: inline(part, depth + 1))
 
         whole = inline(root)
         defs = {name: inline(self._definition(name)) for name in kept}  # `kept` grows meanwhile
@@ -80,7 +75,7 @@ class Schemas:
         for schema in pending:
             if len(pending) > MAX_SCHEMAS:
                 raise Skip(f"its arguments have over {MAX_SCHEMAS:,} schemas, more than a model can read")
-            _mapped(schema, pending.append)
+            mapped(schema, pending.append)
             if name := schema.get("$ref", "").removeprefix(_DEFS):
                 uses[name] += 1
                 if uses[name] == 1:
@@ -114,14 +109,14 @@ class Schemas:
     def _subschemas(self, node: Node) -> Schema:
         schema: Schema = {}
         for word, value in node.items():
-            if word in _ONE:
+            if word in HOLD_ONE:
                 is_flag = isinstance(value, bool | str) and word != "not"
                 schema[word] = flag(node, word) if is_flag else self._convert(value)
-            elif word in _LISTS and word != "allOf" and value:
+            elif word in HOLD_LIST and word != "allOf" and value:
                 # Published choices often overlap, and a strict oneOf would then refuse what the upstream takes.
                 loose = "anyOf" if word == "oneOf" and "anyOf" not in node else word
                 schema[loose] = [self._convert(part) for part in listed(node, word)]
-            elif word in _MAPS:
+            elif word in HOLD_MAP:
                 schema[word] = {
                     name: {"readOnly": True} if self._is_read_only(part) else self._convert(part)
                     for name, part in mapping(value or {}, word).items()
@@ -160,24 +155,11 @@ class Schemas:
 
 def writable(schema: Schema) -> Schema:
     """Without the read-only properties, which a request neither needs nor may hold, at any depth."""
-    schema = _mapped(schema, writable)
+    schema = mapped(schema, writable)
     if dropped := {name for name, part in schema.get("properties", {}).items() if part.get("readOnly")}:
         schema["properties"] = {name: part for name, part in schema["properties"].items() if name not in dropped}
         schema["required"] = [name for name in schema.get("required", ()) if name not in dropped]
     return schema
-
-
-def _mapped(schema: Schema, change: Callable[[Schema], Any]) -> Schema:
-    """A copy with ``change`` applied to each schema directly inside."""
-    changed = dict(schema)
-    for word, value in schema.items():
-        if word in _ONE and isinstance(value, dict):
-            changed[word] = change(value)
-        elif word in _LISTS:
-            changed[word] = [change(part) for part in value]
-        elif word in (*_MAPS, "$defs"):
-            changed[word] = {name: change(part) for name, part in value.items()}
-    return changed
 
 
 def _is_bytes(schema: Schema) -> bool:
@@ -191,7 +173,7 @@ def _both(first: Schema | None, second: Schema) -> Schema:
 
 
 def _or_null(schema: Schema) -> Schema:
-    if "type" not in schema or schema.keys() & {*_LISTS, "const", "not"}:
+    if "type" not in schema or schema.keys() & {*HOLD_LIST, "const", "not"}:
         return {"anyOf": [schema, {"type": "null"}]}
     with_null = {"enum": [*schema["enum"], None]} if None not in schema.get("enum", [None]) else {}
     return {**schema, "type": [*sorted(kinds(schema)), "null"], **with_null}
