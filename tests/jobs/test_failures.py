@@ -153,6 +153,21 @@ async def test_with_the_disk_full_a_write_is_refused(project, upstream):
     assert [json.loads(seen.body) for seen in upstream.seen] == [{"n": 2}]
 
 
+@pytest.mark.slow
+async def test_a_server_starts_and_accepts_jobs_while_redis_is_down(cluster, backbone, project, upstream):
+    cluster.configure()
+    project.declare(upstream.url, read_tool())
+    backbone.redis.kill()
+    try:
+        ana = await cluster.user(*await cluster.start("serve"))
+        accepted = await later(ana, "get_thing")
+    finally:
+        await restart(backbone.redis)
+    await cluster.start("worker")
+    assert (await ended(ana, accepted))["status"] == "succeeded"
+    await shows(ana, "reachbox_worker_up", 1)
+
+
 async def test_a_waiting_call_is_told_if_redis_loses_its_arguments(cluster, backbone, project, held):
     cluster.configure(runs="workers", concurrency=1)
     project.declare(held.url, read_tool(timeout_s=50))

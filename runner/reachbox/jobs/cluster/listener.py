@@ -18,9 +18,11 @@ SILENCE_S = 2  # after which the connection is made again, since one that is cut
 
 class Listener(EventReceiver):  # type: ignore[misc]
     connect_max_retries = 0
+    connection = None  # for the property that needs an open channel: a node starts even while Redis is down
 
     def __init__(self, app: App, node: str, lease_s: float, on_reply: Callable[..., object]) -> None:
-        super().__init__(app.connection_for_read(), {"*": self._note}, routing_key="worker.#", node_id=node, app=app)
+        super().__init__(None, {"*": self._note}, routing_key="worker.#", node_id=node, app=app)
+        self.connection = app.connection_for_read()
         self._replies = Queue(f"{REPLIES.name}.{node}", REPLIES, node, auto_delete=True, expires=60)
         self._lease_s, self._on_reply = lease_s, on_reply
         self._latest: dict[str, tuple[float, dict[str, Any]]] = {}  # each worker's event, and when it came
