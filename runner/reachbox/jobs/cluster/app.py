@@ -6,7 +6,7 @@ import msgspec
 from celery import Celery  # type: ignore[import-untyped]
 from kombu import Connection, Exchange, serialization  # type: ignore[import-untyped]
 
-from reachbox.jobs.cluster.broker_url import BrokerAddress
+from reachbox.jobs.cluster.broker_url import connection_options
 
 TASK = "reachbox.job"
 RECONNECT_S = 1
@@ -61,13 +61,9 @@ class BrokerConnection(Connection):  # type: ignore[misc]
 class App(Celery):  # type: ignore[misc]
     def __init__(self, broker_url: str) -> None:
         super().__init__("reachbox", set_as_current=False, fixups=[], changes=dict(_SETTINGS))
-        self._address = BrokerAddress.parse(broker_url)
+        self._options = connection_options(broker_url)
 
     def connection_for_read(self, url: str | None = None, **options: Any) -> BrokerConnection:
-        """Given the URL, Celery would verify no certificate, and prefer CELERY_BROKER_URL to it."""
-        to = self._address
-        where = {"hostname": to.host, "port": to.port, "virtual_host": str(to.db), "transport": "redis"}
-        who = {"userid": to.username, "password": to.password, "ssl": to.tls}
-        return BrokerConnection(**where, **who, transport_options=self.conf.broker_transport_options)
+        return BrokerConnection(**self._options, transport_options=self.conf.broker_transport_options)
 
     connection_for_write = connection_for_read

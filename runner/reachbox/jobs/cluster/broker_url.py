@@ -1,7 +1,6 @@
-"""Reads the broker's URL, once, for every client that connects to it."""
+"""Reads the broker's URL. Given it, Celery would verify no certificate, and prefer CELERY_BROKER_URL to it."""
 
 import ssl
-from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -19,33 +18,22 @@ _TLS_OPTIONS = (
 )
 
 
-@dataclass(frozen=True, repr=False)
-class BrokerAddress:
-    host: str
-    port: int
-    db: int
-    username: str | None
-    password: str | None
-    tls: dict[str, Any] = field(default_factory=dict)  # redis-py's options; none for plain TCP
-
-    @classmethod
-    def parse(cls, url: str) -> "BrokerAddress":
-        """No error quotes the URL: where a password is badly escaped, any part of it may be the password."""
-        try:
-            parts = urlsplit(url)
-            port, db = parts.port or 6379, int(parts.path.strip("/") or 0)
-            if not parts.hostname or parts.fragment:
-                raise ValueError
-        except ValueError:
-            raise ConfigError(
-                "the broker's URL must look like redis://:PASSWORD@HOST:6379/0; percent-encode its password"
-            ) from None
-        options = dict(parse_qsl(parts.query))
-        if options and parts.scheme != "rediss":
-            raise ConfigError("the broker's URL takes options only for TLS; start it with rediss://, or remove them")
-        username, password = (part and unquote(part) for part in (parts.username, parts.password))
-        tls = _tls(options) if parts.scheme == "rediss" else {}
-        return cls(parts.hostname, port, db, username or None, password or None, tls)
+def connection_options(url: str) -> dict[str, Any]:
+    """For kombu. No error quotes the URL: where a password is badly escaped, any part of it may be the password."""
+    try:
+        parts = urlsplit(url)
+        where = {"hostname": parts.hostname, "port": parts.port, "virtual_host": str(int(parts.path.strip("/") or 0))}
+        if not parts.hostname or parts.fragment:
+            raise ValueError
+    except ValueError:
+        raise ConfigError(
+            "the broker's URL must look like redis://:PASSWORD@HOST:6379/0; percent-encode its password"
+        ) from None
+    options = dict(parse_qsl(parts.query))
+    if options and parts.scheme != "rediss":
+        raise ConfigError("the broker's URL takes options only for TLS; start it with rediss://, or remove them")
+    who = {"userid": unquote(parts.username or "") or None, "password": unquote(parts.password or "") or None}
+    return {"transport": "redis", **where, **who, "ssl": parts.scheme == "rediss" and _tls(options)}
 
 
 def _tls(options: dict[str, str]) -> dict[str, Any]:
