@@ -1,6 +1,7 @@
 """Tells a caller's URL how a job ended: signed, at least once, and through the egress proxy."""
 
 import asyncio
+from functools import partial
 
 import msgspec
 
@@ -26,7 +27,7 @@ class Callbacks:
         self._under_way = 0
         self.tasks = Background()
         if self._secret:
-            from reachbox.adapters.webhook import long_enough
+            from reachbox.webhooks import long_enough  # here, since httpx is slow to import
 
             try:
                 long_enough(self._secret)
@@ -66,20 +67,15 @@ class Callbacks:
             self._under_way -= 1
 
     async def _post(self, job: Job, reply: Reply) -> str | None:
-        """What went wrong, if anything did. The answer's body is never read, and a redirect never followed."""
-        import httpx
-
-        from reachbox.adapters.webhook import signed
+        """What went wrong, if anything did."""
+        from reachbox import webhooks  # here, since httpx is slow to import
         from reachbox.egress import fetch
 
         body = msgspec.json.encode({"type": "job.ended", "job_id": job.id, "data": reply.to_dict(attachments=False)})
-        headers = {"content-type": "application/json", **signed(self._secret or "", job.id, body)}
+        headers, egress = webhooks.signed(self._secret or "", job.id, body), self._services.egress
         try:
-            async with (
-                asyncio.timeout(TIMEOUT_S),
-                fetch.client(self._services.egress, job.id, job.subject, timeout=None) as client,
-                client.stream("POST", job.callback or "", content=body, headers=headers) as response,
-            ):
-                return None if response.is_success else f"the receiver answered {response.status_code}"
-        except (httpx.HTTPError, httpx.InvalidURL, TimeoutError, ReachboxError) as error:
+            async with asyncio.timeout(TIMEOUT_S), fetch.client(egress, job.id, job.subject, timeout=None) as client:
+                response = await webhooks.post(partial(client.send, stream=True), job.callback or "", body, headers)
+        except (*webhooks.UNDELIVERED, ReachboxError) as error:
             return type(error).__name__
+        return None if response.is_success else f"the receiver answered {response.status_code}"
