@@ -91,7 +91,7 @@ class Site:
     """Nodes on one database. Each has its own state folder and its own copy of the project, as on its own machine."""
 
     def __init__(self, project, folder, variables, stack):
-        self.project, self.folder, self.variables, self._stack = project, folder, variables, stack
+        self.project, self.folder, self.variables, self.stack = project, folder, variables, stack
 
     def configure(self, **jobs):
         self.project.settings(jobs={"lease_s": LEASE_S, **jobs}, sandbox={"backend": "native", "pool": 0})
@@ -103,7 +103,7 @@ class Site:
         own["REACHBOX_STATE"] = home / "state"
         node = services.ClusterNode(role, home, {**self.variables, **{k: str(v) for k, v in own.items()}, **variables})
         node.config = home / "config"
-        self._stack.callback(node.kill)
+        self.stack.callback(node.kill)
         return node
 
     async def start(self, *roles, **variables):
@@ -116,7 +116,7 @@ class Site:
         if not key:
             async with Store(self.variables["REACHBOX_DATABASE_URL"]) as store:
                 key = await Keys(store).create("ana", SCOPES)
-        return await self._stack.enter_async_context(User(server.url, key))
+        return await self.stack.enter_async_context(User(server.url, key))
 
 
 @pytest.fixture(scope="session")

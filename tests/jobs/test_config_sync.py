@@ -45,7 +45,7 @@ class Node:
         self.folder, self.allowlist, self.tools = folder, folder / "allowlist.yaml", folder / "tools"
         self.variables = {**cluster.variables, "REACHBOX_CONFIG": str(folder / "reachbox.yaml")}
         self._stack = contextlib.AsyncExitStack()
-        cluster._stack.push_async_callback(self.stop)
+        cluster.stack.push_async_callback(self.stop)
         folder.mkdir(exist_ok=True)
         (folder / "reachbox.yaml").write_text("tools: [tools]\nallowlist: allowlist.yaml\n")
         if allowlist is not None:
@@ -88,7 +88,7 @@ class Node:
 
 @pytest.fixture
 def node(cluster, monkeypatch):
-    monkeypatch.setattr(config_sync, "PATIENCE_S", 0.2, raising=False)
+    monkeypatch.setattr(config_sync, "PATIENCE_S", 0.2)
     return lambda name, allowlist=None, tools=None: Node(cluster, cluster.folder / name, allowlist, tools)
 
 
@@ -281,14 +281,10 @@ async def test_whatever_happens_no_edit_is_lost_and_none_is_made_up(seed, tmp_pa
     from reachbox.jobs.cluster.config_diff import Sync
     from reachbox.jobs.cluster.config_files import SharedToolFiles
 
-    class Plain(config_sync.Mirror):
-        def loads(self, files):
-            if "broken" in files.values():
-                raise ConfigError("broken")
-            return True
-
-        def _confine(self, cluster):
-            pass
+    def loads(files):
+        if "broken" in files.values():
+            raise ConfigError("broken")
+        return True
 
     caplog.set_level(logging.ERROR, "reachbox.cluster")
     monkeypatch.setattr(os, "fsync", lambda _: None)
@@ -306,7 +302,8 @@ async def test_whatever_happens_no_edit_is_lost_and_none_is_made_up(seed, tmp_pa
             path.write_text(text) if text else path.unlink(missing_ok=True)
         elif action == "restart":
             running.pop(at, None)
-            made = Plain(services, SharedToolFiles(Settings(tools=(folder,))))
+            own = SharedToolFiles(Settings(tools=(folder,)))
+            made = config_sync.SyncLoop(services=services, files=own, loads=loads, confine=lambda _: None)
             with contextlib.suppress(ConfigError):
                 await store.write(lambda db: config_sync.start(db, [made]))
                 running[at] = made

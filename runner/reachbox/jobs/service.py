@@ -137,7 +137,9 @@ class Jobs:
             return
         self._started = True
         if self._cluster:
-            await self._cluster.join(self._registry, self._chores)
+            from reachbox.jobs.cluster import config_sync  # here, so that a single server starts without it
+
+            await config_sync.join(self._services, self._registry, self._chores)
         else:
             self._chores.every(BEAT_S, lambda: self._worker.run_queued(self._queue), wake=self._arrived)
         self._chores.every(BEAT_S, self._worker.renew)

@@ -1,10 +1,9 @@
 """Keeps the tool files and the allowlist the same on every node, by way of the database."""
 
 import asyncio
-import contextlib
 import time
-from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import TypeVar
 
 from sqlalchemy import Connection, bindparam, select
@@ -18,6 +17,7 @@ from reachbox.jobs.cluster.config_diff import REMEDY, Sync
 from reachbox.jobs.cluster.config_files import ConfigFiles, Files, SharedAllowlist, SharedToolFiles
 from reachbox.store import insert_new
 from reachbox.store.jobs import shared
+from reachbox.tasks import Periodic
 
 T = TypeVar("T")
 
@@ -30,41 +30,32 @@ _LATEST = select(shared.c.version, shared.c.digest).where(shared.c.name == bindp
 _LATEST = _LATEST.order_by(shared.c.version.desc()).limit(1)
 
 
-class OutOfSync(ConfigError):
-    """A node's files are its own, so it may not join. The error's notes are the lines of the difference."""
-
-
-class Mirror(ABC):
+@dataclass(kw_only=True)
+class SyncLoop:
     """An edit that loads here becomes the next version, and a version from elsewhere is written over the files here.
 
     While neither can be done, the node offers only what it and the cluster agree on, and raises an alert.
     """
 
-    def __init__(self, services: Services, files: ConfigFiles) -> None:
-        self._services, self.files = services, files
-        self._watcher = Watcher(files.stamps)
+    services: Services
+    files: ConfigFiles
+    loads: Callable[[Files], object]  # false if that is not known yet; raises if they are broken
+    confine: Callable[[Files | None], None]
+    loaded: Callable[[], object] = lambda: None  # changes when `loads` may give another answer for the same files
+
+    def __post_init__(self) -> None:
+        self._watcher = Watcher(self.files.stamps)
         self._synced: object = None
         self._tried_at = 0.0
         self._problem: tuple[str, Files | None] | None = None  # with the cluster's files
         self._stuck_since: float | None = None
         self._confined_to: Files | None = None
 
-    @abstractmethod
-    def loads(self, files: Files) -> bool:
-        """False if that is not known yet. Raises if they are broken."""
-
-    @abstractmethod
-    def _confine(self, cluster: Files | None) -> None: ...
-
-    def _loaded(self) -> object:
-        """Changes when ``loads`` may give another answer for the same files."""
-        return None
-
     async def poll(self) -> None:
-        store = self._services.store
+        store = self.services.store
         latest = await store.execute(_LATEST, name=self.files.name)
         stamps = await self._watcher.settled()
-        state = latest, stamps, self._loaded()
+        state = latest, stamps, self.loaded()
         retry = self._problem and time.monotonic() > self._tried_at + RETRY_S
         if stamps is not None and (state != self._synced or retry):
             self._problem = await store.write(lambda db: self._sync(db, stamps))
@@ -73,9 +64,9 @@ class Mirror(ABC):
         cluster = None
         if self._problem and self._stuck_since and time.monotonic() >= self._stuck_since + PATIENCE_S:
             problem, cluster = self._problem
-            self._services.alerts.send("cluster", f"this node is out of sync with the cluster: {problem}")
+            self.services.alerts.send("cluster", f"this node is out of sync with the cluster: {problem}")
         if cluster != self._confined_to:
-            self._confine(cluster)
+            self.confine(cluster)
             self._confined_to = cluster
 
     def _sync(self, db: Connection, stamps: object) -> tuple[str, Files | None] | None:
@@ -93,71 +84,62 @@ class Mirror(ABC):
         return None
 
 
-class ToolMirror(Mirror):
-    def __init__(self, services: Services, registry: Registry) -> None:
-        super().__init__(services, SharedToolFiles(services.settings))
-        self._registry = registry
+async def join(services: Services, registry: Registry, chores: Periodic) -> None:
+    """Brings a starting node's files in step with the cluster's, or refuses. The chores then keep them so."""
+    await check_storage(services)
+    tools, allowlist = SharedToolFiles(services.settings), SharedAllowlist(services.settings)
 
-    def loads(self, files: Files) -> bool:
-        loaded = self.files.sources(files) == self._registry.catalogue.files
-        if not loaded and (problem := self._registry.problem):
-            raise ConfigError(problem)
+    def tools_load(files: Files) -> bool:
+        loaded = tools.sources(files) == registry.catalogue.files
+        if not loaded and registry.problem:
+            raise ConfigError(registry.problem)
         return loaded
 
-    def _loaded(self) -> object:
-        return self._registry.catalogue.files, self._registry.problem
-
-    def _confine(self, cluster: Files | None) -> None:
-        self._registry.confine(None if cluster is None else self.files.sources(cluster))
-
-
-class AllowlistMirror(Mirror):
-    files: SharedAllowlist
-
-    def __init__(self, services: Services) -> None:
-        super().__init__(services, SharedAllowlist(services.settings))
-
-    def loads(self, files: Files) -> bool:
-        return bool(self.files.parse(files))
-
-    def _confine(self, cluster: Files | None) -> None:
-        self._services.egress.confine(None if cluster is None else self.files.parse(cluster))
-
-
-async def join(services: Services, registry: Registry) -> list[Callable[[], Awaitable[None]]]:
-    """Brings a starting node's files in step with the cluster's, or refuses. Gives the polls that keep them so."""
-    await check_storage(services)
-    mirrors = ToolMirror(services, registry), AllowlistMirror(services)
-    with contextlib.suppress(ConfigError):
-        return await _join(services, registry, mirrors)
-    await asyncio.sleep(PATIENCE_S)
-    return await _join(services, registry, mirrors)
+    loops = (
+        SyncLoop(
+            services=services,
+            files=tools,
+            loads=tools_load,
+            confine=lambda cluster: registry.confine(None if cluster is None else tools.sources(cluster)),
+            loaded=lambda: (registry.catalogue.files, registry.problem),
+        ),
+        SyncLoop(
+            services=services,
+            files=allowlist,
+            loads=allowlist.parse,
+            confine=lambda cluster: services.egress.confine(None if cluster is None else allowlist.parse(cluster)),
+        ),
+    )
+    try:
+        await _join(services, registry, loops)
+    except ConfigError:
+        await asyncio.sleep(PATIENCE_S)
+        await _join(services, registry, loops)
+    for loop in loops:
+        chores.every(POLL_S, loop.poll)
 
 
-async def _join(
-    services: Services, registry: Registry, mirrors: Sequence[Mirror]
-) -> list[Callable[[], Awaitable[None]]]:
+async def _join(services: Services, registry: Registry, loops: Sequence[SyncLoop]) -> None:
     await registry.refresh()
-    await services.store.write(lambda db: start(db, mirrors))
+    await services.store.write(lambda db: start(db, loops))
     await registry.refresh()
     if registry.problem:
         raise ConfigError(f"the cluster's tool files do not load on this node: {registry.problem}")
     await registry.mount()
-    return [mirror.poll for mirror in mirrors]
 
 
-def start(db: Connection, mirrors: Sequence[Mirror]) -> None:
+def start(db: Connection, loops: Sequence[SyncLoop]) -> None:
     """The first node with files gives them to the cluster. A node that is refused changes nothing, here or there."""
-    syncs = [Sync(db, mirror.files) for mirror in mirrors]
+    syncs = [Sync(db, loop.files) for loop in loops]
     if own := [sync for sync in syncs if sync.now.version and not sync.now.may_take]:
         kinds = " and the ".join(sync.files.name for sync in own)
-        error = OutOfSync(f"this node and the cluster differ in the {kinds}, so it does not start; {REMEDY}")
+        error = ConfigError(f"this node and the cluster differ in the {kinds}, so it does not start; {REMEDY}")
         lines = [line for sync in own for line in sync.difference()]
         for line in lines[:SHOWN_LINES] + ["`reachbox config diff` shows the rest"] * (len(lines) > SHOWN_LINES):
             error.add_note(line)
         raise error
-    pairs = zip(mirrors, syncs, strict=True)
-    first = [sync for mirror, sync in pairs if not sync.now.may_take and mirror.loads(sync.now.here)]
+    pairs = zip(loops, syncs, strict=True)
+    first = [sync for loop, sync in pairs if not sync.now.may_take and loop.loads(sync.now.here)]
     for sync in syncs:
         if sync.now.may_take:
             sync.take(sync.now.cluster)

@@ -15,11 +15,9 @@ import msgspec
 
 from reachbox.calls.adapter import Services
 from reachbox.calls.call import Call, new_id
-from reachbox.calls.catalogue.registry import Registry
 from reachbox.calls.envelope import Code, Fault, Reply
 from reachbox.calls.ledger.entries import unknown
 from reachbox.errors import Unavailable
-from reachbox.jobs.cluster import config_sync
 from reachbox.jobs.cluster.app import TASK, App
 from reachbox.jobs.cluster.consumer import Consumer
 from reachbox.jobs.cluster.listener import Listener
@@ -29,7 +27,6 @@ from reachbox.jobs.records import Backlog, JobTable
 from reachbox.jobs.worker import Worker, session_of
 from reachbox.store import StoreError
 from reachbox.store.jobs import jobs
-from reachbox.tasks import Periodic
 from reachbox.units import KIB
 
 RESEND_S = 2  # a task is not taken for lost sooner
@@ -52,16 +49,12 @@ class Cluster:
         self._app = App(services.settings.broker_url or "")
         self.homes = SessionHomes(services.store)
         self.consumer: Consumer | None = None
-        self._services, self._table, self._outcomes = services, table, outcomes
+        self._table, self._outcomes = table, outcomes
         self._sender = ThreadPoolExecutor(1, "reachbox-sender")
         self._waiting: dict[str, asyncio.Future[dict[str, Any]]] = {}
         loop = asyncio.get_running_loop()
         self.listener = Listener(self._app, self._node, table.lease_s, partial(loop.call_soon_threadsafe, self._hear))
         threading.Thread(target=self.listener.run, name="reachbox-listener", daemon=True).start()
-
-    async def join(self, registry: Registry, chores: Periodic) -> None:
-        for poll in await config_sync.join(self._services, registry):
-            chores.every(config_sync.POLL_S, poll)
 
     async def consume(self, worker: Worker) -> Consumer:
         await asyncio.to_thread(self._length, self.queue)  # Celery would try a wrong URL for ever
