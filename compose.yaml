@@ -1,4 +1,4 @@
-# A server, a worker, Redis and PostgreSQL on one host. docs/operating.md says how to start it.
+# A server, a worker, Redis and PostgreSQL on one host. docs/guides/operating/deploying.md says how to start it.
 name: reachbox
 
 x-node: &node

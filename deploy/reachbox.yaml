@@ -1,2 +1,2 @@
-# The service image's first settings. See docs/settings.md.
+# The service image's first settings. See docs/reference/settings.md.
 tools: [tools/]

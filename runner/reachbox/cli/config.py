@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 from sqlalchemy import Connection
 
-from reachbox.cli import config_option, config_path, printable, say
+from reachbox.cli import config_path, printable, say
 from reachbox.config.settings import Settings, state_dir
 from reachbox.errors import ConfigError
 from reachbox.jobs.cluster.config_diff import Sync
@@ -25,14 +25,12 @@ _only_option = click.option(
 
 
 @click.group("config")
-@config_option
 def command() -> None:
     """Compare this node's allowlist and tool files with the cluster's, and make them the same."""
 
 
 @command.command()
 @_only_option
-@config_option
 def diff(only: str | None) -> int:
     """Show how this node's files differ from the cluster's. Exits with 1 if they do."""
 
@@ -47,7 +45,6 @@ def diff(only: str | None) -> int:
 @command.command()
 @_only_option
 @click.option("--force", is_flag=True, help="Also push files that are only out of date, or absent.")
-@config_option
 def push(only: str | None, force: bool) -> int:
     """Make the cluster's files the same as this node's. Running nodes take them at once."""
     settings = Settings.load(config_path())
@@ -72,7 +69,6 @@ def push(only: str | None, force: bool) -> int:
 
 @command.command()
 @_only_option
-@config_option
 def pull(only: str | None) -> int:
     """Make this node's files the same as the cluster's. Edits that this undoes are kept in the state folder."""
 

@@ -1,4 +1,4 @@
-"""Calls that run later, or on another machine. docs/jobs.md describes them."""
+"""Calls that run later, or on another machine. docs/guides/operating/jobs.md describes them."""
 
 from reachbox.jobs.service import Jobs
 
