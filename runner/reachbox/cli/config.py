@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 from sqlalchemy import Connection
 
-from reachbox.cli import config_path, printable, say
+from reachbox.cli import config_path, print_lines, say
 from reachbox.config.settings import Settings, state_dir
 from reachbox.errors import ConfigError
 from reachbox.jobs.cluster.config_diff import Sync
@@ -36,7 +36,7 @@ def diff(only: str | None) -> int:
 
     def show(differing: list[Sync]) -> int:
         for sync in differing:
-            _print(sync.difference())
+            print_lines(sync.difference())
         return DIFFERENT
 
     return _if_different(Settings.load(config_path()), only, show)
@@ -58,7 +58,7 @@ def push(only: str | None, force: bool) -> int:
                 raise ConfigError("somebody changed the tool files meanwhile; push again")
         for sync in differing:
             if sync in chosen:
-                _print(sync.difference())
+                print_lines(sync.difference())
                 sync.publish()
             else:
                 say(f"did not push the {sync.files.name}: absent or only out of date here; pull, or push with --force")
@@ -81,7 +81,7 @@ def pull(only: str | None) -> int:
             if edited := [files.path(name) for name in now.edited if name in now.here]:
                 say(f"this node's edits of the {files.name} are kept in {_kept(edited)}")
             sync.take(now.cluster)
-            _print(files.difference(now.here, now.cluster, ("here", f"cluster-{now.version}")))
+            print_lines(files.difference(now.here, now.cluster, ("here", f"cluster-{now.version}")))
         return 0
 
     return _if_different(Settings.load(config_path()), only, take)
@@ -119,7 +119,3 @@ def _kept(paths: list[Path]) -> Path:
     except OSError as error:
         raise ConfigError(f"cannot keep a copy of this node's edits in {state_dir()}: {error.strerror}") from None
     return folder
-
-
-def _print(lines: list[str]) -> None:
-    click.echo("".join(f"{printable(line)}\n" for line in lines), nl=False)

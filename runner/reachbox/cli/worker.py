@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 from uvicorn.loops.auto import auto_loop_factory
 
-from reachbox.cli import config_path, say
+from reachbox.cli import config_path, say, shared_data_option
 from reachbox.config.settings import Settings
 from reachbox.reach import Reach
 from reachbox.telemetry import logs
@@ -19,7 +19,7 @@ from reachbox.tools.sandbox import Sandbox
 
 @click.command("worker")
 @click.option("--concurrency", type=click.IntRange(1), help="Jobs at once. Default: 2 for each core.")
-@click.option("--data", type=click.Path(path_type=Path), metavar="DIR", help="Show every caller a folder at /data.")
+@shared_data_option
 def command(concurrency: int | None, data: Path | None) -> None:
     """Run jobs for a cluster. On SIGTERM it takes no more, and finishes those that it has."""
     logs.configure()
