@@ -112,11 +112,11 @@ class Document:
         _refuse_alias_bomb(data, name)
         return cls(name, source, {} if data is None else data)
 
-    def validate(self, model: type[T], context: Any = None) -> T:
+    def validate(self, model: type[T]) -> T:
         from pydantic import TypeAdapter, ValidationError  # slow to import, and settings do without it
 
         try:
-            return TypeAdapter(model).validate_python(self.data, context=context)
+            return TypeAdapter(model).validate_python(self.data)
         except ValidationError as error:
             raise self.error(*first_problem(error)) from None
 
