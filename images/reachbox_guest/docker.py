@@ -46,7 +46,7 @@ def _own_cgroup() -> tuple[int, dict[str, str]]:
 def _cgroup_checks(asked: dict[str, Any], version: int, folders: dict[str, str]) -> Iterator[tuple[str, bool]]:
     def number(name: str, word: int = 0) -> float:
         try:
-            with open(f"{folders[name.partition('.')[0]]}/{name}") as file:
+            with open(meters.path(folders, name)) as file:
                 value = int(file.read().split()[word])
         except (OSError, ValueError, IndexError):
             return float("inf")  # absent, or "max"

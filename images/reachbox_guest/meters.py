@@ -4,41 +4,27 @@ import os
 
 V1_CONTROLLERS = ("memory", "cpu", "cpuacct", "pids")
 
-# Meter -> its controller, its file, the key within that file if it has keys, and the factor to the meter's unit.
+# Meter -> its source in v1 and in v2: a file, the key within it if it has keys, and the factor to the meter's unit.
 _SOURCES = {
-    1: {
-        "oom_kills": ("memory", "memory.oom_control", b"oom_kill", 1),
-        "refused_forks": ("pids", "pids.events", b"max", 1),
-        "cpu_ns": ("cpuacct", "cpuacct.usage", None, 1),
-        "peak_memory": ("memory", "memory.max_usage_in_bytes", None, 1),
-        "peak_pids": ("pids", "pids.peak", None, 1),
-    },
-    2: {
-        "oom_kills": ("memory", "memory.events", b"oom_kill", 1),
-        "refused_forks": ("pids", "pids.events", b"max", 1),
-        "cpu_ns": ("cpu", "cpu.stat", b"usage_usec", 1000),
-        "peak_memory": ("memory", "memory.peak", None, 1),
-        "peak_pids": ("pids", "pids.peak", None, 1),
-    },
+    "oom_kills": (("memory.oom_control", b"oom_kill", 1), ("memory.events", b"oom_kill", 1)),
+    "refused_forks": (("pids.events", b"max", 1), ("pids.events", b"max", 1)),
+    "cpu_ns": (("cpuacct.usage", None, 1), ("cpu.stat", b"usage_usec", 1000)),
+    "peak_memory": (("memory.max_usage_in_bytes", None, 1), ("memory.peak", None, 1)),
+    "peak_pids": (("pids.peak", None, 1), ("pids.peak", None, 1)),
 }
-# Opened only for a run that is sampled.
-_SAMPLED_SOURCES = {
-    1: {
-        "throttled_ns": ("cpu", "cpu.stat", b"throttled_time", 1),
-        "memory": ("memory", "memory.usage_in_bytes", None, 1),
-        "pids": ("pids", "pids.current", None, 1),
-        "active_cache": ("memory", "memory.stat", b"total_active_file", 1),
-        "inactive_cache": ("memory", "memory.stat", b"total_inactive_file", 1),
-    },
-    2: {
-        "throttled_ns": ("cpu", "cpu.stat", b"throttled_usec", 1000),
-        "memory": ("memory", "memory.current", None, 1),
-        "pids": ("pids", "pids.current", None, 1),
-        "active_cache": ("memory", "memory.stat", b"active_file", 1),
-        "inactive_cache": ("memory", "memory.stat", b"inactive_file", 1),
-    },
+# The rest are opened only for a run that is sampled.
+_ALL_SOURCES = _SOURCES | {
+    "throttled_ns": (("cpu.stat", b"throttled_time", 1), ("cpu.stat", b"throttled_usec", 1000)),
+    "memory": (("memory.usage_in_bytes", None, 1), ("memory.current", None, 1)),
+    "pids": (("pids.current", None, 1), ("pids.current", None, 1)),
+    "active_cache": (("memory.stat", b"total_active_file", 1), ("memory.stat", b"active_file", 1)),
+    "inactive_cache": (("memory.stat", b"total_inactive_file", 1), ("memory.stat", b"inactive_file", 1)),
 }
-_ALL_SOURCES = {version: _SOURCES[version] | _SAMPLED_SOURCES[version] for version in _SOURCES}
+
+
+def path(folders: dict[str, str], name: str) -> str:
+    """Where a cgroup's file is. Its name begins with its controller's."""
+    return f"{folders[name.partition('.')[0]]}/{name}"
 
 
 class Meters:
@@ -51,9 +37,9 @@ class Meters:
     @classmethod
     def open(cls, version: int, folders: dict[str, str], sampled: bool = False) -> "Meters":
         descriptors = {}
-        for meter, (controller, name, _, _) in (_ALL_SOURCES if sampled else _SOURCES)[version].items():
+        for meter, sources in (_ALL_SOURCES if sampled else _SOURCES).items():
             try:
-                descriptors[meter] = os.open(f"{folders[controller]}/{name}", os.O_RDONLY)
+                descriptors[meter] = os.open(path(folders, sources[version - 1][0]), os.O_RDONLY)
             except FileNotFoundError:
                 continue  # an older kernel
         return cls(version, descriptors)
@@ -61,7 +47,7 @@ class Meters:
     def read(self, meter: str) -> int | None:
         if meter not in self.descriptors:
             return None
-        _, _, key, factor = _ALL_SOURCES[self.version][meter]
+        _, key, factor = _ALL_SOURCES[meter][self.version - 1]
         words = os.pread(self.descriptors[meter], 8192, 0).split()
         if key is None:
             return int(words[0]) * factor

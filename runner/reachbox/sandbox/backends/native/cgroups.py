@@ -106,7 +106,7 @@ class Cgroup:
         for folder in self._distinct:
             os.mkdir(folder)
         for name, value in settings.items():
-            _write(f"{self._folders[name.partition('.')[0]]}/{name}", value)
+            _write(meters.path(self._folders, name), value)
 
     def open_meters(self, sampled: bool = False) -> meters.Meters:
         return meters.Meters.open(self._version, self._folders, sampled)
