@@ -15,7 +15,6 @@ from reachbox.sandbox.execution.run import Run
 from reachbox.sandbox.request import CellOptions, ContainerOptions, checked
 from reachbox.sandbox.result import Result
 from reachbox.sandbox.stream import AsyncStream
-from reachbox.tasks import Background
 
 
 class AsyncSession:
@@ -35,8 +34,7 @@ class AsyncSession:
         self._options, self._idle_timeout = options, idle_timeout
         self._runs, self._open_sessions = runs, open_sessions
         self._turn = asyncio.Lock()
-        self._cells = Background()
-        self._unfinished: list[Run] = []
+        self._cells: dict[Run, asyncio.Task[Result]] = {}
         self._held: tuple[Container, Engine] | None = None
         self._idle: asyncio.TimerHandle | None = None
         self.ended: str | None = None  # why, once it has
@@ -53,11 +51,12 @@ class AsyncSession:
         """Cancels any cell that is running, and destroys the container."""
         self.ended = self.ended or "it was closed"
         self._stop_waiting_for_readers()
-        for run in self._unfinished:
+        for run in self._cells:
             self._runs.cancel(run)
-        await asyncio.wait([finishing := asyncio.ensure_future(self._cells.finish())], timeout=5)
-        finishing.cancel()
-        self._cells.cancel()
+        if self._cells:
+            _, stuck = await asyncio.wait(self._cells.values(), timeout=5)
+            for cell in stuck:
+                cell.cancel()
         self._end(self.ended)
 
     async def __aenter__(self) -> Self:
@@ -71,16 +70,9 @@ class AsyncSession:
 
     async def _execute(self, run: Run) -> Result:
         """The cell has a task of its own: if the caller gives up, it is interrupted and still read to its end."""
-
-        async def tracked() -> Result:
-            try:
-                return await self._runs.track(run, self._play)
-            finally:
-                self._unfinished.remove(run)
-
         self._stop_waiting_for_readers()  # whoever waits for this cell may be the reader of an earlier one
-        self._unfinished.append(run)
-        cell = self._cells.start(tracked())
+        cell = self._cells[run] = asyncio.create_task(self._runs.track(run, self._play))
+        cell.add_done_callback(lambda _: self._cells.pop(run))
         try:
             return await asyncio.shield(cell)
         except asyncio.CancelledError:
@@ -115,7 +107,7 @@ class AsyncSession:
             return result
 
     def _stop_waiting_for_readers(self) -> None:
-        for events in filter(None, (run.events for run in self._unfinished)):
+        for events in filter(None, (run.events for run in self._cells)):
             events.stop_waiting()
 
     def _gone(self) -> SessionEnded:
