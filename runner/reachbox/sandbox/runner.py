@@ -3,9 +3,10 @@
 import asyncio
 import os
 from collections.abc import AsyncGenerator, Iterable
+from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, TypedDict, Unpack
 
 from reachbox.config.limits import Limits
 from reachbox.config.settings import Settings
@@ -39,7 +40,7 @@ class RunnerOptions(TypedDict, total=False):
     runtime: str | None
 
 
-class AsyncRunner:
+class AsyncRunner(AbstractAsyncContextManager["AsyncRunner"]):
     """Runs each script in a new container. It has the methods of ``Runner``, and belongs to one event loop."""
 
     def __init__(
@@ -126,9 +127,6 @@ class AsyncRunner:
         if opening and isinstance(engine := (await asyncio.gather(opening, return_exceptions=True))[0], Engine):
             await engine.pool.close()
         await self.egress.close()
-
-    async def __aenter__(self) -> Self:
-        return self
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()

@@ -2,9 +2,10 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 from functools import partial
-from typing import Self, Unpack
+from typing import Unpack
 
 from reachbox.config.limits import Limits
 from reachbox.errors import BadRequest, ContainerLost, SessionEnded
@@ -17,7 +18,7 @@ from reachbox.sandbox.result import Result
 from reachbox.sandbox.stream import AsyncStream
 
 
-class AsyncSession:
+class AsyncSession(AbstractAsyncContextManager["AsyncSession"]):
     """One container that runs cells in turn. A cell that times out or is cancelled is interrupted."""
 
     def __init__(
@@ -58,9 +59,6 @@ class AsyncSession:
             for cell in stuck:
                 cell.cancel()
         self._end(self.ended)
-
-    async def __aenter__(self) -> Self:
-        return self
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()

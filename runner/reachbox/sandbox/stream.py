@@ -1,8 +1,8 @@
 """A run's events as they happen."""
 
 import asyncio
-import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, suppress
 from functools import partial
 from typing import Self
 
@@ -14,7 +14,7 @@ from reachbox.units import MIB
 _ROOM = 64 * MIB  # for events, once the script may not wait for its reader; past this, it is cancelled
 
 
-class AsyncStream:
+class AsyncStream(AbstractAsyncContextManager["AsyncStream"]):
     """Yields output and displays, then the result. Leaving a loop over it early ends the run."""
 
     def __init__(self, run: Run, execute: Callable[[Run], Awaitable[Result]], cancel: Callable[[Run], None]) -> None:
@@ -36,9 +36,6 @@ class AsyncStream:
 
     async def aclose(self) -> None:
         await self._events.aclose()
-
-    async def __aenter__(self) -> Self:
-        return self
 
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
@@ -65,7 +62,7 @@ class _Loop:
 
     def __del__(self) -> None:
         if self._under_way:
-            with contextlib.suppress(RuntimeError):  # the event loop has closed, and everything on it has ended
+            with suppress(RuntimeError):  # the event loop has closed, and everything on it has ended
                 self._under_way.call_soon_threadsafe(self._stream.cancel)
 
 

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import json
 import os
-import socket
 import stat
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -172,12 +171,7 @@ class DockerContainer:
         self._api, self._identity, self._attachment, self.replaced = api, identity, attachment, replaced
         self.channel = SupervisorChannel(attachment.socket)
         self._tunnels = Tunnels(self.channel)
-
-    def connection(self, label: bytes) -> socket.socket:
-        return self._tunnels.open(label)
-
-    def tunnel(self, kind: int, payload: bytes) -> None:
-        self._tunnels.handle(kind, payload)
+        self.connection, self.tunnel = self._tunnels.open, self._tunnels.handle
 
     async def autopsy(self) -> Autopsy:
         return await asyncio.to_thread(self._autopsy)
