@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from reachbox import BadRequest, Limits, Runner
 from reachbox.sandbox.execution import templates
-from reachbox.sandbox.request import checked
+from reachbox.sandbox.request import RunRequest
 from reachbox.units import format_size, parse_size
 from reachbox_guest import layout, preload
 
@@ -69,7 +69,7 @@ def test_a_name_that_is_accepted_stays_under_work(name):
     import posixpath
 
     try:
-        (accepted,) = checked("", Limits(), files={name: b""}).files
+        (accepted,) = RunRequest("", Limits(), files={name: b""}).files
     except BadRequest:
         return
     assert posixpath.normpath(f"/work/{accepted}") == f"/work/{accepted}"
@@ -91,5 +91,5 @@ def test_a_name_that_is_accepted_stays_under_work(name):
 )
 def test_a_script_gets_the_leanest_template_that_covers_it(code, expected):
     files = {"mine.py": "import pandas"} if "mine" in code else {}
-    assert templates.choose(checked(code, Limits(), files=files)) == expected
+    assert templates.choose(RunRequest(code, Limits(), files=files)) == expected
     assert tuple(preload.MODULES) == layout.TEMPLATES[::-1]

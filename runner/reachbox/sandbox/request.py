@@ -4,7 +4,7 @@ import io
 import os
 import socket
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO, Literal, TypedDict, cast
 
@@ -50,28 +50,63 @@ class RunOptions(CellOptions, ContainerOptions, total=False):
     stem: str  # of the script's own name in /work
 
 
-@dataclass(frozen=True)
 class RunRequest:
-    code: bytes
-    lang: str
-    files: Mapping[str, bytes]
-    stdin: bytes
-    live_stdin: BinaryIO | None  # read while the script runs, as it asks for more
-    args: tuple[str, ...]
-    env: Mapping[str, str]
-    limits: Limits
-    subject: str
-    packages: tuple[str, ...]
-    allow: tuple[str, ...]
-    remove: tuple[str, ...]
-    sample_every: float | None
-    on_call: OnCall | None
-    stem: str = "main"
+    def __init__(
+        self,
+        code: str | bytes,
+        defaults: Limits,
+        /,
+        *,
+        lang: str = "python",
+        files: Mapping[str, bytes | str] | None = None,
+        stdin: bytes | str | BinaryIO = b"",
+        args: Sequence[str] = (),
+        env: Mapping[str, str] | None = None,
+        timeout: float | str | None = None,
+        limits: Limits | None = None,
+        subject: str = "local",
+        packages: Sequence[str] = (),
+        allow: Sequence[str] = (),
+        remove: Sequence[str] = (),
+        sample_every: float | None = None,
+        on_call: OnCall | None = None,
+        stem: str = "main",
+    ) -> None:
+        if lang not in _SUFFIXES:
+            raise BadRequest(f"lang must be python or bash, not {lang!r}")
+        if not isinstance(limits, Limits | None):
+            raise BadRequest(f"limits must be a reachbox.Limits, not {type(limits).__name__}")
+        if not isinstance(subject, str) or not subject:
+            raise BadRequest(f"subject must be a name, not {subject!r}")
+        if sample_every is not None and not 0.001 <= sample_every <= 3600:
+            raise BadRequest(f"sample_every must be from 0.001 to 3600 seconds, not {sample_every!r}")
+        self.lang, self.subject, self.sample_every, self.on_call = lang, subject, sample_every, on_call
+        self.code = _bytes(code, "the code")
+        if lang == "bash":  # as saved on Windows, a script would fail on every line
+            self.code = self.code.removeprefix(b"\xef\xbb\xbf")
+            if self.code.count(b"\r\n") == self.code.count(b"\n"):
+                self.code = self.code.replace(b"\r\n", b"\n")
+        self.files = _files(_mapping(files, "files"))
+        live = isinstance(stdin, io.RawIOBase | io.BufferedIOBase)
+        self.stdin = b"" if live else _bytes(stdin, "stdin")
+        self.live_stdin = cast(BinaryIO, stdin) if live else None  # read while the script runs, as it asks for more
+        self.args = _words(args, "args")
+        self.env = _variables(_mapping(env, "env"))
+        limits = limits or defaults
+        self.limits = limits if timeout in (None, limits.timeout) else replace(limits, timeout=cast(float, timeout))
+        self.packages = _words(packages, "packages")
+        self.allow = _words(allow, "allow")
+        self.remove = tuple(map(_name, _words(remove, "remove")))
+        self.stem = _name(stem)
+        _check_sizes(self)
 
     @property
     def size(self) -> int:
         """Bytes that the code and files take on a tmpfs."""
         return room_for(map(len, (self.code, *self.files.values())))
+
+
+checked = RunRequest
 
 
 def script_name(stem: str, lang: str, files: Iterable[str]) -> str:
@@ -84,62 +119,6 @@ def script_name(stem: str, lang: str, files: Iterable[str]) -> str:
 
 def language(script: Path) -> Literal["python", "bash"]:
     return "bash" if script.suffix.lower() in (".sh", ".bash") else "python"
-
-
-def checked(
-    code: str | bytes,
-    defaults: Limits,
-    /,
-    *,
-    lang: str = "python",
-    files: Mapping[str, bytes | str] | None = None,
-    stdin: bytes | str | BinaryIO = b"",
-    args: Sequence[str] = (),
-    env: Mapping[str, str] | None = None,
-    timeout: float | str | None = None,
-    limits: Limits | None = None,
-    subject: str = "local",
-    packages: Sequence[str] = (),
-    allow: Sequence[str] = (),
-    remove: Sequence[str] = (),
-    sample_every: float | None = None,
-    on_call: OnCall | None = None,
-    stem: str = "main",
-) -> RunRequest:
-    if lang not in _SUFFIXES:
-        raise BadRequest(f"lang must be python or bash, not {lang!r}")
-    if not isinstance(limits, Limits | None):
-        raise BadRequest(f"limits must be a reachbox.Limits, not {type(limits).__name__}")
-    if not isinstance(subject, str) or not subject:
-        raise BadRequest(f"subject must be a name, not {subject!r}")
-    if sample_every is not None and not 0.001 <= sample_every <= 3600:
-        raise BadRequest(f"sample_every must be from 0.001 to 3600 seconds, not {sample_every!r}")
-    limits = limits or defaults
-    source = _bytes(code, "the code")
-    if lang == "bash":  # as saved on Windows, a script would fail on every line
-        source = source.removeprefix(b"\xef\xbb\xbf")
-        if source.count(b"\r\n") == source.count(b"\n"):
-            source = source.replace(b"\r\n", b"\n")
-    live = isinstance(stdin, io.RawIOBase | io.BufferedIOBase)
-    request = RunRequest(
-        source,
-        lang,
-        _files(_mapping(files, "files")),
-        b"" if live else _bytes(stdin, "stdin"),
-        cast(BinaryIO, stdin) if live else None,
-        _words(args, "args"),
-        _variables(_mapping(env, "env")),
-        limits if timeout in (None, limits.timeout) else replace(limits, timeout=cast(float, timeout)),
-        subject,
-        _words(packages, "packages"),
-        _words(allow, "allow"),
-        tuple(map(_name, _words(remove, "remove"))),
-        sample_every,
-        on_call,
-        _name(stem),
-    )
-    _check_sizes(request)
-    return request
 
 
 def room_for(sizes: Iterable[int]) -> int:

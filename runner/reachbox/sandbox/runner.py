@@ -16,7 +16,7 @@ from reachbox.sandbox.execution.active_runs import ActiveRuns
 from reachbox.sandbox.execution.engine import Engine
 from reachbox.sandbox.execution.run import Run
 from reachbox.sandbox.host.data import Shown
-from reachbox.sandbox.request import ContainerOptions, RunOptions, checked
+from reachbox.sandbox.request import ContainerOptions, RunOptions, RunRequest
 from reachbox.sandbox.result import Result
 from reachbox.sandbox.session import AsyncSession
 from reachbox.sandbox.stream import AsyncStream
@@ -76,11 +76,11 @@ class AsyncRunner(AbstractAsyncContextManager["AsyncRunner"]):
 
         Ctrl-C, or cancelling the task, destroys the container.
         """
-        return await self._runs.track(Run(checked(code, self.limits, **options)))
+        return await self._runs.track(Run(RunRequest(code, self.limits, **options)))
 
     def stream(self, code: str | bytes, **options: Unpack[RunOptions]) -> AsyncStream:
         """Runs one script, and yields its output and displays as they happen, and then its result."""
-        return AsyncStream(Run(checked(code, self.limits, **options)), self._runs.track, self._runs.cancel)
+        return AsyncStream(Run(RunRequest(code, self.limits, **options)), self._runs.track, self._runs.cancel)
 
     def session(self, *, idle_timeout: float | None = None, **options: Unpack[ContainerOptions]) -> AsyncSession:
         """Opens a container that keeps its variables and files, until it is closed or idle for too long."""

@@ -13,7 +13,7 @@ from reachbox.sandbox.backends.base import Container
 from reachbox.sandbox.execution.active_runs import ActiveRuns
 from reachbox.sandbox.execution.engine import Engine
 from reachbox.sandbox.execution.run import Run
-from reachbox.sandbox.request import CellOptions, ContainerOptions, checked
+from reachbox.sandbox.request import CellOptions, ContainerOptions, RunRequest
 from reachbox.sandbox.result import Result
 from reachbox.sandbox.stream import AsyncStream
 
@@ -31,7 +31,7 @@ class AsyncSession(AbstractAsyncContextManager["AsyncSession"]):
     ) -> None:
         if not idle_timeout > 0:
             raise BadRequest(f"idle_timeout must be above 0, not {idle_timeout!r}")
-        self._limits = checked("", limits, **options).limits
+        self._limits = RunRequest("", limits, **options).limits
         self._options, self._idle_timeout = options, idle_timeout
         self._runs, self._open_sessions = runs, open_sessions
         self._turn = asyncio.Lock()
@@ -64,7 +64,7 @@ class AsyncSession(AbstractAsyncContextManager["AsyncSession"]):
         await self.close()
 
     def _cell(self, code: str | bytes, remove: Sequence[str], options: CellOptions) -> Run:
-        return Run(checked(code, self._limits, remove=remove, **self._options, **options), cell=True)
+        return Run(RunRequest(code, self._limits, remove=remove, **self._options, **options), cell=True)
 
     async def _execute(self, run: Run) -> Result:
         """The cell has a task of its own: if the caller gives up, it is interrupted and still read to its end."""

@@ -22,7 +22,7 @@ from reachbox.sandbox.execution.collector import Capture
 from reachbox.sandbox.execution.pool import ContainerPool
 from reachbox.sandbox.execution.run import Run, Unseen
 from reachbox.sandbox.host.data import DataFolder
-from reachbox.sandbox.request import checked
+from reachbox.sandbox.request import RunRequest
 from reachbox_guest import wire
 
 
@@ -53,7 +53,7 @@ async def play(sent, timeout=5, **options):
     container = Impostor()
     sending = asyncio.ensure_future(asyncio.get_running_loop().sock_sendall(container.theirs, sent))
     try:
-        run = Run(checked("pass", Limits(work="1m", timeout=timeout), **options))
+        run = Run(RunRequest("pass", Limits(work="1m", timeout=timeout), **options))
         return await run.play(container, "test", Egress(None)), container
     finally:
         sending.cancel()
@@ -117,7 +117,7 @@ async def test_a_supervisor_earns_time_only_by_the_bytes_of_its_files(monkeypatc
 
 async def test_a_supervisor_that_ignores_a_cancel_is_killed_by_the_host(monkeypatch):
     monkeypatch.setattr("reachbox.sandbox.execution.run._GRACE", 0.05)
-    container, run = Impostor(), Run(checked("pass", Limits(timeout=3600)))
+    container, run = Impostor(), Run(RunRequest("pass", Limits(timeout=3600)))
     run.cancel()
     with container.theirs:
         result = await asyncio.wait_for(run.play(container, "test", Egress(None)), 10)

@@ -11,7 +11,7 @@ import msgspec
 from reachbox.config.limits import Limits
 from reachbox.errors import BadRequest
 from reachbox.sandbox.host import inputs
-from reachbox.sandbox.request import MAX_CODE, RunOptions, checked, language
+from reachbox.sandbox.request import MAX_CODE, RunOptions, RunRequest, language
 from reachbox.units import GIB
 from reachbox_guest import names
 
@@ -63,7 +63,7 @@ def read_scripts(
                 "timeout": line.timeout,
             }
             code = inputs.read(script, most=MAX_CODE) if script else line.code or ""
-            checked(code, limits, **options)
+            RunRequest(code, limits, **options)
         except (ValueError, RecursionError) as error:  # BadRequest and msgspec's errors are both
             raise BadRequest(f"{path}:{number}: {error}") from None
         scripts[name] = {"code": code, **options}

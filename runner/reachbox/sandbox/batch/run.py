@@ -21,7 +21,7 @@ from reachbox.sandbox.batch.fingerprint import Fingerprint, Stamp
 from reachbox.sandbox.batch.journal import Journal
 from reachbox.sandbox.execution.active_runs import ActiveRuns
 from reachbox.sandbox.execution.run import Run
-from reachbox.sandbox.request import RunOptions, RunRequest, checked
+from reachbox.sandbox.request import RunOptions, RunRequest
 from reachbox.sandbox.result import Result, Status
 
 Script = str | bytes | Mapping[str, Any]  # code alone, or "code" and any options of a run
@@ -53,7 +53,7 @@ def requests(scripts: Iterable[Script], defaults: Limits, given: MapOptions) -> 
         try:
             if unknown := options.keys() - RunOptions.__annotations__ - {"code"}:
                 raise BadRequest(f"a run takes no option {unknown.pop()!r}")
-            made.append(checked(options.pop("code", None), defaults, **options))
+            made.append(RunRequest(options.pop("code", None), defaults, **options))
         except BadRequest as error:
             raise BadRequest(f"script {number}: {error}") from None
     return made
