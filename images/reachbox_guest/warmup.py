@@ -9,7 +9,7 @@ import os
 import sys
 from collections.abc import Iterator
 
-from reachbox_guest import buffers, notebook, syscalls
+from reachbox_guest import buffers, exit, notebook, syscalls
 
 _PLAIN = b"""
 import os, struct
@@ -33,6 +33,7 @@ def plain() -> None:
     sys.modules["__main__"] = previous
     buffers.flush_files(gc.get_objects())
     buffers.flush_streams()
+    exit.warm_up()
     gc.collect()
 
 
