@@ -62,7 +62,7 @@ class _TakeOver:
                 signal.signal(signal.SIGINT, signal.SIG_DFL)
                 os.kill(os.getpid(), signal.SIGINT)
             if os.getpid() == self._pid and not _has_children():  # else another process waits for its pipes to close
-                # The kernel reports an exit only after it has freed the memory: 4 ms of the 12 that a groupby would take.
+                # The kernel reports an exit only after it has freed the memory: 4 ms more for a groupby of 8.
                 syscalls.leave_memory_to_a_sleeper()
         finally:
             os._exit(code)

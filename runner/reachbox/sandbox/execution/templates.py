@@ -4,9 +4,7 @@ import re
 
 from reachbox.sandbox.request import RunRequest
 from reachbox.units import KIB
-from reachbox_guest import layout
-
-BARE = layout.BARE
+from reachbox_guest.layout import BARE
 
 _IMPORTS = re.compile(rb"(?:^|[;:])[ \t]{0,80}(?:import[ \t]+([\w., \t]+)|from[ \t]+(\w+))", re.MULTILINE)
 _DRAWS = re.compile(rb"\.(?:plot|hist|boxplot)\b")
