@@ -2,10 +2,9 @@
 
 import asyncio
 from collections.abc import Awaitable
-from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, select, true
+from sqlalchemy import ColumnElement, Connection, Row, select, true
 
 from reachbox.calls.adapter import AlertSender
 from reachbox.calls.audit.privacy import redactor_for
@@ -24,21 +23,6 @@ from reachbox.units import GIB
 GATHER_S, BATCH = 0.5, 200
 MAX_WAITING_BYTES = GIB  # reached only while the database is down
 _LISTED = [column for column in runs.c if column.name not in ("detail", "figures")]
-
-
-@dataclass(frozen=True)
-class RunRecord:
-    id: int
-    at: float
-    trace_id: str
-    span_id: str
-    subject: str
-    tool: str
-    status: str  # a result's, or "lost"
-    title: str
-    wall_ms: float
-    denials: int
-    detail: dict[str, Any] | None = None  # not in a list
 
 
 class RunRecords(Repository):
@@ -69,18 +53,19 @@ class RunRecords(Repository):
 
     async def latest(
         self, reader: Caller, *, before: int | None = None, limit: int = 30, **equal: str
-    ) -> list[RunRecord]:
-        """Newest first. ``equal`` names subject or trace_id."""
+    ) -> list[Row[Any]]:
+        """Newest first, and without their detail. ``equal`` names subject or trace_id."""
         await self.flush()
         if not all(map(is_label, equal.values())):
             return []
         query = select(*_LISTED).filter_by(**equal).where(_seen_by(reader)).order_by(runs.c.id.desc()).limit(limit)
         query = query.where(runs.c.id < before) if before else query
-        return await self.store.read(lambda db: [RunRecord(*row) for row in db.execute(query)])
+        return await self.store.read(lambda db: [*db.execute(query)])
 
     @reading
-    def get(self, db: Connection, reader: Caller, number: int) -> RunRecord:
-        return RunRecord(*_one(db, reader, number, *_LISTED, runs.c.detail))
+    def get(self, db: Connection, reader: Caller, number: int) -> Any:
+        """Its row, but for the figures. The status is a result's, or "lost"."""
+        return _one(db, reader, number, *_LISTED, runs.c.detail)
 
     @reading
     def figure(self, db: Connection, reader: Caller, number: int, index: int) -> tuple[str, bytes]:
