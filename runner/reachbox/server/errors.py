@@ -50,23 +50,18 @@ _STATUSES = {
 REFUSED = (ReachboxError, StoreError, Fault, ValidationError, RequestValidationError, HTTPException)
 
 
-def explain(error: Exception) -> tuple[int, Reply]:
-    """The HTTP status and the envelope for one of ``REFUSED``."""
-    status, problem = _problem(error)
-    return status, Reply("failed", error=problem)
-
-
 def refusal(error: Exception) -> JsonResponse:
-    status, reply = explain(error)
+    status, problem = problem_of(error)
     headers = {"www-authenticate": "Bearer"} if status == 401 else getattr(error, "headers", None)
-    return JsonResponse(reply.to_dict(), status, headers)
+    return JsonResponse(Reply("failed", error=problem).to_dict(), status, headers)
 
 
 def status_of(reply: Reply) -> int:
     return _STATUSES.get(reply.error.code, 200) if reply.status == "failed" and reply.error else 200
 
 
-def _problem(error: Exception) -> tuple[int, Problem]:
+def problem_of(error: Exception) -> tuple[int, Problem]:
+    """The HTTP status and the problem for one of ``REFUSED``."""
     if isinstance(error, Fault):
         return _STATUSES.get(error.problem.code, 400), error.problem
     if isinstance(error, ValidationError | RequestValidationError):

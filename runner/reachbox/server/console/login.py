@@ -14,7 +14,8 @@ from reachbox.calls.call import sha
 from reachbox.calls.caller import Caller
 from reachbox.calls.keys import Keys
 from reachbox.server.console.rendering import ROOT, redirect, render
-from reachbox.server.console.view import View, problem_of, read_form
+from reachbox.server.console.view import View, read_form
+from reachbox.server.errors import problem_of
 from reachbox.store import NOW, Repository, reading, writing
 from reachbox.store.tables import api_keys, sign_ins
 
@@ -86,7 +87,7 @@ def ask_for_key(request: Request) -> Response:
 
 async def refuse(request: Request, error: Exception) -> Response:
     status, problem = problem_of(error)
-    return await render("refused.html", status, view=getattr(request.state, "view", None), refusal=problem)
+    return await render("refused.html", status, view=getattr(request.state, "view", None), refusal=problem.message)
 
 
 async def home(view: View) -> Response:

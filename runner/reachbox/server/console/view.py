@@ -13,7 +13,6 @@ from reachbox.errors import BadRequest
 from reachbox.reach import Reach
 from reachbox.server import requests
 from reachbox.server.console.rendering import render
-from reachbox.server.errors import explain
 from reachbox.server.streaming import Relay
 from reachbox.tools.sandbox import Sandbox
 from reachbox.tools.sandbox.specs import RUN
@@ -75,9 +74,3 @@ async def read_form(request: Request) -> dict[str, str]:
     except ValueError:
         raise BadRequest(f"a form has at most {MAX_FIELDS} fields, in UTF-8") from None
     return {name: value.replace("\r\n", "\n") for name, value in fields}  # browsers send every line break as CRLF
-
-
-def problem_of(error: Exception) -> tuple[int, str]:
-    status, reply = explain(error)
-    assert reply.error
-    return status, reply.error.message

@@ -9,9 +9,9 @@ from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 from pydantic import Field
 
 from reachbox.calls.call import Event
-from reachbox.calls.envelope import Code, Fault
+from reachbox.calls.envelope import Code, Fault, Reply
 from reachbox.server import requests
-from reachbox.server.errors import REFUSED, explain
+from reachbox.server.errors import REFUSED, problem_of
 from reachbox.server.models import Body, CallBody, Visiting
 from reachbox.server.requests import Unauthenticated, Visit
 from reachbox.server.streaming import StreamedCall
@@ -68,7 +68,9 @@ class _Peer:
             elif call := self._calls.get(Cancel.model_validate(message).id):
                 call.cancel()
         except REFUSED as error:
-            await self._send(named.get("id"), {"type": "error", **explain(error)[1].to_dict()})
+            await self._send(
+                named.get("id"), {"type": "error", **Reply("failed", error=problem_of(error)[1]).to_dict()}
+            )
             if isinstance(error, Unauthenticated):
                 raise
 

@@ -9,7 +9,8 @@ from reachbox.calls.review.pages import inbox_page
 from reachbox.errors import BadRequest
 from reachbox.server import requests
 from reachbox.server.console.rendering import ROOT, redirect
-from reachbox.server.console.view import Routes, View, problem_of, read_form
+from reachbox.server.console.view import Routes, View, read_form
+from reachbox.server.errors import problem_of
 
 OPEN, DECIDED = 50, 20
 _ENDED = ("done", "rejected", "lapsed", "withdrawn")
@@ -27,7 +28,7 @@ async def decide(view: View) -> Response:
         why = await _act(view, item.id, form)
     except BadRequest as error:
         status, problem = problem_of(error)
-        return await _page(view, status, problem=problem, typed={item.id: form})
+        return await _page(view, status, problem=problem.message, typed={item.id: form})
     if why and (item := await view.reach.desk.item(item.id, view.caller)).state == "open":
         return await _page(view, acted=item, why=why, typed={item.id: form})
     return redirect(f"{ROOT}/inbox?item={item.id}")
