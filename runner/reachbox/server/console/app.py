@@ -1,12 +1,11 @@
 """Puts the console together, with what every one of its answers carries."""
 
-from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 
 from starlette.datastructures import MutableHeaders
 from starlette.middleware.exceptions import ExceptionMiddleware
 from starlette.requests import Request
-from starlette.responses import Response
 from starlette.routing import Mount, Route, Router
 from starlette.staticfiles import StaticFiles
 from starlette.types import Message, Receive, Scope, Send
@@ -15,7 +14,6 @@ from reachbox.calls.caller import Forbidden
 from reachbox.server.console import login
 from reachbox.server.console.pages import egress, inbox, runs, tools, traces
 from reachbox.server.console.rendering import ROOT
-from reachbox.server.console.view import View
 from reachbox.server.errors import REFUSED
 from reachbox.server.streaming import Relay
 
@@ -35,11 +33,11 @@ class Console:
     """An ASGI application for every path from /console down. The guard has checked Host, and any Origin."""
 
     def __init__(self, relay: Relay) -> None:
-        self._relay, self._sign_ins = relay, login.SignIns(relay.reach.store)
+        sign_in = login.Login(relay)
         routes = [
             Mount(f"{ROOT}/static", StaticFiles(directory=Path(__file__).with_name("static"))),
-            *login.Login(relay.reach.keys, self._sign_ins).routes(),
-            *(Route(ROOT + path, self._signed_in(page), methods=[method]) for method, path, page in _PAGES),
+            *sign_in.routes(),
+            *(Route(ROOT + path, partial(sign_in.show, page), methods=[method]) for method, path, page in _PAGES),
         ]
         router = Router(routes, redirect_slashes=False)  # its redirects would name http:// behind a TLS proxy
         self._app = ExceptionMiddleware(router, dict.fromkeys(REFUSED, login.refuse))
@@ -59,12 +57,3 @@ class Console:
         else:  # browsers send Origin with every form, so the guard has compared it
             refusal = Forbidden("a change must come from the console's own pages; programs use the routes below /v1")
             await (await login.refuse(request, refusal))(scope, receive, sending)
-
-    def _signed_in(self, page: Callable[[View], Awaitable[Response]]) -> Callable[[Request], Awaitable[Response]]:
-        async def endpoint(request: Request) -> Response:
-            if not (caller := await self._sign_ins.caller(request.cookies.get(login.COOKIE, ""))):
-                return login.ask_for_key(request)
-            request.state.view = view = View(request, self._relay, caller)
-            return await page(view)
-
-        return endpoint

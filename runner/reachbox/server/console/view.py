@@ -64,7 +64,8 @@ class View:
         return await render(template, status, view=self, waiting=len(waiting), **values)
 
 
-Routes = list[tuple[str, str, Callable[[View], Awaitable[Response]]]]  # method, path below /console, and page
+Handler = Callable[[View], Awaitable[Response]]
+Routes = list[tuple[str, str, Handler]]  # method, path below /console, and page
 
 
 async def read_form(request: Request) -> dict[str, str]:
