@@ -8,9 +8,8 @@ from dataclasses import replace
 from statistics import median
 
 from reachbox.benchmarks import contenders, timing, workloads
-from reachbox.benchmarks.contenders import Call
+from reachbox.benchmarks.contenders import PEERS, Call
 from reachbox.benchmarks.figures import Figure, left_out_on
-from reachbox.benchmarks.peers import PEERS
 from reachbox.sandbox.sizing.trials import percentile
 
 BASELINE = "docker run"
