@@ -1,14 +1,12 @@
 """``reachbox eval``"""
 
 import asyncio
-import functools
 import os
-from collections.abc import Mapping
 from pathlib import Path
 
 import click
 
-from reachbox.cli import config_path, json_option, print_lines, printable, say
+from reachbox.cli import config_path, json_option, print_lines, print_rows, printable, say
 from reachbox.cli.reach_options import print_json, print_table, when, with_reach
 from reachbox.config.settings import Settings
 from reachbox.errors import BadRequest
@@ -123,28 +121,24 @@ def replay_command(recording: Path, as_json: bool) -> int:
 
 def _report(old: EvalRun | None, new: EvalRun, as_json: bool) -> bool:
     """Prints a run beside its baseline. True if it has a regression."""
-    earlier = old.scores if old else []
+    earlier, measured = old.scores if old else [], metrics(new.scores)
     worse, better = regressions(earlier, new.scores), fixed(earlier, new.scores)
     if as_json:
         compared = {"against": old and old.id, "regressions": worse, "fixed": better}
-        print_json({**vars(new), "metrics": metrics(new.scores), **compared})
+        print_json({**vars(new), "metrics": measured, **compared})
         return bool(worse)
     for score in new.scores:
         if not score.passed:
             click.echo(printable(f"FAILED {score.id} ({score.kind})"))
             _list(score.problems)
     columns = {f"run {each.id}, catalogue {each.catalogue}": metrics(each.scores) for each in (old, new) if each}
-    cells = {title: functools.partial(_cell, values) for title, values in columns.items()}
-    print_table(list(metrics(new.scores)), False, metric=lambda name: name.replace("_", " "), **cells)
+    rows = ([name.replace("_", " "), *(str(each.get(name, "n/a")) for each in columns.values())] for name in measured)
+    print_rows([["METRIC", *map(str.upper, columns)], *rows])
     for title, lines in (("Fixed", better), ("Regressions", worse)):
         if lines:
             click.echo(f"{title}:")
             _list(lines)
     return bool(worse)
-
-
-def _cell(values: Mapping[str, object], name: str) -> object:
-    return values.get(name, "n/a")
 
 
 def _list(lines: list[str]) -> None:
