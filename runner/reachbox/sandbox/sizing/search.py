@@ -13,7 +13,7 @@ from reachbox.errors import BadRequest, Unavailable
 from reachbox.sandbox.blocking import Runner
 from reachbox.sandbox.doctor import require_image
 from reachbox.sandbox.execution import templates
-from reachbox.sandbox.request import RunOptions, checked
+from reachbox.sandbox.request import RunOptions, RunRequest
 from reachbox.sandbox.sizing.trials import Script, Trial, trial
 from reachbox.units import GIB, MIB
 from reachbox_guest.layout import BARE
@@ -64,7 +64,7 @@ def size(open_runner: Open, script: Script, named: dict[str, object], runs: int,
 
     with open_runner(pool=0) as cold:
         options: RunOptions = {**script.options, "limits": ceiling}
-        template = templates.choose(checked(script.code, ceiling, **options))
+        template = templates.choose(RunRequest(script.code, ceiling, **options))
         loaded = trial(cold, Script(_LOAD_TEMPLATE.format(template).encode(), {}), ceiling, runs=1).memory_bytes
         unaided = trial(cold, script, ceiling, runs=1)
         # A native run is not charged for its template; a Docker run is, and a one-shot run pays for its own imports.
