@@ -14,7 +14,6 @@ from reachbox.calls.caller import Caller
 from reachbox.calls.envelope import Reply
 from reachbox.calls.review.pages import ReviewPage
 from reachbox.cli import config_path, print_rows, say
-from reachbox.cli import json_option as json_option
 from reachbox.config.settings import Settings
 from reachbox.errors import BadRequest
 from reachbox.reach import Reach
