@@ -15,8 +15,6 @@ from reachbox.calls.schemas import Schema
 from reachbox.calls.spec import Model, Text, ToolSpec
 from reachbox.webhooks import long_enough, signed
 
-__all__ = ["WebhookAdapter", "long_enough", "signed"]
-
 
 class WebhookConnection(HttpConnection):
     public = frozenset({"ca_file"})  # a hook's URL is often a credential
