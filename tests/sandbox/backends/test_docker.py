@@ -80,6 +80,13 @@ def test_an_image_without_the_guest_says_what_it_lacks(engine):
         runner.run("pass")
 
 
+def test_an_image_whose_guest_lacks_the_entry_is_to_be_rebuilt(on_create):
+    """An image of another version is simulated by asking this one for an entry that it does not have."""
+    on_create(lambda config: config.update(Entrypoint=[w.replace(".start ", ".absent ") for w in config["Entrypoint"]]))
+    with Runner("docker", pool=0) as runner, pytest.raises(Unavailable, match="rebuild it"):
+        runner.run("pass")
+
+
 def test_the_users_docker_context_is_followed(engine, cli, tmp_path):
     import docker
 

@@ -14,6 +14,7 @@ from reachbox.timeouts import while_awake
 from reachbox_guest import wire
 
 _SECONDS_TO_START = 120
+_OTHER_VERSION = "the image is from another version of Reachbox; rebuild it: reachbox image build"
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,9 @@ async def wait_until_ready(container: Container) -> Ready:
     except (Broken, TimeoutError) as error:
         autopsy = await container.autopsy()
         cause = "its memory limit is too low" if autopsy.out_of_memory else autopsy.cause or str(error)
+        if "No module named 'reachbox_guest." in cause:
+            raise Unavailable(_OTHER_VERSION) from None
         raise Unavailable(f"the container did not start: {cause or 'it gave no answer'}") from None
     if ready.version != wire.VERSION:
-        raise Unavailable("the image is from another version of Reachbox; rebuild it: reachbox image build")
+        raise Unavailable(_OTHER_VERSION)
     return ready
