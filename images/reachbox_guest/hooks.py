@@ -17,7 +17,7 @@ class _HookFinder:
     def find_spec(name: str, path: "Any" = None, target: "Any" = None) -> "Any":
         if name != "reach" and name not in _ADAPTED and name not in after_import:
             return None
-        from _frozen_importlib_external import PathFinder
+        from _frozen_importlib_external import PathFinder  # like the next, kept out of an interpreter's start
 
         if name == "reach":  # after the script's own files
             return PathFinder.find_spec(name, [*sys.path, __file__.rpartition("/")[0]])

@@ -73,7 +73,7 @@ class MainModule:
 
     def _evaluate(self, code: CodeType) -> None:
         if code.co_flags & _CO_COROUTINE and self._loop is None:
-            import asyncio
+            import asyncio  # slow to import, and few scripts await
 
             self._loop = asyncio.Runner()
         try:

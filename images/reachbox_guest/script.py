@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from reachbox_guest import buffers, displays, exit, import_graph, importer, layout, notebook, syscalls
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # a fresh interpreter starts sooner without it
     from reachbox_guest.preload import Preload
 
 FLUSH_SIGNAL = 63  # a real-time signal that no ordinary program uses
@@ -152,7 +152,7 @@ def _run_python(run: dict[str, Any], control: _socket.socket) -> NoReturn:
 
 def _run_cells(run: dict[str, Any], control: _socket.socket) -> NoReturn:
     import_graph.record()
-    from reachbox_guest.cells import Cells
+    from reachbox_guest.cells import Cells  # only a session pays for its imports
 
     importer.hide(in_use=[Cells.__module__])
     _put_work_on_path()

@@ -1,6 +1,7 @@
 """Gets preloaded libraries ready for a script: small, typical uses of each, and then a tidy memory.
 
-Neither leaves any state behind that a script could see.
+Neither leaves any state behind that a script could see. Each use imports its own library, which a
+template may not have.
 """
 
 import gc

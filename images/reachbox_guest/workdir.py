@@ -293,7 +293,7 @@ def _unlink(folder: int, name: str) -> None:
     except FileNotFoundError:
         return
     except IsADirectoryError:
-        import shutil
+        import shutil  # slow to import, and seldom needed
 
         shutil.rmtree(name, dir_fd=folder)
 
