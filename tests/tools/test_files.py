@@ -5,7 +5,7 @@ import pytest
 from reachbox import BadRequest
 from reachbox.calls.caller import Forbidden, NotFound
 from reachbox.sandbox.execution import templates
-from reachbox.sandbox.request import checked
+from reachbox.sandbox.request import RunRequest
 from reachbox.sandbox.runner import AsyncRunner
 from tests.tools.conftest import on_both, shared_loop
 
@@ -62,7 +62,7 @@ async def test_a_tool_gets_the_template_with_the_standard_library(agent, monkeyp
     chosen, run = set(), AsyncRunner.run
 
     async def watched(runner, code, **options):
-        chosen.add(templates.choose(checked(code, runner.limits, **options)))
+        chosen.add(templates.choose(RunRequest(code, runner.limits, **options)))
         return await run(runner, code, **options)
 
     monkeypatch.setattr(AsyncRunner, "run", watched)
