@@ -106,9 +106,6 @@ class RunRequest:
         return room_for(map(len, (self.code, *self.files.values())))
 
 
-checked = RunRequest
-
-
 def script_name(stem: str, lang: str, files: Iterable[str]) -> str:
     """``main.py``, unless one of the caller's files has that name."""
     name, taken = f"{stem}{_SUFFIXES[lang]}", {name.partition("/")[0] for name in files}
