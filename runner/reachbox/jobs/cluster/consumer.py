@@ -9,7 +9,6 @@ from typing import Any
 from celery.exceptions import Reject  # type: ignore[import-untyped]
 from celery.worker import state  # type: ignore[import-untyped]
 from celery.worker.request import Request  # type: ignore[import-untyped]
-from kombu.exceptions import OperationalError  # type: ignore[import-untyped]
 
 from reachbox.errors import Unavailable
 from reachbox.jobs.cluster.app import REPLIES, TASK, App
@@ -73,6 +72,6 @@ class Consumer:
             return "stopped"
         if ended and ended.waiter:
             # If this is lost, the waiter finds the reply in the job's record.
-            with contextlib.suppress(OperationalError), self._app.producer_or_acquire() as producer:
+            with contextlib.suppress(Exception), self._app.producer_or_acquire() as producer:
                 producer.publish([job_id, ended.reply], ended.waiter, exchange=REPLIES, serializer="msgspec")
         return "ended" if ended else "not ended"

@@ -122,7 +122,8 @@ class Cluster:
 
     def _send(self, job_id: str, queue: str, hidden: dict[str, Any]) -> None:
         try:
-            self._app.send_task(TASK, [job_id], hidden, kwargsrepr="{...}" if hidden else "{}", queue=queue)
+            # Redis needs no queue declared, which would be a sixth of the cost.
+            self._app.send_task(TASK, [job_id], hidden, kwargsrepr="{...}" if hidden else "{}", queue=queue, declare=[])
         except Exception as error:  # the sweep sends it again
             log.debug("%s was not sent: %r", job_id, error)
 
