@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 import threading
+import time
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
@@ -57,11 +58,22 @@ class Upgraded:
     def reply(self, label):
         return self.calls[label]["reply"]
 
+    def job(self, label):
+        return self.get("ana", f"/v1/jobs/{self.reply(label)['data']['job_id']}")
+
     def page(self, path, **params):
         return self.http.get(f"/console{path}", params=params, follow_redirects=True).raise_for_status()
 
     def command(self, *words):
         return run(sys.executable, "-m", "reachbox", *words, env=self.env)
+
+
+def eventually(ask, holds):
+    deadline = time.monotonic() + 60
+    while not holds(value := ask()):
+        assert time.monotonic() < deadline, value
+        time.sleep(0.05)
+    return value
 
 
 def run(*command, **options):
@@ -118,4 +130,7 @@ def upgraded(old_python, store_url, bank, tmp_path_factory):
         httpx.Client(base_url=url, headers={"origin": url}, trust_env=False, timeout=60) as http,
     ):
         assert http.post("/console/sign-in", data={"key": stored["keys"]["boss"]}).status_code == 303
-        yield Upgraded(folder, env, bank, http, **stored)
+        made = Upgraded(folder, env, bank, http, **stored)
+        # The queued job writes as soon as the server starts. Between a test's two calls, that would look ambiguous.
+        eventually(lambda: made.job("job:queued"), lambda reply: reply["status"] != "pending")
+        yield made

@@ -12,10 +12,11 @@ from pathlib import Path
 from reachbox.environments import ANY_INDEX, cached, uv
 
 COMMIT = "cc85d0944954ef0ff4bb20ec9ed5269422022528"
+EXTRAS = "postgres,cluster"
 
 
 def python():
-    return cached("released", [COMMIT.encode(), sys.version.encode()], _install) / "bin" / "python"
+    return cached("released", [COMMIT.encode(), EXTRAS.encode(), sys.version.encode()], _install) / "bin" / "python"
 
 
 def _install(folder):
@@ -35,7 +36,7 @@ def _install(folder):
         folder,
         *ANY_INDEX,
         *pinned,
-        f"reachbox[postgres] @ {source.as_uri()}",
+        f"reachbox[{EXTRAS}] @ {source.as_uri()}",
     )
 
 

@@ -2,19 +2,12 @@
 
 import json
 import re
-import time
 
 import pytest
 
+from tests.upgrade.conftest import eventually
+
 KINDS = ["plain", "keyed", "fields", "path", "caller"]
-
-
-def eventually(ask, holds):
-    deadline = time.monotonic() + 60
-    while not holds(value := ask()):
-        assert time.monotonic() < deadline, value
-        time.sleep(0.05)
-    return value
 
 
 def ending(reply):
@@ -23,10 +16,6 @@ def ending(reply):
 
 def approve(upgraded, approval_id):
     return upgraded.ask("boss", "POST", f"/v1/approvals/{approval_id}/approve")
-
-
-def job(upgraded, label):
-    return upgraded.get("ana", f"/v1/jobs/{upgraded.reply(label)['data']['job_id']}")
 
 
 def test_keys_keep_their_scopes_and_a_revoked_one_stays_revoked(upgraded):
@@ -142,18 +131,18 @@ def test_the_approval_of_a_revoked_key_does_nothing(upgraded):
 
 @pytest.mark.parametrize("ref", ["job:done", "job:queued"])
 def test_a_finished_job_has_its_reply_and_a_queued_one_runs(upgraded, ref):
-    reply = eventually(lambda: job(upgraded, ref), lambda reply: reply["status"] != "pending")
+    reply = eventually(lambda: upgraded.job(ref), lambda reply: reply["status"] != "pending")
     assert [reply["data"]] == upgraded.bank.made(ref)
 
 
 def test_a_job_that_waits_for_approval_ends_with_it(upgraded):
-    approve(upgraded, job(upgraded, "job:waiting")["data"]["approval_id"]).raise_for_status()
-    reply = eventually(lambda: job(upgraded, "job:waiting"), lambda reply: reply["status"] != "pending")
+    approve(upgraded, upgraded.job("job:waiting")["data"]["approval_id"]).raise_for_status()
+    reply = eventually(lambda: upgraded.job("job:waiting"), lambda reply: reply["status"] != "pending")
     assert [reply["data"]] == upgraded.bank.made("job:waiting")
 
 
 def test_a_job_that_died_while_writing_is_unknown_and_never_sent_again(upgraded):
-    reply = eventually(lambda: job(upgraded, "hanging:job"), lambda reply: reply["status"] != "pending")
+    reply = eventually(lambda: upgraded.job("hanging:job"), lambda reply: reply["status"] != "pending")
     assert ending(reply) == ending(upgraded.repeat("hanging:job")) == ("unknown", "OUTCOME_UNKNOWN")
     assert len(upgraded.bank.made("hanging:job")) == 1
 
