@@ -1,10 +1,13 @@
 """The Celery app, which servers, workers and Celery's own tools share."""
+# mypy: allow-untyped-calls
 
 from typing import Any
 
 import msgspec
 from celery import Celery  # type: ignore[import-untyped]
-from kombu import Connection, Exchange, serialization  # type: ignore[import-untyped]
+from kombu import serialization
+from kombu.connection import Connection
+from kombu.entity import Exchange
 
 from reachbox.jobs.cluster.broker_url import connection_options
 
@@ -42,7 +45,7 @@ _SETTINGS = {
 }
 
 
-class BrokerConnection(Connection):  # type: ignore[misc]
+class BrokerConnection(Connection):
     def ensure_connection(self, *args: Any, **options: Any) -> Any:
         """Without pauses that grow to 30 s, in which a worker would be taken for dead, and its sessions for lost."""
         steady = {"interval_start": RECONNECT_S, "interval_step": 0, "interval_max": RECONNECT_S}

@@ -8,7 +8,6 @@ import threading
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import Any
 
 import msgspec
@@ -52,8 +51,7 @@ class Cluster:
         self._table, self._outcomes = table, outcomes
         self._sender = ThreadPoolExecutor(1, "reachbox-sender")
         self._waiting: dict[str, asyncio.Future[dict[str, Any]]] = {}
-        loop = asyncio.get_running_loop()
-        self.listener = Listener(self._app, self._node, table.lease_s, partial(loop.call_soon_threadsafe, self._hear))
+        self.listener = Listener(self._app, self._node, table.lease_s, self._hear)
         threading.Thread(target=self.listener.run, name="reachbox-listener", daemon=True).start()
 
     async def consume(self, worker: Worker) -> Consumer:

@@ -1,5 +1,7 @@
 """What a node hears from workers: Celery's heartbeats, and the replies that its callers wait for."""
+# mypy: allow-untyped-calls
 
+import asyncio
 import contextlib
 import math
 import time
@@ -7,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from celery.events import EventReceiver  # type: ignore[import-untyped]
-from kombu import Queue  # type: ignore[import-untyped]
+from kombu.entity import Queue
 
 from reachbox.jobs.cluster.app import RECONNECT_S, REPLIES, App
 from reachbox.jobs.worker import WorkerInfo
@@ -24,7 +26,7 @@ class Listener(EventReceiver):  # type: ignore[misc]
         super().__init__(None, {"*": self._note}, routing_key="worker.#", node_id=node, app=app)
         self.connection = app.connection_for_read()
         self._replies = Queue(f"{REPLIES.name}.{node}", REPLIES, node, auto_delete=True, expires=60)
-        self._lease_s, self._on_reply = lease_s, on_reply
+        self._lease_s, self._on_reply, self._loop = lease_s, on_reply, asyncio.get_running_loop()
         self._latest: dict[str, tuple[float, dict[str, Any]]] = {}  # each worker's event, and when it came
         self._since = math.inf
 
@@ -60,7 +62,7 @@ class Listener(EventReceiver):  # type: ignore[misc]
                 time.sleep(RECONNECT_S)
 
     def get_consumers(self, consumer: Any, channel: Any) -> list[Any]:
-        on_reply = [lambda body, _: self._on_reply(*body)]
+        on_reply = [lambda body, _: self._loop.call_soon_threadsafe(self._on_reply, *body)]
         replies = consumer([self._replies], callbacks=on_reply, no_ack=True, accept=["msgspec"])
         return [replies, *super().get_consumers(consumer, channel)]
 

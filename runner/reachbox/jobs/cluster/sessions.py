@@ -17,12 +17,13 @@ class SessionHomes(Repository):
         """A session that has no worker is given the one with the fewest."""
         name = {"subject": subject, "session": sha(session)}
         used = session_homes.update().filter_by(**name).values(used_at=NOW).returning(session_homes.c.worker)
-        if (worker := db.scalar(used)) or not choices:
-            return worker
-        held = Counter(db.scalars(select(session_homes.c.worker)))
-        emptiest = min(choices, key=lambda each: (held[each.id], each.running))
-        insert_new(db, session_homes, **name, worker=emptiest.id, used_at=NOW)
-        return db.scalar(used)  # another node may have chosen first
+        worker: str | None = db.scalar(used)
+        if choices and not worker:
+            held = Counter(db.scalars(select(session_homes.c.worker)))
+            emptiest = min(choices, key=lambda each: (held[each.id], each.running))
+            insert_new(db, session_homes, **name, worker=emptiest.id, used_at=NOW)
+            worker = db.scalar(used)  # another node may have chosen first
+        return worker
 
     async def forget(self, subject: str, session: str, worker: str) -> None:
         await self.store.execute(session_homes.delete().filter_by(subject=subject, session=sha(session), worker=worker))
