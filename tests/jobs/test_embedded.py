@@ -8,7 +8,7 @@ from sqlalchemy import func, select
 from reachbox import Caller, Client, ConfigError, Reach
 from reachbox.calls.caller import NotFound
 from reachbox.config.settings import JobSettings, Settings, config_dir
-from reachbox.store.jobs import jobs
+from reachbox.store.tables import jobs
 from tests.conftest import require
 from tests.jobs.conftest import SCOPES, allowlist_for, ended, final, later, metric, shows
 from tests.support.calls import ANA, BO, BOSS, read_tool, until, write_tool

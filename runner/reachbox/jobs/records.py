@@ -13,7 +13,7 @@ from sqlalchemy import ColumnElement, Connection, bindparam, case, func, select,
 from reachbox.calls.call import Lease
 from reachbox.calls.envelope import Reply
 from reachbox.store import NOW, Repository, Store, reading
-from reachbox.store.jobs import jobs
+from reachbox.store.tables import jobs
 
 AWAITED_KEEP_S = 600  # for a job whose caller waited for it, and so has had its reply
 BATCH = 500

@@ -25,8 +25,8 @@ from reachbox.jobs.outcomes import CANCELLED, Outcomes, pending, unavailable
 from reachbox.jobs.records import Backlog, JobTable
 from reachbox.jobs.worker import Worker, WorkerInfo, packed, session_of
 from reachbox.store import NOW, StoreError
-from reachbox.store.jobs import jobs
 from reachbox.store.large_values import LargeValues
+from reachbox.store.tables import jobs
 from reachbox.tasks import Background, Periodic
 
 if TYPE_CHECKING:

@@ -1,10 +1,8 @@
 """The little SQL that differs between SQLite and PostgreSQL."""
 
-import contextlib
 import json
 from typing import Any
 
-import msgspec
 from sqlalchemy import Connection, Dialect, Double, Table, Text, TypeDecorator, bindparam
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.ext.compiler import compiles
@@ -51,18 +49,6 @@ class Json(TypeDecorator[Any]):
 
     def process_result_value(self, value: Any, dialect: Dialect) -> Any:
         return None if value is None else json.loads(value)
-
-
-class BulkJson(Json):
-    """For checked JSON values that may be large. It writes ASCII ones ten times as fast."""
-
-    cache_ok = True
-
-    def process_bind_param(self, value: Any, dialect: Dialect) -> str | None:
-        with contextlib.suppress(UnicodeError):
-            if value is not None:
-                return msgspec.json.encode(value).decode("ascii")
-        return super().process_bind_param(value, dialect)
 
 
 def insert_new(db: Connection, table: Table, /, **values: Any) -> bool:

@@ -10,8 +10,8 @@ from sqlalchemy import Connection, select
 from reachbox.calls.values import digest
 from reachbox.errors import ConfigError
 from reachbox.jobs.cluster.config_files import ConfigFiles, Files, Mark
-from reachbox.store.jobs import shared
 from reachbox.store.locks import take_turn
+from reachbox.store.tables import shared
 
 REMEDY = "`reachbox config push` gives the cluster this node's, and `reachbox config pull` takes the cluster's"
 _NONE: Mark = (0, "")  # of a cluster that has no files yet

@@ -16,7 +16,7 @@ from reachbox.files import Watcher
 from reachbox.jobs.cluster.config_diff import REMEDY, Sync
 from reachbox.jobs.cluster.config_files import ConfigFiles, Files, SharedAllowlist, SharedToolFiles
 from reachbox.store import insert_new
-from reachbox.store.jobs import shared
+from reachbox.store.tables import shared
 from reachbox.tasks import Periodic
 
 T = TypeVar("T")

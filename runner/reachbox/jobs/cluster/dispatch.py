@@ -25,7 +25,7 @@ from reachbox.jobs.outcomes import Outcomes, pending, unavailable
 from reachbox.jobs.records import Backlog, JobTable
 from reachbox.jobs.worker import Worker, session_of
 from reachbox.store import StoreError
-from reachbox.store.jobs import jobs
+from reachbox.store.tables import jobs
 from reachbox.units import KIB
 
 RESEND_S = 2  # a task is not taken for lost sooner

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, select
 from reachbox.calls.call import sha
 from reachbox.jobs.worker import WorkerInfo
 from reachbox.store import NOW, Repository, insert_new, writing
-from reachbox.store.jobs import session_homes
+from reachbox.store.tables import session_homes
 
 
 class SessionHomes(Repository):
