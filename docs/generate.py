@@ -5,6 +5,8 @@ Each page begins with text that is written by hand. Everything after ``MARKER`` 
 
 import inspect
 import re
+import subprocess
+import sys
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -145,7 +147,7 @@ def _signature(name: str, function: Any) -> str:
             if parameter.kind == kinds.keyword_only and not starred:
                 parts.append("*")
                 starred = True
-            default = "" if parameter.default is None else f" = {parameter.default}"
+            default = "" if parameter.default is None else f" = {parameter.default}".replace("'", '"')
             parts.append(f"{parameter.name}: {parameter.annotation}{default}")
     start = f"await {name}" if in_database or "async" in function.labels else name
     end = "" if str(function.returns) == "None" else f" -> {function.returns}"
@@ -299,7 +301,10 @@ PAGES: dict[str, Callable[[], Iterator[str]]] = {
 
 def renewed(page: str) -> str:
     by_hand, _ = (ROOT / page).read_text("utf-8").split(MARKER)
-    return by_hand + MARKER + "".join(f"\n{block}\n" for block in PAGES[page]())
+    whole = by_hand + MARKER + "".join(f"\n{block}\n" for block in PAGES[page]())
+    # `make lint` checks the format of code blocks too.
+    formatter = [sys.executable, "-m", "ruff", "format", "--stdin-filename", page]
+    return subprocess.check_output(formatter, input=whole, cwd=ROOT, encoding="utf-8")
 
 
 if __name__ == "__main__":
