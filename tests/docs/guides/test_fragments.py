@@ -21,7 +21,7 @@ def mentioned_commands(page):
     whole = text(page)
     scripts = "".join(re.findall(r"^```sh\n(.*?)^```", whole, re.DOTALL | re.MULTILINE))
     return [
-        *re.findall(r"(?:^| )reachbox ([a-z].*)", scripts, re.MULTILINE),
+        *re.findall(r"(?:^|(?<!-A) )reachbox ([a-z].*)", scripts, re.MULTILINE),
         *re.findall(r"`reachbox ([^`]+)`", whole),
     ]
 
