@@ -15,7 +15,7 @@ import click
 import reachbox
 from reachbox import Reach, cli
 from reachbox.config.settings import VARIABLES, Settings
-from reachbox.server.app import ROUTERS
+from reachbox.server.app import ROUTES
 
 PINNED = Path(__file__).with_name("public_names.txt")
 MODULES = {
@@ -84,8 +84,8 @@ def commands(name, command):
 
 
 def routes():
-    for router in ROUTERS:
-        for route in router.routes:
+    for module in ROUTES:
+        for route in module.router.routes:
             for method in getattr(route, "methods", ["WEBSOCKET"]):
                 yield f"{method} {route.path}"
 

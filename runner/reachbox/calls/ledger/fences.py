@@ -4,8 +4,7 @@ from sqlalchemy import Connection
 
 from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Fault
-from reachbox.store.jobs import jobs
-from reachbox.store.tables import inbox
+from reachbox.store.tables import inbox, jobs
 
 
 def tell_job(db: Connection, call: Call, name: str, attempt: str | None = None) -> None:

@@ -14,7 +14,7 @@ from reachbox.calls.envelope import Code, Fault
 from reachbox.calls.spec import ConnectionSpec, Rate, ToolSpec
 from reachbox.calls.tool import Tool
 from reachbox.store import NOW, Store, StoreError, insert_new
-from reachbox.store.jobs import buckets
+from reachbox.store.tables import buckets
 
 MAX_WAIT_S = 1  # for a token; a model does better with a refusal than with a long silence
 

@@ -22,7 +22,7 @@ HEADROOM = 1.3
 SWEEPS = ("memory", "cpus", "concurrency")
 _PROOF_RUNS = 3
 _OWN_CPUS = 0.1  # at most what the supervisor, and its sampling, add to a script's own use
-_LOAD_TEMPLATE = "from reachbox_guest.preload import Preload\np = Preload({!r}); p.load(); p.rehearse()"
+_LOAD_TEMPLATE = "from reachbox_guest.preload import Preload\np = Preload({!r}); p.load(); p.warm_up()"
 
 Open = Callable[..., Runner]  # takes a runner's options
 
@@ -65,10 +65,12 @@ def size(open_runner: Open, script: Script, named: dict[str, object], runs: int,
     with open_runner(pool=0) as cold:
         options: RunOptions = {**script.options, "limits": ceiling}
         template = templates.choose(RunRequest(script.code, ceiling, **options))
-        loaded = trial(cold, Script(_LOAD_TEMPLATE.format(template).encode(), {}), ceiling, runs=1).memory_bytes
+        loading = trial(cold, Script(_LOAD_TEMPLATE.format(template).encode(), {}), ceiling, runs=1)
+        if "error" in loading.statuses:  # its memory would be too low a figure
+            return replace(sizing, problem=_why_not(loading, "that load the script's libraries"))
         unaided = trial(cold, script, ceiling, runs=1)
         # A native run is not charged for its template; a Docker run is, and a one-shot run pays for its own imports.
-        loaded *= template != BARE and sizing.measured.backend == "native"
+        loaded = loading.memory_bytes * (template != BARE and sizing.measured.backend == "native")
         if not unaided.is_clean:
             return replace(sizing, problem=_why_not(unaided, "under the ceiling, with nothing preloaded"))
         limits = _recommend(sizing.measured, unaided, loaded, ceiling, template)

@@ -28,7 +28,7 @@ class Sandbox(Toolset):
 
     def __init__(self, services: Services, data: Path | str | None = None, out: Path | str | None = None) -> None:
         super().__init__(services)
-        self.runtime = self.runs = Runtime(services, data, out)
+        self.runtime = Runtime(services, data, out)
         self.workspaces = self.runtime.workspaces
         self.quota = self.workspaces.quota
         self._specs = specs.tool_specs(services.settings.sandbox)
