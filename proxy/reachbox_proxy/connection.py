@@ -21,7 +21,7 @@ from mitmproxy.proxy.server import ConnectionHandler, ConnectionIO
 
 from reachbox_proxy.mitmproxy_compat import patch_http1
 from reachbox_proxy.replies import LINGER_BYTES, LINGER_SECONDS, MAX_HEAD
-from reachbox_proxy.tls import Session
+from reachbox_proxy.tls import TlsSession
 
 
 def configure() -> Options:
@@ -50,7 +50,7 @@ class ProxyConnection(ConnectionHandler):  # type: ignore[misc]
         super().__init__(context)
         self.layer = HttpLayer(context, HTTPMode.regular)
         self.transports[client] = ConnectionIO(reader=reader, writer=writer)
-        self.script_tls: Session | None = None
+        self.script_tls: TlsSession | None = None
         self.ended = False
         # Clear while an upstream is being reached, when mitmproxy would queue an upload without bound.
         self.reading = asyncio.Event()

@@ -19,17 +19,17 @@ from OpenSSL import SSL, crypto  # type: ignore[import-not-found, unused-ignore]
 from reachbox_proxy.mitmproxy_compat import expect_host
 from reachbox_proxy.policy.requests import is_literal
 
-Session: TypeAlias = SSL.Connection
+TlsSession: TypeAlias = SSL.Connection
 
 
-def facing_script(ca: bytes, host: str) -> Session:
+def facing_script(ca: bytes, host: str) -> TlsSession:
     """``ca`` is the PEM of our key and certificate."""
     connection = SSL.Connection(_impersonating(ca, host, date.today()))
     connection.set_accept_state()
     return connection
 
 
-def facing_upstream(host: str, private_ca: str) -> Session:
+def facing_upstream(host: str, private_ca: str) -> TlsSession:
     connection = SSL.Connection(_trusting(private_ca))
     expect_host(connection, host)
     if not is_literal(host):

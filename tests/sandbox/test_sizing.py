@@ -7,7 +7,7 @@ import pytest
 
 from reachbox import Limits, Runner
 from reachbox.sandbox.sizing import report, search
-from reachbox.sandbox.sizing.trials import Script, trial
+from reachbox.sandbox.sizing.trials import SizedScript, trial
 from reachbox_guest.layout import BARE
 from tests.conftest import require
 
@@ -46,10 +46,10 @@ def test_memory_processes_and_files_are_measured_within_a_tenth(cli, backend):
 def test_a_two_second_spin_is_measured_within_a_tenth_and_throttling_shows():
     spin = "import time\nwhile time.process_time() < {}: pass"
     with Runner(require("native")) as runner:
-        assert trial(runner, Script(spin.format(2).encode(), {}), Limits(), runs=1).cpu_ms == pytest.approx(
+        assert trial(runner, SizedScript(spin.format(2).encode(), {}), Limits(), runs=1).cpu_ms == pytest.approx(
             2000, rel=0.1
         )
-        assert trial(runner, Script(spin.format(0.05).encode(), {}), Limits(cpus=0.05), runs=1).throttled_ms > 100
+        assert trial(runner, SizedScript(spin.format(0.05).encode(), {}), Limits(cpus=0.05), runs=1).throttled_ms > 100
 
 
 @pytest.mark.parametrize(

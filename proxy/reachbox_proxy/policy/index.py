@@ -9,7 +9,7 @@ from reachbox_proxy.policy.requests import is_literal
 from reachbox_proxy.policy.rules import Rule
 
 # A host's pattern, the name of a field, and a value that a request must have there. For paths, a part of the path.
-Key = tuple[str, str, object]
+IndexKey = tuple[str, str, object]
 
 
 class RuleIndex:
@@ -18,7 +18,7 @@ class RuleIndex:
     def __init__(self, rules: Sequence[Rule]) -> None:
         choices = [_choices(rule) for rule in rules]
         shared = Counter(key for fields in choices for values in fields for keys in values for key in keys)
-        self._positions: dict[Key, list[int]] = defaultdict(list)
+        self._positions: dict[IndexKey, list[int]] = defaultdict(list)
         self._pieces: dict[str, dict[int, set[bytes]]] = defaultdict(lambda: defaultdict(set))  # by host and length
         for at, fields in enumerate(choices):
             rarest = ({min(keys, key=shared.__getitem__) for keys in values} for values in fields)
@@ -30,7 +30,7 @@ class RuleIndex:
 
     def candidates(self, host: str, subject: str | None, port: int, method: str | None, path: str) -> Iterator[int]:
         """The positions, in order, of every rule that matches and of some that do not. One may come twice."""
-        decoded, keys = unquote_to_bytes(path), list[Key]()
+        decoded, keys = unquote_to_bytes(path), list[IndexKey]()
         for pattern in patterns_taking(host):
             keys += [(pattern, "subjects", subject), (pattern, "ports", port), (pattern, "methods", method)]
             for length, pieces in self._pieces.get(pattern, {}).items():
@@ -46,7 +46,7 @@ def patterns_taking(host: str) -> set[str]:
     return {host, *(".".join(["*", *labels[start:]]) for start in range(1, len(labels)))}
 
 
-def _choices(rule: Rule) -> list[list[list[Key]]]:
+def _choices(rule: Rule) -> list[list[list[IndexKey]]]:
     """For each field that the rule limits, and each value there, the keys of which any one would do."""
     fields: dict[str, Sequence[Sequence[object]]] = {"ports": [[port] for _, port in rule.endpoints]}
     if rule.subjects is not None:

@@ -23,12 +23,12 @@ def pass_through() -> Any:
 
     app, client = FastAPI(), httpx.AsyncClient(base_url=os.environ["SHOP"], trust_env=False)
 
-    class Call(BaseModel):
+    class PassedCall(BaseModel):
         name: str
         args: dict[str, Any]
 
     @app.post("/v1/call")
-    async def call(body: Call) -> dict[str, Any]:
+    async def call(body: PassedCall) -> dict[str, Any]:
         return {"data": (await client.get(f"/orders/{body.args['order_id']}")).json()}
 
     return app

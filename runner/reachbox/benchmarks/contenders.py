@@ -26,7 +26,7 @@ from reachbox.sandbox.backends.native import environment
 from reachbox.sandbox.blocking import Runner
 from reachbox_guest import layout
 
-Call = Callable[[], None]
+RunOnce = Callable[[], None]
 _SYSTEM = [path for path in ("/usr", "/bin", "/lib", "/lib64", "/etc/ld.so.cache") if Path(path).exists()]
 # llm-sandbox's pool runs this path, so the packages are put there rather than installed again.
 _AS_ITS_OWN_VENV = f"mkdir -p /sandbox; ln -s {layout.ENVIRONMENT} /sandbox/.sandbox-venv; exec sleep infinity"
@@ -47,7 +47,7 @@ for _ in sys.stdin:
 class Peer:
     name: str
     isolation: str
-    open: Callable[[Workload], AbstractContextManager[Call]]
+    open: Callable[[Workload], AbstractContextManager[RunOnce]]
     is_product: bool = True
 
 
@@ -62,20 +62,20 @@ class _PeerPython:
 
 
 @contextlib.contextmanager
-def reachbox(backend: str, workload: Workload, pool: int | None = None) -> Iterator[Call]:
+def reachbox(backend: str, workload: Workload, pool: int | None = None) -> Iterator[RunOnce]:
     with Runner(backend, pool=pool) as runner:
         yield lambda: workload.check(runner.run(workload.code, files=workload.files).stdout)
 
 
 @contextlib.contextmanager
-def reachbox_command(workload: Workload) -> Iterator[Call]:
+def reachbox_command(workload: Workload) -> Iterator[RunOnce]:
     with _on_disk(workload) as folder:
         files = [f"--file={name}" for name in workload.files]
         yield _command([*REACHBOX, "run", "--backend=native", "main.py", *files], workload, folder)
 
 
 @contextlib.contextmanager
-def docker_run(workload: Workload) -> Iterator[Call]:
+def docker_run(workload: Workload) -> Iterator[RunOnce]:
     """The same image, packages and limits, in a new container each time."""
     if not shutil.which("docker"):
         raise Unavailable("the docker command is not installed")
@@ -104,7 +104,7 @@ def _on_disk(workload: Workload) -> Iterator[Path]:
         yield folder
 
 
-def _command(words: list[str], workload: Workload, folder: Path) -> Call:
+def _command(words: list[str], workload: Workload, folder: Path) -> RunOnce:
     return lambda: workload.check(output(Path(words[0]).name, words, cwd=folder, stdin=subprocess.DEVNULL))
 
 
@@ -119,7 +119,7 @@ def _python() -> Iterator[_PeerPython]:
 
 
 @contextlib.contextmanager
-def _bubblewrap(workload: Workload) -> Iterator[Call]:
+def _bubblewrap(workload: Workload) -> Iterator[RunOnce]:
     if not shutil.which("bwrap"):
         raise Unavailable("it is not installed")
     with _python() as python, _on_disk(workload) as folder:
@@ -131,7 +131,7 @@ def _bubblewrap(workload: Workload) -> Iterator[Call]:
 
 
 @contextlib.contextmanager
-def _llm_sandbox_pool(workload: Workload) -> Iterator[Call]:
+def _llm_sandbox_pool(workload: Workload) -> Iterator[RunOnce]:
     library, pools = _installed("llm_sandbox"), _installed("llm_sandbox.pool")
     limits = {"network_mode": "none", "mem_limit": "512m", "nano_cpus": 10**9, "pids_limit": 128}
     limits |= {"user": "root", "command": ["sh", "-c", _AS_ITS_OWN_VENV], "environment": layout.variables(1)}
@@ -143,7 +143,7 @@ def _llm_sandbox_pool(workload: Workload) -> Iterator[Call]:
 
 
 @contextlib.contextmanager
-def _llm_sandbox_bubblewrap(workload: Workload) -> Iterator[Call]:
+def _llm_sandbox_bubblewrap(workload: Workload) -> Iterator[RunOnce]:
     sessions, local = _installed("llm_sandbox.bubblewrap"), _installed("llm_sandbox.local.config")
     with _python() as python, _on_disk(workload) as folder:
         # It gives each session a private /tmp, so matplotlib's font cache has to be copied in like any other input.
@@ -159,7 +159,7 @@ def _llm_sandbox_bubblewrap(workload: Workload) -> Iterator[Call]:
         yield _in_session(lambda: sessions.BubblewrapSession(**options), workload, folder)
 
 
-def _in_session(make: Callable[[], Any], workload: Workload, folder: Path) -> Call:
+def _in_session(make: Callable[[], Any], workload: Workload, folder: Path) -> RunOnce:
     def call() -> None:
         with make() as session:
             for path in folder.iterdir():
@@ -171,7 +171,7 @@ def _in_session(make: Callable[[], Any], workload: Workload, folder: Path) -> Ca
 
 
 @contextlib.contextmanager
-def _sandlock(workload: Workload) -> Iterator[Call]:
+def _sandlock(workload: Workload) -> Iterator[RunOnce]:
     library = _installed("sandlock")
     with _python() as python, _on_disk(workload) as folder:
         policy = _sandlock_policy(python, folder)
@@ -185,7 +185,7 @@ def _sandlock(workload: Workload) -> Iterator[Call]:
 
 
 @contextlib.contextmanager
-def _sandlock_fork(workload: Workload) -> Iterator[Call]:
+def _sandlock_fork(workload: Workload) -> Iterator[RunOnce]:
     home = str(Path(_installed("sandlock").__file__).parent.parent)
     with _python() as python, _on_disk(workload) as folder, contextlib.ExitStack() as stack:
         variables = python.variables | {"PYTHONPATH": f"{python.variables['PYTHONPATH']}:{home}"}

@@ -18,20 +18,22 @@ LOOPBACK = "127.0.0.1"
 REACHBOX = (sys.executable, "-m", "reachbox")
 _SECONDS_TO_START, _SECONDS_TO_STOP = 180, 10
 
-Ready = str | tuple[str, int]  # what a process prints once it is ready, or the host and port that it then listens on
+ReadySign = (
+    str | tuple[str, int]
+)  # what a process prints once it is ready, or the host and port that it then listens on
 
 
 class Service:
     """A process that can be killed and started again. ``with`` waits until it is ready, and stops it afterwards."""
 
-    def __init__(self, command: Sequence[object], ready: Ready, log: Path, **options: Any) -> None:
+    def __init__(self, command: Sequence[object], ready: ReadySign, log: Path, **options: Any) -> None:
         self._command, self._ready, self._options = [str(word) for word in command], ready, options
         self.log = log
         self.start()
 
     @classmethod
     @contextlib.contextmanager
-    def running(cls, command: Sequence[object], ready: Ready, **options: Any) -> Iterator[Self]:
+    def running(cls, command: Sequence[object], ready: ReadySign, **options: Any) -> Iterator[Self]:
         """With a temporary log."""
         with tempfile.TemporaryDirectory() as folder, cls(command, ready, Path(folder, "log"), **options) as service:
             yield service

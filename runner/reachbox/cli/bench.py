@@ -22,7 +22,7 @@ from reachbox.errors import BadRequest, Unavailable
 from reachbox.sandbox.host.outputs import OutFolder
 from reachbox.sandbox.result import Result
 from reachbox.sandbox.sizing import report, search
-from reachbox.sandbox.sizing.trials import Script
+from reachbox.sandbox.sizing.trials import SizedScript
 
 SUITES = ("runs", "memory", "egress", "calls", "gateways", "search", "wide", "audit", "cluster", "soak", "endurance")
 
@@ -81,7 +81,9 @@ def _size(given: dict[str, Any], as_json: bool) -> int:
                 progress.update(bar, description="proving", total=progress.tasks[0].completed + given["runs"])
 
         named = {name: given[name] for name in LIMIT_OPTIONS if given[name] is not None}
-        found = search.size(call.runner, Script(call.code, call.options, ran), named, given["runs"], given["sweep"])
+        found = search.size(
+            call.runner, SizedScript(call.code, call.options, ran), named, given["runs"], given["sweep"]
+        )
     if as_json:
         click.echo(json.dumps(report.to_json(found)))
     else:

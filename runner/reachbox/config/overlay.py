@@ -9,14 +9,14 @@ from reachbox.errors import BadRequest
 from reachbox.units import Duration, parse_duration
 
 T = TypeVar("T")
-Keys = tuple[str, ...]
-Blame = Callable[[Keys, str], Exception]  # makes the error about a value
+KeyPath = tuple[str, ...]
+Blame = Callable[[KeyPath, str], Exception]  # makes the error about a value
 
 UNKNOWN_KEY = "unknown key; check its spelling and indentation"
 _CALLED = {int: "a whole number", float: "a number", str: "text", Path: "a path"}
 
 
-def overlaid(block: T, given: object, folder: Path, blame: Blame, at: Keys = ()) -> T:
+def overlaid(block: T, given: object, folder: Path, blame: Blame, at: KeyPath = ()) -> T:
     """``block`` with the given keys changed, and checked by its own rules. Paths are taken from ``folder``."""
     if not isinstance(given, dict):
         raise blame(at, "expected keys with values, written as `key: value`")

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar, Un
 from reachbox.config.limits import Limits
 from reachbox.errors import ReachboxError
 from reachbox.sandbox.request import CellOptions, ContainerOptions, RunOptions
-from reachbox.sandbox.result import Event, Result
+from reachbox.sandbox.result import Result, RunEvent
 from reachbox.sandbox.runner import AsyncRunner
 from reachbox.sandbox.session import AsyncSession
 from reachbox.sandbox.stream import AsyncStream
@@ -94,7 +94,7 @@ class Stream(_Closing):
         if not self._thread.stopped:
             self._thread.call(self._stream.aclose())
 
-    def __iter__(self) -> Iterator[Event]:
+    def __iter__(self) -> Iterator[RunEvent]:
         """Python closes this generator when the loop is left, even if the stream is still in a variable."""
         event = None
         try:
@@ -104,7 +104,7 @@ class Stream(_Closing):
             if event and not isinstance(event, Result):
                 self.cancel()
 
-    def __next__(self) -> Event:
+    def __next__(self) -> RunEvent:
         if (event := self._thread.call(_next(self._stream))) is None:
             raise StopIteration
         return event

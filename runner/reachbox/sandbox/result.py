@@ -117,4 +117,4 @@ class Result:
         return msgspec.convert(plain, cls)
 
 
-Event = Output | Display | Result
+RunEvent = Output | Display | Result

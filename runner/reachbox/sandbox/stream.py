@@ -8,7 +8,7 @@ from typing import Self
 
 from reachbox.events import EventBuffer
 from reachbox.sandbox.execution.run import Events, Run
-from reachbox.sandbox.result import Event, Result
+from reachbox.sandbox.result import Result, RunEvent
 from reachbox.units import MIB
 
 _ROOM = 64 * MIB  # for events, once the script may not wait for its reader; past this, it is cancelled
@@ -28,10 +28,10 @@ class AsyncStream(AbstractAsyncContextManager["AsyncStream"]):
         self._buffer.stop_waiting()
         self._cancel()
 
-    def __aiter__(self) -> AsyncIterator[Event]:
+    def __aiter__(self) -> AsyncIterator[RunEvent]:
         return _Loop(self)
 
-    async def __anext__(self) -> Event:
+    async def __anext__(self) -> RunEvent:
         return await anext(self._events)
 
     async def aclose(self) -> None:
@@ -51,7 +51,7 @@ class _Loop:
     def __aiter__(self) -> Self:
         return self
 
-    async def __anext__(self) -> Event:
+    async def __anext__(self) -> RunEvent:
         self._under_way = asyncio.get_running_loop()
         if isinstance(event := await anext(self._stream), Result):
             self._under_way = None
@@ -66,7 +66,7 @@ class _Loop:
                 self._under_way.call_soon_threadsafe(self._stream.cancel)
 
 
-async def _events(execute: Callable[[], Awaitable[Result]], buffer: Events) -> AsyncGenerator[Event]:
+async def _events(execute: Callable[[], Awaitable[Result]], buffer: Events) -> AsyncGenerator[RunEvent]:
     running = asyncio.ensure_future(execute())
     running.add_done_callback(lambda _: buffer.end())
     try:

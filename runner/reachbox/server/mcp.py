@@ -37,8 +37,8 @@ from reachbox.tools.sandbox import Sandbox
 
 PATIENCE_S = 20  # of a call that finds the sandbox preparing; clients commonly give up at 60
 
-Context = ServerRequestContext[Any, Any]
-Identify = Callable[[Context], tuple[Caller, Mapping[str, str]]]  # a message's caller and headers
+McpContext = ServerRequestContext[Any, Any]
+Identify = Callable[[McpContext], tuple[Caller, Mapping[str, str]]]  # a message's caller and headers
 
 
 class _Replies(anyio.AsyncFile[str]):
@@ -99,7 +99,7 @@ class McpEndpoint:
         await (self._in_events if in_events else self._in_json).handle_request(scope, receive, send)
 
 
-def _visitor(context: Context) -> tuple[Caller, Mapping[str, str]]:
+def _visitor(context: McpContext) -> tuple[Caller, Mapping[str, str]]:
     assert context.request
     visit = context.request.scope[VISIT]
     return visit.caller, visit.headers
@@ -113,11 +113,11 @@ def _streams(reach: Reach, name: Any, args: Any) -> bool:
 
 
 def _server(relay: Relay, identify: Identify) -> Server[Any]:
-    async def list_tools(context: Context, _: types.PaginatedRequestParams | None) -> types.ListToolsResult:
+    async def list_tools(context: McpContext, _: types.PaginatedRequestParams | None) -> types.ListToolsResult:
         tools = await relay.reach.list_capabilities(identify(context)[0])
         return types.ListToolsResult(tools=[types.Tool.model_validate(tool) for tool in export(tools, "mcp")])
 
-    async def call_tool(context: Context, params: types.CallToolRequestParams) -> types.CallToolResult:
+    async def call_tool(context: McpContext, params: types.CallToolRequestParams) -> types.CallToolResult:
         caller, headers = identify(context)
         meta: dict[str, Any] = dict(params.meta or {})
         request = CallRequest(params.name, params.arguments or {}, caller, meta.get("reason"), **ids(headers, meta))
@@ -131,10 +131,10 @@ def _server(relay: Relay, identify: Identify) -> Server[Any]:
             request = replace(request, on_event=report)
         return _result(await relay.call(request))
 
-    async def list_resources(context: Context, _: types.PaginatedRequestParams | None) -> types.ListResourcesResult:
+    async def list_resources(context: McpContext, _: types.PaginatedRequestParams | None) -> types.ListResourcesResult:
         return types.ListResourcesResult(resources=[])  # there are only those that a tool's result links to
 
-    async def read_resource(context: Context, params: types.ReadResourceRequestParams) -> types.ReadResourceResult:
+    async def read_resource(context: McpContext, params: types.ReadResourceRequestParams) -> types.ReadResourceResult:
         caller, headers = identify(context)
         labels = ids(headers, dict(params.meta or {}))
         reply = await relay.call(CallRequest(READ_RESULT.name, {"handle": params.uri}, caller, full=True, **labels))

@@ -8,7 +8,7 @@ from dataclasses import replace
 from statistics import median
 
 from reachbox.benchmarks import contenders, timing, workloads
-from reachbox.benchmarks.contenders import PEERS, Call
+from reachbox.benchmarks.contenders import PEERS, RunOnce
 from reachbox.benchmarks.figures import Figure, left_out_on
 from reachbox.sandbox.sizing.trials import percentile
 
@@ -49,7 +49,7 @@ def _sample(workload: workloads.Workload, quick: bool) -> tuple[Samples, Samples
     return times, rates
 
 
-def _open_all(stack: contextlib.ExitStack, workload: workloads.Workload) -> dict[str, Call]:
+def _open_all(stack: contextlib.ExitStack, workload: workloads.Workload) -> dict[str, RunOnce]:
     calls = {
         "docker": stack.enter_context(contenders.reachbox("docker", workload)),
         "docker with no pool": stack.enter_context(contenders.reachbox("docker", workload, pool=0)),

@@ -14,7 +14,7 @@ from reachbox.calls.spec import Money, ResultSpec
 from reachbox.calls.values import map_text
 from reachbox.redaction.redactor import holds_secret, without_secrets
 
-Tree = dict[str, "Tree | None"]  # None keeps all of a field
+FieldTree = dict[str, "FieldTree | None"]  # None keeps all of a field
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECONDS = {"s": 1_000_000, "ms": 1000, "us": 1}
@@ -53,7 +53,7 @@ def convert(data: Any, spec: ResultSpec) -> list[str]:
 
 
 @functools.lru_cache(maxsize=4096)
-def _tree(fields: tuple[str, ...]) -> Tree:
+def _tree(fields: tuple[str, ...]) -> FieldTree:
     below: dict[str, list[str]] = {}
     for field in fields:
         head, _, rest = field.partition(".")
@@ -61,7 +61,7 @@ def _tree(fields: tuple[str, ...]) -> Tree:
     return {head: _tree(tuple(rests)) if all(rests) else None for head, rests in below.items()}
 
 
-def _pick(value: Any, tree: Tree | None, field: str, flat: set[str]) -> Any:
+def _pick(value: Any, tree: FieldTree | None, field: str, flat: set[str]) -> Any:
     if tree is None:
         return value
     if isinstance(value, dict):

@@ -103,7 +103,7 @@ Header = Annotated[
     _checked(TOKEN.fullmatch, "is not a header's name"),
     _checked(lambda name: name.lower() not in _PROXY_HEADERS, "is the proxy's own to set"),
 ]
-Template = Annotated[str, AfterValidator(_template)]
+SecretText = Annotated[str, AfterValidator(_template)]
 Range = Annotated[str, AfterValidator(lambda text: str(ip_network(text)))]
 Size = Annotated[int, BeforeValidator(parse_size), BeforeValidator(_number)]
 
@@ -122,8 +122,8 @@ class RuleEntry(_StrictModel):
     methods: Several[Method] = ("GET", "HEAD")
     paths: Several[Annotated[str, AfterValidator(_path)]] | None = None
     subjects: Several[Subject] | None = None
-    inject: dict[Header, Template] = {}
-    inject_query: dict[Name, Template] = {}
+    inject: dict[Header, SecretText] = {}
+    inject_query: dict[Name, SecretText] = {}
     addresses: Annotated[tuple[Range, ...], BeforeValidator(lambda value: value and _several(value))] = ()
     ca_file: Name | None = None
     expires: Annotated[datetime, BeforeValidator(_moment)] | None = None

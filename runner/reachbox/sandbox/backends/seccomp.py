@@ -59,9 +59,9 @@ _NAMESPACE_FLAGS = (0x20000, 0x2000000, 0x4000000, 0x8000000, 0x10000000, 0x2000
 _UNIX, _INET, _INET6, _NETLINK, _NETLINK_ROUTE = 1, 2, 10, 16, 0
 _INT = 0xFFFFFFFF
 
-Rule = tuple[str, tuple[tuple[int, int, int], ...]]  # a call, when every (argument, mask, value) matches
+SyscallRule = tuple[str, tuple[tuple[int, int, int], ...]]  # a call, when every (argument, mask, value) matches
 
-CONDITIONAL: tuple[Rule, ...] = (
+CONDITIONAL: tuple[SyscallRule, ...] = (
     ("clone", ((0, sum(_NAMESPACE_FLAGS), 0),)),
     # No other family: vsock, for one, crosses network namespaces.
     *(("socket", ((0, _INT, family),)) for family in (_UNIX, _INET, _INET6)),
@@ -69,7 +69,7 @@ CONDITIONAL: tuple[Rule, ...] = (
     ("socketpair", ((0, _INT, _UNIX),)),
 )
 # The other uses of those calls. These only choose the error: without them, such a use would fail with ENOSYS.
-REFUSED: tuple[Rule, ...] = (
+REFUSED: tuple[SyscallRule, ...] = (
     *(("clone", ((0, flag, flag),)) for flag in _NAMESPACE_FLAGS),
     *(("socket", ((0, _INT, family),)) for family in range(16) if family not in (_UNIX, _INET, _INET6)),
     *(("socket", ((0, _NETLINK | 1 << bit, _NETLINK | 1 << bit),)) for bit in range(4)),  # the families 17 to 31

@@ -17,7 +17,7 @@ from reachbox.sandbox.result import Result
 from reachbox_guest import layout
 
 
-class Stamp(NamedTuple):
+class InputsStamp(NamedTuple):
     digest: str
     changed_ns: int  # when the last of the user's files among them changed
 
@@ -25,9 +25,9 @@ class Stamp(NamedTuple):
 class Fingerprint:
     def __init__(self, settings: SandboxSettings, shown: Shown, egress: Egress, server: str | None) -> None:
         self._settings, self._shown, self._egress, self._server = settings, shown, egress, server
-        self._trees: dict[Path, Stamp] = {}
+        self._trees: dict[Path, InputsStamp] = {}
 
-    def stamps(self, batch: list[RunRequest]) -> list[Stamp]:
+    def stamps(self, batch: list[RunRequest]) -> list[InputsStamp]:
         """This looks at each file once, however many scripts may read it."""
         if self._server:
             common = self._server
@@ -38,7 +38,7 @@ class Fingerprint:
         for request in batch:
             trees = [self._tree(path) for path in self._paths(request)]
             about = json.dumps([common, request.stem, request.sample_every, [tree.digest for tree in trees]])
-            stamps.append(Stamp(digest([about.encode()]), max((tree.changed_ns for tree in trees), default=0)))
+            stamps.append(InputsStamp(digest([about.encode()]), max((tree.changed_ns for tree in trees), default=0)))
         return stamps
 
     def still_denies(self, result: Result, subject: str) -> bool:
@@ -58,13 +58,13 @@ class Fingerprint:
             if inside != layout.DATA or _may_read_data(request):
                 yield folder.path
 
-    def _tree(self, path: Path) -> Stamp:
+    def _tree(self, path: Path) -> InputsStamp:
         if path not in self._trees:
             whole, latest = hashlib.sha256(), 0
             for name, info in _entries(os.path.realpath(path)):
                 whole.update(ascii((name, info.st_size, info.st_mtime_ns, info.st_ctime_ns)).encode())
                 latest = max(latest, info.st_mtime_ns, info.st_ctime_ns)
-            self._trees[path] = Stamp(whole.hexdigest(), latest)
+            self._trees[path] = InputsStamp(whole.hexdigest(), latest)
         return self._trees[path]
 
 

@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from reachbox.config.settings import state_dir
 from reachbox.environments import digest
 from reachbox.errors import BadRequest, Unavailable
-from reachbox.sandbox.batch.fingerprint import Stamp
+from reachbox.sandbox.batch.fingerprint import InputsStamp
 from reachbox.sandbox.result import Result
 
 _HEADER = b'{"reachbox_journal": 1}\n'
@@ -58,7 +58,7 @@ class Journal:
             self._file.close()
         self._lock.release()
 
-    def find(self, key: str, stamp: Stamp) -> Result | None:
+    def find(self, key: str, stamp: InputsStamp) -> Result | None:
         if key not in self._offsets:
             return None
         self._file.seek(self._offsets[key])
@@ -71,7 +71,7 @@ class Journal:
         except (ValueError, KeyError, TypeError):
             return None  # damaged, so that script runs again
 
-    def add(self, key: str, stamp: Stamp, result: Result) -> None:
+    def add(self, key: str, stamp: InputsStamp, result: Result) -> None:
         self._write(json.dumps({"key": key, "stamp": stamp.digest, "result": result.to_json()}).encode() + b"\n")
 
     def _write(self, line: bytes) -> None:

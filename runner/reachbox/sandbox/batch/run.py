@@ -17,7 +17,7 @@ from rich.progress import MofNCompleteColumn, Progress
 from reachbox.config.limits import Limits
 from reachbox.environments import digest
 from reachbox.errors import BadRequest
-from reachbox.sandbox.batch.fingerprint import Fingerprint, Stamp
+from reachbox.sandbox.batch.fingerprint import Fingerprint, InputsStamp
 from reachbox.sandbox.batch.journal import Journal
 from reachbox.sandbox.execution.active_runs import ActiveRuns
 from reachbox.sandbox.execution.run import Run
@@ -75,9 +75,9 @@ async def results(
         advance = stack.enter_context(_progress(len(batch), options.get("progress", False)))
         turns = asyncio.Semaphore(callers)
 
-        stamps = await asyncio.to_thread(fingerprint.stamps, batch) if journal else repeat(Stamp("", 0))
+        stamps = await asyncio.to_thread(fingerprint.stamps, batch) if journal else repeat(InputsStamp("", 0))
 
-        async def one(request: RunRequest, key: str, stamp: Stamp) -> Result:
+        async def one(request: RunRequest, key: str, stamp: InputsStamp) -> Result:
             kept = None if request.live_stdin else journal  # what a file will give is not known beforehand
             result = kept.find(key, stamp) if kept else None
             if not (result and fingerprint.still_denies(result, request.subject)):

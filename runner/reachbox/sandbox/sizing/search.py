@@ -14,7 +14,7 @@ from reachbox.sandbox.blocking import Runner
 from reachbox.sandbox.doctor import require_image
 from reachbox.sandbox.execution import templates
 from reachbox.sandbox.request import RunOptions, RunRequest
-from reachbox.sandbox.sizing.trials import Script, Trial, trial
+from reachbox.sandbox.sizing.trials import SizedScript, Trial, trial
 from reachbox.units import GIB, MIB
 from reachbox_guest.layout import BARE
 
@@ -48,7 +48,7 @@ class Sizing:
     sweep: tuple[Trial, ...] = ()
 
 
-def size(open_runner: Open, script: Script, named: dict[str, object], runs: int, sweep: str | None) -> Sizing:
+def size(open_runner: Open, script: SizedScript, named: dict[str, object], runs: int, sweep: str | None) -> Sizing:
     """``named`` holds the limits that the user set; they replace those of the ceiling."""
     setting, values = _parse_sweep(sweep)
     with open_runner() as runner:
@@ -65,7 +65,7 @@ def size(open_runner: Open, script: Script, named: dict[str, object], runs: int,
     with open_runner(pool=0) as cold:
         options: RunOptions = {**script.options, "limits": ceiling}
         template = templates.choose(RunRequest(script.code, ceiling, **options))
-        loading = trial(cold, Script(_LOAD_TEMPLATE.format(template).encode(), {}), ceiling, runs=1)
+        loading = trial(cold, SizedScript(_LOAD_TEMPLATE.format(template).encode(), {}), ceiling, runs=1)
         if "error" in loading.statuses:  # its memory would be too low a figure
             return replace(sizing, problem=_why_not(loading, "that load the script's libraries"))
         unaided = trial(cold, script, ceiling, runs=1)
@@ -161,7 +161,7 @@ def _steps(setting: str, limits: Limits, cores: int) -> list[object]:
 
 
 def _sweep(
-    open_runner: Open, script: Script, limits: Limits, runs: int, setting: str, values: list[object]
+    open_runner: Open, script: SizedScript, limits: Limits, runs: int, setting: str, values: list[object]
 ) -> Iterator[Trial]:
     for value in values:
         callers = value if setting == "concurrency" and isinstance(value, int) else 1

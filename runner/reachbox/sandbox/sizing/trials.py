@@ -16,7 +16,7 @@ _SAMPLE_SECONDS = 0.01
 
 
 @dataclass(frozen=True)
-class Script:
+class SizedScript:
     code: bytes
     options: RunOptions
     ran: Callable[[Result], None] = lambda _: None  # told of every run
@@ -56,7 +56,7 @@ class Trial:
         return set(self.statuses) == {Status.OK} and set(self.limits_hit) <= {"output"}
 
 
-def trial(runner: Runner, script: Script, limits: Limits, runs: int, callers: int = 1) -> Trial:
+def trial(runner: Runner, script: SizedScript, limits: Limits, runs: int, callers: int = 1) -> Trial:
     options: RunOptions = {**script.options, "limits": limits, "sample_every": _SAMPLE_SECONDS}
 
     def once(_: int) -> tuple[Result, float]:

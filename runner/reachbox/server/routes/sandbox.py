@@ -61,13 +61,13 @@ async def _name(path: str, request: Request) -> str:
     return path
 
 
-Workspaces = Annotated[Sandbox, Depends(_sandbox)]
+WithSandbox = Annotated[Sandbox, Depends(_sandbox)]
 Name = Annotated[str, Depends(_name)]
 
 
 @router.get("/workspace")
 @router.get("/workspace/", include_in_schema=False)
-async def list_files(visit: Visiting, sandbox: Workspaces) -> JsonResponse:
+async def list_files(visit: Visiting, sandbox: WithSandbox) -> JsonResponse:
     """List the caller's workspace: `files` (each with `path` and `size`), `used` and `quota`."""
     sizes = await sandbox.files(visit.caller)
     files = [{"path": path, "size": size} for path, size in sizes.items()]
@@ -75,7 +75,7 @@ async def list_files(visit: Visiting, sandbox: Workspaces) -> JsonResponse:
 
 
 @router.put("/workspace/{path:path}", openapi_extra={"requestBody": _BYTES})
-async def upload(request: Request, visit: Visiting, sandbox: Workspaces, name: Name) -> JsonResponse:
+async def upload(request: Request, visit: Visiting, sandbox: WithSandbox, name: Name) -> JsonResponse:
     """Save a file in the caller's workspace. The body is the file's bytes."""
     data = await requests.read_body(request, sandbox.quota)
     await sandbox.upload(visit.caller, name, data)
@@ -83,12 +83,12 @@ async def upload(request: Request, visit: Visiting, sandbox: Workspaces, name: N
 
 
 @router.get("/workspace/{path:path}", response_class=Response, responses={200: _BYTES})
-async def download(visit: Visiting, sandbox: Workspaces, name: Name) -> Response:
+async def download(visit: Visiting, sandbox: WithSandbox, name: Name) -> Response:
     """Give the bytes of a file in the caller's workspace."""
     return Response(await sandbox.download(visit.caller, name), headers=_INERT, media_type="application/octet-stream")
 
 
 @router.delete("/workspace/{path:path}", status_code=204)
-async def delete(visit: Visiting, sandbox: Workspaces, name: Name) -> None:
+async def delete(visit: Visiting, sandbox: WithSandbox, name: Name) -> None:
     """Delete a file from the caller's workspace."""
     await sandbox.delete(visit.caller, name)

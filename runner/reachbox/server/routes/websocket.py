@@ -37,10 +37,10 @@ class Cancel(Body):
 @router.websocket("/ws")
 async def talk(socket: WebSocket, visit: Visiting) -> None:
     await socket.accept()
-    await _Peer(socket, visit).serve()
+    await _SocketCalls(socket, visit).serve()
 
 
-class _Peer:
+class _SocketCalls:
     def __init__(self, socket: WebSocket, visit: Visit) -> None:
         self._socket = socket
         self._visit = visit
