@@ -109,7 +109,7 @@ async def test_a_callback_is_signed_retried_and_shares_one_proxy(project, upstre
     assert headers["webhook-signature"] == f"v1,{base64.b64encode(digest).decode()}"
     proxy = reach.services.egress.proxy_pid
     assert (await reach.call("fetch_url", {"url": upstream.url}, ana)).data["status"] == 200
-    assert reach.toolsets[0].runs.runner.egress.proxy_pid == proxy is not None
+    assert reach.toolsets[0].runtime.runner.egress.proxy_pid == proxy is not None
 
 
 async def test_another_projects_server_leaves_a_job_alone_and_old_jobs_are_pruned(project, held, clock):
