@@ -8,9 +8,12 @@ import sys
 
 import httpx
 import pytest
+import redis
 
+from reachbox import Caller
+from reachbox.jobs.cluster import dispatch
 from tests.conftest import require
-from tests.jobs.conftest import LEASE_S, ended, later, restart, shows
+from tests.jobs.conftest import LEASE_S, SCOPES, ended, later, restart, shows
 from tests.support.calls import read_tool, until, write_tool
 from tests.support.services import Service, free_port
 
@@ -78,6 +81,22 @@ async def test_inspect_and_flower_see_a_task_but_neither_its_arguments_nor_its_r
         seen = json.dumps([answers, task]) + workers + flower.said() + worker.said() + server.said()
     password = httpx.URL(cluster.variables["REACHBOX_BROKER_URL"]).password
     assert "hush" not in seen and password not in seen
+
+
+async def test_a_waiting_caller_hears_its_reply_and_redis_keeps_none(cluster, open_reach, monkeypatch):
+    require("native")
+    cluster.configure(runs="workers")
+    await cluster.start("worker")
+    for name, value in cluster.variables.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(dispatch, "LOOK_S", 1000)  # so that it cannot find the reply in the table instead
+    reach = await open_reach()
+    await until(lambda: reach.jobs.workers, 60)
+    for code in "'é' * 3", "'é' * 3" + " " * 40_000:
+        reply = await asyncio.wait_for(reach.call("run_python", {"code": code}, Caller("ana", SCOPES)), 60)
+        assert reply.data["value"] == "'ééé'"
+    with redis.from_url(cluster.variables["REACHBOX_BROKER_URL"]) as broker:
+        assert [key for key in broker.keys() if not key.startswith(b"_kombu.binding")] == []  # noqa: SIM118
 
 
 async def test_celery_can_stop_a_worker_but_starts_none_without_tools(cluster):

@@ -73,5 +73,6 @@ class Consumer:
         if ended and ended.waiter:
             # If this is lost, the waiter finds the reply in the job's record.
             with contextlib.suppress(Exception), self._app.producer_or_acquire() as producer:
-                producer.publish([job_id, ended.reply], ended.waiter, exchange=REPLIES, serializer="msgspec")
+                message = [job_id, ended.reply]
+                producer.publish(message, ended.waiter, exchange=REPLIES, declare=[REPLIES], serializer="msgspec")
         return "ended" if ended else "not ended"
