@@ -41,11 +41,15 @@ async def name_of_worker(user):
 
 async def test_inspect_and_flower_see_a_task_but_neither_its_arguments_nor_its_reply(cluster, project, held):
     require("native")
-    cluster.configure(runs="workers", concurrency=1)
+    cluster.configure(runs="workers", concurrency=1, lease_s=60)
     project.declare(held.url, read_tool(timeout_s=50))
     server, worker = await cluster.start("serve", "worker", REACHBOX_LOG_LEVEL="debug")
     ana = await cluster.user(server)
     name, port = await name_of_worker(ana), free_port()
+    questions = "ping", "registered", "active_queues", "stats", "conf"
+    pong, registered, queues, stats, conf = await asyncio.gather(*(inspect(cluster, name, each) for each in questions))
+    assert (pong, registered, stats["pool"]["max-concurrency"]) == ({"ok": "pong"}, ["reachbox.job"], 1)
+    assert sorted(queue["name"] for queue in queues) == ["reachbox.jobs", f"reachbox.jobs.{name.partition('@')[2]}"]
     command = [*CELERY, "flower", "--address=127.0.0.1", f"--port={port}"]
     env = os.environ | cluster.variables | {"FLOWER_UNAUTHENTICATED_API": "true"}
     with Service.running(command, ("127.0.0.1", port), env=env) as flower:
@@ -60,25 +64,20 @@ async def test_inspect_and_flower_see_a_task_but_neither_its_arguments_nor_its_r
 
             held.free.set()
             await until(is_watching, 60)
-            # It is large, so it goes with the task. It ends when it is let go, however slow the questions are.
+            # It is large, so it goes with the task.
             code = "from reach import tools\nprint('hush', tools.get_thing())\n" + "# hush\n" * 5000
             held.free.clear()
             held.seen.clear()
             running = asyncio.create_task(ana.call("run_python", {"code": code}))
             await until(lambda: held.seen, 60)
-            questions = "ping", "registered", "active_queues", "stats", "active", "conf"
-            answers = await asyncio.gather(*(inspect(cluster, name, each) for each in questions))
-            pong, registered, queues, stats, (active,), _ = answers
-            assert (pong, registered, stats["pool"]["max-concurrency"]) == ({"ok": "pong"}, ["reachbox.job"], 1)
-            own = f"reachbox.jobs.{name.partition('@')[2]}"
-            assert sorted(queue["name"] for queue in queues) == ["reachbox.jobs", own]
+            (active,) = await inspect(cluster, name, "active")
             assert (active["name"], active["kwargs"]) == ("reachbox.job", "{...}")
             held.free.set()
             assert "hush" in (await running)["data"]["stdout"]
             (task,) = await until(lambda: succeeded(active["args"]), 30)
             assert (task["name"], task["worker"], task["result"]) == ("reachbox.job", name, "'ended'")
             workers = (await api.get("/workers", params={"refresh": True})).text
-        seen = json.dumps([answers, task]) + workers + flower.said() + worker.said() + server.said()
+        seen = json.dumps([stats, conf, active, task]) + workers + flower.said() + worker.said() + server.said()
     password = httpx.URL(cluster.variables["REACHBOX_BROKER_URL"]).password
     assert "hush" not in seen and password not in seen
 

@@ -4,6 +4,7 @@ import shutil
 import time
 
 import pytest
+import redis
 
 from reachbox import Client, Unavailable
 from reachbox.calls.keys import Keys
@@ -83,7 +84,9 @@ async def test_nodes_share_limits_the_ledger_tools_rules_and_keys(cluster, proje
     assert await successes("send_mail", lambda n: {"n": n}) == 3
     assert await successes("put_thing", lambda n: {}) == 1
     assert len(upstream.seen) == 8
-    assert "no worker is running" in (await one.call("run_python", {"code": "1"}))["error"]["message"]
+    assert "no worker is running" in (await one.call("run_python", {"code": "#" * 40_000}))["error"]["message"]
+    with redis.from_url(cluster.variables["REACHBOX_BROKER_URL"]) as broker:
+        assert b"####" not in b"".join(broker.lrange("reachbox.jobs", 0, -1))
 
     async def lists(user, text):
         return text in (await user.get("/v1/capabilities", params={"everything": True})).text

@@ -84,9 +84,9 @@ async def test_mixed_jobs_all_end_and_none_acts_twice_while_everything_is_killed
         for victim in victims:
             await until(lambda: len(accepted) >= mark() and upstream.running, 120)
             victim.kill()
-            struck += 1
             await asyncio.sleep(0.5)
             await restart(victim)
+            struck += 1  # last, or the jobs that the next kill needs could all have ended by now
 
     await asyncio.gather(strike(), *(submit() for _ in range(8)))
     replies = {n: await ended(one, reply, 120) for n, (_, reply) in accepted.items()}
@@ -169,12 +169,12 @@ async def test_a_server_starts_and_accepts_jobs_while_redis_is_down(cluster, bac
 
 
 async def test_a_waiting_call_is_told_if_redis_loses_its_arguments(cluster, backbone, project, held):
-    cluster.configure(runs="workers", concurrency=1)
+    cluster.configure(runs="workers", concurrency=1, lease_s=60)
     project.declare(held.url, read_tool(timeout_s=50))
     ana = await cluster.user((await cluster.start("serve", "worker"))[0])
     await later(ana, "get_thing")
     await until(lambda: held.seen, 30)
-    await shows(ana, "reachbox_jobs_running", 1)
+    await shows(ana, "reachbox_worker_up", 1)
     waiting = asyncio.create_task(ana.call("run_python", {"code": "#" * 40_000}))
     with redis.from_url(backbone.variables["REACHBOX_BROKER_URL"]) as broker:
         await until(lambda: broker.llen("reachbox.jobs"), 30)

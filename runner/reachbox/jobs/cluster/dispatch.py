@@ -79,8 +79,10 @@ class Cluster:
         """Records a job, sends its task, and waits for its reply if its caller does."""
         job_id, queue, waits = row["id"], row["queue"], not call.request.as_job
         # Large arguments go with the task if their caller waits, and so can be told if they are lost. Writing a run's
-        # 200 KB of files through PostgreSQL's log would make its job cost a tenth more.
-        if carried := waits and len(msgspec.json.encode(call.args)) >= LARGE:
+        # 200 KB of files through PostgreSQL's log would make its job cost a tenth more. But they must not lie in Redis
+        # for ever, as they would in the queue of a worker that dies, or while there is none.
+        large = waits and queue == self.queue and len(msgspec.json.encode(call.args)) >= LARGE
+        if carried := large and any(each.alive for each in self.listener.workers):
             row = row | {"request": row["request"] | {"args": None}}
         await self._table.add(RESEND_S, waiter=self._node if waits else None, **row)
         self._sender.submit(self._send, job_id, queue, {"arguments": call.args} if carried else {})
