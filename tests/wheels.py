@@ -10,7 +10,7 @@ from packaging import tags
 from packaging.markers import Marker
 from packaging.utils import parse_wheel_filename
 
-from reachbox.environments import cached, uv
+from reachbox.installing.environments import cached, uv
 from tests.support import ROOT
 
 # Each lock, and the minor versions of Python 3 that it serves.

@@ -7,8 +7,8 @@ from reachbox import telemetry
 from reachbox.calls.audit.recording import recording
 from reachbox.calls.audit.webhook import Webhook
 from reachbox.calls.keys import REFRESH_S
+from reachbox.concurrency.tasks import Periodic
 from reachbox.store import StoreError
-from reachbox.tasks import Periodic
 from reachbox.wiring import Parts
 
 POLL_S, FLUSH_S, SWEEP_S, MOUNT_S, VERIFY_S, PRUNE_S = 0.15, 0.5, 5, 5, 30, 300

@@ -12,6 +12,7 @@ from reachbox.calls.builtin.search_tools import ToolSearch
 from reachbox.calls.call import Submit
 from reachbox.calls.catalogue.load import CatalogueLoader
 from reachbox.calls.catalogue.registry import Registry
+from reachbox.calls.inbox import Inbox
 from reachbox.calls.keys import Keys
 from reachbox.calls.ledger.claims import Claims
 from reachbox.calls.ledger.entries import Ledger
@@ -21,7 +22,6 @@ from reachbox.calls.results.links import LinkReader, Links
 from reachbox.calls.results.shape import Shaper
 from reachbox.calls.results.stored import Results
 from reachbox.calls.review.decisions import Decisions
-from reachbox.calls.review.inbox import Inbox
 from reachbox.calls.review.lookup import CallLookup
 from reachbox.calls.review.repeated_failures import RepeatedFailures
 from reachbox.calls.stages.approval import Approvals

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from reachbox import extras
+from reachbox.installing import extras
 from tests.adapters.rigs import declare, refusal
 
 

@@ -21,8 +21,8 @@ from reachbox.calls.keys import Keys
 from reachbox.config.settings import Settings
 from reachbox.egress import log
 from reachbox.egress.allowlist import edit as edits
-from reachbox.environments import shipped
 from reachbox.errors import ConfigError
+from reachbox.installing.environments import shipped
 from reachbox.jobs.cluster import config_sync
 from reachbox.server.app import create_app
 from reachbox.store import Store

@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from reachbox.environments import cached, install
+from reachbox.installing.environments import cached, install
 
 LOCK = Path(__file__).with_name("mcp1.lock")
 

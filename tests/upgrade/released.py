@@ -9,7 +9,7 @@ import sys
 import tarfile
 from pathlib import Path
 
-from reachbox.environments import ANY_INDEX, cached, uv
+from reachbox.installing.environments import ANY_INDEX, cached, uv
 
 COMMIT = "cc85d0944954ef0ff4bb20ec9ed5269422022528"
 EXTRAS = "postgres,cluster"

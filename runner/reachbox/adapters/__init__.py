@@ -5,7 +5,7 @@ from pkgutil import resolve_name
 
 from reachbox.calls.adapter import Adapter
 from reachbox.errors import ConfigError
-from reachbox.extras import needing
+from reachbox.installing.extras import needing
 
 ENTRY_POINTS = "reachbox.adapters"
 

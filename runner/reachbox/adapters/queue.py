@@ -20,7 +20,7 @@ from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Effect, Fault
 from reachbox.calls.schemas import Schema
 from reachbox.calls.spec import ConnectionSpec, Model, ToolSpec
-from reachbox.extras import needing
+from reachbox.installing.extras import needing
 
 ANSWER_S = 60  # after which a silent broker frees its thread, unless the connection has a timeout_s
 _UNREADABLE = "url cannot be read; percent-encode any / : @ # ? [ or ] in its password"

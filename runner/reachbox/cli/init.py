@@ -9,7 +9,7 @@ import click
 
 from reachbox.cli import print_lines
 from reachbox.config.settings import config_dir
-from reachbox.example_project import write_example
+from reachbox.installing.example_project import write_example
 
 
 @click.command("init")

@@ -7,11 +7,11 @@ import msgspec
 
 from reachbox.calls.adapter import Services
 from reachbox.calls.envelope import Code, Fault, Reply
+from reachbox.concurrency.tasks import Background
 from reachbox.errors import ConfigError, ReachboxError
 from reachbox.jobs.outcomes import Outcomes
 from reachbox.jobs.records import Job, JobTable
 from reachbox.store import StoreError
-from reachbox.tasks import Background
 
 AT_ONCE = 16
 TIMEOUT_S = 20

@@ -6,9 +6,9 @@ from typing import Any
 
 from reachbox.calls.caller import is_label
 from reachbox.calls.envelope import Code, Problem, Reply
+from reachbox.calls.inbox import Inbox
 from reachbox.calls.ledger.entries import Ledger, unknown
 from reachbox.calls.ledger.repeats import BLOCKED_BY
-from reachbox.calls.review.inbox import Inbox
 from reachbox.calls.review.lookup import FindCall
 from reachbox.calls.stages.approval import waiting
 from reachbox.jobs.records import AWAITED_KEEP_S, Job, JobTable

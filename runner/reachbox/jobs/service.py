@@ -13,13 +13,14 @@ from reachbox.calls.call import Call, new_id
 from reachbox.calls.caller import Caller, NotFound
 from reachbox.calls.catalogue.registry import Registry
 from reachbox.calls.envelope import Code, Fault, Reply
+from reachbox.calls.inbox import Inbox
 from reachbox.calls.keys import Keys
 from reachbox.calls.ledger.entries import Ledger
-from reachbox.calls.review.inbox import Inbox
 from reachbox.calls.review.lookup import FindCall
 from reachbox.calls.stages import arguments
+from reachbox.concurrency.tasks import Background, Periodic
 from reachbox.errors import ConfigError
-from reachbox.extras import needing
+from reachbox.installing.extras import needing
 from reachbox.jobs.callbacks import Callbacks
 from reachbox.jobs.outcomes import CANCELLED, Outcomes, pending, unavailable
 from reachbox.jobs.records import Backlog, JobTable
@@ -27,7 +28,6 @@ from reachbox.jobs.worker import Worker, WorkerInfo, packed, session_of
 from reachbox.store import NOW, StoreError
 from reachbox.store.large_values import LargeValues
 from reachbox.store.tables import jobs
-from reachbox.tasks import Background, Periodic
 
 if TYPE_CHECKING:
     from reachbox.jobs.cluster.dispatch import Cluster

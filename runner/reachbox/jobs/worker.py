@@ -12,10 +12,10 @@ from reachbox.calls.caller import Caller
 from reachbox.calls.catalogue.registry import Registry
 from reachbox.calls.envelope import Code, Problem, Reply
 from reachbox.calls.keys import Keys
+from reachbox.concurrency.tasks import Background
 from reachbox.jobs.outcomes import CANCELLED, MOST_ATTEMPTS, Outcomes, unavailable
 from reachbox.jobs.records import Job, JobTable
 from reachbox.store import StoreError
-from reachbox.tasks import Background
 
 RETRY_S = 0.5  # while the database is down
 _CARRIED = ("name", "reason", "idempotency_key", "conversation_id", "full", "depth")

@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager, suppress
 from functools import partial
 from typing import Self
 
-from reachbox.events import EventBuffer
+from reachbox.concurrency.events import EventBuffer
 from reachbox.sandbox.execution.run import Events, Run
 from reachbox.sandbox.result import Result, RunEvent
 from reachbox.units import MIB

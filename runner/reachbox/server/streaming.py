@@ -13,9 +13,9 @@ from starlette.types import Receive, Scope, Send
 from reachbox.calls.call import CallRequest, Event
 from reachbox.calls.envelope import Fault, Reply
 from reachbox.calls.stages.arguments import find
-from reachbox.events import EventBuffer
+from reachbox.concurrency.events import EventBuffer
+from reachbox.concurrency.tasks import Background
 from reachbox.reach import Reach
-from reachbox.tasks import Background
 
 STREAMS: dict[str, Any] = {"content": {"text/event-stream": {}}}  # for a route's `responses`
 

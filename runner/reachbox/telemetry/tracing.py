@@ -7,7 +7,7 @@ from importlib.metadata import entry_points
 
 from reachbox.calls.audit import spans
 from reachbox.errors import ConfigError
-from reachbox.extras import needing
+from reachbox.installing.extras import needing
 
 _PROTOCOLS = {"http/protobuf": "otlp_proto_http", "grpc": "otlp_proto_grpc"}
 

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from reachbox.egress import log
 from reachbox.egress.allowlist import edit
 from reachbox.egress.allowlist.load import Allowlist
-from reachbox.environments import shipped
 from reachbox.errors import BadRequest, ConfigError
+from reachbox.installing.environments import shipped
 from reachbox_proxy.policy import Budget
 
 COMMENTED = """\

@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import Generic, TypeVar
 
 from reachbox.adapters.base import errors
-from reachbox.tasks import Background
+from reachbox.concurrency.tasks import Background
 
 T = TypeVar("T")
 

@@ -13,7 +13,7 @@ from typing import Any, ClassVar, Literal
 from sqlalchemy import URL, Connection, CursorResult, Engine, QueuePool, create_engine, exc, make_url
 
 from reachbox.adapters.base.upstream import address, spelled
-from reachbox.extras import needing
+from reachbox.installing.extras import needing
 
 Trouble = Literal["timeout", "busy", "read_only", "constraint", "value"]
 

@@ -14,8 +14,8 @@ from reachbox.benchmarks import timing
 from reachbox.benchmarks.egress_baseline import HOST, bare_mitmproxy, upstream, write_certificates
 from reachbox.benchmarks.figures import Figure
 from reachbox.egress import Egress
-from reachbox.environments import call
 from reachbox.errors import Unavailable
+from reachbox.installing.environments import call
 from reachbox.sandbox.blocking import Runner
 
 # Fetches SIZE bytes COUNT times on one connection, and prints the seconds that took.

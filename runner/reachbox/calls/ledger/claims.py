@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection, bindparam, func, select
 
+from reachbox.calls import inbox
 from reachbox.calls.call import Call, new_id
 from reachbox.calls.caller import is_label
 from reachbox.calls.envelope import Code, Fault, Reply, State
@@ -13,7 +14,6 @@ from reachbox.calls.ledger import fences, idempotency_keys
 from reachbox.calls.ledger.entries import ask_about, update
 from reachbox.calls.ledger.intents import Intent, resource_kind, rule_of
 from reachbox.calls.ledger.repeats import Repeat, repeat_of
-from reachbox.calls.review import inbox
 from reachbox.calls.spec import Rate
 from reachbox.redaction.redactor import Redactor
 from reachbox.store import NOW, Repository, Store, insert_new, reading, writing

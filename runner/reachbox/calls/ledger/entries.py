@@ -11,7 +11,7 @@ from sqlalchemy import ColumnElement, Connection, bindparam, func, select
 
 from reachbox.calls.caller import is_label
 from reachbox.calls.envelope import Code, Problem, Reply, State
-from reachbox.calls.review.inbox import add_item, close_slot
+from reachbox.calls.inbox import add_item, close_slot
 from reachbox.store import NOW, Repository, reading, writing
 from reachbox.store.listing import page
 from reachbox.store.tables import ledger

@@ -9,21 +9,16 @@ from reachbox.calls.call import Approved, CallRequest, Submit, Trail
 from reachbox.calls.caller import DECIDE, Caller, Forbidden, NotFound
 from reachbox.calls.catalogue.registry import Registry
 from reachbox.calls.envelope import Code, Problem, Reply
+from reachbox.calls.inbox import Inbox, Item, Kind
 from reachbox.calls.keys import Keys
 from reachbox.calls.ledger.entries import Entry, Ledger
 from reachbox.calls.ledger.verify import Verifier, not_done
-from reachbox.calls.review.inbox import Inbox, Item, Kind
 from reachbox.errors import BadRequest
 from reachbox.store import StoreError
 
 _HOW = {"approval": "approve or reject it", "unknown": "settle its key", "failures": "answer it"}
 _THERE = "Approve it with the settings and variables that it was raised under, or reject it."
 _LEASE_MARGIN_S = 30  # for hooks and the store, past the approved call's budget
-
-
-def page_size(state: str | None) -> int:
-    """How long a list is unless its reader says: whole if it waits for a person, short of an absurd size."""
-    return 10_000 if state in ("open", "unknown", "pending") else 200
 
 
 class AlreadyDecided(BadRequest):

@@ -4,10 +4,10 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
 from reachbox.calls.envelope import Code, Problem, Reply
+from reachbox.calls.inbox import Inbox, Item
 from reachbox.calls.ledger.claims import Claims
 from reachbox.calls.ledger.entries import Ledger
 from reachbox.calls.ledger.verify import Verifier
-from reachbox.calls.review.inbox import Inbox, Item
 from reachbox.calls.stages.approval import waiting
 
 FindCall = Callable[[str, str], Awaitable[Reply | None]]  # by subject and id; None if the subject has no such call

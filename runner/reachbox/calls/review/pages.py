@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from reachbox.calls.caller import DECIDE, Caller
+from reachbox.calls.inbox import Item
 from reachbox.calls.ledger.entries import Entry
-from reachbox.calls.review.decisions import Decisions, page_size
-from reachbox.calls.review.inbox import Item
+from reachbox.calls.review.decisions import Decisions
 
 T = TypeVar("T")
 
@@ -20,7 +20,7 @@ class ReviewPage(Generic[T]):
 async def inbox_page(
     decisions: Decisions, decider: Caller, state: str | None, limit: int | None, after: str | None
 ) -> ReviewPage[Item]:
-    size = limit or page_size(state)
+    size = limit or _page_size(state)
     items = await decisions.items(decider, state, size + 1, after)
     return ReviewPage(items[:size], items[size - 1].id if items[size:] else None)
 
@@ -30,7 +30,12 @@ async def ledger_page(
 ) -> ReviewPage[Entry]:
     """``equal`` may name a state, a tool and a subject. An empty one matches all."""
     decider.require(DECIDE)
-    size = limit or page_size(equal.get("state"))
+    size = limit or _page_size(equal.get("state"))
     await decisions.ledger.sweep()
     entries = await decisions.ledger.list(size + 1, after, **{name: value for name, value in equal.items() if value})
     return ReviewPage(entries[:size], entries[size - 1].key if entries[size:] else None)
+
+
+def _page_size(state: str | None) -> int:
+    """How long a list is unless its reader says: whole if it waits for a person, short of an absurd size."""
+    return 10_000 if state in ("open", "unknown", "pending") else 200

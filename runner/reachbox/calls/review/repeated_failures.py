@@ -7,7 +7,7 @@ from sqlalchemy import Connection, bindparam, select
 from reachbox.calls.audit.privacy import redactor_for
 from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Problem
-from reachbox.calls.review.inbox import add_item, facts
+from reachbox.calls.inbox import add_item, facts
 from reachbox.calls.values import digest
 from reachbox.store import Repository, Store, WriteBuffer, insert_new, writing
 from reachbox.store.tables import inbox, streaks

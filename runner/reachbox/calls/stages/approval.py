@@ -8,10 +8,10 @@ from sqlalchemy import Connection, Row, exists, select
 
 from reachbox.calls.call import Call, new_id
 from reachbox.calls.envelope import Code, Fault, Problem, Reply
+from reachbox.calls.inbox import add_item, expire, facts
 from reachbox.calls.ledger import fences, idempotency_keys
 from reachbox.calls.ledger.intents import goes_by_arguments, resource_of
 from reachbox.calls.ledger.repeats import Repeat
-from reachbox.calls.review.inbox import add_item, expire, facts
 from reachbox.calls.values import digest, fill_text
 from reachbox.store import NOW, Repository, Store, writing
 from reachbox.store.locks import take_turn

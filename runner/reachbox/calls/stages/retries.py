@@ -15,9 +15,9 @@ from reachbox.calls.spec import Receipt, backoff
 from reachbox.calls.stages.breakers import Breakers
 from reachbox.calls.stages.rate_limits import MAX_WAIT_S, RateLimits
 from reachbox.calls.values import dig
+from reachbox.concurrency.timeouts import while_awake
 from reachbox.errors import BadRequest, Busy, Unavailable
 from reachbox.redaction.redactor import without_secrets
-from reachbox.timeouts import while_awake
 
 Renew = Callable[[float], Awaitable[bool]]  # extends a claim's lease by some seconds, if it is still held
 

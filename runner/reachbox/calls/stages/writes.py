@@ -16,8 +16,8 @@ from reachbox.calls.ledger.repeats import Repeat
 from reachbox.calls.ledger.verify import Verifier
 from reachbox.calls.results.shape import Shaper
 from reachbox.calls.stages.routing import Answer, Router
+from reachbox.concurrency.tasks import to_the_end
 from reachbox.store import StoreError
-from reachbox.tasks import to_the_end
 
 CANCELLED = Reply("failed", error=Problem(Code.CANCELLED, "the caller cancelled the call"))
 _CUT_SHORT = Problem(

@@ -16,9 +16,9 @@ from reachbox.egress import log, state
 from reachbox.egress.allowlist import splicing
 from reachbox.egress.allowlist.load import Allowlist, free_names, shown
 from reachbox.egress.allowlist.schema import RuleEntry
-from reachbox.environments import digest
 from reachbox.errors import BadRequest, ConfigError
 from reachbox.files import replace_files
+from reachbox.installing.environments import digest
 
 _LOCK_SECONDS = 10
 

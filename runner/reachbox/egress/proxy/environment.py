@@ -6,8 +6,8 @@ import shutil
 import sys
 from pathlib import Path
 
-from reachbox.environments import cached, install, shipped, uv
 from reachbox.errors import Unavailable
+from reachbox.installing.environments import cached, install, shipped, uv
 
 _LEAST = (3, 12)
 _REQUEST = ">=3.12"

@@ -11,13 +11,13 @@ from sqlalchemy import Connection, bindparam, select
 from reachbox.calls.adapter import Services
 from reachbox.calls.call import new_id
 from reachbox.calls.catalogue.registry import Registry
+from reachbox.concurrency.tasks import Periodic
 from reachbox.errors import ConfigError
 from reachbox.files import Watcher
 from reachbox.jobs.cluster.config_diff import REMEDY, Sync
 from reachbox.jobs.cluster.config_files import ConfigFiles, Files, SharedAllowlist, SharedToolFiles
 from reachbox.store import insert_new
 from reachbox.store.tables import shared
-from reachbox.tasks import Periodic
 
 T = TypeVar("T")
 

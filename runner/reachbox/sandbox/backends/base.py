@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from reachbox.concurrency.timeouts import while_awake
 from reachbox.config.limits import Limits
 from reachbox.errors import Unavailable
 from reachbox.sandbox.backends.channel import Broken, Ready, SupervisorChannel, parse
 from reachbox.sandbox.backends.packages import Additions
-from reachbox.timeouts import while_awake
 from reachbox_guest import wire
 
 _SECONDS_TO_START = 120

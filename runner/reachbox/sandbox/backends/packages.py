@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import reachbox_guest
 from reachbox.config.settings import SandboxSettings
-from reachbox.environments import shipped
 from reachbox.errors import BadRequest, ConfigError
+from reachbox.installing.environments import shipped
 
 if TYPE_CHECKING:
     from packaging.requirements import Requirement
@@ -71,6 +71,6 @@ def _checked(package: str) -> str:
 
 
 def _indexes_key() -> bytes:
-    from reachbox.indexes import Indexes  # slow to import, and most runners have no need of it
+    from reachbox.installing.indexes import Indexes  # slow to import, and most runners have no need of it
 
     return Indexes.of_user().key()

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from reachbox.config.settings import SandboxSettings
 from reachbox.egress import Egress, EgressRecord
-from reachbox.environments import digest
+from reachbox.installing.environments import digest
 from reachbox.sandbox.backends import packages
 from reachbox.sandbox.host.data import Shown
 from reachbox.sandbox.request import RunRequest

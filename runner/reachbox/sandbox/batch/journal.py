@@ -10,8 +10,8 @@ from typing import Self
 from filelock import FileLock, Timeout
 
 from reachbox.config.settings import state_dir
-from reachbox.environments import digest
 from reachbox.errors import BadRequest, Unavailable
+from reachbox.installing.environments import digest
 from reachbox.sandbox.batch.fingerprint import InputsStamp
 from reachbox.sandbox.result import Result
 

@@ -15,8 +15,8 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from reachbox.config.limits import Limits
-from reachbox.environments import digest
 from reachbox.errors import BadRequest
+from reachbox.installing.environments import digest
 from reachbox.sandbox.batch.fingerprint import Fingerprint, InputsStamp
 from reachbox.sandbox.batch.journal import Journal
 from reachbox.sandbox.execution.active_runs import ActiveRuns

@@ -5,9 +5,9 @@ from collections import OrderedDict, deque
 from collections.abc import Callable
 from functools import partial
 
+from reachbox.concurrency.tasks import Background
 from reachbox.sandbox.backends.base import Backend, Container, Spec, wait_until_ready
 from reachbox.sandbox.host.data import DataFolder
-from reachbox.tasks import Background
 from reachbox.units import MIB
 from reachbox_guest import layout, wire
 

@@ -10,17 +10,17 @@ from concurrent.futures import Future
 from dataclasses import replace
 from typing import BinaryIO
 
-from reachbox import timeouts
+from reachbox.concurrency import timeouts
+from reachbox.concurrency.events import EventBuffer
+from reachbox.concurrency.tasks import Background
 from reachbox.egress import Egress, RunAccess
 from reachbox.errors import ContainerLost
-from reachbox.events import EventBuffer
 from reachbox.sandbox.backends.base import Container
 from reachbox.sandbox.backends.channel import Broken, Done, parse
 from reachbox.sandbox.execution import templates
 from reachbox.sandbox.execution.collector import Collector
 from reachbox.sandbox.request import RunRequest, script_name
 from reachbox.sandbox.result import Display, Output, Result
-from reachbox.tasks import Background
 from reachbox.units import KIB, MIB
 from reachbox_guest import layout, wire
 

@@ -10,12 +10,12 @@ from pydantic import Field
 
 from reachbox.calls.call import Event
 from reachbox.calls.envelope import Code, Fault, Reply
+from reachbox.concurrency.tasks import Background
 from reachbox.server import requests
 from reachbox.server.errors import REFUSED, problem_of
 from reachbox.server.models import Body, CallBody, Visiting
 from reachbox.server.requests import Unauthenticated, Visit
 from reachbox.server.streaming import StreamedCall
-from reachbox.tasks import Background
 
 MAX_CALLS = 256  # at once, on one socket
 _POLICY_VIOLATION = 1008

@@ -11,13 +11,13 @@ import msgspec
 from reachbox.calls.adapter import Outcome, Services
 from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Effect, Fault, Problem
+from reachbox.concurrency.tasks import Background
 from reachbox.config.limits import Limits
 from reachbox.errors import BadRequest, ContainerLost, Unavailable
 from reachbox.sandbox.backends.packages import plain_requirement
 from reachbox.sandbox.host.outputs import set_apart
 from reachbox.sandbox.request import RunOptions, script_name
 from reachbox.sandbox.result import Result
-from reachbox.tasks import Background
 from reachbox.tools.sandbox import reports
 from reachbox.tools.sandbox.runtime import Runtime, Saved, among, relay, why_unsaved
 from reachbox.tools.sandbox.sessions import NamedSession, NamedSessions

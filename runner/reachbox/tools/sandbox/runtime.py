@@ -12,6 +12,7 @@ from pathlib import Path
 from reachbox.calls.adapter import Services
 from reachbox.calls.call import Event
 from reachbox.calls.envelope import Code, Fault
+from reachbox.concurrency.tasks import Background, to_the_end
 from reachbox.config.limits import Limits
 from reachbox.config.settings import state_dir
 from reachbox.errors import ReachboxError
@@ -20,7 +21,6 @@ from reachbox.sandbox.request import room_for
 from reachbox.sandbox.result import Result
 from reachbox.sandbox.runner import AsyncRunner
 from reachbox.sandbox.stream import AsyncStream
-from reachbox.tasks import Background, to_the_end
 from reachbox.tools.sandbox.delivery import Delivered, Delivery
 from reachbox.tools.sandbox.limits import limits_for, usual_limits
 from reachbox.tools.sandbox.run_history import RunRecords

@@ -16,7 +16,7 @@ import msgspec
 from reachbox.calls.adapter import Services
 from reachbox.calls.call import Call, CallRequest
 from reachbox.calls.envelope import Code, Problem, Reply
-from reachbox.tasks import Background
+from reachbox.concurrency.tasks import Background
 from reachbox.tools.sandbox.specs import FILES, RUN
 from reachbox.units import KIB, format_size
 from reachbox_guest.reach import MAX_CALL_BYTES

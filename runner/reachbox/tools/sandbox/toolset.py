@@ -12,8 +12,8 @@ from reachbox.calls.call import Call
 from reachbox.calls.caller import Caller, NotFound
 from reachbox.calls.envelope import Code, Effect, Fault
 from reachbox.calls.spec import ToolSpec
+from reachbox.concurrency.tasks import Periodic
 from reachbox.errors import ContainerLost, SessionEnded
-from reachbox.tasks import Periodic
 from reachbox.tools.sandbox import reports, run_history, specs
 from reachbox.tools.sandbox.code import CodeTools
 from reachbox.tools.sandbox.files import run_file_tool

@@ -6,7 +6,7 @@ from typing import Any
 
 from docker.utils import version_gte
 
-from reachbox import environments
+from reachbox.installing import environments
 from reachbox.sandbox.backends import seccomp
 from reachbox.sandbox.backends.docker import installer
 from reachbox_guest import layout

@@ -8,9 +8,9 @@ from typing import Any
 
 import docker
 
-from reachbox import environments
 from reachbox.config.settings import SandboxSettings
 from reachbox.errors import Unavailable
+from reachbox.installing import environments
 from reachbox.sandbox.backends import packages
 from reachbox.sandbox.backends.docker import client, installer
 from reachbox.sandbox.backends.docker.client import translated

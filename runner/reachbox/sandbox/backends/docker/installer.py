@@ -15,7 +15,7 @@ from urllib.parse import quote
 import docker
 
 from reachbox.errors import Unavailable
-from reachbox.indexes import Indexes, certificate, local_path, with_login
+from reachbox.installing.indexes import Indexes, certificate, local_path, with_login
 from reachbox.sandbox.backends.docker import client, leftovers
 from reachbox_guest import layout
 

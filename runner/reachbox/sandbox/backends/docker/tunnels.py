@@ -4,8 +4,8 @@ import asyncio
 import contextlib
 import socket
 
+from reachbox.concurrency.tasks import Background
 from reachbox.sandbox.backends.channel import Broken, SupervisorChannel
-from reachbox.tasks import Background
 from reachbox_guest import wire
 
 

@@ -10,8 +10,8 @@ from importlib.util import cache_from_source
 from pathlib import Path
 from typing import Any
 
-from reachbox import environments
 from reachbox.config.settings import Settings
+from reachbox.installing import environments
 from reachbox.sandbox.backends import packages
 from reachbox.sandbox.backends.native import system
 from reachbox_guest import layout

@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from reachbox.environments import shipped
 from reachbox.errors import BadRequest
+from reachbox.installing.environments import shipped
 
 MAY_EXIST = ("README.md", "allowlist.yaml")  # a folder often has its own, and the example works with those
 

@@ -22,7 +22,7 @@ _HASH = re.compile(rb"^[^#\n]*--hash[= ]", re.MULTILINE)
 
 def shipped(name: str) -> Path:
     """A file of the repository, such as ``images/requirements.lock``, in a wheel or in a checkout."""
-    package = Path(__file__).parent
+    package = Path(__file__).parents[1]
     in_wheel = package / "_shipped"
     return (in_wheel if in_wheel.is_dir() else package.parent.parent) / name
 
@@ -84,7 +84,7 @@ def uv(*arguments: str | Path) -> str:
     """
     from uv import find_uv_bin  # start-up time, both: most runs install nothing
 
-    from reachbox.indexes import Indexes
+    from reachbox.installing.indexes import Indexes
 
     indexes = Indexes.of_user()
     command = [find_uv_bin(), "--directory", cache_dir(), "--cache-dir", cache_dir() / "uv", *arguments]

@@ -1,6 +1,6 @@
 import asyncio
 
-from reachbox.tasks import Periodic
+from reachbox.concurrency.tasks import Periodic
 
 
 async def test_a_chore_goes_on_after_it_fails_and_stops_at_the_close():

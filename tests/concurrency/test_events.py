@@ -1,6 +1,6 @@
 import asyncio
 
-from reachbox.events import EventBuffer
+from reachbox.concurrency.events import EventBuffer
 
 
 async def drained(buffer):

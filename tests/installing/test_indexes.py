@@ -15,7 +15,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from reachbox import BadRequest, Runner, Unavailable, environments
+from reachbox import BadRequest, Runner, Unavailable
+from reachbox.installing import environments
 from reachbox.sandbox.backends.docker import image
 from reachbox.sandbox.backends.packages import Additions
 from tests.conftest import require
@@ -212,7 +213,7 @@ def test_an_added_wheel_replaces_a_package_whole_and_changes_no_other_run(native
 
 
 def of_user():
-    from reachbox.indexes import Indexes
+    from reachbox.installing.indexes import Indexes
 
     return Indexes.of_user()
 

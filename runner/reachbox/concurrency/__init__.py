@@ -1,0 +1,1 @@
+"""Background tasks, event buffers and timeouts, on asyncio."""

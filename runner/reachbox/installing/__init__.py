@@ -1,0 +1,1 @@
+"""What Reachbox installs or copies for its user: environments, extras and the example project."""
