@@ -8,7 +8,6 @@ import msgspec
 
 from reachbox.calls.caller import Caller
 from reachbox.calls.envelope import Code
-from reachbox.calls.portable_schemas import portable
 from reachbox.calls.schemas import Schema
 from reachbox.calls.tool import Tool
 from reachbox.errors import BadRequest
@@ -34,9 +33,7 @@ async def capability(tool: Tool, caller: Caller) -> Capability:
     text = await tool.builtin.describe(caller) if tool.builtin and tool.builtin.describe else spec.summary.strip()
     if spec.avoid_when:
         text += f"\nAvoid when: {spec.avoid_when.strip()}"
-    params, output = msgspec.to_builtins(
-        (portable(tool.params), spec.output_schema)
-    )  # copies, so a caller may change them
+    params, output = msgspec.to_builtins((tool.portable_params, spec.output_schema))  # copies, for a caller to change
     return Capability(
         spec.name, tool.domain, text, spec.effect, spec.reversible, spec.cost_hint, params, output, tool.version
     )

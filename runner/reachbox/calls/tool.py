@@ -134,6 +134,11 @@ class Tool:
         return schemas.without(schemas.simplified(self.spec.params_schema), self.spec.bind)
 
     @cached_property
+    def portable_params(self) -> schemas.Schema:
+        """The same, as every model API takes it."""
+        return portable_schemas.portable(self.params)
+
+    @cached_property
     def aliases(self) -> dict[str, str]:
         """The names under which a model is shown arguments whose own its API refuses: alias -> name."""
         return portable_schemas.aliases(self.params["properties"])

@@ -12,7 +12,6 @@ from pydantic import ConfigDict, Field
 from reachbox.calls.adapter import AlertSender, Offer
 from reachbox.calls.catalogue import validate
 from reachbox.calls.envelope import Fault
-from reachbox.calls.portable_schemas import portable
 from reachbox.calls.schemas import Checker
 from reachbox.calls.spec import Model
 from reachbox.calls.tool import Catalogue, Connection, Place, Tool
@@ -66,7 +65,7 @@ class Mount:
             for offer in offers:
                 try:
                     tool = self._tool(offer)
-                    Checker(portable(tool.params))  # such as a $ref to a part that is not exported
+                    Checker(tool.portable_params)  # such as a $ref to a part that is not exported
                     self._tools.append(tool)
                 except (ConfigError, ValueError) as error:
                     _alert(alerts, self.connection, f"{offer.name[:80]!r} is left out: {error}")
