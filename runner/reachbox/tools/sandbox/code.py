@@ -10,24 +10,22 @@ import msgspec
 
 from reachbox.calls.adapter import Outcome, Services
 from reachbox.calls.call import Call
-from reachbox.calls.envelope import Code, Effect, Fault, Problem
+from reachbox.calls.envelope import Code, Effect, Fault
 from reachbox.concurrency.tasks import Background
 from reachbox.config.limits import Limits
-from reachbox.errors import BadRequest, ContainerLost, Unavailable
-from reachbox.sandbox.backends.packages import plain_requirement
-from reachbox.sandbox.host.outputs import set_apart
+from reachbox.errors import BadRequest, ContainerLost
 from reachbox.sandbox.request import RunOptions, script_name
 from reachbox.sandbox.result import Result
-from reachbox.tools.sandbox import reports
-from reachbox.tools.sandbox.runtime import Runtime, Saved, among, relay, why_unsaved
+from reachbox.tools.sandbox import attachments, reports
+from reachbox.tools.sandbox.packages import listed
+from reachbox.tools.sandbox.runtime import Runtime, relay
+from reachbox.tools.sandbox.saving import save_changes
 from reachbox.tools.sandbox.sessions import NamedSession, NamedSessions
 from reachbox.tools.sandbox.tool_bridge import Bridge
-from reachbox.tools.workspaces import Conflict, DatabaseDown, Manifest, OverQuota
-from reachbox_guest import names
+from reachbox.tools.workspaces import Manifest
 
 _UNSEEN = 'rm -- "$0"; '  # so that ls and grep do not find the command; on its first line, to keep the line numbers
 _COMMAND = ".command"  # a stem that leaves main.sh to the workspace
-_DO_NOT_REPEAT = "The rest of what it did stands, so do not run it again as it is."
 
 
 class CodeTools:
@@ -38,7 +36,7 @@ class CodeTools:
         self.tool_calls = Background()
 
     async def run_python(self, call: Call) -> Outcome:
-        packages = self._listed(call.args.get("packages", ()))
+        packages = listed(self._settings, call.args.get("packages", ()))
         with contextlib.closing(Bridge(call, self._services, self._own_tools, self.tool_calls)) as bridge:
             if "session" in call.args:
                 outcome = await self._cell(call, packages, bridge)
@@ -60,7 +58,7 @@ class CodeTools:
             limits.check_within(self._settings.ceiling)
         options: Any = {name: given[name] for name in ("lang", "stdin", "args", "env") if name in given}
         files = {name: _from_base64(name, text) for name, text in given.get("files", {}).items()}
-        packages = self._listed(given.get("packages", ()))
+        packages = listed(self._settings, given.get("packages", ()))
         result = await self._run(call, given["code"], None, files=files, limits=limits, packages=packages, **options)
         return Outcome(result.to_json(), shaped=True)
 
@@ -126,63 +124,12 @@ class CodeTools:
         script: str | None = None,
         session: NamedSession | None = None,
     ) -> Outcome:
-        data, notes = reports.report(result), reports.notes(result, limits, script)
-        saved, problem = Saved(), None
-        if unsaved := why_unsaved(result):
-            if result.files or result.deleted or result.lost_writes or not result.files_complete:
-                notes.append(f"None of its file changes were saved: {unsaved}.")
-            if partial := await self._runtime.deliver(set_apart(result, result.files)):
-                data["partial_files"] = partial.saved
-                notes += ["What it had written is in partial_files, for the user to see."] * bool(partial.saved)
-        else:
-            # What became a link or the like cannot be kept, so the file that it replaced stays.
-            deleted = [path for path in result.deleted if not among(path, result.skipped)]
-            if deleted and {*result.skipped.values()} - {*names.NOT_FILES.values()}:
-                deleted = []  # they may have been renamed, or unpacked, into those
-                notes.append("The files that it deleted were kept, since those in skipped could not be saved.")
-            try:
-                saved = await self._runtime.save(call.caller.subject, base, result, deleted)
-            except (Conflict, OverQuota, Unavailable) as error:
-                problem = _not_saved(error, result, acted=bool(session or (bridge and bridge.may_have_acted)))
-                data["not_saved"] = {"code": problem.code.value, "message": str(error)}
-                notes.append(f"None of its file changes were saved: {error}. {_DO_NOT_REPEAT}")
-            else:
-                if session:
-                    session.agree(base | saved.files, deleted, {*result.skipped, *result.deleted})
-                data |= {"deleted": deleted} if deleted else {}
-        data["files"] = [{"path": path, "size": file.size} for path, file in saved.files.items()]
-        figures = reports.figures(result, saved.contents)
-        attached = reports.attachable(figures)
-        if len(attached) < len(figures):
-            notes.append(f"Only {len(attached)} of {len(figures)} images are attached; draw fewer, or smaller ones.")
-        shown = {str(figure.name): figure.data for figure in figures if figure.name not in saved.contents}
+        acted = bool(bridge and bridge.may_have_acted)
+        saved, changes, unsaved, problem = await save_changes(self._runtime, call, result, base, session, acted=acted)
+        data, notes = reports.report(result) | changes, reports.notes(result, limits, script) + unsaved
+        attached, shown, left_out = attachments.of_run(result, saved.contents)
         fields, remarks = reports.delivered(saved.delivered, await self._runtime.deliver(shown))
-        return Outcome({**data, **fields, "notes": notes + remarks}, attached, problem=problem)
-
-    def _listed(self, asked: Sequence[str]) -> list[str]:
-        """The operator's own requirement for each package, which may be asked for by its name alone."""
-        known: dict[object, str] = {}
-        for each in self._settings.packages if asked else ():
-            parsed = plain_requirement(each)
-            known |= dict.fromkeys([parsed, plain_requirement(parsed.name)] if parsed else [each], each)
-        chosen = set()
-        for package in asked:
-            if not (own := known.get(plain_requirement(package) or package)):
-                offered = ", ".join(self._settings.packages) or "none"
-                raise BadRequest(f"package {package[:100]!r} is not on the operator's list, which has: {offered}")
-            chosen.add(own)
-        return sorted(chosen)
-
-
-def _not_saved(error: Exception, result: Result, *, acted: bool) -> Problem:
-    """The error to give beside the run's output. Raises if the run changed nothing else either, and so has failed."""
-    message = f"the script ran, but none of its file changes were saved: {error}"
-    problem = reports.not_saved(error)
-    if acted or any(record.allowed for record in result.egress):
-        return Problem(problem.code, message, _DO_NOT_REPEAT)
-    printed = f"; its output ended {result.stdout[-500:]!r}" if result.stdout else ""
-    passing = isinstance(error, DatabaseDown)
-    raise Fault(problem.code, message + printed, problem.suggestion, effect=Effect.REFUSED, transient=passing) from None
+        return Outcome({**data, **fields, "notes": notes + left_out + remarks}, attached, problem=problem)
 
 
 def _from_base64(name: str, text: str) -> bytes:

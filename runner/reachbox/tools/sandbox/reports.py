@@ -1,39 +1,17 @@
-"""What a model is told: of the sandbox before a run, and of the run afterwards."""
+"""What a model is told of a run."""
 
-from collections.abc import Mapping, Sequence
 from itertools import islice
 from typing import Any
 
-from reachbox.calls.envelope import Attachment, Code, Problem
+from reachbox.calls.envelope import Code, Problem
 from reachbox.config.limits import Limits
-from reachbox.config.settings import SandboxSettings
 from reachbox.egress import change_notes
 from reachbox.sandbox.advice import advice
 from reachbox.sandbox.result import Result
 from reachbox.tools.sandbox.delivery import Delivered
 from reachbox.tools.workspaces import Conflict, OverQuota
-from reachbox.units import MIB, format_size
 
-PACKAGES = "pandas, numpy, matplotlib, seaborn, scipy, scikit-learn, pyarrow, openpyxl, xlrd, pillow, requests, httpx"
-MAX_FIGURES, MAX_FIGURE_BYTES = 10, 3 * MIB  # model APIs refuse much more
 _FREE_SPACE = "Delete files that you no longer need, or keep scratch files in /tmp."
-_IMAGES = {b"\x89PNG\r\n\x1a\n": "image/png", b"\xff\xd8\xff": "image/jpeg"}
-
-
-def surroundings(settings: SandboxSettings, hosts: Sequence[str], *, data: bool, out: bool) -> str:
-    limits, own = settings.limits, settings.requirements or settings.image
-    lines = [
-        f"Packages: {'chosen by the operator; importlib.metadata lists them' if own else PACKAGES}. There is no pip.",
-        f"Limits: {limits.timeout:g} s, {limits.describe('memory')} of memory, {limits.cpus:g} CPU.",
-        f"The working folder, /work, is your workspace: its files last between calls, up to "
-        f"{format_size(int(settings.workspace_quota))}. Variables last only in a session.",
-        "The user's files are in /data, read-only." * data,
-        "Files that you write in /work are also delivered to the user." * out,
-        f"Network: only {', '.join(hosts)}." if hosts else "There is no network.",
-        "Call your other tools in code with `from reach import tools; rows = tools.tool_name(arg=...)`: "
-        f"it returns the whole data, uncut, or raises. At most {settings.calls} calls a run." * bool(settings.calls),
-    ]
-    return "\n".join(filter(None, lines))
 
 
 def report(result: Result) -> dict[str, Any]:
@@ -78,19 +56,3 @@ def delivered(*parts: Delivered | None) -> tuple[dict[str, Any], list[str]]:
     ]
     said += ["The files in not_saved_to_host did not reach the user, who may see older ones."] * bool(refused)
     return {name: value for name, value in fields.items() if value}, said
-
-
-def figures(result: Result, saved: Mapping[str, bytes]) -> list[Attachment]:
-    """The figures that were shown or, if none was, the images that were saved."""
-    shown = (display.data for display in result.displays if display.mime == "image/png")
-    named = {f"figure-{result.run_id[:6]}-{number}.png": data for number, data in enumerate(shown, 1)}
-    return [
-        Attachment(mime, data, name)
-        for name, data in (named or saved).items()
-        for signature, mime in _IMAGES.items()
-        if data.startswith(signature)
-    ]
-
-
-def attachable(made: Sequence[Attachment]) -> tuple[Attachment, ...]:
-    return tuple(islice((figure for figure in made if len(figure.data) <= MAX_FIGURE_BYTES), MAX_FIGURES))

@@ -12,7 +12,7 @@ from reachbox.config.limits import Limits
 from reachbox.redaction.redactor import MARGIN, Redactor
 from reachbox.sandbox.advice import advice
 from reachbox.sandbox.result import Result
-from reachbox.tools.sandbox import reports
+from reachbox.tools.sandbox import attachments
 from reachbox.units import MIB
 
 log = logging.getLogger("reachbox.runs")
@@ -56,7 +56,7 @@ def row_of(run: Finished) -> dict[str, Any]:
 
 
 def _with_result(row: dict[str, Any], result: Result, run: Finished) -> dict[str, Any]:
-    made = reports.figures(result, result.files)
+    made = attachments.figures(result, result.files)
     figures = _fitting(made)
     detail = row["detail"] | _outcome(result, run.limits, run.redactor)
     names = [_text(str(figure.name), redactor=run.redactor) for figure in figures]
@@ -120,6 +120,6 @@ def _title(code: str) -> str:
 
 
 def _fitting(made: list[Attachment]) -> list[Attachment]:
-    figures = reports.attachable(made)
+    figures = attachments.attachable(made)
     totals = accumulate(len(figure.data) for figure in figures)
     return [figure for figure, total in zip(figures, totals, strict=True) if total <= FIGURE_BYTES]

@@ -14,7 +14,7 @@ from reachbox.calls.envelope import Code, Effect, Fault
 from reachbox.calls.spec import ToolSpec
 from reachbox.concurrency.tasks import Periodic
 from reachbox.errors import ContainerLost, SessionEnded
-from reachbox.tools.sandbox import reports, run_history, specs
+from reachbox.tools.sandbox import description, reports, run_history, specs
 from reachbox.tools.sandbox.code import CodeTools
 from reachbox.tools.sandbox.files import run_file_tool
 from reachbox.tools.sandbox.runtime import Runtime
@@ -107,7 +107,9 @@ class Sandbox(Toolset):
     async def _describe(self, caller: Caller) -> str:
         runtime = self.runtime
         hosts = self.services.egress.hosts(caller.subject)
-        around = reports.surroundings(runtime.settings.sandbox, hosts, data=bool(runtime.data), out=bool(runtime.out))
+        around = description.surroundings(
+            runtime.settings.sandbox, hosts, data=bool(runtime.data), out=bool(runtime.out)
+        )
         return f"{self._specs['run_python'].summary}\n{around}"
 
 

@@ -1,0 +1,60 @@
+"""Saves a run's file changes to its workspace, and says what became of them."""
+
+from typing import Any
+
+from reachbox.calls.call import Call
+from reachbox.calls.envelope import Effect, Fault, Problem
+from reachbox.errors import Unavailable
+from reachbox.sandbox.host.outputs import set_apart
+from reachbox.sandbox.result import Result
+from reachbox.tools.sandbox import reports
+from reachbox.tools.sandbox.runtime import Runtime, Saved, among, why_unsaved
+from reachbox.tools.sandbox.sessions import NamedSession
+from reachbox.tools.workspaces import Conflict, DatabaseDown, Manifest, OverQuota
+from reachbox_guest import names
+
+_DO_NOT_REPEAT = "The rest of what it did stands, so do not run it again as it is."
+
+
+async def save_changes(
+    runtime: Runtime, call: Call, result: Result, base: Manifest, session: NamedSession | None, *, acted: bool
+) -> tuple[Saved, dict[str, Any], list[str], Problem | None]:
+    """What was saved, and the reply's fields, notes and error. ``acted`` is whether its tool calls may have."""
+    data: dict[str, Any] = {}
+    notes: list[str] = []
+    saved, problem = Saved(), None
+    if unsaved := why_unsaved(result):
+        if result.files or result.deleted or result.lost_writes or not result.files_complete:
+            notes.append(f"None of its file changes were saved: {unsaved}.")
+        if partial := await runtime.deliver(set_apart(result, result.files)):
+            data["partial_files"] = partial.saved
+            notes += ["What it had written is in partial_files, for the user to see."] * bool(partial.saved)
+    else:
+        # What became a link or the like cannot be kept, so the file that it replaced stays.
+        deleted = [path for path in result.deleted if not among(path, result.skipped)]
+        if deleted and {*result.skipped.values()} - {*names.NOT_FILES.values()}:
+            deleted = []  # they may have been renamed, or unpacked, into those
+            notes.append("The files that it deleted were kept, since those in skipped could not be saved.")
+        try:
+            saved = await runtime.save(call.caller.subject, base, result, deleted)
+        except (Conflict, OverQuota, Unavailable) as error:
+            problem = _not_saved(error, result, acted=acted or bool(session))
+            data["not_saved"] = {"code": problem.code.value, "message": str(error)}
+            notes.append(f"None of its file changes were saved: {error}. {_DO_NOT_REPEAT}")
+        else:
+            if session:
+                session.agree(base | saved.files, deleted, {*result.skipped, *result.deleted})
+            data |= {"deleted": deleted} if deleted else {}
+    data["files"] = [{"path": path, "size": file.size} for path, file in saved.files.items()]
+    return saved, data, notes, problem
+
+
+def _not_saved(error: Exception, result: Result, *, acted: bool) -> Problem:
+    """The error to give beside the run's output. Raises if the run changed nothing else either, and so has failed."""
+    message = f"the script ran, but none of its file changes were saved: {error}"
+    problem = reports.not_saved(error)
+    if acted or any(record.allowed for record in result.egress):
+        return Problem(problem.code, message, _DO_NOT_REPEAT)
+    printed = f"; its output ended {result.stdout[-500:]!r}" if result.stdout else ""
+    passing = isinstance(error, DatabaseDown)
+    raise Fault(problem.code, message + printed, problem.suggestion, effect=Effect.REFUSED, transient=passing) from None
