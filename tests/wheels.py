@@ -36,6 +36,15 @@ HOSTS = {
     "windows-x86_64": (("win32", "Windows", "nt", "AMD64"), ["win_amd64"]),
 }
 
+# The sandbox is Linux, whatever the host is.
+ONLY_ON_LINUX = {"images/requirements.lock"}
+# Published only as source, and all Python: building one copies its files.
+PURE_PYTHON = {"odfpy"}
+
+
+def hosts(lock):
+    return [host for host in HOSTS if lock not in ONLY_ON_LINUX or host.startswith("linux")]
+
 
 @functools.cache
 def _packages(lock):
@@ -61,7 +70,8 @@ def lacking(lock, host, minor):
     return [
         package["name"]
         for package in _packages(lock)
-        if ("marker" not in package or Marker(package["marker"]).evaluate(markers))
+        if package["name"] not in PURE_PYTHON
+        and ("marker" not in package or Marker(package["marker"]).evaluate(markers))
         and not any(usable & _tags(wheel) for wheel in package.get("wheels", ()))
     ]
 

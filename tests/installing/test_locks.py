@@ -6,12 +6,12 @@ import sys
 import pytest
 
 from reachbox.calls.search.keywords import stems
-from tests.wheels import HOSTS, LOCKS, ROOT, lacking
+from tests.wheels import LOCKS, ROOT, hosts, lacking
 
 
 @pytest.mark.parametrize("lock", LOCKS)
 def test_every_locked_package_has_a_wheel_for_every_host(lock):
-    found = {(host, minor): lacking(lock, host, minor) for host in HOSTS for minor in LOCKS[lock]}
+    found = {(host, minor): lacking(lock, host, minor) for host in hosts(lock) for minor in LOCKS[lock]}
     assert {where: names for where, names in found.items() if names} == {}
 
 
