@@ -11,6 +11,7 @@ from typing import Any
 from reachbox.calls.caller import Caller
 from reachbox.calls.envelope import Code, Fault, Reply
 from reachbox.calls.tool import Tool
+from reachbox.calls.workspace import WorkspaceId
 
 Event = dict[str, Any]  # JSON values, with a "type" such as "stdout"
 
@@ -53,6 +54,8 @@ class CallRequest:
     idempotency_key: str | None = None
     trace_id: str | None = None
     conversation_id: str | None = None
+    workspace: str | None = None
+    pinned_workspace: str | None = None  # named for the whole connection, by a header or an option
     parent_span_id: str | None = None
     on_event: Callable[[Event], Awaitable[None]] | None = None
     full: bool = False  # a read's permitted fields uncut, for code rather than a model
@@ -135,6 +138,10 @@ class Call:
     @property
     def caller(self) -> Caller:
         return self.request.caller
+
+    @property
+    def workspace(self) -> WorkspaceId:
+        return WorkspaceId(self.request.caller.subject, self.request.workspace or "")
 
     @property
     def trace_id(self) -> str:

@@ -1,10 +1,11 @@
 """What comes back from a run."""
 
 import base64
+import stat
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import msgspec
 
@@ -43,6 +44,17 @@ class Display:
 
     def to_json(self) -> dict[str, Any]:
         return {"mime": self.mime, "data": base64.b64encode(self.data).decode()}
+
+
+class Attributes(NamedTuple):
+    """What lasts of a file or a folder beside its contents."""
+
+    mode: int  # as in ``st_mode``: its type and its nine permission bits
+    mtime_ns: int
+
+    @property
+    def is_folder(self) -> bool:
+        return stat.S_ISDIR(self.mode)
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from pathlib import Path
 from reachbox.calls.adapter import Services
 from reachbox.calls.call import Event
 from reachbox.calls.envelope import Code, Fault
+from reachbox.calls.workspace import WorkspaceId
 from reachbox.concurrency.tasks import Background, to_the_end
 from reachbox.config.limits import Limits
 from reachbox.config.settings import state_dir
@@ -24,7 +25,8 @@ from reachbox.sandbox.stream import AsyncStream
 from reachbox.tools.sandbox.delivery import Delivered, Delivery
 from reachbox.tools.sandbox.limits import limits_for, usual_limits
 from reachbox.tools.sandbox.run_history import RunRecords
-from reachbox.tools.workspaces import Conflict, Manifest, Workspaces
+from reachbox.tools.workspaces import Conflict, File, Manifest, Workspaces
+from reachbox.tools.workspaces.storage import subject_of
 from reachbox_guest import layout
 
 logger = logging.getLogger("reachbox.sandbox")
@@ -32,7 +34,7 @@ logger = logging.getLogger("reachbox.sandbox")
 
 @dataclass
 class Saved:
-    files: Manifest = field(default_factory=dict)  # all that the run wrote, whether or not that changed them
+    files: dict[str, File] = field(default_factory=dict)  # all that the run wrote, whether or not that changed them
     contents: dict[str, bytes] = field(default_factory=dict)
     delivered: Delivered | None = None
 
@@ -81,14 +83,16 @@ class Runtime:
                 raise Fault(Code.UNAVAILABLE, str(error))
         return self.runner
 
-    async def save(self, subject: str, base: Manifest, result: Result, deleted: Collection[str]) -> Saved:
+    async def save(
+        self, workspace: WorkspaceId | str, base: Manifest, result: Result, deleted: Collection[str]
+    ) -> Saved:
         """Commits a run's changes, then delivers all that it wrote. Raises as a commit does."""
         if not (result.files or result.rewritten or deleted):
             return Saved()
         # It is too late to cancel: the caller would be told that nothing was saved.
-        return await to_the_end(self._save(subject, base, result, deleted), then_cancel=False)
+        return await to_the_end(self._save(subject_of(workspace), base, result, deleted), then_cancel=False)
 
-    async def deliver(self, files: Mapping[str, bytes]) -> Delivered | None:
+    async def deliver(self, files: Mapping[str, bytes], workspace: WorkspaceId | None = None) -> Delivered | None:
         """For what is no part of the workspace. None if there is no out folder."""
         if not self.out or not files:
             return None

@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 
 from reachbox.calls.call import Event
+from reachbox.calls.workspace import WorkspaceId
 from reachbox.config.limits import Limits
 from reachbox.errors import BadRequest, Busy
 from reachbox.sandbox.request import INTERPRETER, OnCall, room_for
@@ -12,7 +13,8 @@ from reachbox.sandbox.result import Result
 from reachbox.sandbox.runner import AsyncRunner
 from reachbox.sandbox.stream import AsyncStream
 from reachbox.tools.sandbox.runtime import among, relay
-from reachbox.tools.workspaces import File, Manifest
+from reachbox.tools.workspaces import File, Manifest, Workspaces
+from reachbox.tools.workspaces.storage import subject_of
 from reachbox.units import format_size
 
 
@@ -68,7 +70,7 @@ class NamedSession:
             stream.cancel()
             raise
 
-    def agree(self, manifest: Manifest, deleted: Collection[str], differing: Collection[str]) -> None:
+    def agree(self, manifest: dict[str, File], deleted: Collection[str], differing: Collection[str]) -> None:
         """The last cell's changes were saved, and are in ``manifest``, except at or below ``differing``."""
         self._held = {path: None if among(path, differing) else manifest[path] for path in manifest.keys() - deleted}
 
@@ -94,17 +96,17 @@ class NamedSession:
 
 
 class NamedSessions:
-    def __init__(self, most: int) -> None:
+    def __init__(self, most: int, workspaces: Workspaces | None = None) -> None:
         self._most = most
         self._open: dict[tuple[str, str], NamedSession] = {}
 
     @contextlib.asynccontextmanager
     async def turn(
-        self, runner: AsyncRunner, subject: str, name: str, packages: Sequence[str], limits: Limits
+        self, runner: AsyncRunner, workspace: WorkspaceId | str, name: str, packages: Sequence[str], limits: Limits
     ) -> AsyncIterator[NamedSession]:
         """The session, for one cell. One that has ended is replaced by a new one, which gets ``limits``."""
         while True:
-            session = self._find(runner, subject, name, packages, limits)
+            session = self._find(runner, subject_of(workspace), name, packages, limits)
             async with session.turn:
                 await session.settled()
                 if session.container.ended:

@@ -81,7 +81,7 @@ class Sandbox(Toolset):
         if self.services.settings.jobs.runs == "here":
             self.runtime.prepare(patience)
 
-    async def files(self, caller: Caller) -> dict[str, int]:
+    async def files(self, caller: Caller, *, workspace: str | None = None) -> dict[str, int]:
         caller.require(specs.FILES)
         return {path: file.size for path, file in sorted((await self.workspaces.manifest(caller.subject)).items())}
 
@@ -90,7 +90,7 @@ class Sandbox(Toolset):
         caller.require(specs.FILES)
         await self.workspaces.commit(caller.subject, None, {own_path(path): bytes(data)})
 
-    async def download(self, caller: Caller, path: str) -> bytes:
+    async def download(self, caller: Caller, path: str, *, workspace: str | None = None) -> bytes:
         name = await self._existing(caller, path)
         _, files = await self.workspaces.load(caller.subject, lambda own, _: own == name)
         return files[name] if files else await self.download(caller, path)  # it was deleted just now

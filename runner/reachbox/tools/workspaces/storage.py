@@ -7,20 +7,21 @@ transaction that replaces it. So a crash at any point leaks nothing, and only wh
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
 
 from sqlalchemy import Connection, bindparam, select
 
 from reachbox.calls.call import new_id
+from reachbox.calls.workspace import WorkspaceId
 from reachbox.errors import BadRequest, Unavailable
 from reachbox.store import NOW, Repository, Store, StoreError, insert_new, writing
 from reachbox.store.blobs import BlobCache, Blobs
 from reachbox.store.commit_counts import CommitCounts
 from reachbox.store.large_values import LargeValues
 from reachbox.store.tables import loose_blobs, workspace_files, workspaces
+from reachbox.tools.workspaces.manifest import File, Manifest, folders_of
 from reachbox.units import format_size
-from reachbox_guest import layout, names
+from reachbox_guest import names
 
 logger = logging.getLogger("reachbox.sandbox")
 
@@ -42,26 +43,8 @@ class DatabaseDown(Unavailable):
     """The manifest cannot be read or saved, which may pass by itself. Nothing was saved."""
 
 
-@dataclass(frozen=True, slots=True)
-class File:
-    blob: str
-    size: int
-
-
-Manifest = dict[str, File]
-
-
-def own_path(given: str) -> str:
-    """The name in a workspace of ``a.csv``, ``./a.csv`` or ``/work/a.csv``."""
-    name = given.removeprefix(f"{layout.WORK}/").removeprefix("./")
-    if reason := names.problem(name):
-        raise BadRequest(f"cannot use {given[:200]!r}: {reason}; give a path in the workspace, such as out/a.csv")
-    return name
-
-
-def folders_of(path: str) -> Iterable[str]:
-    while path := path.rpartition("/")[0]:
-        yield path
+def subject_of(workspace: WorkspaceId | str) -> str:
+    return workspace if isinstance(workspace, str) else workspace.subject
 
 
 class Workspaces(Repository):
@@ -76,8 +59,8 @@ class Workspaces(Repository):
     def close(self) -> None:
         self._commit_counts.close()
 
-    async def manifest(self, subject: str) -> Manifest:
-        """It may be shared: never change it."""
+    async def manifest(self, workspace: WorkspaceId | str) -> Manifest:
+        subject = subject_of(workspace)
         commits, known = self._commit_counts.commits(subject), self._known.get(subject)
         if commits is None or not known or known[0] != commits:
             try:
@@ -89,7 +72,7 @@ class Workspaces(Repository):
         return known[1]
 
     async def load(
-        self, subject: str, wanted: Callable[[str, File], bool] = lambda *_: True
+        self, subject: WorkspaceId | str, wanted: Callable[[str, File], bool] = lambda *_: True
     ) -> tuple[Manifest, dict[str, bytes]]:
         """The manifest, and the contents of the wanted files, as of one moment."""
         earlier = None
@@ -107,7 +90,7 @@ class Workspaces(Repository):
 
     async def commit(
         self, subject: str, base: Manifest | None, written: Mapping[str, bytes], deleted: Collection[str] = ()
-    ) -> Manifest:
+    ) -> dict[str, File]:
         """Makes every change or none, and returns the written files. With no ``base``, the last writer wins.
 
         After Conflict, OverQuota or Unavailable nothing has changed. After a StoreError that is not known.
@@ -150,7 +133,7 @@ class Workspaces(Repository):
             await asyncio.to_thread(self._blobs.delete, blobs)
 
     @writing
-    def _was_made(self, db: Connection, subject: str, new: Manifest, deleted: Collection[str]) -> bool:
+    def _was_made(self, db: Connection, subject: str, new: dict[str, File], deleted: Collection[str]) -> bool:
         """Whether a commit that got no answer went through."""
         if self.store.is_shared:
             _take_turn(db, subject)  # it may still be under way
@@ -159,14 +142,14 @@ class Workspaces(Repository):
 
     @writing
     def _stage(
-        self, db: Connection, subject: str, base: Manifest | None, new: Manifest, deleted: Collection[str]
+        self, db: Connection, subject: str, base: Manifest | None, new: dict[str, File], deleted: Collection[str]
     ) -> None:
         self._check(_manifest(db, subject), base, new, deleted)  # early too, so that a refusal writes no blob
         db.execute(loose_blobs.insert().values(due_at=NOW + STAGED_S), [{"blob": file.blob} for file in new.values()])
 
     @writing
     def _switch(
-        self, db: Connection, subject: str, base: Manifest | None, new: Manifest, deleted: Collection[str]
+        self, db: Connection, subject: str, base: Manifest | None, new: dict[str, File], deleted: Collection[str]
     ) -> None:
         _take_turn(db, subject)
         current = _manifest(db, subject)
@@ -182,7 +165,7 @@ class Workspaces(Repository):
             rows = [{"path": path, "blob": file.blob, "size": file.size} for path, file in new.items()]
             db.execute(workspace_files.insert().values(subject=subject), rows)
 
-    def _check(self, current: Manifest, base: Manifest | None, new: Manifest, deleted: Collection[str]) -> None:
+    def _check(self, current: Manifest, base: Manifest | None, new: dict[str, File], deleted: Collection[str]) -> None:
         for path in (*new, *deleted):
             if base is not None and current.get(path) != base.get(path):
                 raise Conflict(f"another call changed {path!r} meanwhile")
@@ -210,8 +193,10 @@ def _unusable(error: StoreError) -> DatabaseDown:
 
 
 def _manifest(db: Connection, subject: str) -> Manifest:
-    return {path: File(blob, size) for path, blob, size in db.execute(_MANIFEST, {"subject": subject})}
+    manifest = Manifest()
+    manifest.update({path: File(blob, size) for path, blob, size in db.execute(_MANIFEST, {"subject": subject})})
+    return manifest
 
 
-def _size(manifest: Manifest) -> int:
+def _size(manifest: dict[str, File]) -> int:
     return sum(file.size for file in manifest.values())
