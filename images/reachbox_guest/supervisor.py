@@ -18,6 +18,7 @@ from reachbox_guest.outputs import Outputs
 from reachbox_guest.pauses import TICK, Pauses
 from reachbox_guest.preload import Preload
 from reachbox_guest.sampler import Sampler
+from reachbox_guest.scratch import Scratch
 from reachbox_guest.stdin import Stdin
 from reachbox_guest.workdir import Workdir
 
@@ -58,6 +59,7 @@ class Supervisor:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         self._channel, self._connections, self._meters, self._preload = channel, connections, meters, preload
         self._workdir = Workdir(capacity)
+        self._scratch = Scratch()
         self._outputs = Outputs(channel)
         self._wake, wake = os.pipe2(os.O_NONBLOCK)
         signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -121,7 +123,7 @@ class Supervisor:
         self._connections.watch({}, {})
         self._connections.hang_up()
         self._outputs.drain()
-        json.loads(json.dumps([*map(self._meters.read, _COUNTERS), *map(_is_full, layout.WRITABLE)]).encode())
+        json.loads(json.dumps([*map(self._meters.read, _COUNTERS), self._scratch.report()]).encode())
 
     def _execute(self, run: dict[str, Any]) -> dict[str, object]:
         session = "cell" in run
@@ -163,7 +165,7 @@ class Supervisor:
             **spent,
             "peak_memory": self._meters.read("peak_memory"),
             "peak_pids": self._meters.read("peak_pids"),
-            "disk_full": any(map(_is_full, layout.WRITABLE)),
+            **self._scratch.report(),
             "samples": sampler.samples,
             "dropped": self._outputs.dropped,
             **self._workdir.send_changes(self._channel),
@@ -304,11 +306,6 @@ def _signal_all(number: int) -> None:
             os.kill(-1, number)
     except ProcessLookupError:
         pass
-
-
-def _is_full(folder: str) -> bool:
-    info = os.statvfs(folder)
-    return not info.f_bavail or not info.f_favail
 
 
 def _replace_file(path: str, data: bytes) -> None:

@@ -2,7 +2,7 @@
 
 import struct
 
-VERSION = 2  # of all that the host expects of a guest: these frames, its self-checks and its file tools
+VERSION = 3  # of all that the host expects of a guest: these frames, its self-checks and its file tools
 HEADER = struct.Struct("<BI")
 TUNNEL = struct.Struct("<I")  # a connection's number, at the start of every tunnel frame
 

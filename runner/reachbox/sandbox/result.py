@@ -107,6 +107,7 @@ class Result:
     rewritten: tuple[str, ...] = ()  # files that the run was given and wrote again, with the same contents
     lost_writes: tuple[str, ...] = ()  # in a session: files replaced while it held them open, and then written to
     killed: bool = False  # a signal ended it, or the last command of a shell script
+    outside_work: tuple[str, ...] = ()  # some files that it left in /tmp or its home, which end with the container
 
     @property
     def why_partial(self) -> str | None:

@@ -35,6 +35,7 @@ class Done(msgspec.Struct, forbid_unknown_fields=True):
     peak_memory: Count | None = None
     peak_pids: Count | None = None
     disk_full: bool = False
+    outside_work: Annotated[list[Text], msgspec.Meta(max_length=100)] = []
     dropped: bool = False
     skipped: Annotated[list[tuple[Text, Text]], msgspec.Meta(max_length=2000)] = []
     deleted: list[Text] = []

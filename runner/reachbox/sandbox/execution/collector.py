@@ -121,6 +121,7 @@ class Collector:
             rewritten=tuple(sorted(set(done.rewritten) - {script})),
             lost_writes=tuple(done.lost_writes),
             killed=_was_killed(done, shell),
+            outside_work=tuple(done.outside_work),
         )
 
     def _output(self, kind: int, payload: bytes) -> Output | None:

@@ -168,7 +168,11 @@ class Run:
         fields: dict[str, object] = {"lang": request.lang, "args": request.args, "timeout": request.limits.timeout}
         env = dict.fromkeys(_TRUST_VARIABLES, layout.TRUST) if trust else {}
         fields |= {"env": env | dict(request.env), "trust": trust.decode(), "live_stdin": bool(request.live_stdin)}
-        fields |= {"calls": bool(request.on_call), "sample_every": request.sample_every}
+        fields |= {
+            "calls": bool(request.on_call),
+            "sample_every": request.sample_every,
+            "memory": request.limits.memory,
+        }
         fields["hints"] = templates.hints(self.source)
         fields |= {"script": script} if script else {"cell": request.code.decode(errors="surrogateescape")}
         for name in request.remove:

@@ -3,12 +3,13 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+from typing import Unpack
 
 from reachbox.calls.call import Event
 from reachbox.calls.workspace import WorkspaceId
 from reachbox.config.limits import Limits
 from reachbox.errors import BadRequest, Busy
-from reachbox.sandbox.request import INTERPRETER, OnCall, room_for
+from reachbox.sandbox.request import INTERPRETER, CellOptions, OnCall, room_for
 from reachbox.sandbox.result import Result
 from reachbox.sandbox.runner import AsyncRunner
 from reachbox.sandbox.stream import AsyncStream
@@ -39,6 +40,7 @@ class NamedSession:
         files: dict[str, bytes],
         on_call: OnCall,
         emit: Callable[[Event], Awaitable[None]],
+        **options: Unpack[CellOptions],
     ) -> Result:
         """A cancelled cell is still read to its end, so that the next can undo what it did to the files."""
         if files and (size := room_for(file.size for file in manifest.values())) > self._room:
@@ -47,7 +49,8 @@ class NamedSession:
                 "close the session with end_session and begin it again, or delete files"
             )
         remove = [path for path in self._held if path not in manifest]
-        stream = self.container.stream(code, files=files, remove=remove, on_call=on_call)
+        options |= {"files": files, "on_call": on_call}
+        stream = self.container.stream(code, remove=remove, **options)
         self._held |= dict.fromkeys(files)
         events: asyncio.Task[None] | None = None
         listening = True
