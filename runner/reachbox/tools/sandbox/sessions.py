@@ -40,6 +40,7 @@ class NamedSession:
         files: dict[str, bytes],
         on_call: OnCall,
         emit: Callable[[Event], Awaitable[None]],
+        /,
         **options: Unpack[CellOptions],
     ) -> Result:
         """A cancelled cell is still read to its end, so that the next can undo what it did to the files."""
