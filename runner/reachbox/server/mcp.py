@@ -57,10 +57,10 @@ class _Replies(anyio.AsyncFile[str]):
         """Every message is a line, and the end of a line flushes."""
 
 
-async def serve_stdio(reach: Reach, caller: Caller) -> None:
+async def serve_stdio(reach: Reach, caller: Caller, workspace: str | None = None) -> None:
     """Opens ``reach``, and serves until standard input ends."""
     relay = Relay(reach)
-    server = _server(relay, lambda _: (caller, {}))
+    server = _server(relay, lambda _: (caller, {} if workspace is None else {"reach-workspace": workspace}))
     async with reach:
         if sandbox := Sandbox.among(reach.toolsets):
             sandbox.prepare(patience=PATIENCE_S)

@@ -36,7 +36,7 @@ async def run_file_tool(runtime: Runtime, call: Call) -> Outcome:
     def wanted(own: str, _: object) -> bool:
         return copied and (own == path or (name == "search_files" and (not path or among(own, [path]))))
 
-    manifest, files = await runtime.workspaces.load(subject, wanted)
+    manifest, files = await runtime.workspaces.load(call.workspace, wanted)
     below = {own: file.size for own, file in manifest.items() if not path or among(own, [path])}
     if name in _SURVEYS:
         args["workspace"] = below
@@ -52,7 +52,7 @@ async def run_file_tool(runtime: Runtime, call: Call) -> Outcome:
     if name == "write_file" and path not in result.files:
         raise Fault(Code.INVALID_ARGS, f"{path!r} cannot be kept in a workspace; choose another path")
     if call.tool.writes:
-        saved = await runtime.save(subject, manifest, result, result.deleted)
+        saved = await runtime.save(call.workspace, manifest, result, result.deleted)
         fields, notes = reports.delivered(saved.delivered)
         data |= fields | ({"notes": notes} if notes else {})
     return Outcome(data)
