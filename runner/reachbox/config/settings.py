@@ -89,6 +89,7 @@ class SandboxSettings(Block):
     sessions: int = field(default=4, metadata={"least": 0})
     calls: int = field(default=200, metadata={"least": 0})
     workspace_quota: Size = field(default="64m", metadata={"least": 1})
+    workspaces: Literal["subject", "conversation"] = "subject"
     packages: tuple[str, ...] = ()
     mounts: tuple[Path, ...] = ()
     requirements: Path | None = None
