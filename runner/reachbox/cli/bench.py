@@ -24,7 +24,10 @@ from reachbox.sandbox.result import Result
 from reachbox.sandbox.sizing import report, search
 from reachbox.sandbox.sizing.trials import SizedScript
 
-SUITES = ("runs", "memory", "egress", "calls", "gateways", "search", "wide", "audit", "cluster", "soak", "endurance")
+SUITES = (
+    *("runs", "memory", "egress", "calls", "gateways", "search"),
+    *("tables", "wide", "audit", "cluster", "soak", "endurance"),
+)
 
 
 @click.command("bench")
