@@ -10,6 +10,7 @@ from typing import BinaryIO, Literal, TypedDict, cast
 
 from reachbox.config.limits import Limits
 from reachbox.errors import BadRequest
+from reachbox.sandbox.result import Attributes
 from reachbox.units import KIB, MIB, format_size
 from reachbox_guest import names
 
@@ -34,6 +35,7 @@ class CellOptions(TypedDict, total=False):
     env: Mapping[str, str] | None
     timeout: float | str | None
     on_call: OnCall | None
+    attributes: Mapping[str, Attributes] | None  # of all that /work is to hold; with them, the result has their changes
 
 
 class ContainerOptions(TypedDict, total=False):
@@ -71,6 +73,7 @@ class RunRequest:
         sample_every: float | None = None,
         on_call: OnCall | None = None,
         stem: str = "main",
+        attributes: Mapping[str, Attributes] | None = None,
     ) -> None:
         if lang not in _SUFFIXES:
             raise BadRequest(f"lang must be python or bash, not {lang!r}")
@@ -97,7 +100,7 @@ class RunRequest:
         self.packages = _words(packages, "packages")
         self.allow = _words(allow, "allow")
         self.remove = tuple(map(_name, _words(remove, "remove")))
-        self.stem = _name(stem)
+        self.stem, self.attributes = _name(stem), attributes
         _check_sizes(self)
 
     @property

@@ -32,7 +32,7 @@ class CodeTools:
     def __init__(self, runtime: Runtime, services: Services, own_tools: Collection[str]) -> None:
         self._runtime, self._services, self._own_tools = runtime, services, own_tools
         self._settings = services.settings.sandbox
-        self._sessions = NamedSessions(self._settings.sessions)
+        self.sessions = NamedSessions(self._settings.sessions, runtime.workspaces)
         self.tool_calls = Background()
 
     async def run_python(self, call: Call) -> Outcome:
@@ -63,19 +63,20 @@ class CodeTools:
         return Outcome(result.to_json(), shaped=True)
 
     async def _script(self, call: Call, code: str, bridge: Bridge | None, **options: Unpack[RunOptions]) -> Outcome:
-        manifest, options["files"] = await self._runtime.workspaces.load(call.caller.subject)
+        manifest, options["files"] = await self._runtime.workspaces.load(call.workspace)
+        options["attributes"] = manifest.attributes
         limits = options["limits"] = self._runtime.limits_for(file.size for file in manifest.values())
         result = await self._run(call, code, bridge, **options)
-        script = None if "lang" in options else script_name("main", "python", manifest)
+        script = None if "lang" in options else script_name("main", "python", manifest.attributes)
         return await self._conclude(call, result, manifest, limits, bridge, script=script)
 
     async def _cell(self, call: Call, packages: Sequence[str], bridge: Bridge) -> Outcome:
-        subject, name, runtime = call.caller.subject, call.args["session"], self._runtime
-        limits = runtime.limits_for(file.size for file in (await runtime.workspaces.manifest(subject)).values())
-        async with self._sessions.turn(await runtime.ready(), subject, name, packages, limits) as session:
+        workspace, name, runtime = call.workspace, call.args["session"], self._runtime
+        limits = runtime.limits_for(file.size for file in (await runtime.workspaces.manifest(workspace)).values())
+        async with self.sessions.turn(await runtime.ready(), workspace, name, packages, limits) as session:
             new, lost_state = not session.cells, session.lost_state_untold
             try:
-                manifest, files = await runtime.workspaces.load(subject, session.lacks)
+                manifest, files = await runtime.workspaces.load(workspace, session.lacks)
                 cell = session.run_cell(call.args["code"], manifest, files, bridge.accept, call.emit)
                 call.trail.may_have_acted = True  # on the session's variables
                 result = await self._watch(call, session.limits, cell, bridge)
@@ -128,7 +129,7 @@ class CodeTools:
         saved, changes, unsaved, problem = await save_changes(self._runtime, call, result, base, session, acted=acted)
         data, notes = reports.report(result) | changes, reports.notes(result, limits, script) + unsaved
         attached, shown, left_out = attachments.of_run(result, saved.contents)
-        fields, remarks = reports.delivered(saved.delivered, await self._runtime.deliver(shown))
+        fields, remarks = reports.delivered(saved.delivered, await self._runtime.deliver(shown, call.workspace))
         return Outcome({**data, **fields, "notes": notes + left_out + remarks}, attached, problem=problem)
 
 
