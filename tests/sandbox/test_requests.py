@@ -30,7 +30,7 @@ from reachbox_guest import layout, preload
         ({"code": "#" * (2**22 + 1)}, "code is over 4m"),
         ({"code": "\ud800"}, "lone surrogate"),
         ({"code": None}, "bytes or text"),
-        ({"lang": "ruby"}, "python or bash, not 'ruby'"),
+        ({"lang": "ruby"}, "python, bash, javascript or r, not 'ruby'"),
         ({"args": "abc"}, "list of strings"),
         ({"args": ["a\0"]}, "NUL"),
         ({"args": ["x" * 2**17]}, "limited to 120k"),

@@ -16,7 +16,7 @@ from reachbox.errors import BadRequest
 from reachbox.sandbox.blocking import Runner
 from reachbox.sandbox.host import inputs
 from reachbox.sandbox.host.outputs import OutFolder, products
-from reachbox.sandbox.request import MAX_CODE, RunOptions, language
+from reachbox.sandbox.request import LANGUAGES, MAX_CODE, RunOptions, language
 from reachbox.sandbox.result import Result
 from reachbox.sandbox.runner import RunnerOptions
 
@@ -34,7 +34,7 @@ _RUN_OPTIONS = (
     click.option("-c", "code", metavar="CODE", help="The code itself, in place of SCRIPT."),
     click.option(
         "--lang",
-        type=click.Choice(["python", "bash"], case_sensitive=False),
+        type=click.Choice([*LANGUAGES], case_sensitive=False),
         help="The script's language. Default: from its suffix.",
     ),
     click.option("--file", "files", type=PATH_TYPE, multiple=True, help="Copy a file or folder into /work."),

@@ -19,7 +19,15 @@ MAX_ARGUMENT = 120 * KIB  # the kernel's own limit is 128 KiB
 MAX_ARGUMENTS = MIB
 INTERPRETER = 16 * MIB  # room that inputs must leave, since a tmpfs counts as memory
 _PAGE = 4 * KIB
-_SUFFIXES = {"python": ".py", "bash": ".sh"}
+
+Language = Literal["python", "bash", "javascript", "r"]
+# The suffixes of each language's scripts. A script is given the first in /work.
+LANGUAGES: dict[Language, tuple[str, ...]] = {
+    "python": (".py",),
+    "bash": (".sh", ".bash"),
+    "javascript": (".js", ".mjs", ".cjs"),
+    "r": (".R", ".r"),
+}
 
 # Is handed the host's end of each connection that the script makes to the caller's socket, and then owns it.
 OnCall = Callable[[socket.socket], None]
@@ -28,7 +36,7 @@ OnCall = Callable[[socket.socket], None]
 class CellOptions(TypedDict, total=False):
     """What may differ between the cells of one session."""
 
-    lang: Literal["python", "bash"]
+    lang: Language
     files: Mapping[str, bytes | str] | None
     stdin: bytes | str | BinaryIO
     args: Sequence[str]
@@ -59,7 +67,7 @@ class RunRequest:
         defaults: Limits,
         /,
         *,
-        lang: str = "python",
+        lang: Language = "python",
         files: Mapping[str, bytes | str] | None = None,
         stdin: bytes | str | BinaryIO = b"",
         args: Sequence[str] = (),
@@ -75,8 +83,8 @@ class RunRequest:
         stem: str = "main",
         attributes: Mapping[str, Attributes] | None = None,
     ) -> None:
-        if lang not in _SUFFIXES:
-            raise BadRequest(f"lang must be python or bash, not {lang!r}")
+        if not isinstance(lang, str) or lang not in LANGUAGES:
+            raise BadRequest(f"lang must be python, bash, javascript or r, not {lang!r}")
         if not isinstance(limits, Limits | None):
             raise BadRequest(f"limits must be a reachbox.Limits, not {type(limits).__name__}")
         if not isinstance(subject, str) or not subject:
@@ -85,7 +93,7 @@ class RunRequest:
             raise BadRequest(f"sample_every must be from 0.001 to 3600 seconds, not {sample_every!r}")
         self.lang, self.subject, self.sample_every, self.on_call = lang, subject, sample_every, on_call
         self.code = _bytes(code, "the code")
-        if lang == "bash":  # as saved on Windows, a script would fail on every line
+        if lang != "python":  # as saved on Windows, a script would fail on its first line, or on every one
             self.code = self.code.removeprefix(b"\xef\xbb\xbf")
             if self.code.count(b"\r\n") == self.code.count(b"\n"):
                 self.code = self.code.replace(b"\r\n", b"\n")
@@ -109,16 +117,16 @@ class RunRequest:
         return room_for(map(len, (self.code, *self.files.values())))
 
 
-def script_name(stem: str, lang: str, files: Iterable[str]) -> str:
+def script_name(stem: str, lang: Language, files: Iterable[str]) -> str:
     """``main.py``, unless one of the caller's files has that name."""
-    name, taken = f"{stem}{_SUFFIXES[lang]}", {name.partition("/")[0] for name in files}
+    name, taken = f"{stem}{LANGUAGES[lang][0]}", {name.partition("/")[0] for name in files}
     while name in taken:
         name = f"_{name}"
     return name
 
 
-def language(script: Path) -> Literal["python", "bash"]:
-    return "bash" if script.suffix.lower() in (".sh", ".bash") else "python"
+def language(script: Path) -> Language:
+    return next((lang for lang, suffixes in LANGUAGES.items() if script.suffix.lower() in suffixes), "python")
 
 
 def room_for(sizes: Iterable[int]) -> int:

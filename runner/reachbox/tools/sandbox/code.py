@@ -14,7 +14,7 @@ from reachbox.calls.envelope import Code, Effect, Fault
 from reachbox.concurrency.tasks import Background
 from reachbox.config.limits import Limits
 from reachbox.errors import BadRequest, ContainerLost
-from reachbox.sandbox.request import RunOptions, script_name
+from reachbox.sandbox.request import CellOptions, Language, RunOptions, script_name
 from reachbox.sandbox.result import Result
 from reachbox.tools.sandbox import attachments, reports
 from reachbox.tools.sandbox.packages import listed
@@ -41,7 +41,8 @@ class CodeTools:
             if "session" in call.args:
                 outcome = await self._cell(call, packages, bridge)
             else:
-                outcome = await self._script(call, call.args["code"], bridge, packages=packages, on_call=bridge.accept)
+                options = RunOptions(lang=_language(call), packages=packages, on_call=bridge.accept)
+                outcome = await self._script(call, call.args["code"], bridge, **options)
         if bridge.made:
             outcome.data["tool_calls"] = bridge.made
         outcome.data["notes"] += bridge.notes()
@@ -65,9 +66,9 @@ class CodeTools:
     async def _script(self, call: Call, code: str, bridge: Bridge | None, **options: Unpack[RunOptions]) -> Outcome:
         manifest, options["files"] = await self._runtime.workspaces.load(call.workspace)
         options["attributes"] = manifest.attributes
-        limits = options["limits"] = self._runtime.limits_for(file.size for file in manifest.values())
+        limits = options["limits"] = _timed(call, self._runtime.limits_for(file.size for file in manifest.values()))
         result = await self._run(call, code, bridge, **options)
-        script = None if "lang" in options else script_name("main", "python", manifest.attributes)
+        script = None if "stem" in options else script_name("main", options["lang"], manifest.attributes)
         return await self._conclude(call, result, manifest, limits, bridge, script=script)
 
     async def _cell(self, call: Call, packages: Sequence[str], bridge: Bridge) -> Outcome:
@@ -77,10 +78,12 @@ class CodeTools:
             new, lost_state = not session.cells, session.lost_state_untold
             try:
                 manifest, files = await runtime.workspaces.load(workspace, session.lacks)
-                cell = session.run_cell(call.args["code"], manifest, files, bridge.accept, call.emit)
+                limits = _timed(call, session.limits)
+                options = CellOptions(lang=_language(call), timeout=limits.timeout)
+                cell = session.run_cell(call.args["code"], manifest, files, bridge.accept, call.emit, **options)
                 call.trail.may_have_acted = True  # on the session's variables
-                result = await self._watch(call, session.limits, cell, bridge)
-                outcome = await self._conclude(call, result, manifest, session.limits, bridge, session=session)
+                result = await self._watch(call, limits, cell, bridge)
+                outcome = await self._conclude(call, result, manifest, limits, bridge, session=session)
             finally:
                 if call.args.get("end_session"):
                     await session.container.close()
@@ -131,6 +134,16 @@ class CodeTools:
         attached, shown, left_out = attachments.of_run(result, saved.contents)
         fields, remarks = reports.delivered(saved.delivered, await self._runtime.deliver(shown, call.workspace))
         return Outcome({**data, **fields, "notes": notes + left_out + remarks}, attached, problem=problem)
+
+
+def _language(call: Call) -> Language:
+    lang: Language = "bash" if "command" in call.args else call.args.get("lang", "python")
+    return lang
+
+
+def _timed(call: Call, limits: Limits) -> Limits:
+    """The tool's schema has refused a timeout over the operator's maximum."""
+    return replace(limits, timeout=call.args["timeout"]) if "timeout" in call.args else limits
 
 
 def _from_base64(name: str, text: str) -> bytes:

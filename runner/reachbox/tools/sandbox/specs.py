@@ -4,6 +4,7 @@ from typing import Any
 
 from reachbox.calls.spec import Idempotency, ResultSpec, ToolSpec
 from reachbox.config.settings import SandboxSettings
+from reachbox.sandbox.request import LANGUAGES
 
 RUN, FILES = "sandbox:run", "sandbox:files"
 RUN_CODE = "run_code"
@@ -39,7 +40,7 @@ _SIZE, _TIME, _AMOUNT = {"type": ["string", "integer"]}, {"type": ["string", "nu
 RUN_SCHEMA = arguments(
     "code",
     code={"type": "string"},
-    lang={"type": "string", "enum": ["python", "bash"]},
+    lang={"type": "string", "enum": [*LANGUAGES]},
     files={**_NAMED_TEXTS, "description": "Each file's name, and its bytes in base64."},
     stdin={"type": "string"},
     args=_TEXTS,
@@ -108,11 +109,27 @@ _FILE_TOOLS = {
 }
 
 
+def longest_timeout(settings: SandboxSettings) -> float:
+    """The most seconds that a call may ask for."""
+    return max(settings.limits.timeout, settings.ceiling.timeout)
+
+
+def _timeout(settings: SandboxSettings) -> dict[str, Any]:
+    usual, most = settings.limits.timeout, longest_timeout(settings)
+    description = f"Seconds that it may run: {usual:g} by default, and {most:g} at most."
+    return {"type": "number", "minimum": 0.001, "maximum": most, "description": description}
+
+
 def tool_specs(settings: SandboxSettings) -> dict[str, ToolSpec]:
     """By name: run_python, run_shell, the bare run, and then the file tools."""
     python = arguments(
         "code",
         code=text("The script."),
+        lang=text(
+            "By default, python. The others need Node.js or R in the sandbox, and keep no variables in a session.",
+            enum=[lang for lang in LANGUAGES if lang != "bash"],
+        ),
+        timeout=_timeout(settings),
         session=text("Calls that give the same name share their variables.", minLength=1, maxLength=64),
         end_session=_flag("Close the session after this code."),
     )
@@ -128,7 +145,7 @@ def tool_specs(settings: SandboxSettings) -> dict[str, ToolSpec]:
         "run_shell": (
             "Use to run a bash command in the workspace, /work. Returns its output and exit code.",
             "The job is analysis or a chart; use run_python.",
-            arguments("command", command=text("One or more lines of bash.")),
+            arguments("command", command=text("One or more lines of bash."), timeout=_timeout(settings)),
         ),
         RUN_CODE: ("Runs a script on the given files, with no workspace.", "You are a model.", RUN_SCHEMA),
     }
@@ -145,7 +162,7 @@ def tool_specs(settings: SandboxSettings) -> dict[str, ToolSpec]:
             reversible=writes,  # they reach only the caller's own workspace, so nobody is asked to approve
             idempotency=Idempotency(mode="caller") if writes else None,
             scopes=frozenset({RUN if name in code_tools else FILES}),
-            timeout_s=max(settings.limits.timeout, settings.ceiling.timeout) + _WAIT_S,
+            timeout_s=longest_timeout(settings) + _WAIT_S,
             params_schema=params,
             result=output if name in code_tools else content,
         )
