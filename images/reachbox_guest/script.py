@@ -10,7 +10,7 @@ import select
 import sys
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from reachbox_guest import buffers, displays, exit, import_graph, importer, layout, notebook, syscalls
+from reachbox_guest import buffers, displays, exit, import_graph, importer, languages, layout, notebook, syscalls
 
 if TYPE_CHECKING:  # a fresh interpreter starts sooner without it
     from reachbox_guest.preload import Preload
@@ -29,8 +29,8 @@ def start(control: int, stdout: int, stderr: int, preload: "Preload") -> NoRetur
         gc.freeze()  # what exists before the run is never finalised
         while (run := _receive_run(waiting)) is None:
             preload.warm_up(until=lambda: _run_is_waiting(waiting))
-        if run["lang"] == "bash":
-            _become_bash(run)
+        if run["lang"] != "python":
+            languages.become(run)
         if preload.would_differ(run):
             _become_fresh_python(run, waiting)
         _run_python(run, waiting)
@@ -113,13 +113,6 @@ def _open_stream(name: str, number: int, mode: str) -> None:
     stream.mode = mode  # type: ignore[misc]
     setattr(sys, name, stream)
     setattr(sys, f"__{name}__", stream)
-
-
-def _become_bash(run: dict[str, Any]) -> NoReturn:
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(number, signal.SIG_DFL)  # Python ignores these, and `yes | head` needs them
-    path = run.get("script") or f"/dev/fd/{_inherited_file(run['cell'].encode(errors='surrogateescape'))}"
-    os.execve("/bin/bash", ["bash", path, *run["args"]], _variables(run))
 
 
 def _become_fresh_python(run: dict[str, Any], control: _socket.socket) -> NoReturn:
