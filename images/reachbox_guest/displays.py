@@ -40,7 +40,12 @@ def show_figure(figure: Any) -> None:
     if figure.get_axes() or len(figure.get_children()) > 1:  # every figure has its background
         image = io.BytesIO()
         figure.savefig(image, format="png", bbox_inches="tight", pil_kwargs={"compress_level": 3})
-        _send(wire.DISPLAY, b"image/png\0" + image.getvalue())
+        send("image/png", image.getvalue())
+
+
+def send(mime: str, data: bytes) -> None:
+    """The host takes ``image/png``, ``image/jpeg`` and ``text/html``."""
+    _send(wire.DISPLAY, mime.encode() + b"\0" + data)
 
 
 def _describe(value: object) -> bytes:
