@@ -22,8 +22,9 @@ _INERT = MS_NOSUID | MS_NODEV | MS_NOEXEC
 
 
 class Confinement:
-    def __init__(self, seccomp: bytes) -> None:
+    def __init__(self, seccomp: bytes, hierarchies: dict[str, bool]) -> None:
         self._filter = syscalls.SeccompFilter(seccomp)
+        self._hierarchies = hierarchies
         present = filter(os.path.exists, layout.MASKED)
         self._masks = [(EMPTY if os.path.isdir(path) else "/dev/null", path) for path in present]
         self._read_only = [path for path in layout.READ_ONLY if os.path.exists(path)]
@@ -42,6 +43,7 @@ class Confinement:
         if self._has_layer:  # only here, since a package runs code of its own in each interpreter that starts with it
             syscalls.mount(layout.LAYER, layout.ENVIRONMENT, "", MS_BIND)
         self._mount_proc()
+        self._mount_cgroups()
         _raise_loopback()
         # The namespaces came with every capability. Without them, no mount can be undone.
         syscalls.drop_capabilities()
@@ -57,6 +59,14 @@ class Confinement:
         for path in self._read_only:
             syscalls.mount(path, path, "", MS_BIND)
             syscalls.mount("", path, "", MS_BIND | MS_REMOUNT | MS_RDONLY | _INERT)
+
+    def _mount_cgroups(self) -> None:
+        """Runtimes size themselves by the limits that they read there. Each mount's root is the run's own cgroup."""
+        for controllers, is_own in self._hierarchies.items():
+            path = f"{layout.CGROUPS}/{controllers}"
+            syscalls.mount("cgroup", path, "cgroup" if controllers else "cgroup2", MS_RDONLY | _INERT, controllers)
+            if not is_own:
+                syscalls.mount(EMPTY, path, "", MS_BIND)
 
 
 def probe() -> None:

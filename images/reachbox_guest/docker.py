@@ -11,8 +11,6 @@ from reachbox_guest.channel import Channel
 from reachbox_guest.connections import TunnelledConnections
 from reachbox_guest.preload import Preload
 
-_CGROUP = "/sys/fs/cgroup"
-
 
 def main() -> None:
     channel = Channel(os.dup(0), os.dup(1))
@@ -38,9 +36,9 @@ def main() -> None:
 
 
 def _own_cgroup() -> tuple[int, dict[str, str]]:
-    if os.path.exists(f"{_CGROUP}/cgroup.controllers"):
-        return 2, dict.fromkeys(meters.V1_CONTROLLERS, _CGROUP)
-    return 1, {controller: f"{_CGROUP}/{controller}" for controller in meters.V1_CONTROLLERS}
+    if os.path.exists(f"{layout.CGROUPS}/cgroup.controllers"):
+        return 2, dict.fromkeys(meters.V1_CONTROLLERS, layout.CGROUPS)
+    return 1, {controller: f"{layout.CGROUPS}/{controller}" for controller in meters.V1_CONTROLLERS}
 
 
 def _cgroup_checks(asked: dict[str, Any], version: int, folders: dict[str, str]) -> Iterator[tuple[str, bool]]:

@@ -9,7 +9,11 @@ if TYPE_CHECKING:
 
 # Module -> what to do with it once it has loaded.
 after_import: "dict[str, Any]" = {}
-_ADAPTED = ("matplotlib.font_manager", "matplotlib.pyplot")
+# Module -> the guest's module whose `adapt(module, execute)` loads it.
+_ADAPTED = {
+    "matplotlib.font_manager": "figures",
+    "matplotlib.pyplot": "figures",
+}
 
 
 class _HookFinder:
@@ -30,9 +34,7 @@ class _HookFinder:
 
 def _adapt(module: "Any", execute: "Any") -> None:
     if module.__name__ in _ADAPTED:
-        from reachbox_guest import figures
-
-        figures.adapt(module, execute)
+        __import__(f"reachbox_guest.{_ADAPTED[module.__name__]}", fromlist=["adapt"]).adapt(module, execute)
     else:
         execute(module)
         after_import[module.__name__](module)

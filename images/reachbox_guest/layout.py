@@ -8,6 +8,12 @@ HOME = "/home/sandbox"
 WORK = "/work"
 DATA = "/data"
 WRITABLE = (WORK, "/tmp", "/dev/shm", HOME)
+CGROUPS = "/sys/fs/cgroup"
+# Where hosted sandboxes keep a user's files. Models write there by habit, so each is a link to the working folder.
+ALIASES = (
+    *("/mnt/data", "/mnt/outputs", "/mnt/user-data/outputs", "/mnt/user-data/uploads"),
+    *("/home/user", "/content", "/workspace"),
+)
 
 ENVIRONMENT = "/opt/sandbox"  # the locked packages
 GUEST = "/opt/guest"  # the folder that holds this package
@@ -46,6 +52,16 @@ def tmpfs_options(tmp: int, work: int, user: int = UID, group: int = UID) -> dic
         "/dev/shm": f"size={tmp},mode=1777,{owner}",
         HOME: f"size={tmp},mode=700,{owner}",
     }
+
+
+def free_aliases(mounts: list[str]) -> list[str]:
+    """Those with nothing mounted at, above or beneath them. Such a mount would follow the link."""
+    folders = tuple(f"{path}/" for path in mounts)
+    return [
+        alias
+        for alias in ALIASES
+        if not f"{alias}/".startswith(folders) and not any(folder.startswith(f"{alias}/") for folder in folders)
+    ]
 
 
 def mount_table() -> list[tuple[str, list[str]]]:

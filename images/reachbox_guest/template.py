@@ -31,7 +31,7 @@ def main() -> None:
     keeper = _socket.socket(fileno=KEEPER)
     setup = json.loads(keeper.recv(2**16))
     syscalls.numbers.update(setup["numbers"])
-    confinement = confine.Confinement(bytes.fromhex(setup["seccomp"]))
+    confinement = confine.Confinement(bytes.fromhex(setup["seccomp"]), setup["hierarchies"])
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     preload.freeze()
     keeper.send(b"ready")

@@ -10,8 +10,9 @@ import platform
 
 import pytest
 
-from reachbox import Runner
+from reachbox import Limits, Runner
 from reachbox.sandbox.backends import seccomp
+from reachbox_guest import layout
 
 
 def value(runner, code, **options):
@@ -217,3 +218,48 @@ def test_random_state_differs_between_runs(runner):
     code += "random.random(), numpy.random.rand(), str(uuid.uuid4()), tempfile.mktemp(), ssl.RAND_bytes(8)"
     draws = [value(runner, code) for _ in range(4)]
     assert [len(set(column)) for column in zip(*draws, strict=True)] == [4] * 5
+
+
+def test_a_run_reads_its_own_limits_where_runtimes_look_for_them(runner):
+    code = """
+import pathlib
+root = pathlib.Path("/sys/fs/cgroup")
+v2 = "memory.max", "cpu.max", "pids.max"
+v1 = "memory/memory.limit_in_bytes", "cpu/cpu.cfs_quota_us", "pids/pids.max"
+[int((root / name).read_text().split()[0]) for name in (v2 if (root / v2[0]).exists() else v1)]
+"""
+    assert value(runner, code, limits=Limits(memory="300m", cpus=0.5, pids=50)) == [300 * 2**20, 50_000, 50]
+
+
+def test_a_run_sees_no_cgroup_but_its_own_and_can_change_none(runner):
+    code = """
+import os
+cgroups = {folder: (inner, files) for folder, inner, files in os.walk("/sys/fs/cgroup") if "cgroup.procs" in files}
+paths = [*cgroups, *(f"{folder}/{file}" for folder, (_, files) in cgroups.items() for file in files)]
+limiting = [folder for folder, (_, files) in cgroups.items() if any(file.startswith("memory.") for file in files)]
+(
+    len(limiting),
+    {name for folder in limiting for name in open(f"{folder}/cgroup.procs").read().split()} == {"1", str(os.getpid())},
+    [folder for folder, (inner, _) in cgroups.items() if inner],
+    [path for path in paths if not os.statvfs(path).f_flag & os.ST_RDONLY],
+)
+"""
+    assert value(runner, code) == (1, True, [], [])
+
+
+def test_a_file_saved_where_hosted_sandboxes_keep_them_is_returned(runner):
+    code = f"for number, folder in enumerate({layout.ALIASES}): open(f'{{folder}}/{{number}}', 'w').write(folder)"
+    assert sorted(runner.run(code).files.values()) == sorted(map(str.encode, layout.ALIASES))
+
+
+@pytest.mark.parametrize(
+    ("mount", "taken"),
+    [
+        ("/mnt/data", {"/mnt/data"}),
+        ("/home/user/.pyenv/bin/python", {"/home/user"}),
+        ("/mnt/user-data", {"/mnt/user-data/outputs", "/mnt/user-data/uploads"}),
+        ("/mnt/database", set()),
+    ],
+)
+def test_an_alias_of_the_working_folder_gives_way_to_a_mount(mount, taken):
+    assert {*layout.ALIASES} - {*layout.free_aliases(["/usr/bin", mount])} == taken

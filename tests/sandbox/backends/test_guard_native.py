@@ -355,7 +355,7 @@ def test_a_template_ends_when_its_socket_to_the_keeper_closes():
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     with ours, theirs, unconfined_template("", theirs) as template:
         try:
-            ours.send(json.dumps({"numbers": {}, "seccomp": ""}).encode())
+            ours.send(json.dumps({"numbers": {}, "hierarchies": {}, "seccomp": ""}).encode())
             ours.shutdown(socket.SHUT_WR)
             assert (template.wait(30), ours.recv(99)) == (0, b"ready")
         finally:

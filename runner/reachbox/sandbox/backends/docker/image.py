@@ -1,9 +1,10 @@
 """Builds the sandbox's image, and images that add wheels to it. A tag is a digest of what went in."""
 
 import io
+import os
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import docker
@@ -14,6 +15,7 @@ from reachbox.installing import environments
 from reachbox.sandbox.backends import packages
 from reachbox.sandbox.backends.docker import client, installer
 from reachbox.sandbox.backends.docker.client import translated
+from reachbox_guest import layout
 
 NAME = "reachbox-sandbox"
 _BASE_LABEL = "reachbox.base"
@@ -35,6 +37,24 @@ def find(api: docker.APIClient, name: str) -> str | None:
 
 
 def ensure(api: docker.APIClient, settings: SandboxSettings) -> str:
+    name = _ensure_built(api, settings)
+    free = layout.free_aliases([*map(os.path.abspath, settings.mounts)])
+    taken = [alias for alias in layout.ALIASES if alias not in free]
+    return _without_links(api, name, taken) if taken else name
+
+
+def _without_links(api: docker.APIClient, base: str, paths: list[str]) -> str:
+    """The engine would follow such a link, and put a mount of ``sandbox.mounts`` in the working folder."""
+    unlink = "; ".join(f"[ ! -L {path} ] || rm {path}" for path in paths)
+    steps = f"FROM {find(api, base)}\nUSER root\nRUN {unlink}\nUSER {layout.UID}:{layout.UID}\n".encode()
+    name = f"{NAME}:unlinked-{environments.digest([steps])}"
+    with environments.exclusive("image"):
+        if not find(api, name):
+            _show(_build(api, name, {"Dockerfile": steps}), progress=False)
+    return name
+
+
+def _ensure_built(api: docker.APIClient, settings: SandboxSettings) -> str:
     name = tag(settings)
     if settings.base_image and not settings.image and _base_of(api, name) not in (None, settings.base_image):
         name += f"-{environments.digest([settings.base_image.encode()])}"
@@ -61,13 +81,16 @@ def build(api: docker.APIClient, settings: SandboxSettings, name: str, *, progre
         if not find(api, installed):
             files = {"requirements.txt": packages.requirements_file(settings).read_bytes()}
             _show(installer.install(api, identity, installed, ["-r", "requirements.txt"], files), progress)
-        with translated("build the image"):
-            options: dict[str, Any] = {"buildargs": {"BASE": installed}, "labels": {_BASE_LABEL: base}, "decode": True}
-            options |= {"network_mode": "host", "use_config_proxy": False, "rm": True, "forcerm": True}
-            events = api.build(fileobj=io.BytesIO(client.archive(context)), custom_context=True, tag=name, **options)
-            _show((event.get("stream", "") for event in client.checked(events, "the image did not build")), progress)
+        _show(_build(api, name, context, buildargs={"BASE": installed}, labels={_BASE_LABEL: base}), progress)
     except Unavailable as error:
         raise Unavailable(f"{error}; to name another base: reachbox image build --base") from None
+
+
+def _build(api: docker.APIClient, name: str, context: dict[str, bytes], **options: Any) -> Iterator[str]:
+    options |= {"network_mode": "host", "use_config_proxy": False, "rm": True, "forcerm": True, "decode": True}
+    with translated("build the image"):
+        events = api.build(fileobj=io.BytesIO(client.archive(context)), custom_context=True, tag=name, **options)
+        yield from (event.get("stream", "") for event in client.checked(events, "the image did not build"))
 
 
 def add_layer(api: docker.APIClient, base: str, additions: packages.Additions) -> str:

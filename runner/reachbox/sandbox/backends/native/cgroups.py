@@ -2,15 +2,17 @@
 
 import contextlib
 import fcntl
+import functools
+import glob
 import os
 import time
 from collections.abc import Iterator
 from typing import Any
 
 from reachbox.errors import Unavailable
-from reachbox_guest import meters
+from reachbox_guest import layout, meters
 
-ROOT = "/sys/fs/cgroup"
+ROOT = layout.CGROUPS
 PREFIX = "reachbox-"
 _V2_CONTROLLERS = ("cpu", "memory", "pids")
 _PERIOD = 100_000
@@ -44,6 +46,21 @@ def own_folders() -> dict[str, str]:
         nested = os.path.normpath(f"{mount}/{paths[controller]}")
         folders[controller] = nested if os.path.isdir(nested) else mount  # in a container, the mount is the cgroup
     return folders
+
+
+@functools.cache
+def shown() -> dict[str, bool]:
+    """The hierarchies that a container mounts, each named by its v1 controllers, and whether runs have cgroups in it.
+
+    Each mount costs every run, so on v1 these are only the ones that hold limits. Java heeds none of them unless it
+    also finds `cpuacct` and `cpuset` mounted.
+    """
+    if version() == 2:
+        return {"": True}
+    wanted = {"memory", "cpu", "pids", *(("cpuacct", "cpuset") if glob.glob("/usr/lib*/jvm/*") else ())}
+    with open("/proc/self/cgroup") as file:
+        hierarchies = {names: {*names.split(",")} for _, names, _ in (line.split(":", 2) for line in file)}
+    return {names: not its.isdisjoint(meters.V1_CONTROLLERS) for names, its in hierarchies.items() if its & wanted}
 
 
 class Tree:

@@ -289,7 +289,7 @@ def main() -> None:
             raise Unavailable(f"the hard limit of open files is {most_files}; raise it to {_FEWEST_FILES} or more")
         library = Libseccomp()
         syscalls.numbers.update({name: library.number(name) for name in syscalls.UNWRAPPED})
-        setup = json.dumps({"numbers": syscalls.numbers, "seccomp": library.compile().hex()}).encode()
+        setup = {"numbers": syscalls.numbers, "seccomp": library.compile().hex(), "hierarchies": cgroups.shown()}
         launch.probe()
         tree = cgroups.Tree(in_own_scope=sys.argv[2] == "scope")
     except (Unavailable, OSError) as error:
@@ -299,7 +299,7 @@ def main() -> None:
         tree.require_no_swap()
         with contextlib.suppress(ConnectionError, ProcessLookupError):
             runner.send(READY)
-            Keeper(runner, tree, setup).serve(int(sys.argv[1]))
+            Keeper(runner, tree, json.dumps(setup).encode()).serve(int(sys.argv[1]))
     except Unavailable as error:
         runner.send(str(error).encode())
     finally:

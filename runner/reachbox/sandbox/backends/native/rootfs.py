@@ -6,7 +6,7 @@ import signal
 import stat
 from typing import Any
 
-from reachbox.sandbox.backends.native import system
+from reachbox.sandbox.backends.native import cgroups, system
 from reachbox.sandbox.backends.native.masks import Mask
 from reachbox_guest import confine, layout, syscalls
 from reachbox_guest.syscalls import ATTR_NODEV, ATTR_NOSUID, ATTR_RDONLY, MS_NODEV, MS_NOEXEC, MS_NOSUID, MS_RDONLY
@@ -48,7 +48,8 @@ def enter(view: dict[str, Any], spec: dict[str, Any], masks: dict[str, Mask]) ->
 
     _mount_tmpfs(_STAGE)
     os.chdir(_STAGE)
-    _make_skeleton(view["links"])
+    _make_skeleton(view["links"] | dict.fromkeys(layout.free_aliases([*trees, *named]), layout.WORK))
+    _make_cgroup_folders()
     # From here on the host's own tree is out of reach, and a link leads where it would for a run.
     syscalls.pivot_to_working_directory()
     _attach_all(trees, covered, named)
@@ -118,6 +119,14 @@ def _make_skeleton(links: dict[str, str]) -> None:
     # Scratch space for the imports. Each container mounts its own over these.
     for folder in ("/tmp", "/dev/shm", layout.HOME):
         syscalls.mount("tmpfs", f".{folder}", "tmpfs", MS_NOSUID | MS_NODEV, layout.tmpfs_options(2**24, 0)[folder])
+
+
+def _make_cgroup_folders() -> None:
+    """Where each container mounts its own. Controllers that share a hierarchy are links to it, as under systemd."""
+    for controllers in cgroups.shown():
+        os.makedirs(f".{layout.CGROUPS}/{controllers}")
+        for name in {*controllers.split(",")} - {controllers}:
+            os.symlink(controllers, f".{layout.CGROUPS}/{name}")
 
 
 def _attach_all(trees: dict[str, int], covered: set[str], named: dict[str, int]) -> None:
