@@ -114,6 +114,7 @@ class Bridge:
                 asked.reason or outer.reason,
                 trace_id=self._call.trace_id,
                 conversation_id=outer.conversation_id,
+                workspace=outer.workspace,
                 parent_span_id=self._call.trail.span_id,
                 full=True,
                 context=outer.context,
