@@ -31,7 +31,8 @@ def requirements_key(settings: SandboxSettings) -> list[bytes]:
 def guest_files() -> dict[str, bytes]:
     """The guest's source, by its paths in the package."""
     root = Path(reachbox_guest.__file__).parent
-    return {path.relative_to(root).as_posix(): path.read_bytes() for path in sorted(root.rglob("*.py"))}
+    sources = sorted(path for path in root.rglob("*") if path.suffix in (".py", ".cjs", ".R"))
+    return {path.relative_to(root).as_posix(): path.read_bytes() for path in sources}
 
 
 def plain_requirement(text: str) -> "Requirement | None":
