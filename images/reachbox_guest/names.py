@@ -3,6 +3,8 @@
 import stat
 
 MAX_FILES = 10_000
+MAX_FOLDERS = 20_000  # in a workspace
+MAX_ENTRIES = 50_000  # that are looked at after a run
 MAX_DEPTH = 32
 MAX_NAME_BYTES = 1024
 JOURNAL_ENDINGS = ("-journal", "-wal", "-shm", ".wal")  # of the files that SQLite and DuckDB keep beside a database

@@ -98,7 +98,7 @@ class Supervisor:
     def _take_run(self) -> dict[str, Any]:
         while True:
             kind, payload = self._channel.receive()
-            if kind in (wire.FILE, wire.DATA, wire.REMOVE):
+            if kind in (wire.FILE, wire.DATA, wire.REMOVE, wire.ATTRIBUTES):
                 self._workdir.take(kind, payload)
             elif kind == wire.STDIN:
                 self._stdin.store(payload)
@@ -115,7 +115,7 @@ class Supervisor:
         self._workdir.take(wire.DATA, bytes(wire.CHUNK))
         self._workdir.send_changes(self._channel)
         self._workdir.take(wire.REMOVE, b"warm-up")
-        self._workdir.finish()
+        self._workdir.finish(False)
         _replace_file(layout.TRUST, b"")
         os.unlink(layout.TRUST)
         self._reap(self._python)
@@ -127,7 +127,7 @@ class Supervisor:
 
     def _execute(self, run: dict[str, Any]) -> dict[str, object]:
         session = "cell" in run
-        if failure := self._workdir.finish():  # as when a session's earlier cells have filled /work
+        if failure := self._workdir.finish("attributes" in run):  # as when a session's earlier cells have filled /work
             self._channel.send(wire.STDERR, f"Nothing ran: {failure}\n".encode())
             return {"exit_code": 1, "stopped_by": None, "wall": 0, "state_kept": session, "disk_full": True}
         if trust := run.pop("trust", None):

@@ -5,6 +5,7 @@ import struct
 VERSION = 3  # of all that the host expects of a guest: these frames, its self-checks and its file tools
 HEADER = struct.Struct("<BI")
 TUNNEL = struct.Struct("<I")  # a connection's number, at the start of every tunnel frame
+STAT = struct.Struct("<Hq")  # of a file or a folder: its type and permissions, and its modification time in nanoseconds
 
 # Both ways
 FILE = 1  # the name of the file whose DATA follows
@@ -12,6 +13,7 @@ DATA = 2
 TUNNEL_DATA = 3  # with no bytes: that side has finished sending
 TUNNEL_ACK = 4  # one TUNNEL_DATA has been delivered
 TUNNEL_CLOSE = 5
+ATTRIBUTES = 6  # STAT, then a name; to the supervisor for all that /work is to hold, and back for what changed
 # To the supervisor
 STDIN = 10  # before RUN
 RUN = 11  # a run, as JSON

@@ -64,6 +64,7 @@ class Client:
         idempotency_key: str | None = None,
         trace_id: str | None = None,
         conversation_id: str | None = None,
+        workspace: str | None = None,
         context: Mapping[str, Any] | None = None,
         on_event: OnEvent | None = None,
         as_job: bool = False,
@@ -74,6 +75,7 @@ class Client:
         ids = {"idempotency_key": idempotency_key, "trace_id": trace_id, "conversation_id": conversation_id}
         body: dict[str, Any] = {"name": name, "args": args, "reason": reason, "context": dict(context or {}), **ids}
         body |= {"async": as_job, "callback": callback, "stream": on_event is not None}
+        body |= {} if workspace is None else {"workspace": workspace}
         reply = await self._send(body, caller, on_event)
         return replace(reply, trace_id=reply.trace_id or trace_id)
 

@@ -87,6 +87,7 @@ class Reach:
         idempotency_key: str | None = None,
         trace_id: str | None = None,
         conversation_id: str | None = None,
+        workspace: str | None = None,
         on_event: Callable[[Event], Awaitable[None]] | None = None,
         context: Mapping[str, Any] | None = None,
         as_job: bool = False,
@@ -94,9 +95,10 @@ class Reach:
     ) -> Reply:
         """Calls the tool ``name``. A call that fails returns a reply too, and raises nothing.
 
-        ``reason`` is shown to an approver. ``idempotency_key`` is your own name for a write. ``context`` holds values
-        that the tool may bind, and ``on_event`` receives live output. With ``as_job`` the reply is a job's id, given at
-        once, and ``callback`` is a URL that is told when the job ends.
+        ``reason`` is shown to an approver. ``idempotency_key`` is your own name for a write. ``workspace`` names which
+        of the caller's workspaces the sandbox tools use. ``context`` holds values that the tool may bind, and
+        ``on_event`` receives live output. With ``as_job`` the reply is a job's id, given at once, and ``callback`` is a
+        URL that is told when the job ends.
         """
         request = CallRequest(
             name=name,
@@ -106,6 +108,7 @@ class Reach:
             idempotency_key=idempotency_key,
             trace_id=trace_id,
             conversation_id=conversation_id,
+            workspace=workspace,
             on_event=on_event,
             context={} if context is None else context,
             as_job=as_job,

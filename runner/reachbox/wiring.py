@@ -121,7 +121,7 @@ class Parts:
         follow_ups = FollowUps(
             results=results.stored,
             links=results.links,
-            find_job=lambda subject, name: self.jobs.find(subject, name),
+            find_job=lambda subject, name, workspace=None: self.jobs.find(subject, name, workspace),
             find_call=ledger.lookup.find,
         )
         builtins = [tool for toolset in self.toolsets for tool in toolset.tools()]
@@ -151,6 +151,7 @@ class Parts:
             audit=records.audit,
             alerts=records.alerts,
             jobs=self.jobs,
+            workspace_mode=settings.sandbox.workspaces,
         )
         self.decisions = Decisions(
             registry=self.registry,

@@ -36,6 +36,10 @@ class AgentAdapter(OriginAdapter):
     def secrets(self) -> list[str]:
         return [*super().secrets(), self.connection.key]
 
+    @property
+    def passes_workspace(self) -> bool:
+        return self.connection.act_as
+
     def admit(self, call: Call) -> None:
         if call.request.depth >= (most := self.connection.max_depth):
             message = f"this task has already been handed on {call.request.depth} times, and the limit is {most}"
@@ -51,6 +55,8 @@ class AgentAdapter(OriginAdapter):
             "context": dict(call.context),
             "depth": call.request.depth + 1,
         }
+        if self.passes_workspace and call.request.workspace is not None:
+            body["workspace"] = call.request.workspace
         call.trail.note("request", body)
         # A scope with a space in it would be read as two others.
         scopes = sorted(scope for scope in call.caller.scopes if scope.split() == [scope] and scope != ACT_AS)

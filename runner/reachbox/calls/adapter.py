@@ -105,6 +105,11 @@ class Adapter(ABC):
         """What a write changes, with arguments in braces, such as ``/orders/{order_id}``. None if that is not known."""
         return None
 
+    @property
+    def passes_workspace(self) -> bool:
+        """Whether its upstream has workspaces too, and is told the call's."""
+        return False
+
     def check(self, spec: ToolSpec, request: Any, params: Schema) -> None:  # noqa: B027
         """Raises ValueError at load time if the request does not fit ``params``, the tool's plain schema."""
 

@@ -144,6 +144,11 @@ class Call:
         return WorkspaceId(self.request.caller.subject, self.request.workspace or "")
 
     @property
+    def private_to(self) -> str | None:
+        """The name of the only workspace in which it may be replayed or its reply read, unless its tool uses none."""
+        return self.workspace.name if (self.trail.tool or self.tool).uses_workspace else None
+
+    @property
     def trace_id(self) -> str:
         return self.trail.trace_id
 

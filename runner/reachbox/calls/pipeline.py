@@ -21,6 +21,7 @@ from reachbox.calls.stages.hooks import Hooks
 from reachbox.calls.stages.rate_limits import RateLimits
 from reachbox.calls.stages.routing import Router
 from reachbox.calls.stages.writes import CANCELLED, Writes
+from reachbox.redaction.redactor import pseudonym
 from reachbox.store import StoreError
 
 
@@ -46,6 +47,7 @@ class Pipeline:
     audit: Audit
     alerts: AlertSender
     jobs: Elsewhere
+    workspace_mode: str  # the setting sandbox.workspaces
 
     async def run(self, request: CallRequest) -> Reply:
         """Always gives a reply, unless it is cancelled; either way the call is audited."""
@@ -63,7 +65,7 @@ class Pipeline:
     async def _admit(self, request: CallRequest, trail: Trail) -> Reply:
         try:
             arguments.check_request(request, trail)
-            request = request.unwrapped()
+            request = arguments.with_workspace(request.unwrapped(), self.workspace_mode)
             tool = trail.tool = arguments.find(self.registry.catalogue, request.name, request.caller)
             arguments.check_scopes(tool, request.caller)
             if not tool.upstream.is_at(request.upstream, None):
@@ -73,6 +75,8 @@ class Pipeline:
         except Fault as fault:
             return Reply("failed", error=fault.problem)
         call = Call(request, tool, trail, {})
+        if request.workspace and tool.uses_workspace:
+            trail.note("workspace", pseudonym(request.workspace))
         try:
             if self.jobs.takes(call):
                 return await self.jobs.accept(call)

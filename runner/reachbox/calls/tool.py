@@ -116,6 +116,12 @@ class Tool:
         return self.connection.upstream if self.connection else Upstream()
 
     @cached_property
+    def uses_workspace(self) -> bool:
+        """Whether a call means something else in another workspace. A refund, say, is the same in all of them."""
+        connections = filter(None, (tool.connection for tool in (self, *self.members, *self.stand_ins)))
+        return self.builtin.sandboxed if self.builtin else any(each.adapter.passes_workspace for each in connections)
+
+    @cached_property
     def resource(self) -> str | None:
         """What it changes, with the arguments that name it in braces."""
         if self.spec.resource is not None:

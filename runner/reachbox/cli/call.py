@@ -18,6 +18,7 @@ from reachbox.reach import Reach
 @click.option("--idempotency-key", help="Your own name for this call.")
 @click.option("--trace-id", help="The trace to add this call to. Default: a new one.")
 @click.option("--conversation-id", help="The conversation whose context the call uses.")
+@click.option("--workspace", help="The workspace that the sandbox tools use. Default: the subject's default one.")
 @with_reach()
 async def command(reach: Reach, name: str, args: str, subject: str, scopes: tuple[str, ...], **options: Any) -> int:
     """Call the tool NAME with ARGS, a JSON object or - for standard input, and print its reply.

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from reachbox.calls.workspace import agreed_name
 from reachbox.cli import PATH_TYPE, config_path, no_sandbox_option, say
 from reachbox.config.settings import Settings
 from reachbox.sandbox.host.data import DataFolder
@@ -18,18 +19,28 @@ from reachbox.server.mcp_entry import client_entry
 @click.option("--data", type=PATH_TYPE, metavar="DIR", help="Show a folder at /data, read-only.")
 @click.option("--out", type=PATH_TYPE, metavar="DIR", help="Also save produced files in this folder.")
 @click.option("--scope", "scopes", multiple=True, help="A scope to hold besides the sandbox's; repeatable.")
+@click.option("--workspace", help="Make every call in this workspace. Default: the one that a call names, if any.")
 @no_sandbox_option
 @click.option("--print-config", is_flag=True, help="Print the JSON that adds this command to an MCP client.")
-def command(data: Path | None, out: Path | None, scopes: tuple[str, ...], no_sandbox: bool, print_config: bool) -> None:
+def command(
+    data: Path | None,
+    out: Path | None,
+    scopes: tuple[str, ...],
+    workspace: str | None,
+    no_sandbox: bool,
+    print_config: bool,
+) -> None:
     """Serve MCP on standard input and output, as the subject `local`."""
     if no_sandbox and (data or out):
         raise click.UsageError("--data and --out are for the sandbox, so they cannot go with --no-sandbox")
+    agreed_name(workspace)
     settings = Settings.load(config_path())
     held = " ".join(scopes).replace(",", " ").split()
     if not print_config:
-        _serve(settings, data, out, held, not no_sandbox)
+        _serve(settings, data, out, held, workspace, not no_sandbox)
         return
     words = [f"--scope={scope}" for scope in held] + ["--no-sandbox"] * no_sandbox
+    words += [f"--workspace={workspace}"] if workspace else []
     paths = {
         "--config": settings.source,
         "--data": data and DataFolder(data, settings.protected).path,
@@ -39,7 +50,9 @@ def command(data: Path | None, out: Path | None, scopes: tuple[str, ...], no_san
     click.echo(json.dumps({"mcpServers": {"reachbox": client_entry(words, settings, say)}}, indent=2))
 
 
-def _serve(settings: Settings, data: Path | None, out: Path | None, scopes: list[str], sandbox: bool) -> None:
+def _serve(
+    settings: Settings, data: Path | None, out: Path | None, scopes: list[str], workspace: str | None, sandbox: bool
+) -> None:
     # Imported here, so that --print-config answers without loading the call layer.
     from reachbox.calls.caller import Caller
     from reachbox.reach import Reach
@@ -49,4 +62,4 @@ def _serve(settings: Settings, data: Path | None, out: Path | None, scopes: list
 
     reach = Reach(settings, builtin_toolsets(data=data, out=out, sandbox=sandbox))
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # an orderly end would wait for the thread that reads standard input
-    asyncio.run(serve_stdio(reach, Caller("local", {RUN, FILES, *scopes})))
+    asyncio.run(serve_stdio(reach, Caller("local", {RUN, FILES, *scopes}), workspace))

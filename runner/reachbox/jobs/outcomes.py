@@ -11,6 +11,7 @@ from reachbox.calls.ledger.entries import Ledger, unknown
 from reachbox.calls.ledger.repeats import BLOCKED_BY
 from reachbox.calls.review.lookup import FindCall
 from reachbox.calls.stages.approval import waiting
+from reachbox.calls.workspace import is_hidden
 from reachbox.jobs.records import AWAITED_KEEP_S, Job, JobTable
 from reachbox.store.large_values import LargeValues
 
@@ -64,9 +65,11 @@ class Outcomes:
             if asked:
                 await self.inbox.withdraw(asked, job.subject)
 
-    async def find(self, subject: str, job_id: str) -> Reply | None:
+    async def find(self, subject: str, job_id: str, workspace: str | None = None) -> Reply | None:
         job = await self.table.get(job_id) if job_id.startswith("job_") and is_label(job_id) else None
-        return await self.current(job) if job and job.subject == subject else None
+        if not job or job.subject != subject or is_hidden(job.workspace, workspace):
+            return None
+        return await self.current(job)
 
     async def current(self, job: Job) -> Reply:
         """No job waits for a person, so one that ended as pending or unknown follows its approval or its key."""

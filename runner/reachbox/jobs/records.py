@@ -36,6 +36,7 @@ class Job:
     reply: dict[str, Any] | None  # the envelope, or the name of its blob under "blob"
     callback: str | None
     callback_tries: int
+    workspace: str | None  # that it is private to
     request: dict[str, Any] | None = None  # only for whoever claimed it
 
     @property

@@ -106,6 +106,7 @@ class Jobs:
             "request": packed(call, arguments.checked_context(request.context)),
             "repeatable": not (call.tool.builtin and call.tool.writes) or bool(request.idempotency_key),
             "callback": request.callback,
+            "workspace": call.private_to,
         }
         call.trail.may_have_acted = call.tool.writes
         try:

@@ -12,13 +12,14 @@ from reachbox.calls.caller import Caller
 from reachbox.calls.catalogue.registry import Registry
 from reachbox.calls.envelope import Code, Problem, Reply
 from reachbox.calls.keys import Keys
+from reachbox.calls.workspace import in_workspace
 from reachbox.concurrency.tasks import Background
 from reachbox.jobs.outcomes import CANCELLED, MOST_ATTEMPTS, Outcomes, unavailable
 from reachbox.jobs.records import Job, JobTable
 from reachbox.store import StoreError
 
 RETRY_S = 0.5  # while the database is down
-_CARRIED = ("name", "reason", "idempotency_key", "conversation_id", "full", "depth")
+_CARRIED = ("name", "reason", "idempotency_key", "conversation_id", "workspace", "full", "depth")
 _REVOKED = Reply("failed", error=Problem(Code.PERMISSION_DENIED, "the caller's key was revoked while the job waited"))
 
 
@@ -31,9 +32,10 @@ def packed(call: Call, context: dict[str, Any]) -> dict[str, Any]:
 
 
 def session_of(call: Call) -> str | None:
+    """What tells the call's session from its subject's others, if it has one."""
     args, argument = call.request.args, call.tool.builtin and call.tool.builtin.session_argument
     named = argument and isinstance(args, dict) and args.get(argument)
-    return named if isinstance(named, str) else None
+    return in_workspace(call.request.workspace, named) if isinstance(named, str) else None
 
 
 @dataclass(frozen=True)

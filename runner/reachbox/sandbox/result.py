@@ -108,6 +108,9 @@ class Result:
     lost_writes: tuple[str, ...] = ()  # in a session: files replaced while it held them open, and then written to
     killed: bool = False  # a signal ended it, or the last command of a shell script
     outside_work: tuple[str, ...] = ()  # some files that it left in /tmp or its home, which end with the container
+    # Only for a run that was given attributes: those that are new or changed, and the folders that it removed.
+    attributes: Mapping[str, Attributes] | None = field(default=None, repr=False)
+    deleted_folders: tuple[str, ...] = ()
 
     @property
     def why_partial(self) -> str | None:
@@ -123,6 +126,8 @@ class Result:
     def to_json(self) -> dict[str, Any]:
         """Returns the result as JSON values, with the bytes of files and displays in base64."""
         plain: dict[str, Any] = msgspec.to_builtins(self)
+        if self.attributes is None:
+            del plain["attributes"], plain["deleted_folders"]
         return plain | {"displays": [*plain["displays"]], "egress": [record.to_json() for record in self.egress]}
 
     @classmethod

@@ -58,6 +58,7 @@ class CallOptions(Body):
     idempotency_key: str | None = Field(None, description="Your own name for this call, so that a repeat acts once.")
     trace_id: str | None = Field(None, description="The trace to add this call to. Default: a new one.")
     conversation_id: str | None = Field(None, description="The conversation whose context the call uses.")
+    workspace: str | None = Field(None, description="The workspace that the sandbox tools use; or `Reach-Workspace`.")
     context: dict[str, Any] = Field(default_factory=dict)
     depth: int = Field(0, ge=0, le=1000, description="How many agents have handed this task on.")
     as_job: bool = Field(False, alias="async", description="Reply at once with `data.job_id`.")

@@ -29,6 +29,7 @@ MAX_MARKS = 1_000_000  # quotes, and brackets and commas outside them
 _STEPS = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1, ord(","): 0}
 _NOT_MARKS = bytes(set(range(256)) - {*_STEPS, ord('"')})
 _ID_HEADERS = {"trace_id": "x-trace-id", "conversation_id": "x-conversation-id", "idempotency_key": "idempotency-key"}
+_SENT_ONCE = ("reach-subject", "reach-workspace", "x-conversation-id")  # joined, they would name something else
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-([0-9a-f]{16})-[0-9a-f]{2}")
 
 
@@ -58,8 +59,8 @@ def decoded(raw: Iterable[tuple[bytes, bytes]]) -> dict[str, str]:
     found: dict[str, str] = {}
     for raw_name, raw_value in raw:
         name, value = raw_name.decode("latin-1"), raw_value.decode(errors="surrogateescape")
-        if name == "reach-subject" and name in found:
-            raise BadRequest("Reach-Subject was sent twice; send it once")
+        if name in found and name in _SENT_ONCE:
+            raise BadRequest(f"{name.title()} was sent twice; send it once")
         found[name] = f"{found[name]}, {value}" if name in found else value
     return found
 
@@ -77,10 +78,11 @@ async def identify(keys: Keys, headers: Mapping[str, str]) -> Caller:
 
 
 def ids(headers: Mapping[str, str], named: Mapping[str, Any]) -> dict[str, Any]:
-    """Fields of a ``CallRequest``. What a message itself names comes before its headers."""
+    """Fields of a ``CallRequest``. What a message itself names comes before its headers, but for its workspace."""
     found = {
         name: headers.get(header) if named.get(name) is None else named[name] for name, header in _ID_HEADERS.items()
     }
+    found |= {"workspace": named.get("workspace"), "pinned_workspace": headers.get("reach-workspace")}
     if parent := _TRACEPARENT.match(str(named.get("traceparent") or headers.get("traceparent"))):
         found |= {"trace_id": found["trace_id"] or parent[1], "parent_span_id": parent[2]}
     return found

@@ -53,6 +53,7 @@ ledger = Table(
     Column("resource_kind", Text),
     Column("evidence", Text, index=True),  # equal for writes that their verify read cannot tell apart
     Column("ended_at", Double),  # once it has succeeded or failed
+    Column("workspace", Text),  # the name of the one that it is private to, if any
     Index(None, "state", "lease_until"),
     Index(None, "intent", "created_at"),
     Index(None, "resource", "ended_at"),
@@ -123,6 +124,7 @@ results = Table(
     Column("value", Json, nullable=False),
     Column("sizes", Json, nullable=False),
     Column("expires_at", Double, index=True),
+    Column("workspace", Text),  # the name of the one that it is private to, if any
 )
 
 audit = Table(
@@ -230,20 +232,39 @@ context_values = Table(
     Column("expires_at", Double, nullable=False, index=True),
 )
 
+workspace_totals = Table(  # over all of a subject's workspaces
+    "workspace_totals",
+    metadata,
+    Column("subject", Text, primary_key=True),
+    Column("commits", BigInteger, nullable=False),
+    Column("workspaces", Integer, nullable=False),  # named ones
+    Column("entries", Integer, nullable=False),
+    Column("size", BigInteger, nullable=False),
+)
+
 workspaces = Table(
     "workspaces",
     metadata,
     Column("subject", Text, primary_key=True),
-    Column("commits", BigInteger, nullable=False),
+    Column("name", Text, primary_key=True),  # empty for the default one
+    Column("number", BigInteger, nullable=False),  # the subject's commits when it was made
+    Column("version", BigInteger, nullable=False),  # and when it last changed
+    Column("files", Integer, nullable=False),
+    Column("entries", Integer, nullable=False),
+    Column("size", BigInteger, nullable=False),
+    Column("changed_at", Double, nullable=False),
 )
 
-workspace_files = Table(
-    "workspace_files",
+workspace_entries = Table(  # files and folders
+    "workspace_entries",
     metadata,
     Column("subject", Text, primary_key=True),
+    Column("workspace", BigInteger, primary_key=True, autoincrement=False),  # its number
     Column("path", Text, primary_key=True),
-    Column("blob", Text, nullable=False),
+    Column("blob", Text),  # a folder has none
     Column("size", BigInteger, nullable=False),
+    Column("mode", Integer, nullable=False),
+    Column("mtime_ns", BigInteger, nullable=False),
 )
 
 loose_blobs = Table(
@@ -276,6 +297,7 @@ jobs = Table(
     # Queued: when to take it, or to send it again; running: its lease's end; done: its callback's next try.
     Column("due_at", Double),
     Column("finished_at", Double, index=True),
+    Column("workspace", Text),  # the name of the one that it is private to, if any
     Index(None, "state", "due_at"),
 )
 

@@ -66,6 +66,7 @@ class Claims(Repository):
             "resource": intent.resource,
             "resource_kind": resource_kind(tool),
             "evidence": intent.evidence,
+            "workspace": call.private_to,
         }
         db.execute(_CLAIM, row)
         idempotency_keys.tie(db, call, claim.key)
@@ -102,9 +103,9 @@ class Claims(Repository):
         update(db, ledger.c.key == claim.key, ledger.c.state == "succeeded", reply=reply.to_dict())
 
     @reading
-    def named_by(self, db: Connection, subject: str, alias: str) -> str | None:
+    def named_by(self, db: Connection, subject: str, alias: str, workspace: str | None) -> str | None:
         """The ledger key or the approval that a caller's own key stands for."""
-        return idempotency_keys.tied_to(db, subject, alias, self._upstreams()) if is_label(alias) else None
+        return idempotency_keys.tied_to(db, subject, alias, workspace, self._upstreams()) if is_label(alias) else None
 
     def _repeat(self, db: Connection, call: Call, intent: Intent) -> Repeat | None:
         if not intent.id:

@@ -41,6 +41,7 @@ class Entry:
     resource_kind: str | None
     evidence: str | None
     ended_at: float | None
+    workspace: str | None  # that it is private to
     now: float  # when this was read
     finding: str | None = None  # why `verify` left it unknown just now
 

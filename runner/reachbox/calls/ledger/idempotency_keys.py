@@ -10,6 +10,7 @@ from reachbox.calls.envelope import Code, Fault
 from reachbox.calls.ledger.entries import Entry, entry_at
 from reachbox.calls.ledger.intents import rule_of
 from reachbox.calls.values import digest
+from reachbox.calls.workspace import in_workspace
 from reachbox.store import NOW, insert_new
 from reachbox.store.tables import aliases
 
@@ -20,7 +21,7 @@ _TIE = aliases.update().where(_NAMED, aliases.c.upstream == bindparam("at"))
 
 def reserve(db: Connection, call: Call, upstreams: Collection[str]) -> Entry | None:
     """The entry that the call's key stands for, unless that is spent. Refuses a key held for other arguments."""
-    name = {"subject": call.caller.subject, "alias": call.request.idempotency_key or ""}
+    name = {"subject": call.caller.subject, "alias": in_workspace(call.private_to, call.request.idempotency_key or "")}
     uses = _uses(db, name["subject"], name["alias"], upstreams)
     entry = entry_at(db, key) if (key := _key(uses)) else None
     if not entry or entry.is_spent:
@@ -42,12 +43,15 @@ def tie(db: Connection, call: Call, name: str) -> None:
     """From now on the call's key, if it has one, stands for this ledger key or approval."""
     if approved := call.request.approved:  # and so do those of the calls that shared its approval
         db.execute(aliases.update().filter_by(key=approved.id).values(key=name))
-    if alias := call.request.idempotency_key:
+    if given := call.request.idempotency_key:
+        alias = in_workspace(call.private_to, given)
         db.execute(_TIE, {"who": call.caller.subject, "name": alias, "at": call.tool.upstream.id, "key": name})
 
 
-def tied_to(db: Connection, subject: str, alias: str, upstreams: Collection[str]) -> str | None:
-    return _key(_uses(db, subject, alias, upstreams))
+def tied_to(db: Connection, subject: str, alias: str, workspace: str | None, upstreams: Collection[str]) -> str | None:
+    """A call in that workspace comes before one whose tool uses none."""
+    forms = dict.fromkeys([in_workspace(workspace, alias), alias])
+    return _key([use for each in forms for use in _uses(db, subject, each, upstreams)])
 
 
 def has_alias(db: Connection, key: str) -> bool:

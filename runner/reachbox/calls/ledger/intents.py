@@ -7,6 +7,7 @@ from reachbox.calls.call import Call
 from reachbox.calls.spec import SENT_KEY, Idempotency
 from reachbox.calls.tool import Tool
 from reachbox.calls.values import as_text, digest, fill_text, placeholders
+from reachbox.calls.workspace import in_workspace
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,8 @@ def resource_kind(tool: Tool) -> str | None:
 
 
 def _sameness(call: Call) -> str | None:
-    name, subject, alias, rule = call.tool.name, call.caller.subject, call.request.idempotency_key, rule_of(call)
+    name, alias, rule = call.tool.name, call.request.idempotency_key, rule_of(call)
+    subject = in_workspace(call.private_to, call.caller.subject)
     if rule.mode == "key" and rule.fields:
         return digest(name, {field: call.args.get(field) for field in rule.fields})
     if rule.mode == "key":

@@ -54,9 +54,8 @@ class Verifier:
             return f"{_UNASKED}: the call has no {lacking[0]}"  # a wider search could find some other call's effect
         caller, read_spec = Caller(**entry.caller), tools[verify.tool].spec
         reader = replace(caller, scopes=read_spec.scopes)
-        read = await self.submit(
-            CallRequest(verify.tool, fill(verify.args, values), reader, "verify", trace_id=entry.trace_id, full=True)
-        )
+        request = CallRequest(verify.tool, fill(verify.args, values), reader, "verify", trace_id=entry.trace_id)
+        read = await self.submit(replace(request, workspace=entry.workspace or None, full=True))
         if read.degraded or (read.error and read.error.code != Code.NOT_FOUND):
             return f"{_UNASKED}: {read.error.message if read.error else 'only a fallback answered'}"
         rows = read.data if isinstance(read.data, list) else [read.data] if read.data else []

@@ -1,7 +1,7 @@
 """Says what has become of a call, given the id of its approval, its caller's own key, or its ledger key."""
 
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 from reachbox.calls.envelope import Code, Problem, Reply
 from reachbox.calls.inbox import Inbox, Item
@@ -9,8 +9,12 @@ from reachbox.calls.ledger.claims import Claims
 from reachbox.calls.ledger.entries import Ledger
 from reachbox.calls.ledger.verify import Verifier
 from reachbox.calls.stages.approval import waiting
+from reachbox.calls.workspace import is_hidden
 
-FindCall = Callable[[str, str], Awaitable[Reply | None]]  # by subject and id; None if the subject has no such call
+
+class FindCall(Protocol):
+    async def __call__(self, subject: str, name: str, workspace: str | None = None) -> Reply | None:
+        """None if the subject has no such call, or if it is private to another workspace than the one given."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,27 +24,28 @@ class CallLookup:
     inbox: Inbox
     verifier: Verifier
 
-    async def find(self, subject: str, name: str) -> Reply | None:
+    async def find(self, subject: str, name: str, workspace: str | None = None) -> Reply | None:
         for find in self._find_item, self._find_alias, self._find_key:
-            if reply := await find(subject, name):
+            if reply := await find(subject, name, workspace):
                 return reply
         return None
 
-    async def _find_alias(self, subject: str, alias: str) -> Reply | None:
-        name = await self.claims.named_by(subject, alias)
-        return (await self._find_item(subject, name) or await self._find_key(subject, name)) if name else None
+    async def _find_alias(self, subject: str, alias: str, workspace: str | None) -> Reply | None:
+        if not (name := await self.claims.named_by(subject, alias, workspace)):
+            return None
+        return await self._find_item(subject, name, workspace) or await self._find_key(subject, name, workspace)
 
-    async def _find_key(self, subject: str, key: str) -> Reply | None:
+    async def _find_key(self, subject: str, key: str, workspace: str | None) -> Reply | None:
         entry = await self.ledger.get(key)
-        if not entry or entry.subject != subject:
+        if not entry or entry.subject != subject or is_hidden(entry.workspace, workspace):
             return None
         return replace((await self.verifier.refresh(entry)).as_reply(), trace_id=entry.trace_id)
 
-    async def _find_item(self, subject: str, item_id: str) -> Reply | None:
+    async def _find_item(self, subject: str, item_id: str, workspace: str | None) -> Reply | None:
         item = await self.inbox.get(item_id)
         if not item or item.subject != subject:
             return None
-        reply = _told(item) or await self._find_key(subject, item.key or "")
+        reply = _told(item) or await self._find_key(subject, item.key or "", workspace)
         return reply and replace(reply, trace_id=item.trace_id)
 
 

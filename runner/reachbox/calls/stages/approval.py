@@ -13,10 +13,12 @@ from reachbox.calls.ledger import fences, idempotency_keys
 from reachbox.calls.ledger.intents import goes_by_arguments, resource_of
 from reachbox.calls.ledger.repeats import Repeat
 from reachbox.calls.values import digest, fill_text
+from reachbox.calls.workspace import in_workspace
 from reachbox.store import NOW, Repository, Store, writing
 from reachbox.store.locks import take_turn
 from reachbox.store.tables import inbox
 
+_CARRIED = ("args", "idempotency_key", "conversation_id", "workspace", "depth")
 _TWICE = "An identical call was also put up for approval, as {}. Approving both may send it twice."
 
 
@@ -50,7 +52,7 @@ class Approvals(Repository):
         live = select(inbox).where(inbox.c.call_digest.in_(digests)).order_by(inbox.c.created_at.desc())
         twins = [row for row in db.execute(live.with_for_update()) if upstream.is_at("", row.request.get("folder"))]
         if not (item_id := _shared(db, call, twins)):
-            again = {name: getattr(request, name) for name in ("args", "idempotency_key", "conversation_id", "depth")}
+            again = {name: getattr(request, name) for name in _CARRIED}
             again["context"] = call.context  # erased when the item ends, so that it does not outlive the request
             again |= {"upstream": upstream.id, "folder": upstream.folder}
             impact = " ".join([impact, *(_TWICE.format(twin.id) for twin in twins[:1])])
@@ -75,7 +77,8 @@ def _digests(call: Call) -> tuple[str, str]:
     """Equal for identical calls and for no others: with the call's upstreams, and for an approval that names none."""
     tool, rule = call.tool, call.tool.spec.idempotency
     alias = None if rule and rule.mode == "key" else call.request.idempotency_key
-    unplaced = digest(call.caller.subject, call.caller.actor, tool.name, tool.version, call.args, alias)
+    subject = in_workspace(call.private_to, call.caller.subject)
+    unplaced = digest(subject, call.caller.actor, tool.name, tool.version, call.args, alias)
     return digest(unplaced, [each.upstream.id for each in (tool, *tool.stand_ins)]), unplaced
 
 

@@ -3,6 +3,7 @@
 import difflib
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from reachbox.calls.call import Call, CallRequest, Trail
@@ -11,6 +12,8 @@ from reachbox.calls.envelope import Code, Fault
 from reachbox.calls.spec import CONTEXT
 from reachbox.calls.tool import Catalogue, Tool
 from reachbox.calls.values import as_text
+from reachbox.calls.workspace import chosen_name
+from reachbox.errors import BadRequest
 
 MAX_DEPTH = 32
 MAX_VALUES = 200_000
@@ -28,6 +31,17 @@ def check_request(request: CallRequest, trail: Trail) -> None:
         raise Fault(Code.INVALID_ARGS, f"reason must be text of at most {MAX_REASON} characters")
     if type(request.depth) is not int or request.depth < 0:
         raise Fault(Code.INVALID_ARGS, "depth must be a whole number from 0")
+
+
+def with_workspace(request: CallRequest, mode: str) -> CallRequest:
+    """The request, with the one workspace that it is made in. A job or an approved call has had it since it came."""
+    if request.lease or request.approved:
+        return request
+    try:
+        name = chosen_name(mode, request.conversation_id, request.workspace, request.pinned_workspace)
+    except BadRequest as error:
+        raise Fault(Code.INVALID_ARGS, str(error), "The application chooses the workspace; tell the user.") from None
+    return request if name == request.workspace else replace(request, workspace=name)
 
 
 def checked_context(given: object) -> dict[str, Any]:

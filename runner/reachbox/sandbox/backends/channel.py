@@ -39,6 +39,7 @@ class Done(msgspec.Struct, forbid_unknown_fields=True):
     dropped: bool = False
     skipped: Annotated[list[tuple[Text, Text]], msgspec.Meta(max_length=2000)] = []
     deleted: list[Text] = []
+    deleted_folders: list[Text] = []
     rewritten: list[Text] = []
     lost_writes: list[Text] = []
     signalled: bool = False

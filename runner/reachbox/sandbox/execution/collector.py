@@ -1,9 +1,10 @@
 """Gathers what a supervisor sends about one run, within caps, and makes the result of it."""
 
 import codecs
+import stat
 
 from reachbox.sandbox.backends.channel import Broken, Done
-from reachbox.sandbox.result import Display, Output, Result, Sample, Status, Usage
+from reachbox.sandbox.result import Attributes, Display, Output, Result, Sample, Status, Usage
 from reachbox.units import MIB
 from reachbox_guest import names, wire
 
@@ -43,7 +44,7 @@ class Capture:
 
 
 class Collector:
-    def __init__(self, capacity: int) -> None:
+    def __init__(self, capacity: int, *, attributes: bool = False) -> None:
         self._streams = {wire.STDOUT: Capture(), wire.STDERR: Capture()}
         self._unfinished: dict[int, bytes] = {}
         self._value: str | None = None
@@ -51,6 +52,7 @@ class Collector:
         self._display_room, self._file_room = MAX_DISPLAY_BYTES, capacity
         self._dropped = False
         self._files: dict[str, bytes] = {}
+        self._attributes: dict[str, Attributes] | None = {} if attributes else None
         self._name: str | None = None
         self._chunks: list[bytes] = []
 
@@ -66,6 +68,8 @@ class Collector:
             self._value = payload[: wire.MAX_VALUE].decode(errors="replace")
         elif kind == wire.FILE:
             self._start_file(payload)
+        elif kind == wire.ATTRIBUTES and self._attributes is not None:
+            _add_attributes(self._attributes, payload)
         elif kind == wire.DATA and self._name is not None and len(payload) <= self._file_room:
             self._file_room -= len(payload)
             self._chunks.append(payload)
@@ -80,11 +84,13 @@ class Collector:
     def result(self, done: Done, *, run_id: str, backend: str, script: str | None, session: bool) -> Result:
         if done.complete or done.skipped:  # otherwise the last file may be cut short
             self._finish_file()
-        if not all(names.problem(name) is None for name in (*done.deleted, *done.rewritten)):
+        if not all(names.problem(name) is None for name in (*done.deleted, *done.deleted_folders, *done.rewritten)):
             raise Broken("it named a file outside /work")
         skipped = dict(done.skipped)
         if script and self._files.pop(script, None) is not None:
             skipped[script] = "it is the running script's own copy; write under another name"
+        if script and self._attributes and script in skipped:
+            self._attributes.pop(script, None)
         shell = bool(script and script.endswith(".sh"))
         stdout, stderr = self._streams.values()
         truncated = stdout.truncated or stderr.truncated
@@ -119,6 +125,8 @@ class Collector:
             ),
             state_kept=done.state_kept if session else None,
             rewritten=tuple(sorted(set(done.rewritten) - {script})),
+            attributes=self._attributes,
+            deleted_folders=tuple(done.deleted_folders),
             lost_writes=tuple(done.lost_writes),
             killed=_was_killed(done, shell),
             outside_work=tuple(done.outside_work),
@@ -152,6 +160,16 @@ class Collector:
         if self._name is not None:
             self._files[self._name] = b"".join(self._chunks)
             self._name, self._chunks = None, []
+
+
+def _add_attributes(found: dict[str, Attributes], payload: bytes) -> None:
+    name = payload[wire.STAT.size :][: 2 * names.MAX_NAME_BYTES].decode(errors="surrogateescape")
+    if names.problem(name) or name in found or len(found) == names.MAX_ENTRIES:
+        raise Broken("it described a file that it may not")
+    mode, mtime_ns = wire.STAT.unpack_from(payload)
+    if mode & ~0o777 not in (stat.S_IFREG, stat.S_IFDIR):
+        raise Broken("it gave a file a mode that it may not")
+    found[name] = Attributes(mode, mtime_ns)
 
 
 def _status(done: Done) -> Status:

@@ -29,6 +29,7 @@ Events = EventBuffer[Output | Display]
 _KILLED = 137
 _GRACE = 3.0  # seconds past the timeout, by when the supervisor has acted or is not going to
 _SLOWEST = 2 * MIB  # bytes a second, with a whole CPU
+_ENTRY = 4 * KIB  # bytes that take as long as a file or a folder does
 _TUNNEL_FRAMES = (wire.TUNNEL_DATA, wire.TUNNEL_ACK, wire.TUNNEL_CLOSE)
 _TRUST_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS")
 
@@ -65,8 +66,10 @@ class Run:
 
     async def play(self, container: Container, backend: str, egress: Egress) -> Result:
         access = egress.access(self.run_id, self.request.subject, self.request.allow)
-        collector = Collector(int(self.request.limits.work))
-        script = None if self.cell else script_name(self.request.stem, self.request.lang, self.request.files)
+        request = self.request
+        collector = Collector(int(request.limits.work), attributes=request.attributes is not None)
+        taken = (*request.files, *(request.attributes or ()))
+        script = None if self.cell else script_name(request.stem, request.lang, taken)
         try:
             done = await self._converse(container, access, collector, script)
             result = collector.result(done, run_id=self.run_id, backend=backend, script=script, session=self.cell)
@@ -87,7 +90,8 @@ class Run:
         """The supervisor keeps the time. The host keeps it too, in case the script has got the better of it."""
         request, live, clock = self.request, self.events is not None, asyncio.get_running_loop().time
         started, seen, overdue, cause = clock(), False, False, ""
-        patience = request.limits.timeout + _GRACE + 2 * self._transfer_time(request.size + len(request.stdin))
+        size = request.size + len(request.stdin) + _ENTRY * len(request.attributes or ())
+        patience = request.limits.timeout + _GRACE + 2 * self._transfer_time(size)
         self._container, self._interrupt = container, None
         try:
             async with timeouts.while_awake(patience) as deadline:
@@ -109,8 +113,8 @@ class Run:
                         container.tunnel(kind, payload)
                     elif event := collector.add(kind, payload, live):
                         await self._emit(event)
-                    elif kind in (wire.FILE, wire.DATA):
-                        self._allow(self._transfer_time(4096 if kind == wire.FILE else len(payload)))
+                    elif kind in (wire.FILE, wire.DATA, wire.ATTRIBUTES):
+                        self._allow(self._transfer_time(len(payload) if kind == wire.DATA else _ENTRY))
         except Broken as error:
             cause = str(error)
         except TimeoutError:
@@ -175,6 +179,10 @@ class Run:
         }
         fields["hints"] = templates.hints(self.source)
         fields |= {"script": script} if script else {"cell": request.code.decode(errors="surrogateescape")}
+        if request.attributes is not None:
+            fields["attributes"] = True
+            for name, attributes in request.attributes.items():
+                yield wire.frame(wire.ATTRIBUTES, wire.STAT.pack(*attributes) + name.encode())
         for name in request.remove:
             yield wire.frame(wire.REMOVE, name.encode())
         for name, data in (*request.files.items(), *([(script, request.code)] if script else [])):

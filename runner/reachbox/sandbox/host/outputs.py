@@ -110,6 +110,10 @@ class OutFolder:
         return any(map(_folded(path).is_relative_to, self._protected))
 
 
+def is_device(name: str) -> bool:
+    return bool(_DEVICE.fullmatch(name))
+
+
 def _real(path: Path) -> Path:
     return Path(os.path.realpath(os.path.expanduser(path)))
 
@@ -138,6 +142,6 @@ def _folded(path: Path) -> Path:
 
 def _windows_problem(parts: list[str]) -> str | None:
     for part in parts:
-        if set(part) & set('\\:*?"<>|') or part.endswith((".", " ")) or _DEVICE.fullmatch(part):
+        if set(part) & set('\\:*?"<>|') or part.endswith((".", " ")) or is_device(part):
             return "Windows does not allow its name"
     return None

@@ -1,12 +1,13 @@
-"""Bare runs, and the files of the caller's workspace."""
+"""Bare runs, and the caller's workspaces and their files."""
 
 from typing import Annotated, Any
 from urllib.parse import unquote_to_bytes
 
-from fastapi import APIRouter, Depends, Request, Response
+from fastapi import APIRouter, Depends, Query, Request, Response
 from pydantic import ConfigDict
 
 from reachbox.calls.caller import NotFound
+from reachbox.calls.workspace import agreed_name, chosen_name
 from reachbox.errors import BadRequest
 from reachbox.server import requests
 from reachbox.server.errors import JsonResponse, status_of
@@ -36,6 +37,8 @@ class RunBody(CallOptions):
 @router.post("/runs", response_model=Envelope, responses={200: STREAMS})
 async def run(body: RunBody, visit: Visiting) -> Response:
     """Run code on the given files, with no workspace. A script that fails is still a call that succeeded."""
+    if body.workspace is not None:
+        raise BadRequest("a bare run has no workspace; call run_python through /v1/call to use one")
     request = body.request(visit, RUN_CODE, body.model_extra)
     if body.stream:
         return EventStream(StreamedCall(visit.relay, request))
@@ -50,45 +53,78 @@ async def _sandbox(visit: Visiting) -> Sandbox:
     raise NotFound("this server was started without the sandbox, so it has no workspaces")
 
 
-async def _name(path: str, request: Request) -> str:
-    """In ``path`` bad bytes have been replaced, which would make many names one."""
+def _check_encoding(raw: bytes, name: str) -> None:
+    """In ``name`` bad bytes have been replaced, which would make many names one."""
     try:
-        unquote_to_bytes(request.scope.get("raw_path") or b"").decode()
+        unquote_to_bytes(raw).decode()
     except UnicodeDecodeError:
         raise BadRequest(
-            f"cannot use {path[:200]!r}: its name is not valid UTF-8; percent-encode it as UTF-8"
+            f"cannot use {name[:200]!r}: its name is not valid UTF-8; percent-encode it as UTF-8"
         ) from None
+
+
+async def _name(path: str, request: Request) -> str:
+    _check_encoding(request.scope.get("raw_path") or b"", path)
     return path
+
+
+async def _workspace(
+    request: Request,
+    visit: Visiting,
+    workspace: Annotated[list[str] | None, Query(description="The workspace's name; or `Reach-Workspace`.")] = None,
+) -> str | None:
+    if workspace:
+        _check_encoding(request.scope["query_string"], workspace[0])
+    mode, headers = visit.reach.settings.sandbox.workspaces, visit.headers
+    return chosen_name(mode, headers.get("x-conversation-id"), headers.get("reach-workspace"), *workspace or ())
 
 
 WithSandbox = Annotated[Sandbox, Depends(_sandbox)]
 Name = Annotated[str, Depends(_name)]
+Workspace = Annotated[str | None, Depends(_workspace)]
+
+
+@router.get("/workspaces")
+async def list_workspaces(visit: Visiting, sandbox: WithSandbox) -> JsonResponse:
+    """List the caller's `workspaces` (each with `name`, `files`, `used` and `changed_at`), `used` and `quota`."""
+    listed = await sandbox.list_workspaces(visit.caller)
+    return JsonResponse({"workspaces": listed, "used": sum(each.used for each in listed), "quota": sandbox.quota})
+
+
+@router.delete("/workspaces/{name:path}", status_code=204)
+async def delete_workspace(request: Request, visit: Visiting, sandbox: WithSandbox, name: str) -> None:
+    """Delete a workspace and its files, and end its sessions."""
+    agreed_name(await _name(name, request), visit.headers.get("reach-workspace"))
+    await sandbox.delete_workspace(visit.caller, name)
 
 
 @router.get("/workspace")
 @router.get("/workspace/", include_in_schema=False)
-async def list_files(visit: Visiting, sandbox: WithSandbox) -> JsonResponse:
-    """List the caller's workspace: `files` (each with `path` and `size`), `used` and `quota`."""
-    sizes = await sandbox.files(visit.caller)
+async def list_files(visit: Visiting, sandbox: WithSandbox, workspace: Workspace) -> JsonResponse:
+    """List a workspace: `files` (each with `path` and `size`), `used` and `quota`."""
+    sizes = await sandbox.files(visit.caller, workspace=workspace)
     files = [{"path": path, "size": size} for path, size in sizes.items()]
     return JsonResponse({"files": files, "used": sum(sizes.values()), "quota": sandbox.quota})
 
 
 @router.put("/workspace/{path:path}", openapi_extra={"requestBody": _BYTES})
-async def upload(request: Request, visit: Visiting, sandbox: WithSandbox, name: Name) -> JsonResponse:
-    """Save a file in the caller's workspace. The body is the file's bytes."""
+async def upload(
+    request: Request, visit: Visiting, sandbox: WithSandbox, name: Name, workspace: Workspace
+) -> JsonResponse:
+    """Save a file in a workspace. The body is the file's bytes."""
     data = await requests.read_body(request, sandbox.quota)
-    await sandbox.upload(visit.caller, name, data)
+    await sandbox.upload(visit.caller, name, data, workspace=workspace)
     return JsonResponse({"path": name, "size": len(data)})
 
 
 @router.get("/workspace/{path:path}", response_class=Response, responses={200: _BYTES})
-async def download(visit: Visiting, sandbox: WithSandbox, name: Name) -> Response:
-    """Give the bytes of a file in the caller's workspace."""
-    return Response(await sandbox.download(visit.caller, name), headers=_INERT, media_type="application/octet-stream")
+async def download(visit: Visiting, sandbox: WithSandbox, name: Name, workspace: Workspace) -> Response:
+    """Give the bytes of a file in a workspace."""
+    data = await sandbox.download(visit.caller, name, workspace=workspace)
+    return Response(data, headers=_INERT, media_type="application/octet-stream")
 
 
 @router.delete("/workspace/{path:path}", status_code=204)
-async def delete(visit: Visiting, sandbox: WithSandbox, name: Name) -> None:
-    """Delete a file from the caller's workspace."""
-    await sandbox.delete(visit.caller, name)
+async def delete(visit: Visiting, sandbox: WithSandbox, name: Name, workspace: Workspace) -> None:
+    """Delete a file, or a folder that holds no file, from a workspace."""
+    await sandbox.delete(visit.caller, name, workspace=workspace)

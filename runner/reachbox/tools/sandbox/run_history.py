@@ -87,7 +87,9 @@ class RunRecords(Repository):
         args = call.args
         code, lang = (args["command"], "bash") if "command" in args else (args["code"], args.get("lang", "python"))
         redactor = redactor_for(call.request, call.trail, None)
-        self._finished.waiting.append(run := Finished(facts, code, lang, limits, result, redactor))
+        self._finished.waiting.append(
+            run := Finished(facts, code, lang, limits, result, redactor, call.request.workspace)
+        )
         self._weight += run.weight
 
     async def _write(self, finished: list[Finished]) -> None:

@@ -34,6 +34,7 @@ class Finished:
     limits: Limits
     result: Result | None
     redactor: Redactor
+    workspace: str | None = None  # its name, as it was given, since links to its files need it
 
     @cached_property
     def weight(self) -> int:
@@ -47,6 +48,7 @@ class Finished:
 def row_of(run: Finished) -> dict[str, Any]:
     code = _text(run.code, CODE, run.redactor)
     detail = {"version": VERSION, "code": code, "lang": run.lang, "limits": vars(run.limits)}
+    detail |= {"workspace": run.workspace} if run.workspace else {}
     row = {**run.facts, "title": _title(code), "detail": detail, "denials": 0, "figures": b""}
     try:
         return _with_result(row, run.result, run) if run.result else row

@@ -26,7 +26,6 @@ from reachbox.tools.sandbox.delivery import Delivered, Delivery
 from reachbox.tools.sandbox.limits import limits_for, usual_limits
 from reachbox.tools.sandbox.run_history import RunRecords
 from reachbox.tools.workspaces import Conflict, File, Manifest, Workspaces
-from reachbox.tools.workspaces.storage import subject_of
 from reachbox_guest import layout
 
 logger = logging.getLogger("reachbox.sandbox")
@@ -83,34 +82,32 @@ class Runtime:
                 raise Fault(Code.UNAVAILABLE, str(error))
         return self.runner
 
-    async def save(
-        self, workspace: WorkspaceId | str, base: Manifest, result: Result, deleted: Collection[str]
-    ) -> Saved:
+    async def save(self, workspace: WorkspaceId, base: Manifest, result: Result, deleted: Collection[str]) -> Saved:
         """Commits a run's changes, then delivers all that it wrote. Raises as a commit does."""
-        if not (result.files or result.rewritten or deleted):
+        if not (result.files or result.rewritten or result.attributes or deleted):
             return Saved()
         # It is too late to cancel: the caller would be told that nothing was saved.
-        return await to_the_end(self._save(subject_of(workspace), base, result, deleted), then_cancel=False)
+        return await to_the_end(self._save(workspace, base, result, deleted), then_cancel=False)
 
-    async def deliver(self, files: Mapping[str, bytes], workspace: WorkspaceId | None = None) -> Delivered | None:
+    async def deliver(self, files: Mapping[str, bytes], workspace: WorkspaceId) -> Delivered | None:
         """For what is no part of the workspace. None if there is no out folder."""
         if not self.out or not files:
             return None
-        return await to_the_end(asyncio.to_thread(self.out.deliver, files), then_cancel=False)
+        return await to_the_end(asyncio.to_thread(self.out.deliver, files, (), workspace.name), then_cancel=False)
 
-    async def _save(self, subject: str, base: Manifest, result: Result, deleted: Collection[str]) -> Saved:
+    async def _save(self, workspace: WorkspaceId, base: Manifest, result: Result, deleted: Collection[str]) -> Saved:
         # In turns, or the folder could end with the earlier of two versions.
         async with self._delivering if self.out else contextlib.nullcontext():
             saved, again = Saved(), base.keys() & result.rewritten
             if again:
-                current, saved.contents = await self.workspaces.load(subject, lambda path, _: path in again)
+                current, saved.contents = await self.workspaces.load(workspace, lambda path, _: path in again)
                 if changed := [path for path in again if current.get(path) != base[path]]:
                     raise Conflict(f"another call changed {min(changed)!r} meanwhile")
-            written = await self.workspaces.commit(subject, base, result.files, deleted)
+            written = await self.workspaces.commit(workspace, base, result.files, deleted, result.attributes)
             saved.files = dict(sorted(({path: base[path] for path in again} | written).items()))
             saved.contents = dict(sorted((saved.contents | {**result.files}).items()))
             if self.out:
-                saved.delivered = await asyncio.to_thread(self.out.deliver, saved.contents, deleted)
+                saved.delivered = await asyncio.to_thread(self.out.deliver, saved.contents, deleted, workspace.name)
             return saved
 
     async def aclose(self) -> None:

@@ -1,5 +1,6 @@
 """Saves a run's file changes to its workspace, and says what became of them."""
 
+import stat
 from typing import Any
 
 from reachbox.calls.call import Call
@@ -14,6 +15,7 @@ from reachbox.tools.workspaces import Conflict, DatabaseDown, Manifest, OverQuot
 from reachbox_guest import names
 
 _DO_NOT_REPEAT = "The rest of what it did stands, so do not run it again as it is."
+_LINKS = "Symbolic links are not kept in the workspace. Copy the file instead, or make the link in each call."
 
 
 async def save_changes(
@@ -23,20 +25,21 @@ async def save_changes(
     data: dict[str, Any] = {}
     notes: list[str] = []
     saved, problem = Saved(), None
+    removed = (*result.deleted, *result.deleted_folders)
     if unsaved := why_unsaved(result):
-        if result.files or result.deleted or result.lost_writes or not result.files_complete:
+        if result.files or removed or result.attributes or result.lost_writes or not result.files_complete:
             notes.append(f"None of its file changes were saved: {unsaved}.")
-        if partial := await runtime.deliver(set_apart(result, result.files)):
+        if partial := await runtime.deliver(set_apart(result, result.files), call.workspace):
             data["partial_files"] = partial.saved
             notes += ["What it had written is in partial_files, for the user to see."] * bool(partial.saved)
     else:
         # What became a link or the like cannot be kept, so the file that it replaced stays.
-        deleted = [path for path in result.deleted if not among(path, result.skipped)]
+        deleted = [path for path in removed if not among(path, result.skipped)]
         if deleted and {*result.skipped.values()} - {*names.NOT_FILES.values()}:
             deleted = []  # they may have been renamed, or unpacked, into those
             notes.append("The files that it deleted were kept, since those in skipped could not be saved.")
         try:
-            saved = await runtime.save(call.caller.subject, base, result, deleted)
+            saved = await runtime.save(call.workspace, base, result, deleted)
         except (Conflict, OverQuota, Unavailable) as error:
             problem = _not_saved(error, result, acted=acted or bool(session))
             data["not_saved"] = {"code": problem.code.value, "message": str(error)}
@@ -44,7 +47,9 @@ async def save_changes(
         else:
             if session:
                 session.agree(base | saved.files, deleted, {*result.skipped, *result.deleted})
-            data |= {"deleted": deleted} if deleted else {}
+            gone = sorted({*deleted} - {*result.deleted_folders})
+            data |= {"deleted": gone} if gone else {}
+            notes += [_LINKS] * (names.NOT_FILES[stat.S_IFLNK] in result.skipped.values())
     data["files"] = [{"path": path, "size": file.size} for path, file in saved.files.items()]
     return saved, data, notes, problem
 

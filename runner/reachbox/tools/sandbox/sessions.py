@@ -1,4 +1,4 @@
-"""Named sessions, each private to its subject, and which version of each workspace file their containers hold."""
+"""Named sessions, each private to its workspace, and which version of each workspace file their containers hold."""
 
 import asyncio
 import contextlib
@@ -14,8 +14,7 @@ from reachbox.sandbox.result import Result
 from reachbox.sandbox.runner import AsyncRunner
 from reachbox.sandbox.stream import AsyncStream
 from reachbox.tools.sandbox.runtime import among, relay
-from reachbox.tools.workspaces import File, Manifest, Workspaces
-from reachbox.tools.workspaces.storage import subject_of
+from reachbox.tools.workspaces import Deleted, File, Manifest, Workspaces
 from reachbox.units import format_size
 
 
@@ -26,6 +25,7 @@ class NamedSession:
         self._room = min(int(limits.work), int(limits.memory) - INTERPRETER)
         self.turn = asyncio.Lock()
         self.cells = 0
+        self.workspace_number = 0  # unless it is in the default workspace, which is never deleted
         self.lost_state_untold = False  # in a cell whose caller had left
         self._held: dict[str, File | None] = {}  # None where the container's file may be no version of the workspace's
         self._cell: asyncio.Task[Result] | None = None
@@ -44,13 +44,15 @@ class NamedSession:
         **options: Unpack[CellOptions],
     ) -> Result:
         """A cancelled cell is still read to its end, so that the next can undo what it did to the files."""
+        if self.workspace_number not in (0, manifest.number):
+            raise Deleted
         if files and (size := room_for(file.size for file in manifest.values())) > self._room:
             raise BadRequest(
                 f"the workspace has grown to {format_size(size)}, too much for this session's container; "
                 "close the session with end_session and begin it again, or delete files"
             )
         remove = [path for path in self._held if path not in manifest]
-        options |= {"files": files, "on_call": on_call}
+        options |= {"files": files, "attributes": manifest.attributes, "on_call": on_call}
         stream = self.container.stream(code, remove=remove, **options)
         self._held |= dict.fromkeys(files)
         events: asyncio.Task[None] | None = None
@@ -100,38 +102,66 @@ class NamedSession:
 
 
 class NamedSessions:
-    def __init__(self, most: int, workspaces: Workspaces | None = None) -> None:
-        self._most = most
-        self._open: dict[tuple[str, str], NamedSession] = {}
+    def __init__(self, most: int, workspaces: Workspaces) -> None:
+        self._most, self._workspaces = most, workspaces  # the most that a subject has, in all its workspaces
+        self._open: dict[tuple[WorkspaceId, str], NamedSession] = {}
 
     @contextlib.asynccontextmanager
     async def turn(
-        self, runner: AsyncRunner, workspace: WorkspaceId | str, name: str, packages: Sequence[str], limits: Limits
+        self, runner: AsyncRunner, workspace: WorkspaceId, name: str, packages: Sequence[str], limits: Limits
     ) -> AsyncIterator[NamedSession]:
         """The session, for one cell. One that has ended is replaced by a new one, which gets ``limits``."""
         while True:
-            session = self._find(runner, subject_of(workspace), name, packages, limits)
+            session = self._find(runner, workspace, name, packages, limits)
             async with session.turn:
                 await session.settled()
-                if session.container.ended:
-                    continue
                 try:
-                    yield session
+                    if await self._goes_on(session, workspace):
+                        yield session
+                        return
                 finally:
                     if not session.cells:  # with no container, it would never end by being idle
                         await session.container.close()
-                return
+
+    async def end_deleted(self) -> None:
+        """Ends the sessions whose workspace has been deleted, by whichever process."""
+        held = [
+            (key[0], each) for key, each in self._open.items() if each.workspace_number and not each.container.ended
+        ]
+        numbers = await self._workspaces.numbers({workspace for workspace, _ in held}) if held else {}
+        for workspace, session in held:
+            if numbers.get(workspace) != session.workspace_number:
+                await session.container.close()
+
+    async def _goes_on(self, session: NamedSession, workspace: WorkspaceId) -> bool:
+        """A session makes its workspace, so that there is one to delete even if it saves no file."""
+        if workspace.name and not session.container.ended:
+            number = await self._workspaces.make(workspace)
+            if session.workspace_number not in (0, number):
+                await session.container.close()
+            session.workspace_number = number
+        return not session.container.ended
 
     def _find(
-        self, runner: AsyncRunner, subject: str, name: str, packages: Sequence[str], limits: Limits
+        self, runner: AsyncRunner, workspace: WorkspaceId, name: str, packages: Sequence[str], limits: Limits
     ) -> NamedSession:
         self._open = {key: session for key, session in self._open.items() if not session.container.ended}
-        if not (session := self._open.get((subject, name))):
-            if len(own := [other for owner, other in self._open if owner == subject]) >= self._most:
-                raise BadRequest(
-                    f"you may have {self._most} open sessions, and have {own}; use one, or close one with end_session"
-                )
-            session = self._open[subject, name] = NamedSession(runner, subject, packages, limits)
+        if not (session := self._open.get((workspace, name))):
+            self._check_room(workspace)
+            session = self._open[workspace, name] = NamedSession(runner, workspace.subject, packages, limits)
         if missing := set(packages) - set(session.packages):
             raise BadRequest(f"session {name!r} began without {min(missing)}; name packages in a session's first call")
         return session
+
+    def _check_room(self, workspace: WorkspaceId) -> None:
+        if (count := sum(where.subject == workspace.subject for where, _ in self._open)) < self._most:
+            return
+        own = [name for where, name in self._open if where == workspace]
+        limit, elsewhere = f"you may have {self._most} open sessions", f"{count - len(own)} in other workspaces"
+        if count and not own:
+            raise BadRequest(
+                f"{limit}, and have {elsewhere}, which end when they are idle; "
+                "call without session, and keep what you need in files"
+            )
+        others = f" and {elsewhere}" * (count > len(own))
+        raise BadRequest(f"{limit}, and have {own}{others}; use one, or close one with end_session")

@@ -1,4 +1,4 @@
-"""Puts the sandbox tools together, and gives the interfaces a way to a caller's workspace."""
+"""Puts the sandbox tools together, and gives the interfaces a way to a caller's workspaces."""
 
 import asyncio
 import contextlib
@@ -12,15 +12,17 @@ from reachbox.calls.call import Call
 from reachbox.calls.caller import Caller, NotFound
 from reachbox.calls.envelope import Code, Effect, Fault
 from reachbox.calls.spec import ToolSpec
+from reachbox.calls.workspace import WorkspaceId, agreed_name
 from reachbox.concurrency.tasks import Periodic
-from reachbox.errors import ContainerLost, SessionEnded
+from reachbox.errors import BadRequest, ContainerLost, SessionEnded
 from reachbox.tools.sandbox import description, reports, run_history, specs
 from reachbox.tools.sandbox.code import CodeTools
 from reachbox.tools.sandbox.files import run_file_tool
 from reachbox.tools.sandbox.runtime import Runtime
-from reachbox.tools.workspaces import Conflict, DatabaseDown, OverQuota, own_path
+from reachbox.tools.workspaces import Conflict, DatabaseDown, OverQuota, WorkspaceInfo, own_path
 
 COLLECT_S = 600  # for what a crashed process left; a commit has its own leavings collected at once
+DELETED_S = 5  # between looks for sessions whose workspace another process has deleted
 
 
 class Sandbox(Toolset):
@@ -35,7 +37,9 @@ class Sandbox(Toolset):
         self._code = CodeTools(self.runtime, services, self._specs)
         self._recording = Periodic(lambda error: services.alerts.send("store", f"runs wait to be recorded: {error}"))
         self._upkeep = Periodic(
-            lambda error: services.alerts.send("upkeep", f"unused workspace files were not removed: {error}")
+            lambda error: services.alerts.send(
+                "upkeep", f"unused workspace files or sessions were not removed: {error}"
+            )
         )
 
     @classmethod
@@ -63,6 +67,7 @@ class Sandbox(Toolset):
     async def start(self) -> None:
         self.runtime.check_folders()
         self._upkeep.every(COLLECT_S, self.workspaces.collect, wake=self.workspaces.littered)
+        self._upkeep.every(DELETED_S, self._code.sessions.end_deleted)
         self._recording.every(run_history.GATHER_S, self.runtime.records.flush)
 
     async def aclose(self) -> None:
@@ -82,27 +87,32 @@ class Sandbox(Toolset):
             self.runtime.prepare(patience)
 
     async def files(self, caller: Caller, *, workspace: str | None = None) -> dict[str, int]:
-        caller.require(specs.FILES)
-        return {path: file.size for path, file in sorted((await self.workspaces.manifest(caller.subject)).items())}
+        manifest = await self.workspaces.manifest(_own(caller, workspace))
+        return {path: file.size for path, file in sorted(manifest.items())}
 
-    async def upload(self, caller: Caller, path: str, data: bytes) -> None:
+    async def upload(self, caller: Caller, path: str, data: bytes, *, workspace: str | None = None) -> None:
         """Whoever reads ``data`` from a client should stop past ``quota`` bytes."""
-        caller.require(specs.FILES)
-        await self.workspaces.commit(caller.subject, None, {own_path(path): bytes(data)})
+        await self.workspaces.commit(_own(caller, workspace), None, {own_path(path): bytes(data)})
 
     async def download(self, caller: Caller, path: str, *, workspace: str | None = None) -> bytes:
-        name = await self._existing(caller, path)
-        _, files = await self.workspaces.load(caller.subject, lambda own, _: own == name)
-        return files[name] if files else await self.download(caller, path)  # it was deleted just now
-
-    async def delete(self, caller: Caller, path: str) -> None:
-        await self.workspaces.commit(caller.subject, None, {}, [await self._existing(caller, path)])
-
-    async def _existing(self, caller: Caller, path: str) -> str:
-        files = await self.files(caller)
-        if (name := own_path(path)) not in files:
+        own, name = _own(caller, workspace), own_path(path)
+        _, files = await self.workspaces.load(own, lambda each, _: each == name)
+        if not files:
             raise NotFound(f"your workspace has no file {name!r}")
-        return name
+        return files[name]
+
+    async def delete(self, caller: Caller, path: str, *, workspace: str | None = None) -> None:
+        await self.workspaces.remove(_own(caller, workspace), own_path(path))
+
+    async def list_workspaces(self, caller: Caller) -> list[WorkspaceInfo]:
+        return await self.workspaces.listed(_own(caller, None).subject)
+
+    async def delete_workspace(self, caller: Caller, name: str) -> None:
+        """Its sessions end: at once in this process, and in others within seconds, or before their next cell."""
+        if not (own := _own(caller, name)).name:
+            raise BadRequest("name the workspace to delete; the default one stays")
+        await self.workspaces.delete(own)
+        await self._code.sessions.end_deleted()
 
     async def _describe(self, caller: Caller) -> str:
         runtime = self.runtime
@@ -111,6 +121,11 @@ class Sandbox(Toolset):
             runtime.settings.sandbox, hosts, data=bool(runtime.data), out=bool(runtime.out)
         )
         return f"{self._specs['run_python'].summary}\n{around}"
+
+
+def _own(caller: Caller, workspace: str | None) -> WorkspaceId:
+    caller.require(specs.FILES)
+    return WorkspaceId(caller.subject, agreed_name(workspace) or "")
 
 
 def _builtin(spec: ToolSpec, send: Callable[[Call], Awaitable[Outcome]], **declared: Any) -> Builtin:

@@ -19,14 +19,26 @@ class File:
 class Manifest(dict[str, File]):
     """A workspace's files, by path. It may be shared: never change one that you were given."""
 
-    def __init__(self, created: int = 0, version: int = 0) -> None:
+    def __init__(self) -> None:
         self.attributes: dict[str, Attributes] = {}  # of every file and every folder
-        # Both count the subject's commits, so neither comes again after a deletion. They are 0 until it is made.
-        self.created, self.version = created, version
+        # The count of its subject's commits when it was made, and when it last changed. So one that is deleted and
+        # made again has neither back. Both are 0 for a workspace that does not exist.
+        self.number = self.version = 0
 
     @property
     def folders(self) -> set[str]:
         return self.attributes.keys() - self.keys()
+
+    @property
+    def size(self) -> int:
+        return sum(file.size for file in self.values())
+
+    def edited(self) -> "Manifest":
+        """A copy to change."""
+        copy = Manifest()
+        copy.update(self)
+        copy.attributes.update(self.attributes)
+        return copy
 
 
 def own_path(given: str) -> str:

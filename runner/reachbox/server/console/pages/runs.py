@@ -50,9 +50,9 @@ async def show_figure(view: View) -> Response:
 
 
 async def download(view: View) -> Response:
-    """A file of the caller's own workspace, which no browser shows in place."""
+    """A file of one of the caller's own workspaces, which no browser shows in place."""
     path = view.asked("path")
-    data = await _sandbox(view).download(view.caller, path)
+    data = await _sandbox(view).download(view.caller, path, workspace=view.asked("workspace") or None)
     disposition = f"attachment; filename*=UTF-8''{quote(path.rpartition('/')[2], safe='')}"
     return Response(data, media_type="application/octet-stream", headers={"content-disposition": disposition})
 

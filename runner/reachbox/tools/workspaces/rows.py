@@ -1,0 +1,134 @@
+"""Workspaces in the database. Each function is a step of a transaction, and whatever writes first takes its turn."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from sqlalchemy import Connection, bindparam, literal, select, tuple_
+
+from reachbox.calls.workspace import WorkspaceId
+from reachbox.sandbox.result import Attributes
+from reachbox.store import NOW, insert_new
+from reachbox.store.tables import loose_blobs, workspace_entries, workspace_totals, workspaces
+from reachbox.tools.workspaces import quota
+from reachbox.tools.workspaces.manifest import File, Manifest
+from reachbox.tools.workspaces.quota import Totals
+
+UNUSED_S = 86400  # after which an empty workspace makes way for a new one
+
+_NAMED = (workspaces.c.subject == bindparam("who")) & (workspaces.c.name == bindparam("called"))
+_VERSION = select(workspaces.c.version).where(_NAMED)
+_ITS_OWN = (workspace_entries.c.subject == workspaces.c.subject) & (
+    workspace_entries.c.workspace == workspaces.c.number
+)
+# One statement, so that it is of one moment.
+_MANIFEST = select(*workspaces.c["number", "version"], *workspace_entries.c["path", "blob", "size", "mode", "mtime_ns"])
+_MANIFEST = _MANIFEST.select_from(workspaces.outerjoin(workspace_entries, _ITS_OWN)).where(_NAMED)
+_TOTALS = [workspace_totals.c[name] for name in Totals._fields]
+_OF_SUBJECT = workspace_totals.c.subject == bindparam("who")
+_TURN = workspace_totals.update().where(_OF_SUBJECT).values(commits=workspace_totals.c.commits + 1).returning(*_TOTALS)
+_SET_TOTALS = workspace_totals.update().where(_OF_SUBJECT)
+_SET_WORKSPACE = workspaces.update().where(_NAMED).values(changed_at=NOW)
+_DROP_ENTRY = workspace_entries.delete().filter_by(
+    **{name: bindparam(name) for name in ("subject", "workspace", "path")}
+)
+
+
+@dataclass(frozen=True)
+class WorkspaceInfo:
+    name: str | None  # None for the default one
+    files: int
+    used: int
+    changed_at: float
+
+
+def manifest(db: Connection, workspace: WorkspaceId, known: Manifest | None = None) -> Manifest:
+    """``known`` itself, if that is still the newest."""
+    if known is not None and known.version == (db.scalar(_VERSION, _named(workspace)) or 0):
+        return known
+    found = Manifest()
+    for found.number, found.version, path, blob, size, mode, mtime_ns in db.execute(_MANIFEST, _named(workspace)):
+        if path:
+            found.attributes[path] = Attributes(mode, mtime_ns)
+        if blob:
+            found[path] = File(blob, size)
+    return found
+
+
+def listed(db: Connection, subject: str) -> list[WorkspaceInfo]:
+    rows = db.execute(select(*workspaces.c["name", "files", "size", "changed_at"]).filter_by(subject=subject))
+    return [WorkspaceInfo(name or None, *rest) for name, *rest in sorted(map(tuple, rows))]
+
+
+def numbers(db: Connection, wanted: Collection[WorkspaceId]) -> dict[WorkspaceId, int]:
+    among = tuple_(workspaces.c.subject, workspaces.c.name).in_(wanted)
+    rows = db.execute(select(*workspaces.c["subject", "name", "number"]).where(among))
+    return {WorkspaceId(subject, name): number for subject, name, number in rows}
+
+
+def totals(db: Connection, subject: str) -> Totals:
+    return Totals(*db.execute(select(*_TOTALS).where(_OF_SUBJECT), {"who": subject}).first() or ())
+
+
+def take_turn(db: Connection, subject: str) -> Totals:
+    """The row's lock makes one subject's commits take turns. Their count includes this one."""
+    while not (row := db.execute(_TURN, {"who": subject}).first()):
+        insert_new(db, workspace_totals, subject=subject, **Totals()._asdict())
+    return Totals(*row)
+
+
+def replace(db: Connection, workspace: WorkspaceId, before: Totals, old: Manifest, new: Manifest) -> Manifest:
+    """Stores ``new`` in place of ``old``, and makes the workspace if need be. Raises OverQuota past their limit."""
+    new.number, new.version = old.number or before.commits, before.commits
+    facts = {"version": new.version, "files": len(new), "entries": len(new.attributes), "size": new.size}
+    if old.number:
+        db.execute(_SET_WORKSPACE, _named(workspace) | facts)
+    else:
+        before = _counted_in(db, workspace.subject, before) if workspace.name else before
+        db.execute(workspaces.insert().values(**workspace._asdict(), **facts, number=new.number, changed_at=NOW))
+    db.execute(_SET_TOTALS, {"who": workspace.subject, **before.after(old, new)._asdict()})
+
+    changed = {path for path, _ in (old.items() ^ new.items()) | (old.attributes.items() ^ new.attributes.items())}
+    own = {"subject": workspace.subject, "workspace": new.number}
+    if stale := [own | {"path": path} for path in changed & old.attributes.keys()]:
+        db.execute(_DROP_ENTRY, stale)
+    if loose := [{"blob": old[path].blob} for path in changed & old.keys() if old[path] != new.get(path)]:
+        db.execute(loose_blobs.insert().values(due_at=0), loose)
+    if fresh := [own | _entry(new, path) for path in changed & new.attributes.keys()]:
+        db.execute(workspace_entries.insert(), fresh)
+    return new
+
+
+def delete(db: Connection, workspace: WorkspaceId) -> bool:
+    """False if there is no such workspace."""
+    before = take_turn(db, workspace.subject)
+    removal = workspaces.delete().where(_NAMED).returning(*workspaces.c["number", "entries", "size"])
+    if not (row := db.execute(removal, _named(workspace)).first()):
+        return False
+    own = (workspace_entries.c.subject == workspace.subject) & (workspace_entries.c.workspace == row.number)
+    blobs = select(workspace_entries.c.blob, literal(0)).where(own, workspace_entries.c.blob.is_not(None))
+    db.execute(loose_blobs.insert().from_select(["blob", "due_at"], blobs))
+    db.execute(workspace_entries.delete().where(own))
+    left = Totals(before.commits, before.workspaces - 1, before.entries - row.entries, before.size - row.size)
+    db.execute(_SET_TOTALS, {"who": workspace.subject, **left._asdict()})
+    return True
+
+
+def _counted_in(db: Connection, subject: str, before: Totals) -> Totals:
+    """A conversation that only had a session leaves an empty workspace, and those must not use up the number."""
+    if before.workspaces >= quota.MAX_WORKSPACES:
+        unused = workspaces.c.name != "", workspaces.c.changed_at < NOW - UNUSED_S
+        dropped = db.execute(workspaces.delete().filter_by(subject=subject, entries=0).where(*unused)).rowcount
+        before = before._replace(workspaces=before.workspaces - dropped)
+    quota.check_count(before)
+    return before._replace(workspaces=before.workspaces + 1)
+
+
+def _entry(holder: Manifest, path: str) -> dict[str, object]:
+    file = holder.get(path)
+    return {"path": path, "blob": file and file.blob, "size": file.size if file else 0} | holder.attributes[
+        path
+    ]._asdict()
+
+
+def _named(workspace: WorkspaceId) -> dict[str, object]:
+    return {"who": workspace.subject, "called": workspace.name}
