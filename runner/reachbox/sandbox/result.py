@@ -36,7 +36,7 @@ class Output:
 
 @dataclass(frozen=True)
 class Display:
-    """A figure (``image/png``) or a final table (``text/html``). The script made it: never show it as trusted."""
+    """An image (``image/png``, ``image/jpeg``) or a table (``text/html``). A script made it: never trust it."""
 
     kind: ClassVar[str] = "display"
     mime: str

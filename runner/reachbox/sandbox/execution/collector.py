@@ -9,13 +9,13 @@ from reachbox.units import MIB
 from reachbox_guest import names, wire
 
 MAX_OUTPUT = MIB
-MAX_DISPLAYS = 100
+MAX_DISPLAYS = 100  # images, and as many tables, so that neither crowds the other out
 MAX_DISPLAY_BYTES = 64 * MIB
 # How a shell reports a command that crashed or was killed: INT, QUIT, ILL, ABRT, BUS, FPE, KILL, SEGV, TERM, XCPU, XFSZ
 # and SYS. PIPE only says that a reader had seen enough, and programs exit with the other codes by themselves.
 _KILLED_IN_SHELL = frozenset(128 + number for number in (2, 3, 4, 6, 7, 8, 9, 11, 15, 24, 25, 31))
 _SIGPIPE = 141
-_SIGNATURES = {b"image/png": b"\x89PNG\r\n\x1a\n", b"text/html": b""}
+_SIGNATURES = {b"image/png": b"\x89PNG\r\n\x1a\n", b"image/jpeg": b"\xff\xd8\xff", b"text/html": b""}
 
 
 class Capture:
@@ -142,7 +142,8 @@ class Collector:
         mime, _, data = payload.partition(b"\0")
         if mime not in _SIGNATURES or not data.startswith(_SIGNATURES[mime]):
             return None  # any process in the container can send these, so a bad one is the script's doing
-        if len(self._displays) == MAX_DISPLAYS or len(data) > self._display_room:
+        alike = sum((shown.mime == "text/html") == (mime == b"text/html") for shown in self._displays)
+        if alike == MAX_DISPLAYS or len(data) > self._display_room:
             self._dropped = True
             return None
         self._display_room -= len(data)

@@ -12,7 +12,7 @@ from reachbox.files import drafted
 from reachbox.sandbox.result import Result
 from reachbox_guest import names
 
-_DISPLAY_NAMES = {"image/png": "figure-{}.png", "text/html": "table-{}.html"}
+_DISPLAY_NAMES = {"image/png": "figure-{}.png", "image/jpeg": "figure-{}.jpeg", "text/html": "table-{}.html"}
 _STANDS_FOR_ANOTHER_NAME = 0x20000000  # in the tag of a Windows junction
 # What Windows takes for a device, with any suffix. Python's own test for it differs from one version to the next.
 _DEVICE = re.compile(r"(con|prn|aux|nul|conin\$|conout\$|(com|lpt)[1-9¹²³]) *(\..*)?", re.IGNORECASE)
