@@ -7,15 +7,12 @@ import asyncio
 import contextlib
 import os
 import random
-from functools import partialmethod
 from pathlib import Path
 
 import pytest
 
 from reachbox import Caller, Reach
 from reachbox.config.settings import SandboxSettings, Settings
-from reachbox.sandbox.runner import AsyncRunner
-from reachbox.sandbox.session import AsyncSession
 from reachbox.tools import builtin_toolsets
 from reachbox.tools.sandbox import OverQuota
 from tests.conftest import require
@@ -204,25 +201,16 @@ class World:
             if printed.endswith("now\n") and printed != before:
                 await self.upload() if ending == "conflict" else waiting.set()
 
-        with shortened(ending == "timeout"):
-            task = asyncio.create_task(self.agent.reach.call("run_python", args, self.agent.caller, on_event=listen))
-            if ending != "cancel":
-                return await task
-            task.add_done_callback(lambda _: waiting.set())
-            await waiting.wait()
+        args |= {"timeout": 1} if ending == "timeout" else {}
+        task = asyncio.create_task(self.agent.reach.call("run_python", args, self.agent.caller, on_event=listen))
+        if ending != "cancel":
+            return await task
+        task.add_done_callback(lambda _: waiting.set())
+        await waiting.wait()
         assert not task.done(), task.result()
         task.cancel()
         await asyncio.wait([task])
         return None
-
-
-@contextlib.contextmanager
-def shortened(wanted):
-    """Only the run that is to time out gets little time, so that a busy machine stops no other."""
-    with pytest.MonkeyPatch.context() as patch:
-        for owner, method in ((AsyncRunner, "run"), (AsyncRunner, "stream"), (AsyncSession, "stream")) * wanted:
-            patch.setattr(owner, method, partialmethod(getattr(owner, method), timeout=0.4))
-        yield
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("REACHBOX_TEST_SEEDS", 4))))

@@ -30,7 +30,8 @@ class Dying(FolderBlobs):
 
 async def main():
     async with Store() as store:
-        await Workspaces(store, Dying(pathlib.Path(sys.argv[1])), 100).commit(WorkspaceId("ana"), None, {"a": b"new"}, ["b"])
+        node = Workspaces(store, Dying(pathlib.Path(sys.argv[1])), 100)
+        await node.commit(WorkspaceId("ana"), None, {"a": b"new"}, ["b"])
 
 asyncio.run(main())
 """
@@ -50,14 +51,13 @@ async def test_random_commits_match_a_dict_and_leave_no_blob_behind(nodes, tmp_p
     chance, model = random.Random(1), {}
     for _ in range(60):
         node = chance.choice(nodes)
-        base, files = await node.load(ANA)
-        assert files == model
+        assert (await node.load(ANA))[1] == model
         paths = chance.sample(["a", "a/b", "c", "d/e", "d/f"], 3)
         written = {path: chance.randbytes(chance.randrange(45)) for path in paths[:2]}
         after = {path: data for path, data in (model | written).items() if path != paths[2]}
         clash, large = {"a", "a/b"} <= after.keys(), sum(map(len, after.values())) > 100
         with pytest.raises(Conflict if clash else OverQuota) if clash or large else contextlib.nullcontext():
-            await node.commit(ANA, base, written, paths[2:])
+            await node.commit(ANA, None, written, paths[2:])
             model = after
     await nodes[0].collect()
     assert sorted(blob.read_bytes() for blob in (tmp_path / "blobs").iterdir()) == sorted(model.values())
