@@ -131,7 +131,9 @@ class CodeTools:
         acted = bool(bridge and bridge.may_have_acted)
         saved, changes, unsaved, problem = await save_changes(self._runtime, call, result, base, session, acted=acted)
         data, notes = reports.report(result) | changes, reports.notes(result, limits, script) + unsaved
-        attached, shown, left_out = attachments.of_run(result, saved.contents)
+        attached, shown, left_out = await attachments.for_reply(
+            self._runtime.runner, call.caller.subject, result, saved.contents
+        )
         fields, remarks = reports.delivered(saved.delivered, await self._runtime.deliver(shown, call.workspace))
         return Outcome({**data, **fields, "notes": notes + left_out + remarks}, attached, problem=problem)
 
