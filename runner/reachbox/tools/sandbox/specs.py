@@ -51,9 +51,17 @@ RUN_SCHEMA = arguments(
 
 _FILE_TOOLS = {
     "read_file": (
-        "Use to read a text file. Returns its content, a page at a time.",
+        "Use to read text, a PDF, or a Word or PowerPoint file, a page at a time, or to see an image.",
         "It is a table; use inspect_table.",
-        arguments("path", path=_PATH, line=_number("The first line to read, from 1."), encoding=_ENCODING),
+        arguments(
+            "path",
+            path=_PATH,
+            line=_number("In text: the first line to read, from 1."),
+            page=_number("In a document: the page or slide to read, from 1."),
+            last_page=_number("Read on to this page, or as far as fits."),
+            image=_flag("Also show a PDF's page as an image, or the pictures on a Word page or a slide."),
+            encoding=_ENCODING,
+        ),
     ),
     "write_file": (
         "Use to create a text file in the workspace, or replace the whole of one.",
@@ -78,7 +86,8 @@ _FILE_TOOLS = {
         arguments(path=_FOLDER, glob=_GLOB),
     ),
     "search_files": (
-        "Use to find the lines that hold some words. Returns each match's path, line number and text.",
+        "Use to find the lines that hold some words, in text, PDF, Word and PowerPoint files. "
+        "Returns each match's path, line or page, and text.",
         "You only want names; use list_files.",
         arguments(
             "pattern",
@@ -90,7 +99,7 @@ _FILE_TOOLS = {
         ),
     ),
     "delete_file": (
-        "Use to remove one file from the workspace, as when its quota is reached.",
+        "Use to remove one file or empty folder from the workspace, as when its quota is reached.",
         "A whole folder must go; use run_shell.",
         arguments("path", path=_OWN_PATH),
     ),
