@@ -16,12 +16,19 @@ from reachbox.cli import FAILED, say
 from reachbox.cli.run_options import Invocation, out_option, run_options, save
 from reachbox.config.limits import Limits
 from reachbox.egress import change_notes
-from reachbox.sandbox.advice import advice
+from reachbox.sandbox.advice import advice, lost_files
 from reachbox.sandbox.blocking import Stream
+from reachbox.sandbox.execution.collector import MAX_DISPLAYS
 from reachbox.sandbox.result import Output, Result, Status
 
 _EXIT_CODES = {Status.TIMEOUT: 124, Status.OUT_OF_MEMORY: 137, Status.CANCELLED: 130}
 _READER_LEFT = 141
+_REMEDIES = {
+    "time": ", or raise --timeout",
+    "memory": ", or raise --memory",
+    "pids": ", or raise --pids",
+    "disk": ", or raise work or tmp under sandbox.limits in the settings",
+}
 # A terminal obeys what it is sent. Colours and line edits pass; titles, clipboard writes and queries do not.
 _TERMINAL_COMMANDS = re.compile(r"\x1b(?!\[[0-9;]*[mK])|[\x00-\x07\x0e-\x1a\x1c-\x1f\x80-\x9f]")
 
@@ -117,9 +124,13 @@ def _summarise(result: Result, limits: Limits) -> None:
     """All on standard error, so that standard output is exactly the script's."""
     if result.value is not None:
         _show(Output("stderr", f"{result.value}\n", f"{result.value}\n".encode()))
-    for limit, text in advice(result, limits).items():
-        if limit != "output":  # all of it was streamed
+    for limit, text in advice(result, limits, _REMEDIES).items():
+        if limit != "output":  # all that it printed was streamed
             say(text)
+        elif not result.truncated or len(result.displays) == MAX_DISPLAYS:
+            say("some of its displays were left out, since they were too many or too large; save them as files")
+    if lost := lost_files(result):
+        say(f"did not keep {', '.join(lost)}; only files under /work come back")
     for record in [record for record in result.egress if not record.allowed][:10]:
         say(str(record))
     for note in change_notes(result.egress)[:10]:

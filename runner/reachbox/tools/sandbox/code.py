@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Collection, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Unpack
 
 import msgspec
@@ -16,7 +17,8 @@ from reachbox.config.limits import Limits
 from reachbox.errors import BadRequest, ContainerLost
 from reachbox.sandbox.request import CellOptions, Language, RunOptions, script_name
 from reachbox.sandbox.result import Result
-from reachbox.tools.sandbox import attachments, reports
+from reachbox.tools.sandbox import attachments, reports, specs
+from reachbox.tools.sandbox.diagnosis import Attempt, diagnose
 from reachbox.tools.sandbox.packages import listed
 from reachbox.tools.sandbox.runtime import Runtime, relay
 from reachbox.tools.sandbox.saving import save_changes
@@ -33,6 +35,7 @@ class CodeTools:
         self._runtime, self._services, self._own_tools = runtime, services, own_tools
         self._settings = services.settings.sandbox
         self.sessions = NamedSessions(self._settings.sessions, runtime.workspaces)
+        self._longest = specs.longest_timeout(self._settings)
         self.tool_calls = Background()
 
     async def run_python(self, call: Call) -> Outcome:
@@ -130,12 +133,18 @@ class CodeTools:
     ) -> Outcome:
         acted = bool(bridge and bridge.may_have_acted)
         saved, changes, unsaved, problem = await save_changes(self._runtime, call, result, base, session, acted=acted)
-        data, notes = reports.report(result) | changes, reports.notes(result, limits, script) + unsaved
+        data, notes = reports.report(result) | changes, reports.notes(result, limits, script, self._longest) + unsaved
         attached, shown, left_out = await attachments.for_reply(
             self._runtime.runner, call.caller.subject, result, saved.contents
         )
         fields, remarks = reports.delivered(saved.delivered, await self._runtime.deliver(shown, call.workspace))
-        return Outcome({**data, **fields, "notes": notes + left_out + remarks}, attached, problem=problem)
+        code, subject = call.args.get("code") or call.args.get("command", ""), call.caller.subject
+        hosts = partial(self._services.egress.hosts, subject)
+        attempt = Attempt(code, _language(call), result, limits, subject, bool(session), base, hosts)
+        found, fixes = await diagnose(self._runtime, attempt)
+        return Outcome(
+            {**data, **fields, **found, "notes": fixes + notes + left_out + remarks}, attached, problem=problem
+        )
 
 
 def _language(call: Call) -> Language:

@@ -11,7 +11,9 @@ from reachbox.sandbox.result import Result
 from reachbox.tools.sandbox.delivery import Delivered
 from reachbox.tools.workspaces import Conflict, OverQuota
 
-_FREE_SPACE = "Delete files that you no longer need, or keep scratch files in /tmp."
+_FREE_SPACE = "Delete files that you no longer need, or write less or compress it. Only the operator can add room."
+_DENIED = "The allowlist refused a request. Do not try another way round; tell the user which host you need."
+_IN_STEPS = "split the job over several calls, and keep its progress in files or a session"
 
 
 def report(result: Result) -> dict[str, Any]:
@@ -22,12 +24,14 @@ def report(result: Result) -> dict[str, Any]:
     return {"status": result.status.value, **always, **{name: said for name, said in sometimes.items() if said}}
 
 
-def notes(result: Result, limits: Limits, script: str | None) -> list[str]:
-    said = [f"{text[0].upper()}{text[1:]}." for text in advice(result, limits).values()]
+def notes(result: Result, limits: Limits, script: str | None, longest: float) -> list[str]:
+    """``longest`` is the most seconds that a call may ask for."""
+    remedies = _remedies(limits, longest) if result.limits_hit else None
+    said = [f"{text[0].upper()}{text[1:]}." for text in advice(result, limits, remedies).values()]
     if not (result.stdout or result.stderr or result.value or result.displays):
         said.append("It printed nothing. Print whatever you want to see.")
     if any(not record.allowed for record in result.egress):
-        said.append("The allowlist refused a request. Do not try another way round; tell the user which host you need.")
+        said.append(_DENIED)
     said += [f"{note}." for note in change_notes(result.egress)[:10]]
     if script and script in f"{result.stdout}{result.value}" and script not in result.files:
         said.append(f"/work/{script} is this script itself, not a workspace file.")
@@ -36,6 +40,13 @@ def notes(result: Result, limits: Limits, script: str | None) -> list[str]:
     if result.state_kept is False:
         said.append("The session's variables were lost.")
     return said
+
+
+def _remedies(limits: Limits, longest: float) -> dict[str, str]:
+    time = f", since no call may take longer: {_IN_STEPS}"
+    if longest > limits.timeout:
+        time = f", or call again with a `timeout` of up to {longest:g}"
+    return {"time": time, "memory": ", since only the operator can raise it"}
 
 
 def not_saved(error: Exception) -> Problem:
