@@ -40,10 +40,10 @@ class FollowUps:
 
     async def _read_result(self, call: Call) -> Outcome:
         linked = await self.links.read(call)
-        return linked or Outcome(await self.results.read(call.caller.subject, call.args["handle"]), shaped=True)
+        return linked or Outcome(await self.results.read(call.workspace, call.args["handle"]), shaped=True)
 
     async def _check_call(self, call: Call) -> Outcome:
-        subject, name = call.caller.subject, call.args["id"]
-        if reply := await self.find_job(subject, name) or await self.find_call(subject, name):
+        (subject, workspace), name = call.workspace, call.args["id"]
+        if reply := await self.find_job(subject, name, workspace) or await self.find_call(subject, name, workspace):
             return Outcome(reply.to_dict(attachments=False), reply.attachments, shaped=True)
         raise Fault(Code.NOT_FOUND, "you have no call with this id", "Pass the id or key from its reply.")

@@ -9,6 +9,7 @@ from reachbox.calls.call import Call, new_id
 from reachbox.calls.envelope import Code, Fault
 from reachbox.calls.results.paging import Cutter, Handle
 from reachbox.calls.spec import Sizes
+from reachbox.calls.workspace import WorkspaceId
 from reachbox.store import NOW, Repository, Store, reading, writing
 from reachbox.store.large_values import LargeValues
 from reachbox.store.tables import results
@@ -32,10 +33,12 @@ class Results(Repository):
         return shown
 
     @reading
-    def read(self, db: Connection, subject: str, text: str) -> Any:
+    def read(self, db: Connection, workspace: WorkspaceId, text: str) -> Any:
         if handle := Handle.parse(text):
             live = results.c.expires_at.is_(None) | (results.c.expires_at > NOW)
-            sizes = db.scalar(select(results.c.sizes).filter_by(id=handle.result, subject=subject).where(live))
+            here = results.c.workspace.is_(None) | (results.c.workspace == workspace.name)
+            own = select(results.c.sizes).filter_by(id=handle.result, subject=workspace.subject)
+            sizes = db.scalar(own.where(live, here))
             with contextlib.suppress(LookupError):
                 if sizes:
                     value = self._value(db, handle.result, sizes.pop("blob", None))
@@ -62,4 +65,4 @@ class Results(Repository):
         if self.store.is_shared and (blob := await self._large_values.put(data, keep_s and keep_s + 60)):
             row = {"value": {}, "sizes": {**row["sizes"], "blob": blob}}
         owned = {"id": result_id, "subject": call.caller.subject, "expires_at": keep_s and NOW + keep_s}
-        await self.store.execute(results.insert().values(**owned, **row))
+        await self.store.execute(results.insert().values(**owned, **row, workspace=call.private_to))
