@@ -6,6 +6,10 @@ _KEYWORD = "got an unexpected keyword argument"
 # A pattern in the output, and the note for it.
 CHANGES = {
     # pandas
+    r"ChainedAssignmentError": (
+        "The chained assignment that stderr points to changed nothing, so later results may be wrong. Assign in one "
+        "step, as in `df[name] = df[name].fillna(0)` or `df.loc[rows, name] = value`, and run it again."
+    ),
     rf"{_TABLE} 'append'": "pandas has no append. Use `pd.concat([df, other], ignore_index=True)`.",
     rf"(?:fillna|replace)\(\) {_KEYWORD} 'method'|interpolate with method=(?:pad|ffill|bfill|backfill)"
     rf"|{_TABLE} '(?:pad|backfill)'": "To fill gaps from neighbouring rows, use `.ffill()` or `.bfill()`.",
