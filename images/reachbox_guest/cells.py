@@ -7,7 +7,7 @@ import sys
 import time
 import traceback
 
-from reachbox_guest import buffers, hooks, import_graph, notebook, workers
+from reachbox_guest import buffers, import_graph, notebook, workers
 
 _INSTALLED = tuple(import_graph.STARTUP_PATH)
 
@@ -17,9 +17,7 @@ class Cells:
         self.main = notebook.MainModule()
         self._count = 0
         self._files = buffers.UnflushedFiles()
-        hooks.after_import["multiprocessing.context"] = workers.prefer_fork
-        if context := import_graph.modules.get("multiprocessing.context"):
-            workers.prefer_fork(context)
+        workers.prefer_fork()
 
     def take_variables(self, variables: dict[str, str]) -> None:
         """A later cell's, which come after the interpreter has started."""

@@ -8,19 +8,52 @@ from typing import Any
 
 from reachbox_guest import layout, syscalls, wire
 
+MAX_IMAGE = wire.MAX_DISPLAY - 100  # leaves room for its type
+_FORMS = ("html", "markdown", "latex", "json", "svg", "png", "jpeg", "pdf", "javascript", "pretty", "mimebundle")
+_RICH_METHODS = ("_ipython_display_", *(f"_repr_{form}_" for form in _FORMS))
+TABLES = ("pandas", "polars")
+# The `repr` of their objects tells a reader as much as any other form. Figures are shown at the end in any case.
+_PLAIN = ("builtins", "matplotlib", "numpy", "sklearn", "sympy")
 
-def show_final(value: object) -> None:
-    """What a notebook shows at the end of a cell. Nothing here can change how the script ended."""
+_displayed: set[int] = set()  # hashes of the figures that `display` has shown in this cell
+
+
+def has_rich_form(value: object) -> bool:
+    """By its class, since a mock or a proxy has every attribute."""
+    try:
+        return any(hasattr(type(value), method) for method in _RICH_METHODS)
+    except Exception:
+        return False
+
+
+def needs_formatting(value: object) -> bool:
+    """Whether a final value has more to show than `show_final` finds by itself."""
+    if (library := library_of(value)) in TABLES:
+        return lacks_repr(value)  # a Styler
+    return library not in _PLAIN and has_rich_form(value)
+
+
+def lacks_repr(value: Any) -> bool:
+    return not any("__repr__" in vars(kind) for kind in type(value).__mro__[:-1])
+
+
+def library_of(value: object) -> str:
+    return str(type(value).__module__).partition(".")[0]
+
+
+def show_final(value: object, text: str | None = None) -> None:
+    """What a notebook shows at the end of a cell. Nothing here can change how the script ended.
+
+    ``text`` stands for a value whose other forms have been sent.
+    """
     figures = open_figures()
     if value is not None:
-        _send(wire.VALUE, _describe(value))
-        library = type(value).__module__.partition(".")[0]
+        _send(wire.VALUE, _describe(value, text))
+        library = library_of(value)
         if library == "matplotlib" and hasattr(value, "savefig") and value not in figures:
             figures.append(value)
-        elif library in ("pandas", "polars"):
-            _show_rich(value, "_repr_html_", b"text/html")
-        elif library == "PIL":
-            _show_rich(value, "_repr_png_", b"image/png")
+        elif library in TABLES and text is None:
+            _show_table(value)
     for figure in figures:
         try:
             show_figure(figure)
@@ -28,6 +61,7 @@ def show_final(value: object) -> None:
             print(f"A figure that was left open cannot be drawn: {error}", file=sys.stderr)
     if figures and (pyplot := sys.modules.get("matplotlib.pyplot")):
         pyplot.close("all")
+    _displayed.clear()
 
 
 def open_figures() -> list[Any]:
@@ -38,9 +72,20 @@ def open_figures() -> list[Any]:
 
 def show_figure(figure: Any) -> None:
     if figure.get_axes() or len(figure.get_children()) > 1:  # every figure has its background
-        image = io.BytesIO()
-        figure.savefig(image, format="png", bbox_inches="tight", pil_kwargs={"compress_level": 3})
-        send("image/png", image.getvalue())
+        image = _draw(figure)
+        if not _displayed or hash(image) not in _displayed:
+            send("image/png", image)
+
+
+def draw_for_display(figure: Any) -> bytes:
+    """Unless it changes, the figure is then not shown a second time for being left open."""
+    _displayed.add(hash(image := _draw(figure)))
+    return image
+
+
+def _draw(figure: Any) -> bytes:
+    figure.savefig(image := io.BytesIO(), format="png", bbox_inches="tight", pil_kwargs={"compress_level": 3})
+    return image.getvalue()
 
 
 def send(mime: str, data: bytes) -> None:
@@ -48,22 +93,22 @@ def send(mime: str, data: bytes) -> None:
     _send(wire.DISPLAY, mime.encode() + b"\0" + data)
 
 
-def _describe(value: object) -> bytes:
+def _describe(value: object, text: str | None) -> bytes:
     try:
-        text = repr(value)
+        text = text or repr(value)
     except Exception:
         text = object.__repr__(value)
     data = text.encode(errors="replace")
     return data if len(data) <= wire.MAX_VALUE else data[: wire.MAX_VALUE - 3] + b"..."
 
 
-def _show_rich(value: object, method: str, mime: bytes) -> None:
+def _show_table(table: Any) -> None:
     try:
-        data = getattr(value, method)()
+        html = table._repr_html_()
     except Exception:
         return  # it has no such form; its repr has gone already
-    if data:
-        _send(wire.DISPLAY, mime + b"\0" + (data.encode(errors="replace") if isinstance(data, str) else data))
+    if html:
+        send("text/html", html.encode(errors="replace"))
 
 
 def _send(kind: int, payload: bytes) -> None:

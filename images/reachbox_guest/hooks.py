@@ -13,6 +13,11 @@ after_import: "dict[str, Any]" = {}
 _ADAPTED = {
     "matplotlib.font_manager": "figures",
     "matplotlib.pyplot": "figures",
+    "IPython.core.display_functions": "jupyter.viewers",
+    "PIL.ImageShow": "jupyter.viewers",
+    "plotly.io._kaleido": "jupyter.viewers",
+    "plotly.io._renderers": "jupyter.viewers",
+    "tqdm.notebook": "jupyter.viewers",
 }
 
 

@@ -1,4 +1,7 @@
-"""Runs code as ``python main.py`` would, plus a notebook's top-level ``await``, final value and figures."""
+"""Runs code as ``python main.py`` would, plus a notebook's top-level ``await``, final value, figures and magics.
+
+What is in ``jupyter`` is imported only for code that needs it.
+"""
 
 import _ast
 import _signal as signal  # type: ignore[import-not-found]
@@ -16,6 +19,7 @@ _AWAIT = _ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
 _CO_COROUTINE = 0x80
 _FUTURE_FEATURES = 0x1FE0000
 _VALUE = "<value>"  # the global that the final expression is assigned to, for a moment
+_NOTEBOOK_MARKS = (b"!", b"%", b"?", b"pip")
 _LAST_ERROR = ("last_type", "last_value", "last_traceback", *(["last_exc"] if sys.version_info >= (3, 12) else []))
 
 
@@ -32,6 +36,7 @@ class MainModule:
         self._loop: Any = None
         self._tracers: tuple[Any, Any] = None, None
         self._exited = False
+        self._shell: Any = None
 
     def run_file(self, path: str) -> int:
         """The exit code, or `INTERRUPTED`."""
@@ -49,27 +54,77 @@ class MainModule:
     def run_source(self, source: bytes, name: str) -> int:
         code, failure = 0, None
         try:
+            if self._shell:
+                self._shell.before_cell(source)
             self._evaluate(self._compile(source, name))
         except SystemExit as error:
             code, self._exited = _exit_code(error), True
         except BaseException as error:
             code = INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
             failure = _without_our_frames(error, name)
+        if self._shell:
+            failure = self._shell.after_cell(failure)
         if failure is not None:  # reported out here, where a hook's own error does not chain to it
             code = _report(failure, code)
         value = vars(self.module).pop(_VALUE, None)
         if os.getpid() == self.pid:  # not a child that the script forked
-            displays.show_final(value)
+            displays.show_final(value, _show_other_forms(value) if displays.needs_formatting(value) else None)
         return code
 
+    def get_ipython(self) -> Any:
+        if self._shell is None:
+            self._shell = _load("shell", needed_for="get_ipython()").start(self.module, self._value_of)
+        return self._shell
+
+    def _value_of(self, source: bytes, name: str) -> object:
+        """Runs the body of a cell magic."""
+        self._evaluate(self._compile(source, name))
+        return vars(self.module).pop(_VALUE, None)
+
     def _compile(self, source: bytes, name: str) -> CodeType:
-        tree: Any = compile(source, name, "exec", _ast.PyCF_ONLY_AST | _AWAIT | self._features, dont_inherit=True)
+        try:
+            tree, failure = self._parse(source, name), None
+        except SyntaxError as error:
+            if not any(mark in source for mark in _NOTEBOOK_MARKS):
+                raise
+            failure = error
+        if failure:  # out here, so that an error in the rest of the code does not chain to it
+            tree, source = self._parse_as_notebook(source, name, failure)
         if tree.body and _is_shown(last := tree.body[-1], source):
             place = {field: getattr(last, field) for field in last._attributes}
             tree.body[-1] = _ast.Assign([_ast.Name(_VALUE, _ast.Store(), **place)], last.value, **place)
         code: CodeType = compile(tree, name, "exec", _AWAIT | self._features, dont_inherit=True)
         self._features |= code.co_flags & _FUTURE_FEATURES
+        if not failure and (b"display" in source or b"get_ipython" in source):
+            self._offer_names(tree, _names_in(code))
         return code
+
+    def _parse(self, source: bytes | str, name: str) -> Any:
+        return compile(source, name, "exec", _ast.PyCF_ONLY_AST | _AWAIT | self._features, dont_inherit=True)
+
+    def _parse_as_notebook(self, source: bytes, name: str, error: SyntaxError) -> tuple[Any, bytes]:
+        python = (syntax := _load("syntax")).to_python(source, name, error)
+        tree = self._parse(python.decode(), name)  # as text, whatever encoding its first lines declare
+        syntax.widen(tree, source, python)
+        from reachbox_guest import workers
+
+        vars(builtins).setdefault("display", _load("display").display)
+        vars(self.module).setdefault("get_ipython", self.get_ipython)
+        self.get_ipython()  # the code may import IPython's function of that name, which starts no shell
+        workers.prefer_fork()  # a spawned worker would read the script as Python
+        return tree, python
+
+    def _offer_names(self, tree: Any, names: set[str]) -> None:
+        """Valid Python gets a notebook's names only where it would fail without them."""
+        if names.isdisjoint(("display", "get_ipython")):
+            return
+        builtin_names = _load("builtin_names")
+        if "display" in names and builtin_names.is_expected("display", tree):
+            vars(builtins).setdefault("display", _load("display").display)
+        if "get_ipython" in names and builtin_names.is_expected("get_ipython", tree):
+            vars(self.module).setdefault("get_ipython", self.get_ipython)
+            if "IPython" in names and builtin_names.only_commands_shell(tree) and _load("loading").has_ipython():
+                self.get_ipython()
 
     def _evaluate(self, code: CodeType) -> None:
         if code.co_flags & _CO_COROUTINE and self._loop is None:
@@ -95,6 +150,24 @@ def forget_error() -> None:
     """Its frames hold memory, and files that must close."""
     for name in _LAST_ERROR:
         vars(sys).pop(name, None)
+
+
+def _names_in(code: CodeType) -> set[str]:
+    return {*code.co_names}.union(*(_names_in(inner) for inner in code.co_consts if type(inner) is CodeType))
+
+
+def _show_other_forms(value: object) -> str | None:
+    try:
+        text: str | None = _load("display").show_value(value)
+    except Exception:  # the script has left no way to import
+        return None
+    return text
+
+
+def _load(part: str, needed_for: str | None = None) -> Any:
+    from reachbox_guest.jupyter import loading
+
+    return loading.load(f"reachbox_guest.jupyter.{part}", needed_for=needed_for)
 
 
 def _is_shown(statement: Any, source: bytes) -> bool:

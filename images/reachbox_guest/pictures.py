@@ -46,9 +46,12 @@ def fit_files(names: list[str]) -> None:
 
 
 def in_eight_bits(image: Any) -> Any:
-    """As grey, RGB or RGBA. Pillow would clip deeper values, so they are stretched from the least to the greatest."""
+    """As grey, RGB or RGBA. Pillow would clip deeper values, so they are scaled, and dim ones stretched."""
     if image.mode.startswith(("I", "F")):
-        least, greatest = (image := image.convert("F")).getextrema()
+        deep, image = image.mode.startswith("I;16"), image.convert("F")
+        least, greatest = image.getextrema()
+        if deep and greatest >= 2**13:  # a picture, rather than what a sensor measured
+            least, greatest = 0, 2**16 - 1
         return image.point(lambda value: (value - least) * (255 / (greatest - least or 1))).convert("L")
     mode = "RGBA" if image.has_transparency_data else "L" if image.mode in ("1", "L") else "RGB"
     return image if image.mode == mode else image.convert(mode)

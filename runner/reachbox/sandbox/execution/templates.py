@@ -6,12 +6,13 @@ from reachbox.sandbox.request import RunRequest
 from reachbox.units import KIB
 from reachbox_guest.layout import BARE
 
-_IMPORTS = re.compile(rb"(?:^|[;:])[ \t]{0,80}(?:import[ \t]+([\w., \t]+)|from[ \t]+(\w+))", re.MULTILINE)
+_IMPORTS = re.compile(rb"(?:^|[;:]|%time)[ \t]{0,80}(?:import[ \t]+([\w., \t]+)|from[ \t]+(\w+))", re.MULTILINE)
 _DRAWS = re.compile(rb"\.(?:plot|hist|boxplot)\b")
+_NOTEBOOK = re.compile(rb"(?:^|=)[ \t]{0,80}(?:!(?!=)|%%?[a-z]{2})|\bdisplay\(|get_ipython\(", re.MULTILINE)
 _ALWAYS_LOADED = {b"sys", b"os", b"time", b"io", b"itertools"}
 _SCANNED = 64 * KIB
 _SETS_VARIABLE = re.compile(
-    rb"environ\s{0,9}(?:\[.{0,80}\]\s{0,9}\+?=[^=]|\|=|\.(?:update|setdefault|pop)\b)|del (?:os\.)?environ|putenv"
+    rb"environ\s{0,9}(?:\[.{0,80}\]\s{0,9}\+?=[^=]|\|=|\.(?:update|setdefault|pop)\b)|del (?:os\.)?environ|putenv|%env"
 )
 _VARIABLE = re.compile(rb"""\b([A-Z][A-Z0-9_]{1,80})\b(?:["']?\]?\s{0,9}[=,:]\s{0,9}["'](\w{0,80})["'])?""")
 _FOLDER = re.compile(rb"""["'](/[^"'\n\0]{1,200})["']""")
@@ -34,20 +35,25 @@ def choose(request: RunRequest) -> str:
 
 def for_source(source: bytes) -> str:
     if b"import" not in source:
-        return BARE
+        return _for_no_library(source)
     imported = {
         word
         for several, one in _IMPORTS.findall(source)
         for item in (several or one).split(b",")
         for word in item.replace(b".", b" ").split()[:1]
     }
-    if imported & {b"scipy", b"seaborn", b"sklearn"}:
+    if imported & {b"scipy", b"seaborn", b"sklearn", b"statsmodels"}:
         return "science"
     if b"matplotlib" in imported or (b"pandas" in imported and _DRAWS.search(source)):
         return "plot"
-    if imported & {b"pandas", b"numpy"}:
+    if imported & {b"pandas", b"numpy", b"plotly"}:
         return "pandas"
-    return "standard" if imported - _ALWAYS_LOADED else BARE
+    return "standard" if imported - _ALWAYS_LOADED else _for_no_library(source)
+
+
+def _for_no_library(source: bytes) -> str:
+    """IPython imports much of the standard library."""
+    return "standard" if _NOTEBOOK.search(source) else BARE
 
 
 def hints(source: bytes) -> dict[str, object] | None:

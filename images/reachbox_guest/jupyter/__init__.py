@@ -1,0 +1,1 @@
+"""What code that was written for a notebook expects. Only code that needs a part of this loads it."""

@@ -1,0 +1,32 @@
+"""Loads IPython, which a sandbox's own requirements may lack."""
+
+import os
+import sys
+from _frozen_importlib_external import PathFinder
+from typing import Any
+
+from reachbox_guest import layout
+
+NEEDS_IPYTHON = (
+    "{} needs IPython, which this sandbox lacks. Use plain Python (print, subprocess.run), "
+    "or ask the operator to add ipython to the sandbox's requirements."
+)
+
+
+def has_ipython() -> bool:
+    return "IPython" in sys.modules or PathFinder.find_spec("IPython") is not None
+
+
+def load(module: str, *, needed_for: str | None = None) -> Any:
+    """As a notebook's kernel does, out of reach of a ``code.py`` or a ``random.py`` among the script's files.
+
+    ``needed_for`` names what the script did, if the module needs IPython.
+    """
+    if needed_for and not has_ipython():
+        raise ModuleNotFoundError(NEEDS_IPYTHON.format(needed_for), name="IPython")
+    path = sys.path
+    sys.path = [folder for folder in path if folder and not os.path.abspath(folder).startswith(layout.WORK)]
+    try:
+        return __import__(module, fromlist=["__name__"])
+    finally:
+        sys.path = path
