@@ -52,6 +52,10 @@ async def test_runs_workspaces_and_sessions_live_on_workers_and_s3(cluster, s3):
     await python(one, "x = 41", session="s")
     await cluster.start("worker")
     assert [(await python(user, "x + 1", session="s"))["value"] for user in (two, one, two)] == ["42"] * 3
+    in_chat = {"name": "run_python", "args": {"code": "x = globals().get('x', 0) + 1\nx", "session": "s"}}
+    assert [(await user.call(**in_chat, workspace="chat"))["data"]["value"] for user in (one, two)] == ["1", "2"]
+    assert (await two.delete("/v1/workspaces/chat")).status_code == 204
+    assert (await one.call(**in_chat, workspace="chat"))["data"]["value"] == "1"
     async with Client(servers[0].url, one.key) as client:
         stopped = asyncio.create_task(client.call("run_shell", {"command": "sleep 20"}, on_event=asyncio.sleep))
         await shows(two, "reachbox_jobs_running", 1)

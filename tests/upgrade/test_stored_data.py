@@ -168,6 +168,14 @@ def test_workspaces_hold_their_files_for_routes_and_runs(upgraded):
     assert upgraded.ask("ana", "GET", "/v1/workspace/années/报告.txt").text == "total 12 and 3\n"
 
 
+def test_a_subjects_files_are_its_default_workspace_with_their_folders(upgraded):
+    listed = upgraded.get("bo", "/v1/workspaces")
+    assert [(each["name"], each["files"], each["used"]) for each in listed["workspaces"]] == [(None, 1, 4)]
+    assert upgraded.get("ana", "/v1/workspace", workspace="chat-1")["files"] == []
+    looked = upgraded.call("run_shell", {"command": "stat -c '%a %F' années large.bin"})
+    assert looked["data"]["stdout"] == "755 directory\n644 regular file\n"
+
+
 def test_a_keyed_run_is_replayed(upgraded):
     again = upgraded.repeat("run")
     assert (again["replayed"], again["data"]["stdout"]) == (True, "the report is written\n")

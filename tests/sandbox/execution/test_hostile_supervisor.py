@@ -32,6 +32,10 @@ def done(**changes):
     )
 
 
+def described(name, mode=0o100644):
+    return wire.frame(wire.ATTRIBUTES, wire.STAT.pack(mode, 0) + name)
+
+
 class Impostor:
     def __init__(self):
         ours, self.theirs = socket.socketpair()
@@ -79,6 +83,8 @@ async def play(sent, timeout=5, **options):
         done(exit_code=-1),
         done(exit_code="0"),
         done(deleted=["../x"]),
+        done(deleted_folders=["../x"]),
+        described(b"a") + done(),
         done(rewritten=["../x"]),
         done(status="ok"),
         done(oom_kills=-1),
@@ -95,6 +101,23 @@ async def play(sent, timeout=5, **options):
 async def test_what_no_supervisor_sends_loses_the_container(sent):
     with pytest.raises(ContainerLost):
         await play(sent)
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        *(described(name) for name in (b"", b"../a", b"\xff")),
+        *(described(b"a", mode) for mode in (0o644, 0o104755, 0o042755, 0o120777, 0o010644)),
+        wire.frame(wire.ATTRIBUTES, b"a"),
+        described(b"a") * 2,
+        b"".join(described(b"%d" % n) for n in range(11)),
+    ],
+    ids=lambda sent: repr(sent[-16:]),
+)
+async def test_attributes_that_no_file_may_have_lose_the_container(sent, monkeypatch):
+    monkeypatch.setattr("reachbox_guest.names.MAX_ENTRIES", 10)
+    with pytest.raises(ContainerLost):
+        await play(sent + done(), attributes={})
 
 
 async def test_a_supervisor_that_never_reports_is_killed_by_the_host(monkeypatch):
