@@ -267,6 +267,15 @@ workspace_entries = Table(  # files and folders
     Column("mtime_ns", BigInteger, nullable=False),
 )
 
+workspace_packages = Table(  # what pip has added in a workspace, with which its later runs begin
+    "workspace_packages",
+    metadata,
+    Column("subject", Text, primary_key=True),
+    Column("workspace", Text, primary_key=True),  # its name
+    Column("package", Text, primary_key=True),
+    Column("requirement", Text, nullable=False),
+)
+
 loose_blobs = Table(
     "loose_blobs",
     metadata,

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, bindparam, literal, select, tuple_
 from reachbox.calls.workspace import WorkspaceId
 from reachbox.sandbox.result import Attributes
 from reachbox.store import NOW, insert_new
-from reachbox.store.tables import loose_blobs, workspace_entries, workspace_totals, workspaces
+from reachbox.store.tables import loose_blobs, workspace_entries, workspace_packages, workspace_totals, workspaces
 from reachbox.tools.workspaces import quota
 from reachbox.tools.workspaces.manifest import File, Manifest
 from reachbox.tools.workspaces.quota import Totals
@@ -108,6 +108,7 @@ def delete(db: Connection, workspace: WorkspaceId) -> bool:
     blobs = select(workspace_entries.c.blob, literal(0)).where(own, workspace_entries.c.blob.is_not(None))
     db.execute(loose_blobs.insert().from_select(["blob", "due_at"], blobs))
     db.execute(workspace_entries.delete().where(own))
+    db.execute(workspace_packages.delete().filter_by(subject=workspace.subject, workspace=workspace.name))
     left = Totals(before.commits, before.workspaces - 1, before.entries - row.entries, before.size - row.size)
     db.execute(_SET_TOTALS, {"who": workspace.subject, **left._asdict()})
     return True
@@ -116,7 +117,8 @@ def delete(db: Connection, workspace: WorkspaceId) -> bool:
 def _counted_in(db: Connection, subject: str, before: Totals) -> Totals:
     """A conversation that only had a session leaves an empty workspace, and those must not use up the number."""
     if before.workspaces >= quota.MAX_WORKSPACES:
-        unused = workspaces.c.name != "", workspaces.c.changed_at < NOW - UNUSED_S
+        with_packages = workspaces.c.name.in_(select(workspace_packages.c.workspace).filter_by(subject=subject))
+        unused = workspaces.c.name != "", workspaces.c.changed_at < NOW - UNUSED_S, ~with_packages
         dropped = db.execute(workspaces.delete().filter_by(subject=subject, entries=0).where(*unused)).rowcount
         before = before._replace(workspaces=before.workspaces - dropped)
     quota.check_count(before)

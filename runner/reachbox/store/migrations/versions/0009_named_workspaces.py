@@ -45,6 +45,13 @@ def upgrade() -> None:
         sa.Column("mode", sa.Integer(), nullable=False),
         sa.Column("mtime_ns", sa.BigInteger(), nullable=False),
     )
+    op.create_table(
+        "workspace_packages",
+        sa.Column("subject", sa.Text(), primary_key=True),
+        sa.Column("workspace", sa.Text(), primary_key=True),
+        sa.Column("package", sa.Text(), primary_key=True),
+        sa.Column("requirement", sa.Text(), nullable=False),
+    )
     _move_files(op.get_bind(), int(time.time()))
     op.drop_table("workspace_files")
 
