@@ -62,7 +62,8 @@ async def test_a_bad_name_is_refused_and_the_model_cannot_name_one(configured):
     for each in within(agent, "", " a", "a\n", "x" * 256, 7, False, ["a"]):
         assert "a workspace's name is" in await each.refused("write_file", path="a", content="")
     assert "INVALID_ARGS" in await agent.refused("run_python", **APPEND, workspace="a")
-    assert "INVALID_ARGS" in await agent.refused("call_tool", name="run_python", args=APPEND, workspace="a")
+    wrapped = {"name": "run_python", "args": APPEND, "workspace": "a"}
+    assert (await agent.reach.call("call_tool", wrapped, agent.caller)).error.code == "INVALID_ARGS"
     assert await agent.sandbox.list_workspaces(agent.caller) == []
 
 
