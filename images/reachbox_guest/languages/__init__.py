@@ -10,8 +10,8 @@ from reachbox_guest import displays, wire
 _HERE = os.path.dirname(__file__)
 _NOT_FOUND = 127  # as a shell exits
 _MISSING = (
-    "reachbox: this sandbox has no {name}, so nothing ran. Its operator can add it: "
-    "install Debian's {package} or the like on the host for the native backend, or in sandbox.base_image for Docker.\n"
+    "reachbox: this sandbox has no {name} on its PATH, so nothing ran. Its operator can add it: install "
+    "Debian's {package} or the like on the host for the native backend, or in sandbox.base_image for Docker.\n"
 )
 
 
@@ -67,7 +67,7 @@ def _send_figures(folder: str) -> None:
 
 
 def _program(command: str, variables: dict[str, str], **described: str) -> str:
-    for folder in (*os.get_exec_path(variables), *os.get_exec_path()):
+    for folder in os.get_exec_path(variables):
         if os.access(path := os.path.join(folder, command), os.X_OK) and os.path.isfile(path):
             return path
     os.write(2, _MISSING.format(**described).encode())

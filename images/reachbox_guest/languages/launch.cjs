@@ -12,7 +12,9 @@ const source = fs.readFileSync(given, "utf8");
 const file = path.resolve(given.startsWith("/dev/fd/") ? "[cell]" : given);
 process.argv.splice(1, 2, file);
 
-if (process.env.NODE_EXTRA_CA_CERTS) require("./proxy.cjs"); // which is set when some host may be reached
+// Node would queue what a full pipe cannot take, and lose it to `process.exit` or a timeout.
+for (const stream of [process.stdout, process.stderr]) stream._handle?.setBlocking(true);
+require("./proxy.cjs");
 
 if (isCommonJS(source)) {
   const main = (process.mainModule = new Module("."));

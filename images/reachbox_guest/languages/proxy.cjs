@@ -7,48 +7,59 @@ const tls = require("node:tls");
 
 const proxy = process.env.HTTPS_PROXY;
 const local = (process.env.NO_PROXY ?? "").split(",");
+const isLocal = (host) => local.includes(host) || /^(127\.[\d.]+|0\.0\.0\.0|::)$/.test(host);
 
-// Calls `done` with an error, or with a socket that leads to the host.
-function connect(options, secure, done) {
-  const host = options.host.replace(/^\[|\]$/g, "");
-  const port = Number(options.port) || (secure ? 443 : 80);
-  const finish = (socket) => {
-    if (!secure) return done(null, socket);
-    const servername = options.servername || (net.isIP(host) ? undefined : host);
-    const secured = tls.connect({ ...options, path: undefined, host, servername, socket }).once("error", done);
-    secured.once("secureConnect", () => done(null, secured.off("error", done)));
-  };
-  if (options.socketPath || local.includes(host)) {
-    const socket = net.connect(options.socketPath ?? { host, port }).once("error", done);
-    socket.once("connect", () => finish(socket.off("error", done)));
+// Calls `done` with an error, or with a socket that leads to the host and has no TLS yet.
+function open(host, port, done) {
+  if (isLocal(host)) {
+    const socket = net.connect({ host, port }).once("error", done);
+    socket.once("connect", () => done(null, socket.off("error", done)));
     return;
   }
-  const authority = `${net.isIPv6(host) ? `[${host}]` : host}:${port}`;
-  const request = http.request(proxy, { method: "CONNECT", path: authority, headers: { host: authority }, agent: false });
+  const path = `${net.isIPv6(host) ? `[${host}]` : host}:${port}`;
+  const request = http.request(proxy, { method: "CONNECT", path, headers: { host: path }, agent: false });
   request.once("error", done).end();
   request.once("connect", ({ statusCode, statusMessage }, socket) => {
-    if (statusCode === 200) return finish(socket);
+    if (statusCode === 200) return done(null, socket);
     socket.destroy();
-    done(new Error(`the allowlist proxy answered ${statusCode} ${statusMessage} for ${authority}`));
+    done(new Error(`the proxy answered ${statusCode} ${statusMessage}`));
   });
 }
 
-if (proxy) {
-  http.globalAgent.createConnection = (options, done) => connect(options, false, done);
-  https.globalAgent.createConnection = (options, done) => connect(options, true, done);
+function connect(options, secure, done) {
+  const host = options.host.replace(/^\[|\]$/g, "");
+  open(host, Number(options.port) || (secure ? 443 : 80), (error, socket) => {
+    if (error || !secure) return done(error, socket);
+    const servername = options.servername || (net.isIP(host) ? undefined : host);
+    const secured = tls.connect({ ...options, path: undefined, host, servername, socket }).once("error", done);
+    secured.once("secureConnect", () => done(null, secured.off("error", done)));
+  });
+}
 
-  // Node does not export the class behind fetch, and loads it only when it is first needed.
-  const DISPATCHER = Symbol.for("undici.globalDispatcher.1");
-  const plainFetch = globalThis.fetch;
+function routeAgents({ Agent }, secure) {
+  const direct = Agent.prototype.createConnection;
+  Agent.prototype.createConnection = function (options, done) {
+    if (options.socketPath || isLocal(options.host)) return direct.call(this, options, done);
+    connect(options, secure, done);
+  };
+}
+
+// Node does not export the class that makes fetch's connections, and loads it only when it is first needed.
+function routeFetch() {
+  const key = Symbol.for("undici.globalDispatcher.1");
+  const plain = globalThis.fetch;
   let dispatcher;
   globalThis.fetch = async function fetch(input, init) {
-    if (!dispatcher) {
-      new Headers();
-      dispatcher = new globalThis[DISPATCHER].constructor({
-        connect: ({ hostname, port, protocol }, done) => connect({ host: hostname, port }, protocol === "https:", done),
-      });
-      globalThis[DISPATCHER] = dispatcher;
-    }
-    return plainFetch(input, init);
+    new Headers();
+    dispatcher ??= new globalThis[key].constructor({
+      connect: ({ hostname, port, protocol }, done) => connect({ host: hostname, port }, protocol === "https:", done),
+    });
+    return plain(input, { dispatcher, ...init });
   };
+}
+
+if (proxy) {
+  routeAgents(http, false);
+  routeAgents(https, true);
+  routeFetch();
 }

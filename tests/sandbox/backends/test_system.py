@@ -20,6 +20,7 @@ PROGRAMS = {
     "node": "node -p '\"ok\"'",
     "java": "java -XshowSettings:security -version 2>/dev/null && echo ok",
     "Rscript": "Rscript --default-packages=base -e 'cat(\"ok\\n\")'",
+    "soffice": "echo ok > a.csv && soffice --headless --convert-to xlsx a.csv > /dev/null 2>&1 && ls a.xlsx | sed s/.*/ok/",
     "file": "file -bL /bin/sh | grep -q ELF && echo ok",
     "fc-match": "fc-match serif > /dev/null && echo ok",
     "iconv": "echo ok | iconv -t cp1251",

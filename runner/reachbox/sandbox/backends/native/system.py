@@ -56,8 +56,11 @@ _SETTINGS = """
 /etc/ld.so.cache /etc/mime.types /etc/protocols /etc/services /etc/papersize /etc/flexiblasrc /etc/flexiblasrc.d/*
 /etc/ssl/cert.pem /etc/ssl/certs/ca-certificates.crt /etc/pki/tls/cert.pem /etc/pki/tls/certs/ca-bundle.crt
 /etc/ssl/certs/java/cacerts /etc/pki/java/cacerts /etc/crypto-policies/back-ends/*.config /etc/ImageMagick-*/*.xml
-/etc/R/Renviron /etc/R/ldpaths /etc/R/Makeconf /etc/R/javaconf
+/etc/R/Renviron /etc/R/ldpaths /etc/R/Makeconf /etc/R/javaconf /etc/libreoffice/sofficerc
+/etc/libreoffice/registry/Langpack-*.xcd /etc/libreoffice/registry/res/*.xcd
 """
+# By name, since that folder is also where a site keeps its directory's password.
+_OFFICE_PARTS = "main calc draw graphicfilter impress lingucomponent math pdfimport writer xsltfilter"
 _JAVA_SETTINGS = r"java\.security|.*\.policy|(jvm|nss).*\.cfg|logging\.properties|blocked\.certs"
 
 
@@ -88,6 +91,7 @@ def scan(folder: str, kind: str) -> tuple[dict[str, int], list[str]]:
 def settings_files(root: str = "") -> Iterator[str]:
     """The files under /etc without which a program that shows would not run. A private one is left out."""
     found = [path for pattern in _SETTINGS.split() for path in glob.glob(root + pattern)]
+    found += [f"{root}/etc/libreoffice/registry/{part}.xcd" for part in _OFFICE_PARTS.split()]
     for top in glob.glob(f"{root}/etc/java*"):
         for folder, _, names in os.walk(top):
             found += [f"{folder}/{name}" for name in names if re.fullmatch(_JAVA_SETTINGS, name)]

@@ -21,6 +21,9 @@ _SANDBOX = {
     r"EOFError: EOF when reading a line|getpass\.py.{0,80}\n(?:.*\n){0,4}EOFError": (
         "Nobody can type an answer to input(). Put the values in the code, or ask the user and then call again."
     ),
+    r": line \d+: +\d+ (?:Segmentation fault|Bus error|Illegal instruction)": (
+        "A program in the command crashed, so its files may be incomplete. Do that step another way."
+    ),
     r"no new privileges|must be (?:setuid|run as) root": "Nothing here can run as root. Leave out sudo.",
     r"(?:localhost|127\.0\.0\.1).{0,300}(?:Connection refused|Couldn't connect)|ECONNREFUSED (?:127|::1)": (
         "localhost is this container, and not the user's machine. A server lasts only as long as its call, "

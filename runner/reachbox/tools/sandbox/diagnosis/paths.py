@@ -15,7 +15,7 @@ _PATH = r"([^\n]{1,300}?)"
 _NOT_FOUND = re.compile(
     "|".join(
         (
-            rf"No such file or directory(?::|, \w+) ['\"]{_PATH}['\"](?: -> .*)?$",  # Python, Node.js
+            rf"[Nn]o such file or directory(?::|, \w+) ['\"]{_PATH}['\"](?: -> .*)?$",  # Python, Node.js
             rf"No such file or directory \(os error 2\): {_PATH}$",  # polars
             rf"FileNotFoundError: (?:File )?{_PATH} (?:not found\.|does not exist)$",  # NumPy, pandas
             rf"(?:Package not found at|open local file|non-existent directory:) '{_PATH}'(?:\.|$)",
@@ -48,6 +48,7 @@ def notes(path: str | None, similar: list[str] | None, attempt: Attempt) -> list
         return []
     whole = posixpath.normpath(posixpath.join(layout.WORK, path))
     said = ["A path that it used does not exist."]
+    only_folder = "non-existent directory" in attempt.errors()  # so pandas says of a file that it was to write
     if among(whole, _SCRATCH):
         lasting = "session" if attempt.in_session else "call"
         said.append(f"/tmp and the home folder begin each {lasting} empty; keep files in /work.")
@@ -55,11 +56,11 @@ def notes(path: str | None, similar: list[str] | None, attempt: Attempt) -> list
         said.append("The sandbox's files are in /work, the working folder, and in /data if there is one.")
     if similar:
         said.append(f"The nearest names are {_named(similar, 'similar_files')}.")
-    elif similar is not None:
+    elif similar is not None and not only_folder and not among(whole, _SCRATCH):
         said.append("No file in /work or /data has a name like it. If the user was to supply one, ask them for it.")
     folder = posixpath.dirname(whole).removeprefix(f"{layout.WORK}/")
     is_known = folder == layout.WORK or any(name.startswith(f"{folder}/") for name in attempt.files)
-    if among(whole, [layout.WORK]) and (not is_known or "non-existent directory" in attempt.errors()):
+    if among(whole, [layout.WORK]) and (only_folder or not is_known):
         said.append(_MAKE_FOLDER)
     return [" ".join(said)]
 
