@@ -189,3 +189,16 @@ def test_setup_and_doctor(cli, native, tmp_path):
     assert (done.returncode, done.stdout.count("  ok ")) == (0, 11)
     assert "docker: not available" in done.stdout and "start Docker" in done.stdout
     assert cli("doctor", "--backend", "docker", env={"DOCKER_HOST": f"unix://{tmp_path}/none"}).returncode == 1
+
+
+def test_what_was_dropped_or_lost_is_said_with_the_option_that_helps(cli, native):
+    code = """import time
+from reachbox_guest import displays, wire
+for _ in range(101):
+    displays._send(wire.DISPLAY, b"text/html\\0<p>")
+open("/tmp/report.xlsx", "w").write("1");
+"""
+    said = cli("run", "-c", code).stderr
+    assert "some of its displays were left out" in said
+    assert "did not keep /tmp/report.xlsx" in said
+    assert "or raise --timeout" in cli("run", "--lang", "bash", "--timeout", "0.01", "-c", "sleep 9").stderr

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from reachbox_guest import displays, wire
+from reachbox_guest import displays
 
 _HERE = os.path.dirname(__file__)
 _NOT_FOUND = 127  # as a shell exits
@@ -62,7 +62,7 @@ def _send_figures(folder: str) -> None:
                 image = file.read()
             os.unlink(path)
             if image.endswith(b"IEND\xaeB`\x82"):  # R may have been killed before it finished the page
-                displays._send(wire.DISPLAY, b"image/png\0" + image)
+                displays.send("image/png", image)
         os.rmdir(folder)
 
 

@@ -10,13 +10,7 @@ from reachbox.tools.sandbox.diagnosis.substitutes import COMMANDS, DISTRIBUTIONS
 
 _MOST = 4
 _MODULE = re.compile(r"No module named '?(\w{1,40})(?![\w.])", re.ASCII)  # with a dot, only a part of it is missing
-# How pandas and plotly name a distribution that they need.
-_DEPENDENCY = re.compile(
-    r"Missing optional dependency '([\w-]{1,40})'"
-    r"|`Import ([\w-]{1,40})` failed"
-    r"|pip install (?:-U |--upgrade )?\"?(kaleido|nbformat)\b",
-    re.ASCII,
-)
+_FOR_PANDAS = re.compile(r"(?:Missing optional dependency '|`Import )([\w-]{1,40})(?:'|` failed)", re.ASCII)
 _ADD = "To add it, begin your code with `%pip install {0}`, or a shell command with `pip install {0}`."
 _ASK = "If no installed library will do, tell the user that the operator can allow more under sandbox.packages."
 _IMPORT = re.compile(r"^(?:import|from) (\w{1,40})", re.ASCII | re.MULTILINE)
@@ -34,7 +28,7 @@ _FILE_OR_COMMAND = re.compile(rf"No such file or directory: '{_NAME}'", re.ASCII
 
 def modules(errors: str, code: str) -> list[str]:
     """Those that the errors name, and with them the code's other imports that are often missing, to spare a call."""
-    if not (named := _last(_MODULE.findall(errors) or map("".join, _DEPENDENCY.findall(errors)))):
+    if not (named := _last(_MODULE.findall(errors) or _FOR_PANDAS.findall(errors))):
         return []
     return [*dict.fromkeys([*named, *(name for name in _IMPORT.findall(code) if name.lower() in MODULES)])][:_MOST]
 

@@ -47,6 +47,7 @@ def notes(path: str | None, similar: list[str] | None, attempt: Attempt) -> list
     if not path:
         return []
     whole = posixpath.normpath(posixpath.join(layout.WORK, path))
+    whole = next((layout.WORK + whole.removeprefix(link) for link in layout.ALIASES if among(whole, [link])), whole)
     said = ["A path that it used does not exist."]
     only_folder = "non-existent directory" in attempt.errors()  # so pandas says of a file that it was to write
     if among(whole, _SCRATCH):
