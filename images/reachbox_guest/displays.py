@@ -4,6 +4,7 @@ import _socket
 import io
 import os
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from reachbox_guest import layout, syscalls, wire
@@ -12,6 +13,7 @@ MAX_IMAGE = wire.MAX_DISPLAY - 100  # leaves room for its type
 _FORMS = ("html", "markdown", "latex", "json", "svg", "png", "jpeg", "pdf", "javascript", "pretty", "mimebundle")
 _RICH_METHODS = ("_ipython_display_", *(f"_repr_{form}_" for form in _FORMS))
 TABLES = ("pandas", "polars")
+_READABLE_COLUMNS = 60
 # The `repr` of their objects tells a reader as much as any other form. Figures are shown at the end in any case.
 _PLAIN = ("builtins", "matplotlib", "numpy", "sklearn", "sympy")
 
@@ -26,11 +28,11 @@ def has_rich_form(value: object) -> bool:
         return False
 
 
-def needs_formatting(value: object) -> bool:
-    """Whether a final value has more to show than `show_final` finds by itself."""
-    if (library := library_of(value)) in TABLES:
-        return lacks_repr(value)  # a Styler
-    return library not in _PLAIN and has_rich_form(value)
+def hides_columns(value: Any, text: str) -> bool:
+    """Whether it is a table whose ``repr``, being fitted to a terminal, lacks columns that a notebook shows."""
+    heading = "".join(text.split("\n", 3)[:3])
+    cut = (" ... " in heading or "…" in heading) and library_of(value) in TABLES and type(value).__name__ == "DataFrame"
+    return cut and value.shape[1] <= _READABLE_COLUMNS
 
 
 def lacks_repr(value: Any) -> bool:
@@ -41,19 +43,16 @@ def library_of(value: object) -> str:
     return str(type(value).__module__).partition(".")[0]
 
 
-def show_final(value: object, text: str | None = None) -> None:
+def show_final(value: object, show_forms: Callable[[object], str | None]) -> None:
     """What a notebook shows at the end of a cell. Nothing here can change how the script ended.
 
-    ``text`` stands for a value whose other forms have been sent.
+    ``show_forms`` is for the rarer values. It sends their other forms, and may give a text that says more.
     """
-    figures = open_figures()
     if value is not None:
-        _send(wire.VALUE, _describe(value, text))
-        library = library_of(value)
-        if library == "matplotlib" and hasattr(value, "savefig") and value not in figures:
-            figures.append(value)
-        elif library in TABLES and text is None:
-            _show_table(value)
+        _show_value(value, show_forms)
+    figures = open_figures()
+    if library_of(value) == "matplotlib" and hasattr(value, "savefig") and value not in figures:
+        figures.append(value)
     for figure in figures:
         try:
             show_figure(figure)
@@ -93,20 +92,25 @@ def send(mime: str, data: bytes) -> None:
     _send(wire.DISPLAY, mime.encode() + b"\0" + data)
 
 
-def _describe(value: object, text: str | None) -> bytes:
+def _show_value(value: object, show_forms: Callable[[object], str | None]) -> None:
     try:
-        text = text or repr(value)
+        text = repr(value)
     except Exception:
         text = object.__repr__(value)
+    library = library_of(value)
+    if library in TABLES and not lacks_repr(value) and not hides_columns(value, text):
+        _show_table(value)
+    elif library not in _PLAIN and has_rich_form(value):
+        text = show_forms(value) or text
     data = text.encode(errors="replace")
-    return data if len(data) <= wire.MAX_VALUE else data[: wire.MAX_VALUE - 3] + b"..."
+    _send(wire.VALUE, data if len(data) <= wire.MAX_VALUE else data[: wire.MAX_VALUE - 3] + b"...")
 
 
 def _show_table(table: Any) -> None:
     try:
         html = table._repr_html_()
     except Exception:
-        return  # it has no such form; its repr has gone already
+        return  # it has no such form; its repr goes in any case
     if html:
         send("text/html", html.encode(errors="replace"))
 

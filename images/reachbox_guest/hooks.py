@@ -14,6 +14,7 @@ _ADAPTED = {
     "matplotlib.font_manager": "figures",
     "matplotlib.pyplot": "figures",
     "IPython.core.display_functions": "jupyter.viewers",
+    "pandas.errors": "chained_assignment",
     "PIL.ImageShow": "jupyter.viewers",
     "plotly.io._kaleido": "jupyter.viewers",
     "plotly.io._renderers": "jupyter.viewers",

@@ -68,7 +68,7 @@ class MainModule:
             code = _report(failure, code)
         value = vars(self.module).pop(_VALUE, None)
         if os.getpid() == self.pid:  # not a child that the script forked
-            displays.show_final(value, _show_other_forms(value) if displays.needs_formatting(value) else None)
+            displays.show_final(value, _show_other_forms)
         return code
 
     def get_ipython(self) -> Any:

@@ -11,7 +11,7 @@ Bundle = dict[str, Any]
 
 PLAIN, HTML, SVG = "text/plain", "text/html", "image/svg+xml"
 _DEFAULT_REPR = re.compile(r"<[\w.<>]+( object)?( at 0x\w+)?>")
-_CUT_COLUMNS = re.compile(r"\A(?:.*\n){0,2}.*(?: \.\.\. |…)")  # in the heading of a table of pandas or Polars
+_ONLY_A_NAME = re.compile(r"<.*>")
 _NOT_VISIBLE = "[{}, which is not shown here. To give it to the user, write it to a file.]"
 
 
@@ -40,19 +40,9 @@ def image_bundle(image: Any) -> Bundle:
     return {"image/png": data} if len(data) <= displays.MAX_IMAGE else dict([pictures.fit(image)])
 
 
-def repr_says_enough(value: object, bundle: Bundle) -> bool:
-    """A library's text is made to stand in for its table. A script's own class may say more in its HTML."""
-    plain, library = bundle.get(PLAIN) or "", displays.library_of(value)
-    return library not in ("__main__", "IPython") and not (HTML in bundle and _CUT_COLUMNS.match(plain))
-
-
-def is_only_a_name(plain: str) -> bool:
-    return plain.startswith("<") and plain.endswith(">") and "\n" not in plain
-
-
 def text_of(bundle: Bundle, *, prefer_plain: bool = True) -> str:
     plain = str(bundle.get(PLAIN) or "")
-    if prefer_plain and plain and not is_only_a_name(plain):
+    if prefer_plain and plain and not _ONLY_A_NAME.fullmatch(plain):
         return plain
     if text := _rich_text(bundle):
         return text

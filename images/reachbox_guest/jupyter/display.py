@@ -14,7 +14,6 @@ from reachbox_guest.jupyter.bundles import (
     bundle_of,
     current_shell,
     image_bundle,
-    repr_says_enough,
     text_of,
 )
 
@@ -29,7 +28,9 @@ def display(
         if raw:
             publish_display_data(value)
         elif bundle := bundle_of(value, include, exclude):
-            publish_display_data(bundle | {PLAIN: text_of(bundle, prefer_plain=repr_says_enough(value, bundle))})
+            # A library's text is made to stand in for its table. A script's own class may say more in its HTML.
+            enough = displays.library_of(value) != "__main__" and _repr_is_whole(value, bundle)
+            publish_display_data(bundle | {PLAIN: text_of(bundle, prefer_plain=enough)})
     if display_id:
         from IPython.display import DisplayHandle
 
@@ -61,7 +62,7 @@ def show_value(value: Any) -> str | None:
     try:
         bundle = bundle_of(value)
         send(bundle)
-        return text_of(bundle, prefer_plain=displays.library_of(value) != "IPython") or None
+        return text_of(bundle, prefer_plain=_repr_is_whole(value, bundle)) or None
     except Exception as error:
         lacks_ipython = isinstance(error, ModuleNotFoundError) and error.name == "IPython"
         if not lacks_ipython or displays.lacks_repr(value):
@@ -77,6 +78,10 @@ def send(bundle: Bundle) -> None:
             return
     if page := bundle.get(HTML) or bundle.get(SVG):
         displays.send(HTML, page if isinstance(page, bytes) else str(page).encode(errors="replace"))
+
+
+def _repr_is_whole(value: object, bundle: Bundle) -> bool:
+    return displays.library_of(value) != "IPython" and not displays.hides_columns(value, str(bundle.get(PLAIN)))
 
 
 def _send_image(data: bytes) -> None:

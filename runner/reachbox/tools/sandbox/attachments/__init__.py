@@ -52,11 +52,3 @@ def _name(kind: str, result: Result, index: int, suffix: str) -> str:
 
 def _images(files: Mapping[str, bytes]) -> list[Attachment]:
     return [Attachment(mime, data, name) for name, data in files.items() if (mime := image_headers.mime_of(data))]
-
-
-def of_run(result: Result, saved: Mapping[str, bytes]) -> tuple[tuple[Attachment, ...], dict[str, bytes], list[str]]:
-    made = figures(result, saved)
-    attached, notes = attachable(made), []
-    if len(attached) < len(made):
-        notes.append(f"Only {len(attached)} of {len(made)} images are attached; draw fewer, or smaller ones.")
-    return attached, {str(figure.name): figure.data for figure in made if figure.name not in saved}, notes
