@@ -191,11 +191,11 @@ def test_setup_and_doctor(cli, native, tmp_path):
     assert cli("doctor", "--backend", "docker", env={"DOCKER_HOST": f"unix://{tmp_path}/none"}).returncode == 1
 
 
+@pytest.mark.slow
 def test_what_was_dropped_or_lost_is_said_with_the_option_that_helps(cli, native):
-    code = """import time
-from reachbox_guest import displays, wire
+    code = """from reachbox_guest import displays
 for _ in range(101):
-    displays._send(wire.DISPLAY, b"text/html\\0<p>")
+    displays.send("text/html", b"<p>")
 open("/tmp/report.xlsx", "w").write("1");
 """
     said = cli("run", "-c", code).stderr

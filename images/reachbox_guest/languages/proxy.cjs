@@ -46,15 +46,18 @@ function routeAgents({ Agent }, secure) {
 
 // Node does not export the class that makes fetch's connections, and loads it only when it is first needed.
 function routeFetch() {
-  const key = Symbol.for("undici.globalDispatcher.1");
   const plain = globalThis.fetch;
-  let dispatcher;
+  let routed = false;
   globalThis.fetch = async function fetch(input, init) {
-    new Headers();
-    dispatcher ??= new globalThis[key].constructor({
-      connect: ({ hostname, port, protocol }, done) => connect({ host: hostname, port }, protocol === "https:", done),
-    });
-    return plain(input, { dispatcher, ...init });
+    if (!routed) {
+      routed = true;
+      new Headers();
+      const key = [2, 1].map((n) => Symbol.for(`undici.globalDispatcher.${n}`)).find((key) => key in globalThis);
+      globalThis[key] = new globalThis[key].constructor({
+        connect: ({ hostname, port, protocol }, done) => connect({ host: hostname, port }, protocol === "https:", done),
+      });
+    }
+    return plain(input, init);
   };
 }
 
