@@ -12,6 +12,10 @@ from reachbox_guest.channel import Channel
 
 Handlers = dict[int, Callable[[], None]]
 
+# pip connects to the proxy's port from this address, which spares every container a listener for it.
+PIP_ADDRESS = "127.0.0.112"
+MAX_PIP_QUESTION = 2**17
+
 
 class Connections:
     """Hands each connection's descriptor to the host over ``lifeline``, so that its bytes never pass through here."""
@@ -40,10 +44,11 @@ class Connections:
 
     def _accept(self, destination: bytes) -> None:
         try:
-            descriptor, _ = self._listeners[destination]._accept()  # type: ignore[attr-defined]
+            descriptor, peer = self._listeners[destination]._accept()  # type: ignore[attr-defined]
         except OSError:
             return
-        self._admit(descriptor, destination)
+        is_pip = destination == wire.TO_PROXY and peer[0] == PIP_ADDRESS
+        self._admit(descriptor, wire.TO_PIP if is_pip else destination)
 
     def _admit(self, descriptor: int, destination: bytes) -> None:
         lifeline = _socket.socket(fileno=self._lifeline)

@@ -13,7 +13,7 @@ from typing import Any
 
 from reachbox_guest import layout
 
-__all__ = ["ApprovalRequired", "OutcomeUnknown", "ToolError", "last_reply", "tools"]
+__all__ = ["ApprovalRequired", "OutcomeUnknown", "ToolError", "last_reply", "read_table", "tools"]
 
 MAX_CALL_BYTES = 2**20
 _thread = threading.local()
@@ -72,6 +72,13 @@ class Tools:
 def last_reply() -> dict[str, Any] | None:
     """The whole reply to this thread's latest call, with ``replayed``, ``degraded`` and any ``notes``."""
     return getattr(_thread, "reply", None)
+
+
+def read_table(path: str, sheet: str | None = None, header_row: int | None = None, encoding: str | None = None) -> Any:
+    """A CSV, workbook, JSON or Parquet file as the pandas DataFrame that the tool ``inspect_table`` describes."""
+    from reachbox_guest.filetools.tables import reading  # it loads pandas
+
+    return reading.read(path, sheet, header_row, encoding).frame()
 
 
 def _exchange(call: dict[str, Any]) -> dict[str, Any]:

@@ -26,15 +26,20 @@ class Spec:
     pids: int
     tmp: int
     work: int
+    home: int
     threads: int
     template: str
     layer: str | None  # from Backend.layer
     sampled: bool
 
     @classmethod
-    def of(cls, limits: Limits, template: str, layer: str | None = None, *, sampled: bool = False) -> "Spec":
+    def of(
+        cls, limits: Limits, template: str, layer: str | None = None, *, sampled: bool = False, adding: bool = False
+    ) -> "Spec":
+        """``adding``: pip may add packages. They go in the home folder, which then only the memory limits."""
         memory, tmp, work = int(limits.memory), int(limits.tmp), int(limits.work)
-        return cls(memory, limits.cpus, limits.pids, tmp, work, limits.threads, template, layer, sampled)
+        home = max(tmp, memory) if adding else tmp
+        return cls(memory, limits.cpus, limits.pids, tmp, work, home, limits.threads, template, layer, sampled)
 
 
 @dataclass(frozen=True)
@@ -73,6 +78,9 @@ class Backend(Protocol):
 
     async def layer(self, additions: Additions) -> str:
         """Install wheels on top of the sandbox's packages, once, and name the outcome."""
+
+    async def bundle(self, layer: str, beneath: str | None) -> Path:
+        """A file with the packages that ``layer`` has, and another layer or the sandbox itself has not."""
 
     async def close(self) -> None:
         """Return when nothing of any container is left."""

@@ -11,6 +11,8 @@ from reachbox.installing.environments import shipped
 if TYPE_CHECKING:
     from packaging.requirements import Requirement
 
+BUNDLE = "bundle"  # the name of its file, in a folder of the cache
+
 # An installer takes a name with one of these endings for a file.
 _TARS = (".tar", ".gz", ".tgz", ".tar.bz2", ".tbz", ".tar.lz", ".tlz", ".tar.lzma", ".tar.xz", ".txz", ".tar.zst")
 _ARCHIVES = (".whl", ".zip", *_TARS)

@@ -14,6 +14,7 @@ from reachbox.sandbox.execution.admission import Admission
 from reachbox.sandbox.execution.pool import ContainerPool
 from reachbox.sandbox.execution.run import Run, Unseen
 from reachbox.sandbox.host.data import Shown
+from reachbox.sandbox.pip.installer import Installer
 from reachbox.sandbox.result import Result
 from reachbox_guest import layout
 
@@ -25,6 +26,8 @@ class Engine:
     def __init__(self, settings: Settings, pool: ContainerPool, admission: Admission, shown: Shown, egress: Egress):
         self.pool, self.admission, self.name = pool, admission, pool.backend.name
         self._settings, self._shown, self._egress = settings, shown, egress
+        self._installer = Installer(settings.sandbox.packages, pool.backend)
+        self._adding = bool(settings.sandbox.packages)
 
     @classmethod
     async def open(cls, settings: Settings, shown: Shown, egress: Egress) -> "Engine":
@@ -36,7 +39,7 @@ class Engine:
 
     async def warm(self, names: Iterable[str]) -> None:
         for name in names:
-            spec = Spec.of(self._settings.sandbox.limits, name)
+            spec = Spec.of(self._settings.sandbox.limits, name, adding=self._adding)
             await asyncio.gather(*map(asyncio.shield, self.pool.fill(spec)))
             self.pool.after_run(spec)
 
@@ -86,12 +89,15 @@ class Engine:
 
     async def _spec(self, run: Run) -> Spec:
         request = run.request
-        layer = await self._layer(Additions(request.packages)) if request.packages else None
+        layer = await self.layer(request.packages) if request.packages else None
         # With no pool, nothing starts ahead of a run, so a preload could only make it later.
-        template = templates.for_source(run.source) if self._settings.sandbox.pool else layout.BARE
-        return Spec.of(request.limits, template, layer, sampled=bool(request.sample_every))
+        preloading = self._settings.sandbox.pool and not self._installer.may_be_used_by(run.source)
+        template = templates.for_source(run.source) if preloading else layout.BARE
+        return Spec.of(request.limits, template, layer, sampled=bool(request.sample_every), adding=self._adding)
 
-    async def _layer(self, additions: Additions) -> str:
+    async def layer(self, packages: tuple[str, ...]) -> str:
+        """Installs them on first use."""
+        additions = Additions(packages)
         try:
             return await self.pool.backend.layer(additions)
         except Unavailable as error:

@@ -16,9 +16,10 @@ import msgspec
 from reachbox.calls.adapter import Services
 from reachbox.calls.call import Call, CallRequest
 from reachbox.calls.envelope import Code, Problem, Reply
+from reachbox.concurrency.sockets import read_line
 from reachbox.concurrency.tasks import Background
 from reachbox.tools.sandbox.specs import FILES, RUN
-from reachbox.units import KIB, format_size
+from reachbox.units import format_size
 from reachbox_guest.reach import MAX_CALL_BYTES
 
 MAX_CONNECTIONS = 128
@@ -76,17 +77,13 @@ class Bridge:
         return [*replays, *self._remarks, *[unfinished] * bool(self._under_way)]
 
     async def _serve(self, connection: socket.socket) -> None:
-        loop, line = asyncio.get_running_loop(), bytearray()
+        loop = asyncio.get_running_loop()
         with contextlib.suppress(OSError):
             async with self._room:
-                while not line.endswith(b"\n") and len(line) <= MAX_CALL_BYTES:
-                    if not (chunk := await loop.sock_recv(connection, 64 * KIB)):
-                        return
-                    line += chunk
-                reply = await self._answer(line)
+                reply = await self._answer(await read_line(connection, MAX_CALL_BYTES))
                 await loop.sock_sendall(connection, msgspec.json.encode(reply.to_dict(attachments=False)) + b"\n")
 
-    async def _answer(self, line: bytearray) -> Reply:
+    async def _answer(self, line: bytes) -> Reply:
         if self.made >= (most := self._services.settings.sandbox.calls):
             self._remarks[f"It reached the limit of {most} tool calls for one run; later ones were refused."] = None
             return _refused(Code.RATE_LIMITED, f"one run may make {most} tool calls", "Use a tool that returns a list.")

@@ -18,7 +18,7 @@ from reachbox.config.settings import SandboxSettings
 from reachbox.errors import Unavailable
 from reachbox.sandbox.backends.base import Autopsy, Spec
 from reachbox.sandbox.backends.channel import SupervisorChannel, one_line
-from reachbox.sandbox.backends.docker import client, image, leftovers
+from reachbox.sandbox.backends.docker import bundles, client, image, leftovers
 from reachbox.sandbox.backends.docker.attach import AttachStream
 from reachbox.sandbox.backends.docker.dialect import Dialect
 from reachbox.sandbox.backends.docker.tunnels import Tunnels
@@ -68,6 +68,9 @@ class DockerBackend:
         if key not in self._layers or additions.wheels:  # a wheel's file may have changed
             self._layers[key] = await asyncio.to_thread(image.add_layer, self._api, self._image, additions)
         return self._layers[key]
+
+    async def bundle(self, layer: str, beneath: str | None) -> Path:
+        return await asyncio.to_thread(bundles.make, self._api, layer, beneath or self._image, self._runtime)
 
     async def close(self) -> None:
         self._closed = True

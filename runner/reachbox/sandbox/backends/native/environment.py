@@ -50,7 +50,7 @@ def prepare(settings: Settings) -> tuple[Path, Path]:
 
     identity = [python.encode(), str(sys.version_info[:2]).encode()]
     guest = environments.cached("guest", [*identity, *files.values()], build_guest)
-    key = [*identity, *packages.requirements_key(settings.sandbox), files["prepare.py"]]
+    key = [*identity, *packages.requirements_key(settings.sandbox), files["prepare.py"], files["pip/launchers.py"]]
     key += [layout.INTERPRETER.encode()] * _is_moved(Path(python))
     return environments.cached("sandbox", key, build_environment, notice="installing the sandbox's packages"), guest
 
@@ -74,6 +74,16 @@ def add_layer(environment: Path, additions: packages.Additions) -> Path:
 
     key = [b"whole", os.fsencode(environment), *additions.key()]
     return environments.cached("layer", key, build, notice=f"adding {additions}")
+
+
+def bundle(layer: Path, beneath: Path) -> Path:
+    from reachbox_guest.pip import export  # slow to import, and few runs add packages
+
+    def build(folder: Path) -> None:
+        with (folder / packages.BUNDLE).open("wb") as out:
+            export.pack(str(layer), export.records(str(beneath)), out)
+
+    return environments.cached("bundle", map(os.fsencode, (layer, beneath)), build) / packages.BUNDLE
 
 
 def _link_the_rest(environment: Path, layer: Path, replaced: list[Path]) -> None:

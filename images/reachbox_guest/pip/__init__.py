@@ -1,0 +1,1 @@
+"""The container's ``pip``. It reaches no index: the host decides what may be added, and sends the files."""

@@ -1,0 +1,33 @@
+"""What a runner has of pip before any script uses it, which is no slow import."""
+
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TYPE_CHECKING
+
+from reachbox.sandbox.backends.base import Backend
+from reachbox.sandbox.pip.bundles import Bundles
+from reachbox.sandbox.request import RunRequest
+
+if TYPE_CHECKING:
+    from reachbox.sandbox.pip.service import PipService
+
+_INSTALLS = re.compile(rb"\bpip3?\b.{0,40}\binstall\b")
+
+
+class Installer:
+    def __init__(self, allowed: Sequence[str], backend: Backend) -> None:
+        self._allowed, self._bundles = allowed, Bundles(backend)
+
+    def service(self, request: RunRequest, extend: Callable[[float], Awaitable[None]]) -> "PipService":
+        from reachbox.sandbox.pip.service import PipService
+
+        return PipService(request, self._allowed, self._bundles, extend)
+
+    def may_be_used_by(self, source: bytes) -> bool:
+        """Whether the code seems to add a package. That cannot replace a library that was loaded ahead."""
+        if not (self._allowed and b"pip" in source and _INSTALLS.search(source)):
+            return False
+        from reachbox.sandbox.pip.allowed import AllowedPackages
+
+        allowed = AllowedPackages(self._allowed)
+        return any(allowed.named(word.decode()) for word in {*re.findall(rb"[\w.-]+", source)})
