@@ -12,6 +12,7 @@ pytestmark = pytest.mark.slow
     [
         "running/scripts",
         "running/sessions",
+        "running/workspaces",
         "running/batches",
         "running/data-and-packages",
         "running/backends",
