@@ -34,6 +34,11 @@ def problem(name: str) -> str | None:
     return None
 
 
+def under_git(name: str) -> bool:
+    """Whether it is a repository's own record, which is nobody's product. Some disks ignore letter case."""
+    return ".git" in name.lower().split("/")
+
+
 def database_of(name: str) -> str | None:
     """The database that a file belongs with, if it is named like a journal."""
     return next((name.removesuffix(end) for end in JOURNAL_ENDINGS if name.endswith(end)), None)

@@ -152,6 +152,7 @@ SEEN = """
 def seen(call):
     asked = call.request
     ids = {"trace": call.trace_id, "parent": asked.parent_span_id, "conversation": asked.conversation_id}
+    ids |= {"workspace": asked.workspace} if asked.workspace else {}
     return {**call.caller.to_dict(), **ids, "context": dict(call.context), "depth": asked.depth, "why": asked.reason}
 """
 

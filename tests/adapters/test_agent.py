@@ -35,6 +35,13 @@ async def test_the_caller_trace_and_context_travel(front):
     }
 
 
+async def test_the_workspace_travels_and_a_write_in_another_is_no_replay_here(front):
+    reach = await front()
+    assert (await reach.call("whoami", {}, ANA, workspace="one")).data["workspace"] == "one"
+    made = [await reach.call("add_note", {"text": "w"}, ANA, workspace=name) for name in ("one", "two", "one")]
+    assert made[0].key == made[2].key != made[1].key
+
+
 async def test_the_other_side_grants_no_more_than_both_caller_and_key_have(front):
     reach = await front()
     for scopes, granted in ((set(), []), ({"use", "root", "act-as", "x extra"}, ["use"]), ({"extra"}, ["extra"])):

@@ -4,8 +4,11 @@ import json
 import re
 from urllib.parse import quote
 
+import pytest
+
 from reachbox import Client
 from tests.conftest import require
+from tests.server.mcp_client import connected
 from tests.server.test_websocket import ask
 from tests.support.server import SANDBOX, code_of
 
@@ -28,6 +31,7 @@ async def over_mcp(user, path, meta, headers=None):
     return json.loads(response.json()["result"]["content"][0]["text"])
 
 
+@pytest.mark.slow
 async def test_every_interface_takes_the_name(serve):
     require("native")
     served = await serve()
@@ -91,6 +95,7 @@ async def test_workspaces_are_listed_and_deleted_by_their_own_subject(project, s
     assert (await ana.get("/v1/workspaces")).json()["used"] == 1
 
 
+@pytest.mark.slow
 async def test_the_console_links_to_a_file_in_the_runs_workspace_and_the_trace_names_it(serve):
     require("native")
     served = await serve()
@@ -103,3 +108,14 @@ async def test_the_console_links_to_a_file_in_the_runs_workspace_and_the_trace_n
     assert (await ana.get(link)).text == "named"
     (record,) = await served.reach.audit.search(trace_id="t")
     assert [hop["detail"] for hop in record.hops if hop["hop"] == "workspace"] == [NAME]
+
+
+@pytest.mark.slow
+async def test_the_commands_take_the_name(cli):
+    require("native")
+    assert cli("call", "write_file", '{"path": "a", "content": "1"}', "--workspace", NAME).returncode == 0
+    assert cli("mcp", "--workspace", "", "--print-config").returncode != 0
+    entry = json.loads(cli("mcp", "--workspace", NAME, "--print-config").stdout)["mcpServers"]["reachbox"]
+    async with connected(entry) as client:
+        for meta, expected in ({}, '"content":"1"'), ({"workspace": "other"}, "two workspaces were named"):
+            assert expected in (await client.call_tool("read_file", {"path": "a"}, meta=meta)).content[0].text

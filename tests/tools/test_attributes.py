@@ -76,6 +76,7 @@ async def test_reading_saves_nothing(agent):
 
 
 @in_sessions_too
+@pytest.mark.slow
 async def test_git_works_across_calls(agent, session):
     await shell(agent, "git init -q; git config user.name ana; git config user.email ana@example.com", session)
     await shell(agent, "mkdir src; echo 1 > src/a; echo 'echo hi' > go.sh; chmod +x go.sh", session)
@@ -88,12 +89,19 @@ async def test_git_works_across_calls(agent, session):
     await agent.python("", session="s", end_session=True)
 
 
-async def test_a_product_stays_newer_than_its_source_until_that_is_edited(agent):
-    await agent.put({"z-source": b"1"})
-    await shell(agent, "sleep 0.02; cp z-source a-product")
-    assert await shell(agent, "ls -t") == "a-product\nz-source\n"
-    await agent.ok("edit_file", path="z-source", old="1", new="2")
-    assert await shell(agent, "ls -t") == "z-source\na-product\n"
+async def test_gits_records_are_saved_but_neither_listed_nor_delivered(agent):
+    done = await agent.ok("run_shell", command="git init -q project; touch project/.gitignore")
+    assert done["files"] == [{"path": "project/.gitignore", "size": 0}]
+    assert [path.name for path in (agent.out / "project").iterdir()] == [".gitignore"]
+    assert "under .git were saved" in str(done["notes"])
+    assert "project/.git/HEAD" in await agent.files()
+
+
+async def test_make_rebuilds_only_after_an_edit(agent):
+    await agent.put({"source": b"1", "Makefile": b"product: source\n\tsleep 0.02; cp source product"})
+    assert ["up to date" in await shell(agent, "make") for _ in range(2)] == [False, True]
+    await agent.ok("edit_file", path="source", old="1", new="2")
+    assert ["up to date" in await shell(agent, "make") for _ in range(2)] == [False, True]
 
 
 async def test_an_unsaved_cell_is_undone_but_for_the_folder_that_the_session_stands_in(agent):

@@ -18,6 +18,7 @@ from reachbox.tools.sandbox import OverQuota, Sandbox
 from tests.conftest import require
 from tests.support.calls import until
 
+pytestmark = pytest.mark.slow
 FILES = {"ana": {"a/b/c": b"123", "a/d": b"", "e": b"45"}, "bo": {"a": b"6"}}
 ANA = Caller("ana", {"sandbox:run", "sandbox:files"})
 JOB = """{"name": "run_shell", "args": {"command": "cat a/b/c"}, "reason": null, "idempotency_key": null,

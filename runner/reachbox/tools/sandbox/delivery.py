@@ -39,9 +39,13 @@ class Delivery:
         self._folder, self._receipts = folder, receipts
 
     def deliver(self, files: Mapping[str, bytes], deleted: Collection[str] = (), workspace: str = "") -> Delivered:
-        """Blocks. A named workspace's files go to a folder of their own."""
+        """Blocks. A named workspace's files go to a folder of their own.
+
+        Git's records never land: they would spoil a repository of the person's, and their git would run its hooks.
+        """
         done, top = Delivered(), _folder_for(workspace)
-        files, deleted = {top + name: data for name, data in files.items()}, [top + name for name in deleted]
+        files = {top + name: data for name, data in files.items() if not names.under_git(name)}
+        deleted = [top + name for name in deleted]
         digests = {name: hashlib.sha256(data).digest() for name, data in files.items()}
 
         def spare(name: str) -> None:

@@ -1,6 +1,7 @@
 """Saves a run's file changes to its workspace, and says what became of them."""
 
 import stat
+from itertools import filterfalse
 from typing import Any
 
 from reachbox.calls.call import Call
@@ -15,6 +16,7 @@ from reachbox.tools.workspaces import Conflict, DatabaseDown, Manifest, OverQuot
 from reachbox_guest import names
 
 _DO_NOT_REPEAT = "The rest of what it did stands, so do not run it again as it is."
+_GIT = "Its changes under .git were saved, in the workspace only, and are not listed."
 _LINKS = "Symbolic links are not kept in the workspace. Copy the file instead, or make the link in each call."
 
 
@@ -47,10 +49,13 @@ async def save_changes(
         else:
             if session:
                 session.agree(base | saved.files, deleted, {*result.skipped, *result.deleted})
-            gone = sorted({*deleted} - {*result.deleted_folders})
+            gone = sorted(filterfalse(names.under_git, {*deleted} - {*result.deleted_folders}))
+            notes += [_GIT] * any(map(names.under_git, (*saved.files, *deleted)))
             data |= {"deleted": gone} if gone else {}
             notes += [_LINKS] * (names.NOT_FILES[stat.S_IFLNK] in result.skipped.values())
-    data["files"] = [{"path": path, "size": file.size} for path, file in saved.files.items()]
+    data["files"] = [
+        {"path": path, "size": saved.files[path].size} for path in filterfalse(names.under_git, saved.files)
+    ]
     return saved, data, notes, problem
 
 
