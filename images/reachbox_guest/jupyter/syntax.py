@@ -26,11 +26,11 @@ def to_python(source: bytes, name: str, error: SyntaxError) -> bytes:
         text = _BARE_PIP.sub(r"\1!\2", decode_source(source))
     except (SyntaxError, UnicodeError):
         raise error from None
-    if not (found := _NOTEBOOK_LINE.search(text)):
+    if not _NOTEBOOK_LINE.search(text):
         raise error
     if not loading.has_ipython():
-        line = text.count("\n", 0, found.start()) + 1
-        error.add_note(loading.NEEDS_IPYTHON.format(f"Line {line} looks like a notebook's !command or %magic. That"))
+        if _NOTEBOOK_LINE.search(error.text or "") or _CELL_MAGIC.match(text.lstrip()):
+            error.msg = loading.NEEDS_IPYTHON.format("a notebook's !command or %magic")
         raise error
     return transform(text, name).encode(errors="surrogateescape")
 
