@@ -43,6 +43,7 @@ class CellOptions(TypedDict, total=False):
     env: Mapping[str, str] | None
     timeout: float | str | None
     on_call: OnCall | None
+    install: Sequence[str]  # what the container's pip installs first, if the setting ``sandbox.packages`` allows it
     attributes: Mapping[str, Attributes] | None  # of all that /work is to hold; with them, the result has their changes
 
 
@@ -81,6 +82,7 @@ class RunRequest:
         sample_every: float | None = None,
         on_call: OnCall | None = None,
         stem: str = "main",
+        install: Sequence[str] = (),
         attributes: Mapping[str, Attributes] | None = None,
     ) -> None:
         if not isinstance(lang, str) or lang not in LANGUAGES:
@@ -106,6 +108,7 @@ class RunRequest:
         limits = limits or defaults
         self.limits = limits if timeout in (None, limits.timeout) else replace(limits, timeout=cast(float, timeout))
         self.packages = _words(packages, "packages")
+        self.install = _words(install, "install")
         self.allow = _words(allow, "allow")
         self.remove = tuple(map(_name, _words(remove, "remove")))
         self.stem, self.attributes = _name(stem), attributes
