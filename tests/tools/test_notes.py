@@ -45,6 +45,7 @@ async def notes(agent, code, **args):
         ("import ctypes\nctypes.string_at(0)", "segmentation fault"),
         ("$ kill -ABRT $$", "SIGABRT"),
         ("$ sh -c 'kill -SEGV $$'; true", "A program in the command crashed"),
+        ("b'\\xe9.'.decode()", "inspect_table"),
         ("print(total)", "give each call the same `session`"),
         ("input('Name? ')", "Put the values in the code"),
         ("import socket\nsocket.getaddrinfo('ok.test', 80)", "There is no network"),
@@ -78,7 +79,9 @@ async def test_a_file_that_is_not_found_is_matched_in_the_workspace_and_the_data
     near = [f"/work/in/{stem.upper()}.csv", f"/data/{stem}/{stem}_2024.csv"]
     data = await agent.python(f"open('/mnt/data/{stem}.csv')")
     assert (data["similar_files"], near[0] in data["notes"][0]) == (near, True)
-    assert (await agent.ok("run_shell", command=f"wc -l {stem}.tsv"))["similar_files"] == near
+    for command in "wc -l", "head":
+        data = await agent.ok("run_shell", command=f"{command} /data/{stem}.tsv")
+        assert (data["similar_files"], "make the folder" in data["notes"][0]) == (near, False)
 
 
 @on_both

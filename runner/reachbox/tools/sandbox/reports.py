@@ -46,7 +46,7 @@ def _remedies(limits: Limits, longest: float) -> dict[str, str]:
     time = f", since no call may take longer: {_IN_STEPS}"
     if longest > limits.timeout:
         time = f", or call again with a `timeout` of up to {longest:g}"
-    return {"time": time, "memory": ", since only the operator can raise it"}
+    return {"time": time, "memory": ", since only the operator can raise that limit"}
 
 
 def not_saved(error: Exception) -> Problem:

@@ -24,6 +24,14 @@ _SANDBOX = {
     r": line \d+: +\d+ (?:Segmentation fault|Bus error|Illegal instruction)": (
         "A program in the command crashed, so its files may be incomplete. Do that step another way."
     ),
+    r"error: the following arguments are required": (
+        "The script is given no command-line arguments. Put the values in the code, as with `parse_args([...])`."
+    ),
+    r"unsupported locale setting": "The only locale is C.UTF-8. Format numbers and dates yourself.",
+    r"No objects to concatenate": "If that list came from a glob, it matched no file. list_files shows what exists.",
+    r"UnicodeDecodeError: 'utf-8' codec": (
+        "That file is not UTF-8 text. For a table, inspect_table gives the call that reads it, with its encoding."
+    ),
     r"no new privileges|must be (?:setuid|run as) root": "Nothing here can run as root. Leave out sudo.",
     r"(?:localhost|127\.0\.0\.1).{0,300}(?:Connection refused|Couldn't connect)|ECONNREFUSED (?:127|::1)": (
         "localhost is this container, and not the user's machine. A server lasts only as long as its call, "

@@ -21,7 +21,8 @@ _NOT_FOUND = re.compile(
             rf"(?:Package not found at|open local file|non-existent directory:) '{_PATH}'(?:\.|$)",
             rf"No files found that match the pattern \"{_PATH}\"",  # DuckDB
             rf"(?:cannot|can't) [a-z ]{{1,30}} ['‘]{_PATH}['’](?: for \w+)?: (?:\[Errno 2\] )?No such file",  # R too
-            r": '?([^\n:]{1,300}?)'?: No such file or directory$",  # most commands
+            rf"unzip: +cannot find or open {_PATH}, ",
+            r": '?([^\n:'‘]{1,300}?)'?: No such file or directory$",  # most commands
         )
     ),
     re.MULTILINE,
