@@ -7,7 +7,7 @@ import sys
 import time
 import traceback
 
-from reachbox_guest import buffers, import_graph, notebook, workers
+from reachbox_guest import added, buffers, import_graph, notebook, workers
 
 _INSTALLED = tuple(import_graph.STARTUP_PATH)
 
@@ -29,7 +29,7 @@ class Cells:
                 text = f"reachbox: only new processes see {name}; for this interpreter, give it to the first cell\n"
                 os.write(2, text.encode(errors="replace"))
 
-    def run(self, source: str) -> int:
+    def run(self, source: str, install: list[str] | None) -> int:
         """The cell's exit code."""
         self._count += 1
         name = f"<cell {self._count}>"
@@ -40,6 +40,8 @@ class Cells:
             sys.excepthook = traceback.print_exception  # the built-in one shows only lines that are in files
         try:
             signal.signal(signal.SIGINT, signal.default_int_handler)
+            if install:
+                added.install(install)
             code = self.main.run_source(source.encode(errors="surrogateescape"), name)
             signal.signal(signal.SIGINT, signal.SIG_IGN)  # an interrupt that comes late must not end the session
         except KeyboardInterrupt:

@@ -3,6 +3,8 @@
 import os
 import sys
 
+from reachbox_guest import ADDED
+
 TYPE_CHECKING = False  # importing typing would slow every interpreter's start
 if TYPE_CHECKING:
     from typing import Any
@@ -25,6 +27,8 @@ _ADAPTED = {
 class _HookFinder:
     @staticmethod
     def find_spec(name: str, path: "Any" = None, target: "Any" = None) -> "Any":
+        if path is None:
+            _adopt_added()
         if name != "reach" and name not in _ADAPTED and name not in after_import:
             return None
         from _frozen_importlib_external import PathFinder  # like the next, kept out of an interpreter's start
@@ -36,6 +40,19 @@ class _HookFinder:
             execute = spec.loader.exec_module
             spec.loader.exec_module = lambda module: _adapt(module, execute)
         return spec
+
+    @staticmethod
+    def find_distributions(context: "Any" = None) -> "Any":
+        """``importlib.metadata`` asks here before it searches the path."""
+        _adopt_added()
+        return ()
+
+
+def _adopt_added(exists: "Any" = os.access) -> None:
+    if exists(ADDED, os.F_OK):
+        from reachbox_guest import added
+
+        added.adopt()
 
 
 def _adapt(module: "Any", execute: "Any") -> None:

@@ -29,6 +29,10 @@ def start(control: int, stdout: int, stderr: int, preload: "Preload") -> NoRetur
         gc.freeze()  # what exists before the run is never finalised
         while (run := _receive_run(waiting)) is None:
             preload.warm_up(until=lambda: _run_is_waiting(waiting))
+        if "install" in run:
+            from reachbox_guest import added
+
+            added.install(run.pop("install"))
         if run["lang"] != "python":
             languages.become(run)
         if preload.would_differ(run):
@@ -152,7 +156,7 @@ def _run_cells(run: dict[str, Any], control: _socket.socket) -> NoReturn:
     cells = Cells()
     while True:
         _adopt(run, "")
-        code = cells.run(run["cell"])
+        code = cells.run(run["cell"], run.get("install"))
         if os.getpid() != cells.main.pid:
             os._exit(code & 255)  # a child that the cell forked
         control.send(bytes([code & 255]))
