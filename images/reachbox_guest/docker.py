@@ -19,7 +19,7 @@ def main() -> None:
 
     def build() -> supervisor.Supervisor:
         asked = json.loads(sys.argv[1])
-        version, folders = _own_cgroup()
+        version, folders = meters.own_cgroup()
         for limit, holds in (*_cgroup_checks(asked, version, folders), *_process_checks(), *_mount_checks(asked)):
             if not holds:
                 raise supervisor.RunRefused(
@@ -33,12 +33,6 @@ def main() -> None:
         )
 
     supervisor.serve(channel, build)
-
-
-def _own_cgroup() -> tuple[int, dict[str, str]]:
-    if os.path.exists(f"{layout.CGROUPS}/cgroup.controllers"):
-        return 2, dict.fromkeys(meters.V1_CONTROLLERS, layout.CGROUPS)
-    return 1, {controller: f"{layout.CGROUPS}/{controller}" for controller in meters.V1_CONTROLLERS}
 
 
 def _cgroup_checks(asked: dict[str, Any], version: int, folders: dict[str, str]) -> Iterator[tuple[str, bool]]:

@@ -1,52 +1,15 @@
-"""Makes matplotlib work with no screen: ``show`` gives displays, and Chinese, Japanese and Korean text has glyphs."""
+"""Makes matplotlib work with no screen: ``show`` gives displays."""
 
-import contextlib
 import functools
-import glob
-import os
-import shutil
-import sys
 from collections.abc import Callable
 from typing import Any
 
 from reachbox_guest import displays
 
-# Made by `prepare`, inside the environment.
-FONT_CACHE = os.path.join(sys.prefix, "share", "font-cache")
-CJK_FONT = os.path.join("fonts", "ttf", "NotoSansCJKsc-Regular.otf")  # under matplotlib's data folder
 
-
-def adapt(module: Any, execute: Callable[[Any], None]) -> None:
-    if module.__name__ == "matplotlib.pyplot":
-        execute(module)
-        _show_as_displays(module)
-    else:
-        _reuse_font_cache()
-        execute(module)
-        _fall_back_to_cjk(module)
-
-
-def _reuse_font_cache() -> None:
-    """Without a cache, every run would scan the fonts again."""
-    for cache in glob.glob(os.path.join(FONT_CACHE, "fontlist-*.json")):
-        with contextlib.suppress(OSError):
-            shutil.copy(cache, sys.modules["matplotlib"].get_cachedir())
-
-
-def _fall_back_to_cjk(font_manager: Any) -> None:
-    """A setting would not do: styles and seaborn's themes replace the font list."""
-    font = os.path.join(sys.modules["matplotlib"].get_data_path(), CJK_FONT)
-    find = getattr(font_manager.FontManager, "_find_fonts_by_props", None)
-    if not find or not os.path.exists(font):
-        return
-    fallback = font_manager.FontPath(font, 0) if hasattr(font_manager, "FontPath") else font
-
-    @functools.wraps(find)
-    def find_with_fallback(self: Any, prop: Any, fontext: str = "ttf", *args: Any, **kwargs: Any) -> Any:
-        fonts = find(self, prop, fontext, *args, **kwargs)
-        return [*fonts, fallback] if fontext == "ttf" and fallback not in fonts else fonts
-
-    font_manager.FontManager._find_fonts_by_props = find_with_fallback
+def adapt(pyplot: Any, execute: Callable[[Any], None]) -> None:
+    execute(pyplot)
+    _show_as_displays(pyplot)
 
 
 def _show_as_displays(pyplot: Any) -> None:

@@ -13,7 +13,15 @@ if TYPE_CHECKING:
 after_import: "dict[str, Any]" = {}
 # Module -> the guest's module whose `adapt(module, execute)` loads it.
 _ADAPTED = {
-    "matplotlib.font_manager": "figures",
+    "duckdb": "duckdb_defaults",
+    "pandas": "pandas_defaults",
+    "pandas._libs.tslibs.offsets": "pandas_defaults",
+    "PIL.ImageFont": "fonts.for_pillow",
+    "PIL.ImageText": "fonts.for_pillow",
+    "reportlab.pdfgen.textobject": "fonts.for_reportlab",
+    "matplotlib._mathtext": "fonts.for_matplotlib",
+    "matplotlib.font_manager": "fonts.for_matplotlib",
+    "matplotlib.text": "fonts.for_matplotlib",
     "matplotlib.pyplot": "figures",
     "IPython.core.display_functions": "jupyter.viewers",
     "pandas.errors": "chained_assignment",

@@ -89,7 +89,8 @@ def variables(threads: int) -> dict[str, str]:
         "MPLBACKEND": "agg",
         # Libraries size their pools by the host's cores, which would spend the pids and the CPU quota at once.
         **dict.fromkeys((*pools, "POLARS_MAX_THREADS", "PYTHON_CPU_COUNT"), str(threads)),
-        # Arrow's allocator would start a thread on import, and a template must have only one when it forks.
+        # numexpr and Arrow's allocator would start threads on import, and a template must have only one when it forks.
+        "NUMEXPR_NUM_THREADS": "1",
         "JE_ARROW_MALLOC_CONF": "background_thread:false",
         "ARROW_DEFAULT_MEMORY_POOL": "system",
         **dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"), proxy),

@@ -2,6 +2,8 @@
 
 import os
 
+from reachbox_guest import layout
+
 V1_CONTROLLERS = ("memory", "cpu", "cpuacct", "pids")
 
 # Meter -> its source in v1 and in v2: a file, the key within it if it has keys, and the factor to the meter's unit.
@@ -16,6 +18,7 @@ _SOURCES = {
 _ALL_SOURCES = _SOURCES | {
     "throttled_ns": (("cpu.stat", b"throttled_time", 1), ("cpu.stat", b"throttled_usec", 1000)),
     "memory": (("memory.usage_in_bytes", None, 1), ("memory.current", None, 1)),
+    "limit": (("memory.limit_in_bytes", None, 1), ("memory.max", None, 1)),
     "pids": (("pids.current", None, 1), ("pids.current", None, 1)),
     "active_cache": (("memory.stat", b"total_active_file", 1), ("memory.stat", b"active_file", 1)),
     "inactive_cache": (("memory.stat", b"total_inactive_file", 1), ("memory.stat", b"inactive_file", 1)),
@@ -56,6 +59,21 @@ class Meters:
     def close(self) -> None:
         for descriptor in self.descriptors.values():
             os.close(descriptor)
+
+
+def own_cgroup() -> tuple[int, dict[str, str]]:
+    """Inside a container: the version, and each controller's folder."""
+    if os.path.exists(f"{layout.CGROUPS}/cgroup.controllers"):
+        return 2, dict.fromkeys(V1_CONTROLLERS, layout.CGROUPS)
+    return 1, {controller: f"{layout.CGROUPS}/{controller}" for controller in V1_CONTROLLERS}
+
+
+def free_memory() -> int:
+    """Inside a container: how many more bytes it may use. The kernel gives its cache of files up when it must."""
+    gauges = Meters.open(*own_cgroup(), sampled=True)
+    limit, used, *cached = (gauges.read(name) or 0 for name in ("limit", "memory", "active_cache", "inactive_cache"))
+    gauges.close()
+    return limit - used + sum(cached)
 
 
 def host_has_swap() -> bool:

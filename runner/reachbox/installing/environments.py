@@ -13,7 +13,9 @@ from pathlib import Path
 
 from reachbox.config.settings import cache_dir
 from reachbox.errors import Unavailable
+from reachbox.installing import bytecode
 
+SANDBOX_LOCK, BUILD_LOCK = "images/requirements.lock", "images/build.lock"
 _DONE = ".complete"
 
 ANY_INDEX = ("--index-strategy", "unsafe-best-match")
@@ -74,7 +76,9 @@ def install(folder: Path, requirements: Path, python: str) -> None:
     make_venv(folder, python)
     # An extra index may have a version, but no wheel of it for this Python. Hashes make it safe to look in the others.
     locked = ("--require-hashes", *ANY_INDEX) if _HASH.search(requirements.read_bytes()) else ()
-    uv("pip", "install", "--compile-bytecode", "--python", folder, *locked, "--requirements", requirements)
+    builders = ("--build-constraints", shipped(BUILD_LOCK)) if requirements == shipped(SANDBOX_LOCK) else ()
+    uv("pip", "install", "--python", folder, *locked, *builders, "--requirements", requirements)
+    call([folder / ("Scripts" if os.name == "nt" else "bin") / "python", "-I", "-S", bytecode.__file__, folder])
 
 
 def uv(*arguments: str | Path) -> str:

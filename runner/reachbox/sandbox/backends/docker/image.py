@@ -80,6 +80,8 @@ def build(api: docker.APIClient, settings: SandboxSettings, name: str, *, progre
         installed = f"{NAME}:packages-{environments.digest([identity.encode(), *packages.requirements_key(settings)])}"
         if not find(api, installed):
             files = {"requirements.txt": packages.requirements_file(settings).read_bytes()}
+            if not settings.requirements:
+                files[installer.BUILDERS] = environments.shipped(environments.BUILD_LOCK).read_bytes()
             _show(installer.install(api, identity, installed, ["-r", "requirements.txt"], files), progress)
         _show(_build(api, name, context, buildargs={"BASE": installed}, labels={_BASE_LABEL: base}), progress)
     except Unavailable as error:
@@ -115,7 +117,7 @@ def _base_of(api: docker.APIClient, name: str) -> str | None:
 def _context() -> dict[str, bytes]:
     return {
         "Dockerfile": environments.shipped("Dockerfile.sandbox").read_bytes(),
-        "images/requirements.lock": b"",
+        **dict.fromkeys((environments.SANDBOX_LOCK, environments.BUILD_LOCK), b""),
         **{f"images/reachbox_guest/{name}": source for name, source in packages.guest_files().items()},
     }
 

@@ -15,11 +15,13 @@ from urllib.parse import quote
 import docker
 
 from reachbox.errors import Unavailable
+from reachbox.installing import bytecode
 from reachbox.installing.indexes import Indexes, certificate, local_path, with_login
 from reachbox.sandbox.backends.docker import client, leftovers
 from reachbox_guest import layout
 
 FOLDER = "/mnt/reachbox"
+BUILDERS = "build.lock"  # if it is among the files, it pins all that builds a package from source
 
 _SCRIPT = f"""set -e
 cd {FOLDER}
@@ -31,7 +33,17 @@ export PATH=$PATH:/usr/local/bin:/usr/bin:/bin
 [ -e {layout.PYTHON} ] || python3 -m venv --without-pip {layout.ENVIRONMENT}
 python=$(command -v python3)
 case $python in {layout.ENVIRONMENT}/*) python=$(readlink -f "$python");; esac
-"$python" -m pip --python {layout.PYTHON} install --no-cache-dir --no-input --disable-pip-version-check "$@"
+install() {{
+    "$python" -m pip --python {layout.PYTHON} install \\
+        --no-compile --no-cache-dir --no-input --disable-pip-version-check "$@"
+}}
+if [ -e {BUILDERS} ]; then  # pip would fetch its own, with no hashes
+    install --target builders -r {BUILDERS}
+    export PYTHONPATH=$PWD/builders
+    set -- --no-build-isolation --use-pep517 "$@"
+fi
+install "$@"
+{layout.PYTHON} -I -S bytecode.py {layout.ENVIRONMENT}/lib
 """
 
 
@@ -59,7 +71,8 @@ def install(
     }
     with client.translated("install packages"):
         before = api.inspect_image(base)["Config"]
-        archive = client.archive(files | _settings(api, indexes) | {"install": _SCRIPT.encode()})
+        scripts = {"install": _SCRIPT.encode(), "bytecode.py": Path(bytecode.__file__).read_bytes()}
+        archive = client.archive(files | _settings(api, indexes) | scripts)
         container = api.create_container_from_config(config)["Id"]
         try:
             api.put_archive(container, FOLDER, archive)
