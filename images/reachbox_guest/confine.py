@@ -33,11 +33,11 @@ class Confinement:
         self._carried = [path for path, _ in layout.mount_table() if path.startswith(private)]
         self._has_layer = os.path.isdir(layout.LAYER)
 
-    def apply(self, cgroups: list[int], tmp: int, work: int) -> None:
+    def apply(self, cgroups: list[int], tmp: int, work: int, home: int) -> None:
         _join_cgroups(cgroups)
         map_user(layout.UID, layout.UID)
         carried = [(syscalls.copy_tree(path), path) for path in self._carried]
-        _mount_private_folders(tmp, work)
+        _mount_private_folders(tmp, work, home)
         for tree, path in carried:
             attach(tree, path)
         if self._has_layer:  # only here, since a package runs code of its own in each interpreter that starts with it
@@ -106,9 +106,9 @@ def map_user(outer_user: int, outer_group: int) -> None:
         os.close(descriptor)
 
 
-def _mount_private_folders(tmp: int, work: int) -> None:
+def _mount_private_folders(tmp: int, work: int, home: int) -> None:
     """All that a run can write is new, capped, and gone with it."""
-    for path, options in layout.tmpfs_options(tmp, work).items():
+    for path, options in layout.tmpfs_options(tmp, work, home=home).items():
         syscalls.mount("tmpfs", path, "tmpfs", MS_NOSUID | MS_NODEV, options)
     syscalls.mount("devpts", "/dev/pts", "devpts", MS_NOSUID | MS_NOEXEC, "newinstance,ptmxmode=0666,max=16")
     os.chdir(layout.WORK)

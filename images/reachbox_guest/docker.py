@@ -74,7 +74,7 @@ def _mount_checks(asked: dict[str, Any]) -> Iterator[tuple[str, bool]]:
     yield "the read-only root", bool(os.statvfs("/").f_flag & os.ST_RDONLY)
     for path in layout.WRITABLE:
         info = os.statvfs(path)
-        size = asked["work" if path == layout.WORK else "tmp"]
+        size = asked[{layout.WORK: "work", layout.HOME: "home"}.get(path, "tmp")]
         yield f"the size of {path}", 0 < info.f_blocks * info.f_frsize < size + info.f_frsize
     shown = [f"{os.path.realpath(path)}/" for path in (layout.DATA, *asked["mounts"])]
     for path, options in layout.mount_table():

@@ -19,6 +19,7 @@ ENVIRONMENT = "/opt/sandbox"  # the locked packages
 GUEST = "/opt/guest"  # the folder that holds this package
 LAYER = "/opt/extra"  # a copy of the environment with the wheels that one run added, which takes its place
 INTERPRETER = "/opt/python"  # for a Python whose path on the host has another use in a container
+COMMANDS = f"{HOME}/.local/bin"  # those of the packages that pip has added
 PYTHON = f"{ENVIRONMENT}/bin/python"
 HOSTS = f"127.0.0.1 localhost {USER}\n::1 localhost\n"  # the text of /etc/hosts
 
@@ -43,14 +44,14 @@ MASKED = tuple(
 READ_ONLY = ("/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys")
 
 
-def tmpfs_options(tmp: int, work: int, user: int = UID, group: int = UID) -> dict[str, str]:
+def tmpfs_options(tmp: int, work: int, user: int = UID, group: int = UID, *, home: int = 0) -> dict[str, str]:
     """Mount options for each writable folder."""
     owner = f"uid={user},gid={group}"
     return {
         WORK: f"size={work},mode=755,{owner}",
         "/tmp": f"size={tmp},mode=1777,{owner}",
         "/dev/shm": f"size={tmp},mode=1777,{owner}",
-        HOME: f"size={tmp},mode=700,{owner}",
+        HOME: f"size={home or tmp},mode=700,{owner}",
     }
 
 
@@ -80,7 +81,7 @@ def variables(threads: int) -> dict[str, str]:
     proxy, local = f"http://127.0.0.1:{PROXY_PORT}", "localhost,127.0.0.1,::1"
     pools = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMEXPR_MAX_THREADS", "LOKY_MAX_CPU_COUNT")
     return {
-        "PATH": f"{ENVIRONMENT}/bin:/usr/local/bin:/usr/bin:/bin",
+        "PATH": f"{ENVIRONMENT}/bin:{COMMANDS}:/usr/local/bin:/usr/bin:/bin",
         "HOME": HOME,
         "USER": USER,
         "LANG": "C.UTF-8",

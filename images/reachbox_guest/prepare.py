@@ -10,6 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from reachbox_guest import fonts, layout
+from reachbox_guest.pip import launchers
 
 # Scripts often ask for one of these to get Chinese text. They are not free to ship, so the names lead to Noto.
 _ALIASES = ("SimHei", "SimSun", "Microsoft YaHei", "PingFang SC", "Arial Unicode MS", "WenQuanYi Micro Hei")
@@ -24,6 +25,7 @@ def main() -> None:
         names = [fonts.LATIN, *for_scripts, *_install_cjk_font()]
         _build_font_cache()
         _list_coverage(names)
+    launchers.write()
     Path(sysconfig.get_path("purelib"), "guest.pth").write_text(f"{layout.GUEST}\nimport reachbox_guest.hooks\n")
 
 

@@ -70,7 +70,7 @@ def _become_container(
         os.close(KEEPER)
         request: dict[str, Any] = json.loads(message)
         meters = Meters(request["version"], dict(zip(request["meters"], cgroup, strict=False)))
-        confinement.apply(cgroup[len(request["meters"]) :], request["tmp"], request["work"])
+        confinement.apply(cgroup[len(request["meters"]) :], request["tmp"], request["work"], request["home"])
         return supervisor.Supervisor(channel, Connections(channel, lifeline), meters, preload, request["work"])
 
     supervisor.serve(channel, build)

@@ -92,7 +92,7 @@ confine.Confinement._mount_proc = lambda _: None
 confine.layout.mount_table = list
 syscalls.SeccompFilter.load = lambda _: None
 syscalls.unshare(syscalls.CLONE_NEWUSER)
-confine.Confinement(b"", {}).apply([], 0, 0)
+confine.Confinement(b"", {}).apply([], 0, 0, 0)
 print(open("/proc/self/status").read())
 """
     assert "NoNewPrivs:\t1\n" in printed(code)

@@ -83,6 +83,9 @@ class NativeBackend:
     async def layer(self, additions: Additions) -> str:
         return str(await asyncio.to_thread(environment.add_layer, self._environment, additions))
 
+    async def bundle(self, layer: str, beneath: str | None) -> Path:
+        return await asyncio.to_thread(environment.bundle, Path(layer), Path(beneath or self._environment))
+
     async def close(self) -> None:
         async with self._asking:
             self._closed = True

@@ -169,7 +169,7 @@ class Keeper:
             for descriptor in entrances:
                 opened.callback(os.close, descriptor)
             request = {"version": gauges.version, "meters": [*gauges.descriptors]}
-            request |= {name: container.spec[name] for name in ("tmp", "work")}
+            request |= {name: container.spec[name] for name in ("tmp", "work", "home")}
             descriptors = [container.channel, container.lifeline, *gauges.descriptors.values(), *entrances]
             socket.send_fds(template.control, [json.dumps(request).encode()], descriptors)
         template.cloning = container
