@@ -23,6 +23,7 @@ _ADAPTED = {
     "matplotlib.font_manager": "fonts.for_matplotlib",
     "matplotlib.text": "fonts.for_matplotlib",
     "matplotlib.pyplot": "figures",
+    "IPython.core.display": "jupyter.viewers",
     "IPython.core.display_functions": "jupyter.viewers",
     "pandas.errors": "chained_assignment",
     "PIL.ImageShow": "jupyter.viewers",

@@ -19,8 +19,10 @@ def fit(image: Any) -> tuple[str, bytes]:
     if image.getexif():
         image = ImageOps.exif_transpose(image)
     image = in_eight_bits(image)
+    if image.mode == "RGBA" and image.getchannel("A").getextrema()[0] == 255:
+        image = image.convert("RGB")  # a figure is opaque, and its fourth channel nearly doubles the time to scale
     if max(image.size) > MAX_SIDE:
-        image = image.resize(_fitted(image.size), Image.Resampling.LANCZOS, reducing_gap=2)
+        image = image.resize(_fitted(image.size), Image.Resampling.HAMMING, reducing_gap=2)
     if not photo and len(data := encode(image, "PNG", compress_level=3)) <= _PHOTO_BYTES:
         return "image/png", data
     opaque = Image.new("RGB", image.size, "white")

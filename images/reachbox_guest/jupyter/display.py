@@ -1,7 +1,9 @@
 """``display()``. An object's text is printed, in order with the rest; its image or HTML goes to the host."""
 
 import binascii
+import contextlib
 import io
+import re
 import sys
 from typing import Any
 
@@ -18,6 +20,7 @@ from reachbox_guest.jupyter.bundles import (
 )
 
 _RASTERS = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_EMBEDDED_IMAGE = re.compile(rb"""<img\s[^<>]{0,500}?src=["']data:image/(?:png|jpeg);base64,([\w+/=\s]+)["']""")
 
 
 def display(
@@ -77,7 +80,10 @@ def send(bundle: Bundle) -> None:
             _send_image(binascii.a2b_base64(data) if isinstance(data, str) else bytes(data))
             return
     if page := bundle.get(HTML) or bundle.get(SVG):
-        displays.send(HTML, page if isinstance(page, bytes) else str(page).encode(errors="replace"))
+        displays.send(HTML, page := page if isinstance(page, bytes) else str(page).encode(errors="replace"))
+        for image in _EMBEDDED_IMAGE.findall(page):  # a model is not given the HTML
+            with contextlib.suppress(OSError, ValueError):  # a browser, too, shows the rest of the page
+                _send_image(binascii.a2b_base64(image))
 
 
 def _repr_is_whole(value: object, bundle: Bundle) -> bool:

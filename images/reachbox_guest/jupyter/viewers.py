@@ -50,6 +50,7 @@ def _tqdm(module: Any) -> None:
 
 
 _ADAPTERS = {
+    "IPython.core.display": _ipython,  # where older versions had them, and much code still imports them from
     "IPython.core.display_functions": _ipython,
     "PIL.ImageShow": _pillow,
     "plotly.io._renderers": _plotly_show,

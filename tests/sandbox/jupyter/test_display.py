@@ -37,6 +37,7 @@ def test_each_of_ipythons_classes_gives_its_text(runner):
     code = """
 from IPython import get_ipython
 from IPython.display import *
+from IPython.core.display import display
 display(HTML("<h1>A &amp; B</h1><script>x</script>"), Markdown("# C"), JSON({"é": [1]}), Latex("$d$"), Math("e"))
 clear_output(wait=True)
 display(FileLink("main.py"), Pretty("f"), SVG("<svg><text>label</text></svg>"))
@@ -78,12 +79,14 @@ from PIL import Image
 for kind in "png", "jpg", "gif":
     Image.new("RGB", (9, 9)).save(f"a.{kind}")
     display(Shown(f"a.{kind}"))
+encoded = __import__("base64").b64encode(open("a.jpg", "rb").read()).decode()
+display({"text/html": f"<img alt='b' src='data:image/jpeg;base64,{encoded}'><img src='data:image/png;base64,A'>"}, raw=True)
 Image.new("CMYK", (9, 9)).show()
 Image.new("I;16", (9, 9))
 """
     result = runner.run(code)
-    assert mimes(result) == ["image/png", "image/jpeg", "image/png", "image/png", "image/png"]
-    assert (result.stdout, result.stderr) == ("[image]\n" * 3, "")
+    assert mimes(result) == ["image/png", "image/jpeg", "image/png", "text/html", "image/jpeg", "image/png", "image/png"]
+    assert (result.stdout, result.stderr) == ("[image]\n" * 3 + "[img b][img]\n", "")
 
 
 @pytest.mark.parametrize(
