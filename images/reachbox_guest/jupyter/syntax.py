@@ -53,7 +53,7 @@ def transform(text: str, name: str) -> str:
         if _ANSWERS.match(lines[at]) and any(map(str.strip, lines[at + replaced :])):
             python = python.replace("get_ipython()", "get_ipython().show(get_ipython()", 1).rstrip() + ")\n"
         lines[at : at + replaced] = [_timed_assignment(lines[at]) or python, *["\n"] * (replaced - 1)]
-        done = done if python[0].isspace() else at  # the tokenizer can start again only where nothing is indented
+        done = at + replaced
     return "".join(lines)
 
 
@@ -71,21 +71,20 @@ def widen(tree: Any, source: bytes, python: bytes) -> None:
 def _next_step(manager: Any, lines: list[str], start: int) -> tuple[int, str, int] | None:
     """The index of the next line that IPython changes, its Python, and how many lines that stands for.
 
-    IPython tokenizes all that it is given for each change, so it is given more only while it finds none.
+    IPython tokenizes all that it is given for each change, so it is given more only while it finds none. It is given
+    no indentation, so that it can start at any statement and leaves a wrong indent for Python to report.
     """
-    end, limit = start, len(lines)
-    while end < limit:
-        end = min(end + max(end - start, 8), limit)
-        while end < limit and lines[end - 1].endswith("\\\n"):
-            end += 1
-        try:
-            changed, after = manager.do_one_token_transform(before := lines[start:end])
-        except SyntaxError as error:  # the tokenizer's. Python reports it, once the lines before it are Python.
-            end, limit = start, min(start + (error.lineno or 1), end) - 1
-            continue
+    before: list[str] = []
+    while (at := start + len(before)) < len(lines):
+        wanted, continued = max(2 * len(before), 8), False
+        while at < len(lines) and (continued or len(before) < wanted):
+            before.append(lines[at] if continued else lines[at].lstrip(" \t"))
+            at, continued = at + 1, lines[at].endswith("\\\n")
+        changed, after = manager.do_one_token_transform(before)
         if changed:
             at = next(at for at, (line, other) in enumerate(zip(before, after, strict=False)) if line != other)
-            return start + at, after[at], len(before) - len(after) + 1
+            indent = lines[start + at].removesuffix(before[at])
+            return start + at, indent + after[at], len(before) - len(after) + 1
     return None
 
 
