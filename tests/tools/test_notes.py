@@ -30,8 +30,8 @@ async def notes(agent, code, **args):
     ("code", "said"),
     [
         ("import fitz", "`fitz` is not installed. Instead, read a PDF's text and tables with pdfplumber"),
-        ("import PyPDF2\nimport cv2", "(PdfReader, PdfWriter). The module `cv2` is not installed"),
-        ("try: import xgboost\nexcept ImportError as error: print(error)", "HistGradientBoostingClassifier"),
+        ("import pdfrw\nimport cv2", "(PdfReader, PdfWriter). The module `cv2` is not installed"),
+        ("try: import lightgbm\nexcept ImportError as error: print(error)", "HistGradientBoostingClassifier"),
         ("import no_such_thing", "is not installed. pip can add nothing here"),
         ("$ python -m docx2txt a.docx", "python-docx"),
         ("$ pdftk a.pdf cat", "no command `pdftk`. Instead, merge"),
@@ -151,7 +151,8 @@ async def test_the_default_sandbox_has_every_substitute(agent):
         ("import warnings\nwarnings.filterwarnings('ignore')\ndf['a'].fillna(0, inplace=True)", "changed nothing"),
         ("assert not df['g'].dtype == 'object'", "is_string_dtype"),
         ("assert (df.d.astype('int64') // 10**9)[0] != 1704067200", "as_unit('s')"),
-        ("df.to_hdf('a.h5', key='a')", "Parquet"),
+        ("df.to_xarray()", "`xarray` is not installed"),
+        ("import nltk\nnltk.word_tokenize('a b')", "wordpunct_tokenize"),
     ],
 )
 async def test_an_older_habit_is_given_todays_way(agent, code, said):
@@ -165,7 +166,7 @@ async def test_an_older_habit_is_given_todays_way(agent, code, said):
     ("code", "in_stderr"),
     [
         ("np.NaN", "np.nan"),
-        ("df.set_index('d').resample('M')", "'ME'"),
+        ("df.d.dt.to_period('ME')", "use 'M'"),
         ("import warnings\nwarnings.simplefilter('ignore', pd.errors.ChainedAssignmentError)\ndf['a'][0] = 5", ""),
     ],
 )

@@ -32,6 +32,13 @@ _SANDBOX = {
     r"UnicodeDecodeError: 'utf-8' codec": (
         "That file is not UTF-8 text. For a table, inspect_table gives the call that reads it, with its encoding."
     ),
+    r"Failed to download extension|install the required extension": (
+        "DuckDB cannot add extensions here. Read the file with pandas, as with `pd.read_excel`, and query that table."
+    ),
+    r"nltk\.download\(|MissingCorpusError": (
+        "NLTK's corpora are not installed. Split words with `re` or `nltk.wordpunct_tokenize`, and take stop words "
+        "from sklearn.feature_extraction.text.ENGLISH_STOP_WORDS."
+    ),
     r"no new privileges|must be (?:setuid|run as) root": "Nothing here can run as root. Leave out sudo.",
     r"(?:localhost|127\.0\.0\.1).{0,300}(?:Connection refused|Couldn't connect)|ECONNREFUSED (?:127|::1)": (
         "localhost is this container, and not the user's machine. A server lasts only as long as its call, "

@@ -48,7 +48,10 @@ MODULES = _table(
     ("moviepy ffmpeg av", _ANIMATION),
     (
         "xgboost lightgbm catboost",
-        {"sklearn": "use HistGradientBoostingClassifier or HistGradientBoostingRegressor from sklearn.ensemble"},
+        {
+            "xgboost": "use xgboost",
+            "sklearn": "use HistGradientBoostingClassifier or HistGradientBoostingRegressor from sklearn.ensemble",
+        },
     ),
     ("torch tensorflow keras jax", {"sklearn": "use MLPClassifier or MLPRegressor from sklearn.neural_network"}),
     ("shap lime eli5", {"sklearn": "use permutation_importance and PartialDependenceDisplay from sklearn.inspection"}),
@@ -74,17 +77,33 @@ MODULES = _table(
     ),
     ("altair bokeh plotnine holoviews pygal", _CHARTS | {"plotly": "make an interactive chart with plotly"}),
     ("wordcloud squarify mplfinance matplotlib_venn adjusttext missingno dataframe_image", _CHARTS),
-    ("folium geopandas cartopy geoplot", {"plotly": "draw a map with plotly.express (choropleth, scatter_geo)"}),
+    (
+        "folium geopandas cartopy geoplot shapely",
+        {
+            "folium": "make an HTML map with folium",
+            "plotly": "draw a map with plotly.express (choropleth, scatter_geo)",
+        },
+    ),
     ("geopy haversine", {"math": "work out distances with the haversine formula"}),
     ("graphviz pygraphviz pydot pydotplus igraph pyvis", _GRAPHS),
     ("community", {"networkx": "use `networkx.community.louvain_communities`"}),
-    ("qrcode segno barcode", {"reportlab": "draw the code into a PDF with reportlab.graphics.barcode"}),
-    ("fuzzywuzzy thefuzz rapidfuzz levenshtein jellyfish", {"difflib": "use difflib (get_close_matches, ratio)"}),
+    (
+        "qrcode segno pyqrcode barcode",
+        {
+            "qrcode": "make a QR code with qrcode",
+            "reportlab": "draw the code into a PDF with reportlab.graphics.barcode",
+        },
+    ),
+    (
+        "fuzzywuzzy thefuzz rapidfuzz levenshtein jellyfish",
+        {"rapidfuzz": "use rapidfuzz", "difflib": "use difflib (get_close_matches, ratio)"},
+    ),
     (
         "nltk spacy textblob gensim vadersentiment transformers sentence_transformers",
         {"sklearn": "count words and find topics with sklearn.feature_extraction.text, or judge the text yourself"},
     ),
     ("unidecode slugify", {"unicodedata": "strip accents with `unicodedata.normalize('NFKD', text)`"}),
+    ("arabic_reshaper bidi", {"matplotlib": "give matplotlib the text as it is, since it shapes and orders it itself"}),
     ("chardet cchardet", {"charset_normalizer": "use `charset_normalizer.detect`"}),
     ("beautifulsoup4 beautifulsoup html2text", {"bs4": "write `from bs4 import BeautifulSoup`"}),
     ("pyyaml ruamel", {"yaml": "write `import yaml`"}),
