@@ -199,6 +199,8 @@ class Supervisor:
                     self._stop(process, run, "cancel")
                 elif frame[0] == wire.MORE_STDIN:
                     self._stdin.offer(frame[1])
+                elif frame[0] == wire.MORE_TIME:
+                    self._deadline += 0 if self._stopped_by or process.outcome is not None else float(frame[1])
                 elif frame[0] != wire.WARM_UP:
                     self._connections.handle(*frame)
             now = time.monotonic()

@@ -21,6 +21,7 @@ CANCEL = 12
 REMOVE = 13  # the name of a file to delete
 WARM_UP = 14  # the host is idle: get ready for a run at leisure
 MORE_STDIN = 15  # live standard input, in answer to WANTS_STDIN
+MORE_TIME = 16  # seconds, as text, that the script has waited for a download
 # To the host
 READY = 20
 REFUSED = 21  # why this container will not take, or go on with, a run
@@ -28,11 +29,11 @@ STDOUT = 22
 STDERR = 23
 VALUE = 24
 DISPLAY = 25  # a MIME type, a NUL, the bytes
-CONNECT = 26  # a connection arrived: its number, then TO_PROXY or TO_CALLER
+CONNECT = 26  # a connection arrived: its number, then TO_PROXY, TO_CALLER or TO_PIP
 WANTS_STDIN = 27
 DONE = 28  # the outcome, as JSON
 
-TO_PROXY, TO_CALLER = b"p", b"c"
+TO_PROXY, TO_CALLER, TO_PIP = b"p", b"c", b"i"
 
 CHUNK = 2**18
 TUNNEL_WINDOW = 4  # TUNNEL_DATA frames in flight, so that one stalled connection holds up no other

@@ -111,6 +111,8 @@ class Result:
     # Only for a run that was given attributes: those that are new or changed, and the folders that it removed.
     attributes: Mapping[str, Attributes] | None = field(default=None, repr=False)
     deleted_folders: tuple[str, ...] = ()
+    package_notes: tuple[str, ...] = ()  # what pip refused or warned of, even if the script hid its output
+    package_changes: Mapping[str, str | None] = field(default_factory=dict)  # name -> what pip added; None to uninstall
 
     @property
     def why_partial(self) -> str | None:

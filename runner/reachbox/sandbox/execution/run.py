@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import Future
 from dataclasses import replace
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 from reachbox.concurrency import timeouts
 from reachbox.concurrency.events import EventBuffer
@@ -23,6 +23,10 @@ from reachbox.sandbox.request import RunRequest, script_name
 from reachbox.sandbox.result import Display, Output, Result
 from reachbox.units import KIB, MIB
 from reachbox_guest import layout, wire
+
+if TYPE_CHECKING:
+    from reachbox.sandbox.pip.installer import Installer
+    from reachbox.sandbox.pip.service import PipService
 
 Events = EventBuffer[Output | Display]
 
@@ -51,6 +55,8 @@ class Run:
         self._interrupt: asyncio.Task[None] | None = None
         self._reading_stdin: asyncio.Task[None] | None = None
         self._deadline: asyncio.Timeout | None = None
+        self._installer: Installer | None = None
+        self._pip: PipService | None = None  # once the script has used it
 
     def cancel(self) -> bool:
         """Ask the supervisor to stop. False if none has the run yet."""
@@ -64,7 +70,10 @@ class Run:
         done = Done(_KILLED, "cancel", wall=0, complete=True, state_kept=True)
         return Collector(0).result(done, run_id=self.run_id, backend=backend, script=None, session=self.cell)
 
-    async def play(self, container: Container, backend: str, egress: Egress) -> Result:
+    async def play(
+        self, container: Container, backend: str, egress: Egress, installer: "Installer | None" = None
+    ) -> Result:
+        self._installer = installer
         access = egress.access(self.run_id, self.request.subject, self.request.allow)
         request = self.request
         collector = Collector(int(request.limits.work), attributes=request.attributes is not None)
@@ -79,9 +88,13 @@ class Run:
             self._deadline = None
             if self._reading_stdin:
                 self._reading_stdin.cancel()
+            if self._pip:
+                self._pip.close()
             records = await access.close()
         for output in collector.last_outputs():
             await self._emit(output)
+        if self._pip:
+            result = replace(result, package_notes=self._pip.notes(), package_changes=self._pip.changes)
         return replace(result, egress=records) if records else result
 
     async def _converse(
@@ -128,11 +141,22 @@ class Run:
         raise (ContainerLost if seen else Unseen)(f"the container was lost: {autopsy.cause or cause}")
 
     def _connect(self, container: Container, payload: bytes, access: RunAccess) -> None:
-        accept = {wire.TO_PROXY: access.accept, wire.TO_CALLER: self.request.on_call}.get(payload[wire.TUNNEL.size :])
+        destination = payload[wire.TUNNEL.size :]
+        accept = {wire.TO_PROXY: access.accept, wire.TO_CALLER: self.request.on_call}.get(destination)
+        if destination == wire.TO_PIP and self._installer:
+            self._pip = self._pip or self._installer.service(self.request, self._extend)
+            accept = self._pip.accept
         if not accept:
             raise Broken("it announced a connection that it may not")
         if connection := container.connection(payload[: wire.TUNNEL.size]):
             accept(connection)
+
+    async def _extend(self, seconds: float) -> None:
+        """Time spent waiting for a download is not the script's."""
+        if self._container and self._deadline and not self.cancelled:
+            self._allow(seconds)
+            sending = self._container.channel.send(wire.frame(wire.MORE_TIME, b"%f" % seconds))
+            await asyncio.shield(self._background.start(sending))  # half a frame would break a session's channel
 
     def _send_stdin(self, container: Container, source: BinaryIO) -> None:
         async def send() -> None:
@@ -177,6 +201,8 @@ class Run:
             "sample_every": request.sample_every,
             "memory": request.limits.memory,
         }
+        if request.install:
+            fields["install"] = request.install
         fields["hints"] = templates.hints(self.source)
         fields |= {"script": script} if script else {"cell": request.code.decode(errors="surrogateescape")}
         if request.attributes is not None:

@@ -20,7 +20,7 @@ from reachbox.units import format_size
 
 class NamedSession:
     def __init__(self, runner: AsyncRunner, subject: str, packages: Sequence[str], limits: Limits) -> None:
-        self.packages, self.limits = packages, limits
+        self.packages, self.limits = {*packages}, limits  # those that it began with, and has been offered since
         self.container = runner.session(subject=subject, packages=packages, limits=limits)
         self._room = min(int(limits.work), int(limits.memory) - INTERPRETER)
         self.turn = asyncio.Lock()
@@ -149,8 +149,6 @@ class NamedSessions:
         if not (session := self._open.get((workspace, name))):
             self._check_room(workspace)
             session = self._open[workspace, name] = NamedSession(runner, workspace.subject, packages, limits)
-        if missing := set(packages) - set(session.packages):
-            raise BadRequest(f"session {name!r} began without {min(missing)}; name packages in a session's first call")
         return session
 
     def _check_room(self, workspace: WorkspaceId) -> None:
