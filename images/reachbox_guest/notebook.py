@@ -95,7 +95,7 @@ class MainModule:
             tree.body[-1] = _ast.Assign([_ast.Name(_VALUE, _ast.Store(), **place)], last.value, **place)
         code: CodeType = compile(tree, name, "exec", _AWAIT | self._features, dont_inherit=True)
         self._features |= code.co_flags & _FUTURE_FEATURES
-        if not failure and (b"display" in source or b"get_ipython" in source):
+        if not failure and (source.count(b"display") > source.count(b".display") or b"get_ipython" in source):
             self._offer_names(tree, _names_in(code))
         return code
 
