@@ -12,7 +12,7 @@ CGROUPS = "/sys/fs/cgroup"
 # Where hosted sandboxes keep a user's files. Models write there by habit, so each is a link to the working folder.
 ALIASES = (
     *("/mnt/data", "/mnt/outputs", "/mnt/user-data/outputs", "/mnt/user-data/uploads"),
-    *("/home/user", "/content", "/workspace"),
+    *("/home/user", "/home/claude", "/content", "/workspace"),
 )
 
 ENVIRONMENT = "/opt/sandbox"  # the locked packages

@@ -1,0 +1,21 @@
+"""Prints what the sandbox has, for ``run_python``'s description."""
+
+import json
+import shutil
+
+from reachbox_guest.pip import inventory
+
+_PROGRAMS = {"javascript": "node", "r": "Rscript"}
+
+
+def main(*, dependencies: bool) -> None:
+    """``dependencies``: also find those that another package requires, which takes a tenth of a second."""
+    records, required = inventory.records(), set[str]()
+    if dependencies:
+        from importlib.metadata import Distribution
+
+        from reachbox_guest.pip.listing import _needs
+
+        required = required.union(*(_needs(Distribution.at(path)) for path in records.values()))
+    languages = [language for language, program in _PROGRAMS.items() if shutil.which(program)]
+    print(json.dumps({"installed": [*records], "dependencies": [*required], "languages": languages}))
