@@ -9,9 +9,8 @@ from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
 from reachbox_guest import layout
-from reachbox_guest.pip import installing
+from reachbox_guest.pip import VERSION, installing
 
-VERSION = "0+reachbox"
 _COMMANDS = ("install", "uninstall", "list", "freeze", "show")
 _ABOUT = f"This is Reachbox's pip, which has the commands {', '.join(_COMMANDS)}. It adds what the operator allows."
 
@@ -81,11 +80,11 @@ def main(arguments: Sequence[str] | None = None, program: str = "pip") -> int:
 
 
 def _pip(words: list[str]) -> int:
-    if not (command := next((word for word in words if word in _COMMANDS), None)):
+    if (command := next(filter(str.isalpha, words), "")) not in _COMMANDS:
         if {"-V", "--version"} & {*words}:
             print(f"pip {VERSION} from {os.path.dirname(__file__)} (python 3.{sys.version_info.minor})")
-        elif words and not {"help", "-h", "--help"} & {*words}:
-            raise _Misuse(f"there is no pip {words[0]}. {_ABOUT[:-1]}")
+        elif command not in ("", "help"):
+            raise _Misuse(f"there is no pip {command}. {_ABOUT[:-1]}")
         else:
             print(_ABOUT)
         return 0

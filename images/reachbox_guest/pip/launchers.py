@@ -7,7 +7,12 @@ from pathlib import Path
 from reachbox_guest import layout
 
 _START = "import sys\nfrom reachbox_guest.pip.commands import main\nsys.exit(main(sys.argv[1:], {!r}))\n"
-_MODULE = "from reachbox_guest.pip.commands import VERSION as __version__, main\n"
+_MODULE = """from reachbox_guest.pip import VERSION as __version__
+
+def main(args=None):
+    from reachbox_guest.pip import commands
+    return commands.main(args)
+"""
 
 
 def write() -> None:

@@ -1,7 +1,6 @@
 """``pip list``, ``pip freeze`` and ``pip show``."""
 
 import json
-import re
 import sys
 from collections.abc import Sequence
 from importlib.metadata import Distribution
@@ -50,4 +49,16 @@ def show(names: Sequence[str], *, files: bool) -> int:
 
 
 def _needs(distribution: Distribution) -> set[str]:
-    return {inventory.name_in(text) for text in distribution.requires or () if not re.search(r";.*\bextra\b", text)}
+    parts = (text.partition(";") for text in distribution.requires or ())
+    return {inventory.name_in(text) for text, _, marker in parts if not marker or _holds(marker)}
+
+
+def _holds(marker: str) -> bool:
+    if "extra" in marker:
+        return False
+    try:
+        from packaging.markers import Marker  # a user's own requirements may lack it
+
+        return Marker(marker).evaluate()
+    except (ImportError, ValueError):
+        return True
