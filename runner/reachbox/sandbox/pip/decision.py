@@ -10,13 +10,15 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from reachbox.errors import BadRequest
 from reachbox.sandbox.backends.channel import Count
 from reachbox.sandbox.backends.packages import plain_requirement
 from reachbox.sandbox.pip.allowed import HOW_TO_ALLOW, AllowedPackages, name_of, provided_by
 
 Word = Annotated[str, msgspec.Meta(max_length=300)]
-Words = Annotated[list[Word], msgspec.Meta(max_length=1000)]
+Words = Annotated[list[Word], msgspec.Meta(max_length=200)]
 
+_MAX_PARSED = 3000  # for one question, since extras multiply the work
 _NO_APT = (
     "apt cannot install anything here, since the system is read-only. Use a Python library that is installed "
     "(pip list), or tell the user which program the operator should add to the sandbox's image or host."
@@ -66,14 +68,27 @@ class PipDecision:
         self.to_add: dict[str, Requirement] = {}
         self.changes: dict[str, str | None] = {}  # as in a result, apart from `to_add`
         self._refused: list[str] = []
+        self._others: list[Requirement] = []
+        self._parsed = 0
         if question.command == "apt":
             self.answer.fail(_NO_APT)
-        for requirement in self._requirements():
-            (self._install if question.command == "install" else self._uninstall)(requirement)
+        for asked in self._requirements():
+            if question.command != "install":
+                self._uninstall(asked)
+            elif self._must_add(asked):
+                self.to_add[name_of(asked)] = asked
+            else:
+                self._others.append(asked)
+
+    def conclude(self) -> None:
+        """Answers for the requirements that are not in ``to_add``, whose installation may have brought some of them."""
+        self.versions |= dict(map(name_and_version, self.answer.take))
+        for asked in self._others:
+            self._report(asked)
         if self._refused:
             self.answer.fail(
                 f"pip did not install {_some(self._refused)}: not on the operator's list of packages that may be "
-                f"added, which has: {allowed}. {HOW_TO_ALLOW} Use a library that is installed (pip list), or tell "
+                f"added, which has: {self._allowed}. {HOW_TO_ALLOW} Use a library that is installed (pip list), or tell "
                 "the user what you need."
             )
 
@@ -96,6 +111,9 @@ class PipDecision:
 
     def _parse(self, text: str, extra: str) -> tuple[Requirement, bool] | None:
         """A plain requirement, and whether its marker holds in the container."""
+        self._parsed += 1
+        if self._parsed > _MAX_PARSED:
+            raise BadRequest("too many requirements")
         if len(text) > 500 or not (requirement := plain_requirement(text.partition(";")[0])):
             return None
         python = self._question.python
@@ -107,21 +125,23 @@ class PipDecision:
         except (ValueError, KeyError, RecursionError):
             return None
 
-    def _install(self, asked: Requirement) -> None:
+    def _must_add(self, asked: Requirement) -> bool:
+        if not (chosen := self._allowed.choose(asked)):
+            return False
+        version = self.versions.get(name_of(asked))
+        return version is None or not (_holds(asked.specifier, version) and self._has_all_of(chosen, asked))
+
+    def _report(self, asked: Requirement) -> None:
         name, answer = name_of(asked), self.answer
-        version, chosen = self.versions.get(name), self._allowed.choose(asked)
-        suits = version is not None and _holds(asked.specifier, version)
-        if chosen and not (suits and self._has_all_of(chosen, asked)):
-            self.to_add[name] = asked
-        elif version is not None:
-            if suits:
+        if (version := self.versions.get(name)) is not None:
+            if _holds(asked.specifier, version):
                 answer.said.append(f"Requirement already satisfied: {asked} ({version})")
             else:
                 answer.warn(
                     f"pip did not install {asked}: {asked.name} {version} is installed, and stays. The operator's "
                     f"list, sandbox.packages, does not allow that version; it has: {self._allowed}."
                 )
-            if chosen and name in self._added:
+            if name in self._added and self._allowed.named(name):
                 self.changes[name] = str(self._added[name])
             self._follow_extras(asked)
         elif name == "pip":
@@ -145,9 +165,11 @@ class PipDecision:
 
     def _follow_extras(self, asked: Requirement) -> None:
         """Each package that an extra needs is a request of its own, so an extra brings in nothing that is unlisted."""
-        needs = self._question.needs.get(name_of(asked), [])
-        for extra in sorted(asked.extras)[:20]:
-            own = [text for text in needs if "extra" in text.partition(";")[2]]
+        own = [text for text in self._question.needs.get(name_of(asked), ()) if "extra" in text.partition(";")[2]]
+        if asked.extras and name_of(asked) in dict(map(name_and_version, self.answer.take)):
+            self.answer.next.append(str(asked))  # the question does not say what this version needs
+            return
+        for extra in sorted(asked.extras):
             wanted = [str(parsed[0]) for text in own if (parsed := self._parse(text, extra)) and parsed[1]]
             self.answer.next += wanted
             if not wanted:

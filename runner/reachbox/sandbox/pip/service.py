@@ -73,21 +73,26 @@ class PipService:
     async def _answer(self, line: bytes) -> tuple[PipAnswer, Bundle | None]:
         try:
             question = msgspec.json.decode(line, type=PipQuestion)
-        except (ValueError, RecursionError):
+            decision = await asyncio.to_thread(PipDecision, question, self._allowed, self._request.packages)
+            bundle = await self._try_to_add(question, decision) if decision.to_add else None
+            await asyncio.to_thread(decision.conclude)
+        except (ValueError, RecursionError, BadRequest):
             (answer := PipAnswer()).fail("pip's request was too long or malformed; name fewer packages.")
             return answer, None
-        decision, bundle = await asyncio.to_thread(PipDecision, question, self._allowed, self._request.packages), None
-        if not question.dry_run:
-            self.changes |= decision.changes
-        if decision.to_add:
-            names = ", ".join(map(str, decision.to_add.values()))
-            try:
-                bundle = await self._add(question, decision, names)
-            except (BadRequest, Unavailable) as error:
-                # An installer's own words may hold an index's address, so they go to the caller alone.
-                decision.answer.fail(f"pip could not install {names}, which the operator allows.")
-                self._notes[f"Why {names} could not be installed (only wheels are): {error}"] = None
+        with contextlib.suppress(BadRequest):
+            self._count_own_versions(self._allowed.choose_all(filter(None, decision.changes.values())))
+            self.changes |= {} if question.dry_run else decision.changes
         return decision.answer, bundle
+
+    async def _try_to_add(self, question: PipQuestion, decision: PipDecision) -> Bundle | None:
+        names = ", ".join(map(str, decision.to_add.values()))
+        try:
+            return await self._add(question, decision, names)
+        except (BadRequest, Unavailable) as error:
+            # An installer's own words may hold an index's address, so they go to the caller alone.
+            decision.answer.fail(f"pip could not install {names}, which the operator allows.")
+            self._notes[f"Why {names} could not be installed (only wheels are): {error}"] = None
+            return None
 
     async def _add(self, question: PipQuestion, decision: PipDecision, names: str) -> Bundle:
         answer = decision.answer
@@ -133,14 +138,17 @@ class PipService:
             raise BadRequest(f"a run may add packages {MAX_INSTALLATIONS} times; name them all in one command")
         chosen = self._allowed.choose_all(asked)
         packages = merged([*self._request.packages, *chosen])
-        if not all(entry in self._allowed for entry in chosen):
-            self._bundles.count_own_versions(self._request.subject, packages)
+        self._count_own_versions(chosen)
         work = asyncio.ensure_future(self._bundles.get(packages, self._request.packages))
         try:
             await self._wait_for(work)
         finally:
             work.cancel()
         return work.result()
+
+    def _count_own_versions(self, chosen: Sequence[str]) -> None:
+        if own := tuple(entry for entry in chosen if entry not in self._allowed):
+            self._bundles.count_own_versions(self._request.subject, own)
 
     async def _wait_for(self, work: asyncio.Future[Bundle]) -> None:
         clock = asyncio.get_running_loop().time
