@@ -24,9 +24,15 @@ def load(module: str, *, needed_for: str | None = None) -> Any:
     """
     if needed_for and not has_ipython():
         raise ModuleNotFoundError(NEEDS_IPYTHON.format(needed_for), name="IPython")
-    path = sys.path
-    sys.path = [folder for folder in path if folder and not os.path.abspath(folder).startswith(layout.WORK)]
+    own = [(at, folder) for at, folder in enumerate(sys.path) if _is_scripts(folder)]
+    for at, _ in reversed(own):
+        del sys.path[at]
     try:
         return __import__(module, fromlist=["__name__"])
     finally:
-        sys.path = path
+        for at, folder in own:  # one by one, since an import may add the folder of what pip has installed
+            sys.path.insert(at, folder)
+
+
+def _is_scripts(folder: object) -> bool:
+    return isinstance(folder, str) and (not os.path.isabs(folder) or folder.startswith(layout.WORK))
