@@ -67,7 +67,7 @@ class Engine:
             await self._check_data()
             if path := container.replaced():
                 raise SessionEnded(f"{path} was replaced, and it could only go on reading the old one")
-            return await run.play(container, self.name, self._egress)
+            return await run.play(container, self.name, self._egress, self._installer)
         finally:
             self.admission.leave(0)
 
@@ -76,7 +76,7 @@ class Engine:
         try:
             if path := container.replaced():
                 raise Unavailable(f"{path} was replaced just as the run started")
-            result = await run.play(container, self.name, self._egress)
+            result = await run.play(container, self.name, self._egress, self._installer)
         except BaseException:
             container.close()
             raise

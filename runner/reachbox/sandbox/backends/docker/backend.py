@@ -114,7 +114,7 @@ class DockerBackend:
         supervisor = layout.command("docker", json.dumps(asked))
         user, group = _user(sources)
         files = {"Name": "nofile", "Soft": layout.MAX_OPEN_FILES, "Hard": layout.MAX_OPEN_FILES}
-        writable = layout.tmpfs_options(spec.tmp, spec.work, user, group)
+        writable = layout.tmpfs_options(spec.tmp, spec.work, user, group, home=spec.home)
         config: dict[str, Any] = {
             "Image": spec.layer or self._image,
             "Entrypoint": ["/usr/bin/env", "-i", *variables, *supervisor],  # not even the image's own variables
