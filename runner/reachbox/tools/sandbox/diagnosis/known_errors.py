@@ -14,6 +14,7 @@ _SANDBOX = {
         "Only /work, /tmp and the home folder can be written to, and only /work is kept. /data is read-only. "
         "Write under /work, as a relative path does; to change a file of /data, copy it there first."
     ),
+    r"NameError: name 'display' is not defined": "Add `from IPython.display import display` to the file that calls it.",
     r"unable to open database file": (
         "SQLite needs the database's folder to exist, and to be writable unless it only reads. "
         "Check the path, and copy a database of /data to /work before you change it."
@@ -68,7 +69,7 @@ _NO_NETWORK = re.compile(
     r"|\b(?:ENOTFOUND|EAI_AGAIN|ENETUNREACH)\b"
 )
 _UNDEFINED = re.compile(
-    r"^NameError: name '|^ReferenceError: \S{1,80} is not defined|object '\S{1,80}' not found", re.M
+    r"^NameError: name '(?!display')|^ReferenceError: \S{1,80} is not defined|object '\S{1,80}' not found", re.M
 )
 _NOTES = _SANDBOX | CHANGES
 
