@@ -127,8 +127,11 @@ def _summarise(result: Result, limits: Limits) -> None:
     for limit, text in advice(result, limits, _REMEDIES).items():
         if limit != "output":  # all that it printed was streamed
             say(text)
-        elif not result.truncated or len(result.displays) == MAX_DISPLAYS:
+        elif not result.truncated or len(result.displays) >= MAX_DISPLAYS:
             say("some of its displays were left out, since they were too many or too large; save them as files")
+    for note in result.package_notes:
+        if note not in result.stderr:
+            say(note)
     if lost := lost_files(result):
         say(f"did not keep {', '.join(lost)}; only files under /work come back")
     for record in [record for record in result.egress if not record.allowed][:10]:

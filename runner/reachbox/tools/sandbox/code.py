@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Collection, Sequence
+from collections.abc import Awaitable, Collection
 from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack
@@ -19,7 +19,7 @@ from reachbox.sandbox.request import CellOptions, Language, RunOptions, script_n
 from reachbox.sandbox.result import Result
 from reachbox.tools.sandbox import attachments, reports, specs
 from reachbox.tools.sandbox.diagnosis import Attempt, diagnose
-from reachbox.tools.sandbox.packages import listed
+from reachbox.tools.sandbox.packages import CallPackages, WorkspacePackages, listed
 from reachbox.tools.sandbox.runtime import Runtime, relay
 from reachbox.tools.sandbox.saving import save_changes
 from reachbox.tools.sandbox.sessions import NamedSession, NamedSessions
@@ -36,15 +36,15 @@ class CodeTools:
         self._settings = services.settings.sandbox
         self.sessions = NamedSessions(self._settings.sessions, runtime.workspaces)
         self._longest = specs.longest_timeout(self._settings)
+        self._packages = WorkspacePackages(services.store, runtime)
         self.tool_calls = Background()
 
     async def run_python(self, call: Call) -> Outcome:
-        packages = listed(self._settings, call.args.get("packages", ()))
         with contextlib.closing(Bridge(call, self._services, self._own_tools, self.tool_calls)) as bridge:
             if "session" in call.args:
-                outcome = await self._cell(call, packages, bridge)
+                outcome = await self._cell(call, bridge)
             else:
-                options = RunOptions(lang=_language(call), packages=packages, on_call=bridge.accept)
+                options = RunOptions(lang=_language(call), on_call=bridge.accept)
                 outcome = await self._script(call, call.args["code"], bridge, **options)
         if bridge.made:
             outcome.data["tool_calls"] = bridge.made
@@ -67,26 +67,30 @@ class CodeTools:
         return Outcome(result.to_json(), shaped=True)
 
     async def _script(self, call: Call, code: str, bridge: Bridge | None, **options: Unpack[RunOptions]) -> Outcome:
+        packages = await self._packages.before(call)
+        options["packages"] = packages.wanted
         manifest, options["files"] = await self._runtime.workspaces.load(call.workspace)
         options["attributes"] = manifest.attributes
         limits = options["limits"] = _timed(call, self._runtime.limits_for(file.size for file in manifest.values()))
         result = await self._run(call, code, bridge, **options)
         script = None if "stem" in options else script_name("main", options["lang"], manifest.attributes)
-        return await self._conclude(call, result, manifest, limits, bridge, script=script)
+        return await self._conclude(call, result, manifest, limits, bridge, packages, script=script)
 
-    async def _cell(self, call: Call, packages: Sequence[str], bridge: Bridge) -> Outcome:
+    async def _cell(self, call: Call, bridge: Bridge) -> Outcome:
+        packages = await self._packages.before(call)
         workspace, name, runtime = call.workspace, call.args["session"], self._runtime
         limits = runtime.limits_for(file.size for file in (await runtime.workspaces.manifest(workspace)).values())
-        async with self.sessions.turn(await runtime.ready(), workspace, name, packages, limits) as session:
+        async with self.sessions.turn(await runtime.ready(), workspace, name, packages.wanted, limits) as session:
             new, lost_state = not session.cells, session.lost_state_untold
             try:
                 manifest, files = await runtime.workspaces.load(workspace, session.lacks)
                 limits = _timed(call, session.limits)
                 options = CellOptions(lang=_language(call), timeout=limits.timeout)
+                options["install"] = packages.for_session(session.packages)
                 cell = session.run_cell(call.args["code"], manifest, files, bridge.accept, call.emit, **options)
                 call.trail.may_have_acted = True  # on the session's variables
                 result = await self._watch(call, limits, cell, bridge)
-                outcome = await self._conclude(call, result, manifest, limits, bridge, session=session)
+                outcome = await self._conclude(call, result, manifest, limits, bridge, packages, session=session)
             finally:
                 if call.args.get("end_session"):
                     await session.container.close()
@@ -127,6 +131,7 @@ class CodeTools:
         base: Manifest,
         limits: Limits,
         bridge: Bridge | None,
+        packages: CallPackages,
         *,
         script: str | None = None,
         session: NamedSession | None = None,
@@ -142,6 +147,7 @@ class CodeTools:
         hosts = partial(self._services.egress.hosts, subject)
         attempt = Attempt(code, _language(call), result, limits, subject, bool(session), base, hosts)
         found, fixes = await diagnose(self._runtime, attempt)
+        fixes = await self._packages.after(call, packages, result) + fixes
         return Outcome(
             {**data, **fields, **found, "notes": fixes + notes + left_out + remarks}, attached, problem=problem
         )
