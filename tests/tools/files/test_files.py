@@ -57,8 +57,8 @@ async def test_a_workspace_file_cannot_stand_in_for_a_tool_or_its_libraries(agen
     assert (await agent.ok("inspect_table", path=module))["rows"] == 1
 
 
-@pytest.mark.parametrize("name", ["read_file", "inspect_table"])
-async def test_a_tool_gets_the_template_with_the_standard_library(agent, monkeypatch, name):
+@pytest.mark.parametrize(("name", "template"), [("read_file", "standard"), ("inspect_table", "pandas")])
+async def test_a_tool_gets_the_template_with_its_libraries(agent, monkeypatch, name, template):
     chosen, run = set(), AsyncRunner.run
 
     async def watched(runner, code, **options):
@@ -68,7 +68,7 @@ async def test_a_tool_gets_the_template_with_the_standard_library(agent, monkeyp
     monkeypatch.setattr(AsyncRunner, "run", watched)
     await agent.put({"a.csv": b"n\n1\n"})
     await agent.ok(name, path="a.csv")
-    assert chosen == {"standard"}
+    assert chosen == {template}
 
 
 async def test_other_runs_load_no_file_tool(agent):

@@ -1,0 +1,58 @@
+"""Which file a file tool's ``path`` means."""
+
+import posixpath
+from collections.abc import Collection
+
+from reachbox.calls.call import Call
+from reachbox.calls.envelope import Code, Fault
+from reachbox.tools.sandbox.runtime import among
+from reachbox.tools.workspaces import Manifest, own_path
+from reachbox_guest import layout
+from reachbox_guest.filetools import lookalikes
+
+SURVEYS = ("list_files", "search_files")
+
+
+def given_path(call: Call) -> str:
+    """A name in the workspace, an absolute path under /data, or for a survey of everything, nothing."""
+    given: str = call.args.get("path", "")
+    path = posixpath.normpath(given)
+    if alias := next((alias for alias in layout.ALIASES if among(path, [alias])), None):
+        path = layout.WORK + path.removeprefix(alias)
+    if call.tool.name in SURVEYS and path in (".", "/", layout.WORK):
+        return ""
+    if not among(path, [layout.DATA]) or "\0" in path:
+        return own_path(path if ".." not in given.split("/") else given)
+    if call.tool.writes:
+        raise Fault(Code.PERMISSION_DENIED, "/data is read-only", "Write a copy in the workspace instead.")
+    return path
+
+
+def true_path(path: str, manifest: Manifest) -> str:
+    """As the workspace spells it, or as much of it as exists. The container finds those under /data."""
+    if not path or path.startswith("/") or path in manifest.attributes:
+        return path
+
+    def entries(folder: str) -> Collection[str]:
+        start = folder and f"{folder}/"
+        return {name[len(start) :].partition("/")[0] for name in manifest.attributes if name.startswith(start)}
+
+    try:
+        return lookalikes.true_path(path, entries)
+    except lookalikes.AmbiguousName as error:
+        raise Fault(Code.INVALID_ARGS, str(error)) from None
+
+
+def entries_below(path: str, manifest: Manifest) -> dict[str, int]:
+    """The files there with their sizes, and the empty folders, which end in a slash."""
+    empty = manifest.folders - {name.rpartition("/")[0] for name in manifest.attributes}
+    sizes = {name: file.size for name, file in manifest.items()} | {f"{name}/": 0 for name in empty}
+    return {name: size for name, size in sizes.items() if not path or among(name, [path])}
+
+
+def names_to_suggest(path: str, manifest: Manifest) -> list[str]:
+    """For the container, in case the path is not found."""
+    if path.startswith("/"):
+        leaf = path[path.rindex("/") :]
+        return [name for name in manifest if f"/{name}".endswith(leaf)]
+    return [*manifest.attributes] if path and path not in manifest.attributes else []
