@@ -41,6 +41,8 @@ async def play(server, calls):
         for name, arguments in calls:
             while preparing(result := plain(await client.call_tool(name, arguments))):
                 pass
+            for link in (block for block in result["content"] if block["type"] == "resource_link"):
+                link["contents"] = plain(await client.read_resource(link["uri"]))["contents"]
             results.append(result)
     return {"version": version("mcp"), "tools": tools, "results": results}
 
@@ -50,7 +52,7 @@ def plain(model):
 
 
 def preparing(result):
-    return result["isError"] and "preparing" in result["structuredContent"]["error"]["message"]
+    return result["isError"] and "preparing" in result["content"][0]["text"]
 
 
 if __name__ == "__main__":

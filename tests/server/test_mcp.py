@@ -94,10 +94,12 @@ def test_a_whole_job(backend, client, entry, tmp_path):
     assert [table["rows"] for table in tables] == [*rows.values()]
     assert all("金额" in str(table["columns"]) for table in tables)
     assert run["stdout"] == "4316\n" and "Glyph" not in run["stderr"]
-    _, chart = results[-1]["content"]
+    _, chart, link = results[-1]["content"]
+    assert (link["type"], link["name"], link["mimeType"]) == ("resource_link", "报告.csv", "text/csv")
     assert (chart["type"], chart["mimeType"], b64decode(chart["data"])[:4]) == ("image", "image/png", b"\x89PNG")
     report = tmp_path / "out" / "报告.csv"
     assert report.read_text().split() == ["地区,金额", "华东,300", "华北,16", "华南,4000"]
+    assert link["contents"][0]["text"] == report.read_text()
     assert str(report) in str(run["saved_to"])
 
 

@@ -1,5 +1,6 @@
 """What a mounted MCP server says, on its way to a caller and to an MCP client."""
 
+import json
 import os
 import sys
 from base64 import b64encode
@@ -123,7 +124,8 @@ async def test_every_block_and_progress_reach_an_mcp_client(canned, project, ser
     async with connected(server) as client:
         result = await client.call_tool("act", {}, progress_callback=listen)
         assert [each.model_dump(by_alias=True, exclude_none=True) for each in result.content[1:]] == blocks
-        assert (result.structured_content["data"], heard) == ({"rows": 3}, [(1, 2, "half")])
+        assert (json.loads(result.content[0].text)["data"], heard) == ({"rows": 3}, [(1, 2, "half")])
+        assert result.structured_content is None  # beside it, some clients would drop the other blocks
         (held,) = (await client.read_resource(LINK["uri"])).contents
         assert (held.mime_type, held.text) == ("text/csv", "[redacted],b\n" + "1,2\n" * 20_000)
         with pytest.raises(MCPError):

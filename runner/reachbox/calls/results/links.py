@@ -3,11 +3,12 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import Protocol, runtime_checkable
+from urllib.parse import unquote
 
 from sqlalchemy import Connection, select
 
 from reachbox.calls.adapter import Outcome
-from reachbox.calls.call import Call
+from reachbox.calls.call import Call, new_id
 from reachbox.calls.envelope import Code, Fault
 from reachbox.calls.results.shape import Shaper
 from reachbox.calls.tool import Catalogue
@@ -16,7 +17,9 @@ from reachbox.store import NOW, Repository, insert_new, reading, writing
 from reachbox.store.tables import results
 
 LINK = "application/vnd.mcp.resource-link+json"  # the type of an attachment that is a link
+FILE_PREFIX = "reachbox://files/"  # of a link to a workspace's file
 MAX_URI = 1000  # what read_result takes
+_SIGNING_KEY = "signing_key"  # the id of a row that never expires, and that no handle can name
 
 
 @runtime_checkable
@@ -31,6 +34,7 @@ class Links(Repository):
         subject, upstream, names = call.caller.subject, call.tool.upstream.id, {}
         for uri in uris:
             fit = len(uri) <= MAX_URI and ":" in uri and not any(secret in uri for secret in call.tool.secrets)
+            fit &= not uri.startswith(FILE_PREFIX)  # another Reachbox's, which must not pass for this one's
             row = {"value": {"tool": call.tool.name, "upstream": upstream, "uri": uri}, "expires_at": NOW + keep_s}
             for name in [uri] * fit + [f"reachbox://links/{digest(upstream, uri)}"]:
                 key, names[uri] = _key(subject, name), name
@@ -40,6 +44,12 @@ class Links(Repository):
                     db.execute(results.update().filter_by(id=key).values(row))
                     break
         return names
+
+    @writing
+    def signing_key(self, db: Connection) -> bytes:
+        """For links that need no row of their own. Every server that shares the database has the same."""
+        insert_new(db, results, id=_SIGNING_KEY, subject="", sizes={}, value={"key": new_id(32)})
+        return bytes.fromhex(db.execute(select(results.c.value).filter_by(id=_SIGNING_KEY)).scalar_one()["key"])
 
     @reading
     def find(self, db: Connection, subject: str, name: str) -> dict[str, str] | None:
@@ -57,6 +67,9 @@ class LinkReader:
     async def read(self, call: Call) -> Outcome | None:
         """What the link in a call of ``read_result`` holds. None if its handle is no link of this caller's."""
         name = call.args["handle"].strip()
+        if name.startswith(FILE_PREFIX):
+            path = unquote(name.removeprefix(FILE_PREFIX).partition("?")[0])
+            raise Fault(Code.INVALID_ARGS, "this link is to a file", f"Use read_file with the path {path!r}.")
         if ":" not in name or not (link := await self.links.find(call.caller.subject, name)):
             return None
         tool = self.catalogue().tools.get(link["tool"])
