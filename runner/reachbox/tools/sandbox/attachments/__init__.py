@@ -24,8 +24,8 @@ async def for_reply(
     if len(made) > MAX_FIGURES:
         advice = "show fewer in a call, or put several in one figure" if shown else "read_file shows any other"
         notes.append(f"Only the first {MAX_FIGURES} of {len(made)} images are attached; {advice}.")
-    elif shown and len(others := _images(saved)) > len(shown):  # a figure is often both saved and shown
-        notes.append(f"The figures that it showed are attached, not the {len(others)} it saved; read_file shows those.")
+    if shown and (others := _images(saved)):  # most often they are the same figures
+        notes.append(f"The images that it showed are attached, not the {len(others)} it saved; read_file shows those.")
     pages = [display.data for display in result.displays if display.mime == "text/html"]
     kept = sum(total <= MAX_HTML_BYTES for total in accumulate(map(len, pages)))
     if kept < len(pages):

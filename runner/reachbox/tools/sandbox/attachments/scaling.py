@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -48,9 +49,8 @@ async def fitted(runner: AsyncRunner, subject: str, images: list[Attachment]) ->
 async def _scale(runner: AsyncRunner, subject: str, images: dict[str, bytes]) -> Mapping[str, bytes]:
     """In a container of its own, so that it serves every language, and a run with no large image pays nothing."""
     limits = limits_for(runner.limits, room_for(len(data) + pictures.MAX_BYTES for data in images.values()))
-    names = sorted(
-        images, key=lambda name: max(image_headers.size_of(images[name]) or [0])
-    )  # the largest may be killed
+    # Smallest first, since a huge one may use up the memory.
+    names = sorted(images, key=lambda name: math.prod(image_headers.size_of(images[name]) or ()))
     with contextlib.suppress(ReachboxError, TimeoutError):
         async with asyncio.timeout(_SECONDS):
             return (await runner.run(_SCRIPT, files=images, args=names, subject=subject, limits=limits)).files
