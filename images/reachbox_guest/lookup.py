@@ -3,21 +3,18 @@
 It runs in a container of its own, so it sees what a script would, and nothing that the failed one did.
 """
 
-import difflib
 import importlib.util
 import json
 import os
 import shutil
 import sys
-import unicodedata
 from collections.abc import Iterator
 from itertools import islice
 
 from reachbox_guest import layout
+from reachbox_guest.filetools.lookalikes import near
 
-MAX_SIMILAR = 5
 _MAX_DATA_ENTRIES = 20_000
-_ALIKE = 0.6
 
 
 def main() -> None:
@@ -34,27 +31,10 @@ def main() -> None:
 
 
 def similar(wanted: str, paths: list[str]) -> list[str]:
-    """The paths that are most like it by their last part, best first; failing that, those of its suffix."""
-    stem, suffix = _parts(wanted)
-    matcher = difflib.SequenceMatcher(b=stem, autojunk=False)
-    ranked, same_kind = [], []
-    for path in paths:
-        other, other_suffix = _parts(path)
-        matcher.set_seq1(other)
-        score = matcher.ratio() if matcher.real_quick_ratio() >= _ALIKE and matcher.quick_ratio() >= _ALIKE else 0
-        if min(len(stem), len(other)) > 2 and (stem in other or other in stem):
-            score = max(score, _ALIKE)
-        if score >= _ALIKE:
-            ranked.append((-score, other_suffix != suffix, path))
-        elif suffix and other_suffix == suffix:
-            same_kind.append(path)
-    return ([path for *_, path in sorted(ranked)] or sorted(same_kind))[:MAX_SIMILAR]
-
-
-def _parts(path: str) -> tuple[str, str]:
-    name = path.replace("\\", "/").rstrip("/").rpartition("/")[2]
-    stem, suffix = os.path.splitext(unicodedata.normalize("NFKC", name).casefold())
-    return "".join(filter(str.isalnum, stem)) or stem, suffix
+    """The paths that are most like it or, failing that, a few with its suffix."""
+    wanted = wanted.replace("\\", "/")
+    suffix = os.path.splitext(wanted)[1].lower()
+    return near(wanted, paths) or sorted(path for path in paths if suffix and path.lower().endswith(suffix))[:3]
 
 
 def _data_entries() -> Iterator[str | None]:

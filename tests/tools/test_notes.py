@@ -84,6 +84,11 @@ async def test_a_file_that_is_not_found_is_matched_in_the_workspace_and_the_data
         assert (data["similar_files"], "make the folder" in data["notes"][0]) == (near, False)
 
 
+async def test_a_name_that_cannot_be_copied_by_eye_is_pointed_out(agent):
+    await agent.put({"re\u0301sume\u0301.txt": b"a"})
+    assert "take it from glob" in await notes(agent, "open('r\xe9sum\xe9.txt')")
+
+
 @on_both
 async def test_a_product_outside_the_workspace_is_named_once(agent):
     lost = await agent.ok("run_shell", command="mkdir /tmp/outputs; echo 1 | tee /tmp/outputs/a.xlsx ~/b.pdf")

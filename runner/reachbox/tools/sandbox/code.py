@@ -18,7 +18,7 @@ from reachbox.errors import BadRequest, ContainerLost
 from reachbox.sandbox.request import CellOptions, Language, RunOptions, script_name
 from reachbox.sandbox.result import Result
 from reachbox.tools.sandbox import attachments, reports, specs
-from reachbox.tools.sandbox.diagnosis import Attempt, diagnose
+from reachbox.tools.sandbox.diagnosis import EndedRun, diagnose
 from reachbox.tools.sandbox.packages import CallPackages, WorkspacePackages, listed
 from reachbox.tools.sandbox.runtime import Runtime, relay
 from reachbox.tools.sandbox.saving import save_changes
@@ -145,8 +145,8 @@ class CodeTools:
         fields, remarks = reports.delivered(saved.delivered, await self._runtime.deliver(shown, call.workspace))
         code, subject = call.args.get("code") or call.args.get("command", ""), call.caller.subject
         hosts = partial(self._services.egress.hosts, subject)
-        attempt = Attempt(code, _language(call), result, limits, subject, bool(session), base, hosts)
-        found, fixes = await diagnose(self._runtime, attempt)
+        ended = EndedRun(code, _language(call), result, limits, subject, bool(session), base, hosts)
+        found, fixes = await diagnose(self._runtime, ended)
         fixes = await self._packages.after(call, packages, result) + fixes
         return Outcome(
             {**data, **fields, **found, "notes": fixes + notes + left_out + remarks}, attached, problem=problem

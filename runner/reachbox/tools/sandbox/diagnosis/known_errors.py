@@ -2,7 +2,7 @@
 
 import re
 
-from reachbox.tools.sandbox.diagnosis.attempt import Attempt
+from reachbox.tools.sandbox.diagnosis.ended_run import EndedRun
 from reachbox.tools.sandbox.diagnosis.library_changes import CHANGES
 
 _MOST = 3
@@ -74,25 +74,25 @@ _UNDEFINED = re.compile(
 _NOTES = _SANDBOX | CHANGES
 
 
-def notes(errors: str, attempt: Attempt) -> list[str]:
+def notes(errors: str, run: EndedRun) -> list[str]:
     said = []
-    if "memory" not in attempt.result.limits_hit and _OUT_OF_MEMORY.search(errors):
+    if "memory" not in run.result.limits_hit and _OUT_OF_MEMORY.search(errors):
         said.append(
-            f"It asked for more than its {attempt.limits.describe('memory')} of memory, which only the operator can "
+            f"It asked for more than its {run.limits.describe('memory')} of memory, which only the operator can "
             "raise. Work in chunks, with fewer columns or smaller types, and check any join for repeated keys."
         )
     if _NO_NETWORK.search(errors):
-        said.append(_network(attempt))
+        said.append(_network(run))
     if _UNDEFINED.search(errors):
-        if attempt.lang != "python":
+        if run.lang != "python":
             said.append(f"{_FRESH}, or pass its data in a file. A session keeps only Python's variables.")
-        elif not attempt.in_session:
+        elif not run.in_session:
             said.append(f"{_FRESH}. To keep variables, give each call the same `session`.")
     return [*said, *(note for pattern, note in _NOTES.items() if re.search(pattern, errors))][:_MOST]
 
 
-def _network(attempt: Attempt) -> str:
-    if not (hosts := attempt.hosts()):
+def _network(run: EndedRun) -> str:
+    if not (hosts := run.hosts()):
         return "There is no network. Work from the files that you have, or ask the user to supply the data."
     return (
         f"The only network is HTTP and HTTPS to {', '.join(hosts)}, through the proxy that HTTPS_PROXY names. "

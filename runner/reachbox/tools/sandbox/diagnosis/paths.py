@@ -7,9 +7,10 @@ from typing import Any
 
 from reachbox.sandbox.advice import lost_files
 from reachbox.tools.sandbox.diagnosis import missing
-from reachbox.tools.sandbox.diagnosis.attempt import Attempt
+from reachbox.tools.sandbox.diagnosis.ended_run import EndedRun
 from reachbox.tools.sandbox.runtime import among
 from reachbox_guest import layout
+from reachbox_guest.filetools.lookalikes import fold
 
 _PATH = r"([^\n]{1,300}?)"
 _NOT_FOUND = re.compile(
@@ -44,34 +45,36 @@ def not_found(errors: str) -> str | None:
     return next((path for path in reversed(paths) if path not in commands and not _TEXT.match(path)), None)
 
 
-def notes(path: str | None, similar: list[str] | None, attempt: Attempt) -> list[str]:
+def notes(path: str | None, similar: list[str] | None, run: EndedRun) -> list[str]:
     if not path:
         return []
     whole = posixpath.normpath(posixpath.join(layout.WORK, path))
     whole = next((layout.WORK + whole.removeprefix(link) for link in layout.ALIASES if among(whole, [link])), whole)
     said = ["A path that it used does not exist."]
-    only_folder = "non-existent directory" in attempt.errors()  # so pandas says of a file that it was to write
+    only_folder = "non-existent directory" in run.errors()  # so pandas says of a file that it was to write
     if among(whole, _SCRATCH):
-        lasting = "session" if attempt.in_session else "call"
+        lasting = "session" if run.in_session else "call"
         said.append(f"/tmp and the home folder begin each {lasting} empty; keep files in /work.")
     elif "\\" in path or not among(whole, [layout.WORK, layout.DATA]):
         said.append("The sandbox's files are in /work, the working folder, and in /data if there is one.")
     if similar:
         said.append(f"The nearest names are {_named(similar, 'similar_files')}.")
+        if any(fold(name) != name for name in similar):
+            said.append("One has characters that only look like those you typed; take it from glob or os.listdir.")
     elif similar is not None and not only_folder and not among(whole, _SCRATCH):
         said.append("No file in /work or /data has a name like it. If the user was to supply one, ask them for it.")
     folder = posixpath.dirname(whole).removeprefix(f"{layout.WORK}/")
-    is_known = folder == layout.WORK or any(name.startswith(f"{folder}/") for name in attempt.files)
+    is_known = folder == layout.WORK or any(name.startswith(f"{folder}/") for name in run.files)
     if among(whole, [layout.WORK]) and (only_folder or not is_known):
         said.append(_MAKE_FOLDER)
     return [" ".join(said)]
 
 
-def outside_work(attempt: Attempt) -> tuple[dict[str, Any], list[str]]:
+def outside_work(run: EndedRun) -> tuple[dict[str, Any], list[str]]:
     """The reply's fields and notes."""
-    if not (lost := lost_files(attempt.result)):
+    if not (lost := lost_files(run.result)):
         return {}, []
-    fate = "last only as long as this session" if attempt.result.state_kept else "were not kept"
+    fate = "last only as long as this session" if run.result.state_kept else "were not kept"
     note = (
         f"The files that it wrote outside /work {fate}, and do not reach the user: {_named(lost, 'outside_work')}. "
         "Write any that matter under /work, as a relative path does."

@@ -2,7 +2,7 @@
 
 import re
 
-from reachbox.tools.sandbox.diagnosis.attempt import Attempt
+from reachbox.tools.sandbox.diagnosis.ended_run import EndedRun
 
 _OBJECT = r"""(?:object\b|["'](?:object|O)["'])"""
 # A word without which the pattern cannot match, the pattern, and the note.
@@ -22,5 +22,5 @@ _HABITS = (
 )
 
 
-def notes(attempt: Attempt) -> list[str]:
-    return [note for word, pattern, note in _HABITS if word in attempt.code and pattern.search(attempt.code)]
+def notes(run: EndedRun) -> list[str]:
+    return [note for word, pattern, note in _HABITS if word in run.code and pattern.search(run.code)]

@@ -13,7 +13,7 @@ _PRINTS_ERRORS = ("except", "2>&1", "catch", "Catch", "stderr")
 
 
 @dataclass
-class Attempt:
+class EndedRun:
     code: str
     lang: Language
     result: Result
