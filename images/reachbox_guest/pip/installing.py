@@ -11,7 +11,7 @@ import socket
 import sys
 from typing import Any, BinaryIO
 
-from reachbox_guest import ADDED, layout
+from reachbox_guest import ADDED, added, layout
 from reachbox_guest.connections import MAX_PIP_QUESTION, PIP_ADDRESS
 from reachbox_guest.pip import inventory
 
@@ -40,7 +40,7 @@ def ask(command: str, requirements: list[str], details: dict[str, Any], *, quiet
 
 def _question(command: str, requirements: list[str]) -> dict[str, Any]:
     records, earlier = inventory.records(), []
-    for folder in inventory.installations()[-1:]:
+    for folder in added.installations()[-1:]:
         with open(f"{folder}/{_ASKED}") as file:
             earlier = json.load(file)
     with_extras = {inventory.name_in(text) for text in requirements if "[" in text} & records.keys()
@@ -84,7 +84,7 @@ def _unpack(stream: BinaryIO, wanted: dict[str, int], asked: list[str]) -> None:
     import shutil  # like the next, kept from a command that finds everything installed
     import tarfile
 
-    partial, final = f"{ADDED}/partial", f"{ADDED}/{len(inventory.installations()) + 1}"
+    partial, final = f"{ADDED}/partial", f"{ADDED}/{len(added.installations()) + 1}"
     shutil.rmtree(partial, ignore_errors=True)
     due = sum(wanted.values())
     try:

@@ -6,7 +6,7 @@ import re
 import sys
 from importlib.machinery import PathFinder
 
-from reachbox_guest import ADDED, added, layout
+from reachbox_guest import added, layout
 
 
 def canonical(name: str) -> str:
@@ -15,14 +15,6 @@ def canonical(name: str) -> str:
 
 def name_in(requirement: str) -> str:
     return canonical(re.split(r"[^\w.-]", requirement.strip())[0])
-
-
-def installations() -> list[str]:
-    """The folders that pip has added, oldest first."""
-    folders: list[str] = []
-    while os.path.isdir(folder := f"{ADDED}/{len(folders) + 1}"):
-        folders.append(folder)
-    return folders
 
 
 def records() -> dict[str, str]:
@@ -52,4 +44,4 @@ def memory_in_use() -> int:
 
 
 def _path() -> list[str]:
-    return [*map(added.site_packages, reversed(installations())), *sys.path]
+    return [*map(added.site_packages, reversed(added.installations())), *sys.path]

@@ -127,7 +127,7 @@ class PipService:
             pairs = ", ".join(f"{name} {decision.versions[name]} with {versions[name]}" for name in replaced)
             answer.warn(
                 f"pip replaced {pairs}. An interpreter that had already loaded one of these goes on with the old "
-                "version, and without anything that pip adds from here on. A new process or session has it all."
+                "version, and without anything that pip adds from here on. Any new process, or a new session, has it all."
             )
         return bundle
 
