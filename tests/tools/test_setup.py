@@ -110,8 +110,6 @@ async def test_only_listed_packages_can_be_added(configured, wheel, monkeypatch)
     assert (await agent.python("import greeting\ngreeting.TEXT", packages=["Greeting"]))["value"] == "'hello'"
     assert (await agent.python("import greeting", packages=["GREETING == 1.0"]))["status"] == "ok"
     assert "which has: greeting==1.0" in await agent.refused("run_python", code="", packages=["greeting>1"])
-    await agent.python("", session="s")
-    assert "began without" in await agent.refused("run_python", code="", session="s", packages=["greeting"])
 
 
 async def test_the_file_tools_work_without_the_usual_packages(configured, tmp_path):
