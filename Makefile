@@ -31,7 +31,8 @@ bench: .venv/.dev
 	$(BIN)/reachbox bench $(ARGS)
 
 lock: $(UV)
-	$(LOCK) --python-version 3.11 --only-binary :all: images/requirements.in -o images/requirements.lock
+	$(LOCK) --python-version 3.11 --only-binary :all: --no-binary odfpy images/requirements.in -o images/requirements.lock
+	$(LOCK) --python-version 3.11 --only-binary :all: images/build.in -o images/build.lock
 	$(LOCK) --python-version 3.12 proxy/requirements.in -o proxy/requirements.lock
 	$(LOCK) --python-version 3.11 tests/server/mcp1.in -o tests/server/mcp1.lock
 	$(LOCK) --python-version 3.11 --extra dev pyproject.toml -o requirements-dev.lock

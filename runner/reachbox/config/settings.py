@@ -90,6 +90,7 @@ class SandboxSettings(Block):
     calls: int = field(default=200, metadata={"least": 0})
     workspace_quota: Size = field(default="64m", metadata={"least": 1})
     workspaces: Literal["subject", "conversation"] = "subject"
+    file_links: int = field(default=20, metadata={"least": 0})
     packages: tuple[str, ...] = ()
     mounts: tuple[Path, ...] = ()
     requirements: Path | None = None
