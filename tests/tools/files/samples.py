@@ -37,7 +37,8 @@ def pdfs():
             canvas.drawString(x, 760 - 14 * number, f"{side} column, line {number}")
     canvas.showPage()
     table = Table([["Region", "Debit", "Credit"], ["North East", "", "20"], ["West", "1,300", ""]])
-    table.setStyle([("ALIGN", (1, 1), (-1, -1), "RIGHT")])
+    tight = [(side, (0, 0), (-1, -1), 1.5) for side in ("LEFTPADDING", "RIGHTPADDING")]
+    table.setStyle([("ALIGN", (1, 1), (-1, -1), "RIGHT"), ("GRID", (0, 0), (-1, -1), 0.5, "black"), *tight])
     table.wrapOn(canvas, 400, 400)
     table.drawOn(canvas, 50, 700)
     canvas.acroForm.textfield(name="payee", value="Acme Ltd", x=50, y=500)

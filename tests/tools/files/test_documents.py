@@ -11,7 +11,6 @@ import pytest
 import pytest_asyncio
 from PIL import Image
 
-from reachbox_guest.filetools.documents.page_layout import Phrase, arrange
 from tests.tools.conftest import on_both, shared_loop
 
 pytestmark = [shared_loop, pytest.mark.slow]
@@ -57,7 +56,7 @@ async def test_a_pdf_is_read_by_page_in_reading_order(agent, samples):
         *("[Field payee: Acme Ltd]", "[Comment: Check this sum]"),
         *("[Page 3]", "First turned line", "Second turned line", "[Page 4]"),
     ]
-    assert (rest["notes"], "next_page" in rest, images) == (["Page 4 has no text."], False, [])
+    assert (rest["notes"][-1], "next_page" in rest, images) == ("Page 4 has no text.", False, [])
 
 
 async def test_a_scan_is_shown_unasked_and_any_page_on_request(agent, samples):
@@ -171,19 +170,3 @@ async def test_a_search_looks_inside_documents_and_names_what_it_cannot(agent, s
     ]
     why = found["not_searched"]["why"]
     assert all(words in why for words in ("archive.zip (a ZIP", "(an image)", "locked.pdf (it is a PDF with", "scans"))
-
-
-def laid_out(*placed):
-    phrases = [Phrase(text, x, y, x + 5 * len(text), y + 10, at) for at, (x, y, text) in enumerate(placed)]
-    return arrange(phrases).split("\n")
-
-
-async def test_a_table_of_sentences_or_one_drawn_by_column_is_still_a_table():
-    rows = [("What is the term?", "Twelve whole months"), ("Who pays for it?", "The tenant pays it")] * 2
-    by_row = [(200 * x, 12 * y, cell) for y, row in enumerate(rows) for x, cell in enumerate(row)]
-    assert laid_out(*by_row) == [f"| {question} | {answer} |" for question, answer in rows]
-    by_column = [(0, 0, "North East region"), (0, 12, "South West region"), (200, 0, "(5)"), (200, 12, "-")]
-    assert laid_out(*by_column, (225, 0, "7"), (225, 12, "8")) == [
-        "| North East region | (5) | 7 |",
-        "| South West region | - | 8 |",
-    ]

@@ -5,6 +5,7 @@ import math
 import unicodedata
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import pypdfium2
@@ -12,9 +13,11 @@ from pypdfium2 import raw
 
 from reachbox_guest.filetools import FileToolError
 from reachbox_guest.filetools.documents import DocumentPage, Pages
-from reachbox_guest.filetools.documents.page_layout import Phrase, arrange
+from reachbox_guest.filetools.documents.page_layout import arrange
+from reachbox_guest.filetools.documents.phrases import GAP, STRETCHED_GAP, Box, Phrase, RuledLines
 
 _LONGER_SIDE = 1600  # pixels, at which small print can be read
+_MOST_STROKES = 5000  # that are looked at for the lines of tables
 _HYPHENS = {2: "-", 0xFFFE: "-"}  # what PDFium gives for one at the end of a line
 _DRAWN = "Page {} also has pictures or drawings. Pass image=true to see it."
 _GARBLED = "Some characters on page {} are not stored as text. Pass image=true to see it."
@@ -38,9 +41,9 @@ def pages(path: str) -> Pages:
 def _read(document: Any, index: int) -> DocumentPage:
     page = document[index]
     try:
-        text = _text(page.get_textpage())
+        pictured, drawn, strokes = _graphics(page)
+        text = _text(page.get_textpage(), strokes)
         remarks = dict.fromkeys(_annotations(document, page))
-        pictured, drawn = _graphics(page)
     finally:
         page.close()
     letters = [each for each in text if not each.isspace()]
@@ -61,43 +64,74 @@ def _render(document: Any, index: int) -> Any:
     return page.render(scale=_LONGER_SIDE / max(page.get_size())).to_pil()
 
 
-def _text(text_page: Any) -> str:
+def _text(text_page: Any, strokes: list[Box]) -> str:
     """Text that is turned, as on a landscape page or along an axis, is laid out apart, the commonest first."""
-    by_turn: dict[int, list[Phrase]] = {}
-    box, space = raw.FS_RECTF(), ""
+    by_turn: list[list[Phrase]] = [[], [], [], []]
+    rules = [RuledLines(stroke.turned(turn) for stroke in strokes) for turn in range(4)]
+    rectangle, space, previous = raw.FS_RECTF(), "", 0
     for index in range(text_page.count_chars()):
         code = raw.FPDFText_GetUnicode(text_page.raw, index)
         character = _HYPHENS.get(code) or (chr(code) if 0 < code < 0x110000 else "\ufffd")
         if character.isspace():
             space = " "
             continue
-        raw.FPDFText_GetLooseCharBox(text_page.raw, index, box)
+        raw.FPDFText_GetLooseCharBox(text_page.raw, index, rectangle)
         turn = round(raw.FPDFText_GetCharAngle(text_page.raw, index) / (math.pi / 2)) % 4
-        left, top, right, bottom = box.left, -box.top, box.right, -box.bottom
-        for _ in range(turn):
-            left, top, right, bottom = top, -right, bottom, -left
-        phrases = by_turn.setdefault(turn, [])
-        if not (phrases and phrases[-1].extend(character, space, left, top, right, bottom)):
-            phrases.append(Phrase(character, left, top, right, bottom, index))
-        space = ""
-    groups = sorted(by_turn.values(), key=lambda phrases: -sum(len(phrase.text) for phrase in phrases))
-    text = "\n\n".join(map(arrange, groups))
+        box = Box(rectangle.left, -rectangle.top, rectangle.right, -rectangle.bottom).turned(turn)
+        widest_gap = STRETCHED_GAP if space and _is_one_space(text_page, previous, index) else GAP
+        phrases = by_turn[turn]
+        if not (phrases and phrases[-1].extend(character, space, box, widest_gap, rules[turn])):
+            phrases.append(Phrase(character, *box, index))
+        space, previous = "", index
+    turns = sorted(range(4), key=lambda turn: -sum(len(phrase.text) for phrase in by_turn[turn]))
+    text = "\n\n".join(arrange(by_turn[turn], rules[turn]).strip("\n") for turn in turns if by_turn[turn])
     text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")  # beyond U+FFFF, it may give halves
     return "".join(unicodedata.normalize("NFKC", each) if "\ufb00" <= each <= "\ufb06" else each for each in text)
 
 
-def _graphics(page: Any) -> tuple[float, int]:
-    """The share of the page that pictures cover, and how many paths it draws."""
-    area, paths = 0.0, 0
+def _is_one_space(text_page: Any, before: int, after: int) -> bool:
+    """Whether only a typed space parts two characters that were drawn together."""
+    if after != before + 2 or raw.FPDFText_IsGenerated(text_page.raw, before + 1):
+        return False
+    objects = (raw.FPDFText_GetTextObject(text_page.raw, index) for index in (before, after))
+    return len({ctypes.cast(each, ctypes.c_void_p).value for each in objects}) == 1
+
+
+def _graphics(page: Any) -> tuple[float, int, list[Box]]:
+    """The share of the page that pictures cover, how many paths it draws, and their straight strokes."""
+    area, paths, strokes = 0.0, 0, list[Box]()
     for each in page.get_objects(filter=[raw.FPDF_PAGEOBJ_IMAGE, raw.FPDF_PAGEOBJ_PATH]):
-        if each.type == raw.FPDF_PAGEOBJ_PATH:
-            paths += 1
-            continue
-        matrix = each.get_matrix()
-        while each := each.container:
-            matrix = matrix.multiply(each.get_matrix())
-        area += abs(matrix.a * matrix.d - matrix.b * matrix.c)
-    return area / max(math.prod(page.get_size()), 1), paths
+        if each.type == raw.FPDF_PAGEOBJ_IMAGE:
+            matrix = _matrix(each)
+            area += abs(matrix.a * matrix.d - matrix.b * matrix.c)
+        elif (paths := paths + 1) < _MOST_STROKES:
+            strokes += islice(_strokes(each), max(_MOST_STROKES - len(strokes), 0))
+    return area / max(math.prod(page.get_size()), 1), paths, strokes
+
+
+def _matrix(drawn: Any) -> Any:
+    matrix = drawn.get_matrix()
+    while drawn := drawn.container:
+        matrix = matrix.multiply(drawn.get_matrix())
+    return matrix
+
+
+def _strokes(path: Any) -> Iterator[Box]:
+    """A line is drawn as a stroke, or as a thin shape that is filled."""
+    filled, stroked, x, y = ctypes.c_int(), ctypes.c_int(), ctypes.c_float(), ctypes.c_float()
+    raw.FPDFPath_GetDrawMode(path.raw, filled, stroked)
+    left, bottom, right, top = path.get_bounds()
+    if not stroked.value and min(right - left, top - bottom) > 3:
+        return
+    matrix, start = _matrix(path), (0.0, 0.0)
+    for index in range(raw.FPDFPath_CountSegments(path.raw)):
+        segment = raw.FPDFPath_GetPathSegment(path.raw, index)
+        raw.FPDFPathSegment_GetPoint(segment, x, y)
+        end = matrix.on_point(x.value, y.value)
+        if raw.FPDFPathSegment_GetType(segment) == raw.FPDF_SEGMENT_LINETO:
+            (left, right), (bottom, top) = map(sorted, zip(start, end, strict=True))
+            yield Box(left, -top, right, -bottom)
+        start = end
 
 
 def _annotations(document: Any, page: Any) -> Iterator[str]:
