@@ -116,7 +116,8 @@ async def test_the_file_tools_work_without_the_usual_packages(configured, tmp_pa
     (tmp_path / "requirements.txt").write_text("")
     agent = await configured(sandbox={"requirements": str(tmp_path / "requirements.txt")})
     await agent.ok("write_file", path="a.csv", content="n\n1\n")
-    assert (await agent.ok("inspect_table", path="a.csv"))["sample"] == [[1]]
+    assert (await agent.ok("read_file", path="a.csv"))["content"] == "n\n1\n"
+    assert "needs the packages pandas and pyarrow" in await agent.refused("inspect_table", path="a.csv")
 
 
 async def test_the_description_names_packages_limits_folders_and_the_callers_hosts(configured, allowlist):

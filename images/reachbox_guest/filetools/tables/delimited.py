@@ -1,0 +1,175 @@
+"""Reads CSV and its relatives into a grid of text."""
+
+import contextlib
+import csv
+import io
+import re
+from collections import Counter
+from dataclasses import dataclass
+from itertools import islice, zip_longest
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv as arrow_csv
+
+from reachbox_guest.filetools import FileToolError
+from reachbox_guest.filetools.tables.grid import Cells, Grid, held_bytes, trimmed
+from reachbox_guest.filetools.tables.table import check_width
+
+SEPARATORS = "\t;|,"  # where two fit, the comma is the likelier to be part of a value
+_HEAD_BYTES, _HEAD_ROWS = 200_000, 200
+_SNIFFED = 10
+_FEW_UNEVEN_CELLS = 4000
+_HINT = re.compile(r'"?sep=([^\r\n"])"?[^\w\r\n]*[\r\n]')
+_QUOTED = re.compile(r'(?<![^\n\r\t;|, ])"(?:[^"]|"")*+"')
+_DECIMAL_COMMA = re.compile(r"-?[\d. ]+(,\d+)?")
+
+
+@dataclass
+class CsvStyle:
+    separator: str
+    quoted: bool = True
+    escape: str | None = None
+
+
+def read(data: bytes, path: str, whole: bool) -> tuple[Grid, str]:
+    """The grid and the separator. ``data`` is UTF-8; unless it is the whole file, it may end within a row."""
+    csv.field_size_limit(max(csv.field_size_limit(), len(data)))
+    head = data[:_HEAD_BYTES].decode(errors="ignore")
+    hint = _HINT.match(head)
+    if hint:
+        data = data[len(hint[0].encode()) - 1 :]  # it stays, as an empty row
+    style = CsvStyle(hint[1] if hint else _separator(head))
+    if b'"' not in data or _is_regular(data, style, whole):
+        with contextlib.suppress(pa.ArrowInvalid):  # many uneven rows, or a huge one
+            return _by_arrow(data, style), style.separator
+    try:
+        return _by_python(data, style, path, whole), style.separator
+    except FileToolError:
+        if b'\\"' not in data and style.separator != "\t":
+            raise
+    # Databases write a backslash before a quotation mark, or, between tabs, quote nothing.
+    style.escape, style.quoted = ("\\", True) if b'\\"' in data else (None, False)
+    return _by_python(data, style, path, whole), style.separator
+
+
+def _separator(head: str) -> str:
+    """The sniffer gives up on titles and footnotes, so it is shown only lines that are like one another."""
+    lines = [line for line in re.split(r"[\r\n]+", _QUOTED.sub("x", head), maxsplit=_HEAD_ROWS) if line.strip()]
+    lines = [re.sub("[\"']", "", line) for line in lines[:_HEAD_ROWS]]
+    if len(lines) > 2 and not {*lines[0]} & {*SEPARATORS} and all(map(_DECIMAL_COMMA.fullmatch, lines[1:])):
+        return ";" if "," in head else ","  # one column of numbers, whose commas part nothing
+    sniffer = csv.Sniffer()
+    sniffer.preferred = [*SEPARATORS]
+    alike = {separator: _lines_alike(lines, separator) for separator in SEPARATORS}
+    answers = set()
+    for separator in filter(alike.__getitem__, SEPARATORS):
+        with contextlib.suppress(csv.Error):
+            answers.add(sniffer.sniff("\n".join(alike[separator][:_SNIFFED]), SEPARATORS).delimiter)
+    fitting = [each for each in SEPARATORS if each in answers and (len(alike[each]) > 1 or each in lines[0])]
+    if any(each != "," and re.search(r"[^\W\d]", alike[each][0]) for each in fitting):
+        # Another separator fits a line of names, so commas between digits may well be decimal marks.
+        alike[","] = [line for line in alike[","] if re.search(r"\D,|,\D", line)]
+    return max(fitting, key=lambda each: len(alike[each]), default=",")
+
+
+def _lines_alike(lines: list[str], separator: str) -> list[str]:
+    """The largest set of lines that hold the separator equally often."""
+    counts = Counter(filter(None, (line.count(separator) for line in lines)))
+    usual = max(counts, key=lambda count: (counts[count], count), default=-1)
+    return [line for line in lines if line.count(separator) == usual]
+
+
+def _is_regular(data: bytes, style: CsvStyle, whole: bool) -> bool:
+    """Whether quotation marks stand only around whole cells. Arrow would let a stray one swallow rows."""
+    ends = rf"\x{{{ord(style.separator):x}}}\r\n"
+    cell = rf'(?:"(?:[^"]|"")*"| *(?:[^" {ends}][^{ends}]*)?)'
+    last = cell if whole else rf'(?:{cell}|"(?:[^"]|"")*)'
+    return bool(pc.match_substring_regex(pa.scalar(data, pa.large_binary()), rf"\A(?:{cell}[{ends}])*{last}\z").as_py())
+
+
+def _rows(text: str, style: CsvStyle, strict: bool = False) -> Any:
+    return csv.reader(
+        io.StringIO(text, newline=""),
+        delimiter=style.separator,
+        quoting=csv.QUOTE_MINIMAL if style.quoted else csv.QUOTE_NONE,
+        escapechar=style.escape,
+        skipinitialspace=style.separator != " ",
+        strict=strict,
+    )
+
+
+def _usual_length(rows: list[list[str]]) -> int:
+    lengths = Counter(len(row) for row in rows if row)
+    return max(lengths, key=lambda length: (lengths[length], length), default=1)
+
+
+def _by_arrow(data: bytes, style: CsvStyle) -> Grid:
+    """Arrow reads the rows of the usual length. The few others, such as titles, are put back among them."""
+    width = _usual_length([*islice(_rows(data[:_HEAD_BYTES].decode(errors="ignore"), style), _HEAD_ROWS)])
+    check_width(width)
+    others: dict[int, list[str]] = {}
+
+    def set_aside(row: Any) -> str:
+        others[row.number - 1] = next(_rows(row.text, style))
+        return "skip" if len(others) * width < _FEW_UNEVEN_CELLS else "error"
+
+    names = [*map(str, range(width))]
+    table = arrow_csv.read_csv(
+        pa.BufferReader(data),
+        arrow_csv.ReadOptions(use_threads=False, column_names=names),
+        arrow_csv.ParseOptions(
+            delimiter=style.separator,
+            newlines_in_values=b'"' in data,
+            ignore_empty_lines=False,
+            invalid_row_handler=set_aside,
+        ),
+        arrow_csv.ConvertOptions(
+            check_utf8=False, column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True
+        ),
+    )
+    check_width(widest := max([width, *map(len, others.values())]))
+    columns = table.columns + [pa.chunked_array([pa.nulls(len(table), pa.string())])] * (widest - width)
+    if others:
+        columns = [_with_rows(cells, at, others) for at, cells in enumerate(columns)]
+    return Grid([*map(_tidy, columns)], uneven={number: len(row) for number, row in others.items()})
+
+
+def _with_rows(cells: Cells, at: int, rows: dict[int, list[str]]) -> Cells:
+    chunks, start = [], 0
+    for before, (number, row) in enumerate(rows.items()):
+        chunks += [*cells[start : number - before].chunks, pa.array([*row[at : at + 1], ""][:1], pa.string())]
+        start = number - before
+    return trimmed(pa.chunked_array([*chunks, *cells[start:].chunks], pa.string()))
+
+
+def _tidy(cells: Cells) -> Cells:
+    """Most columns hold no space of any kind, which is much quicker to see than to trim."""
+    cells = cells.combine_chunks()
+    held = held_bytes(cells)
+    return trimmed(cells) if not held.isascii() or any(space in held for space in b" \t\r\n") else cells
+
+
+def _by_python(data: bytes, style: CsvStyle, path: str, whole: bool) -> Grid:
+    """Slower, but it takes rows of any length and spaces around quoted cells, and says where a quote goes wrong."""
+    text = data.decode()
+    if '" ' in text and style.quoted and not style.escape and style.separator != " ":
+        text = re.sub(rf'(?<![^\n\r{re.escape(style.separator)}])( *+"(?:[^"]|"")*+") *', r"\1", text)
+    reader, rows, line = _rows(text, style, strict=True), [], 0
+    try:
+        for row in reader:
+            rows.append(row)
+            line = reader.line_num
+    except csv.Error as error:
+        if whole or next(reader, None) is not None:
+            raise FileToolError(
+                f"{path!r} has a misplaced quotation mark from line {line + 1} ({error}); "
+                "mend it with edit_file, or give pd.read_csv quoting=3 to take every such mark as text"
+            ) from None
+    check_width(widest := max(map(len, rows), default=0))
+    if widest * len(rows) > 20 * len(data) + _HEAD_BYTES * 10:
+        raise FileToolError(f"{path!r} has a few rows of {widest} cells among short ones; use csv.reader in run_python")
+    width = _usual_length(rows[:_HEAD_ROWS])
+    columns = [trimmed(pa.array(cells, pa.string())) for cells in zip_longest(*rows)]
+    return Grid(columns, uneven={number: len(row) for number, row in enumerate(rows) if row and len(row) != width})
