@@ -26,7 +26,8 @@ async def test_a_call_may_ask_for_up_to_the_maximum(configured, tool, args):
 
 async def test_at_the_maximum_the_note_does_not_say_to_raise_it(configured):
     agent = await configured(sandbox={"limits": {"timeout": 0.05}})
-    assert "no call may take longer: split the job" in (await agent.python(SLOW))["notes"][0]
+    note = (await agent.python(SLOW))["notes"][0]
+    assert ("no call may take longer: split the job" in note, "sandbox.max_limits" in note) == (True, True)
     assert "maximum of 0.05" in await agent.refused("run_python", code=SLOW, timeout=1)
 
 

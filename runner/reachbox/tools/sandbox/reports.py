@@ -14,6 +14,7 @@ from reachbox.tools.workspaces import Conflict, OverQuota
 _FREE_SPACE = "Delete files that you no longer need, or write less or compress it. Only the operator can add room."
 _DENIED = "The allowlist refused a request. Do not try another way round; tell the user which host you need."
 _IN_STEPS = "split the job over several calls, and keep its progress in files or a session"
+_MORE_TIME = "If it cannot be split, tell the user that the operator can allow more time under sandbox.max_limits"
 
 
 def report(result: Result) -> dict[str, Any]:
@@ -43,7 +44,7 @@ def notes(result: Result, limits: Limits, script: str | None, longest: float) ->
 
 
 def _remedies(limits: Limits, longest: float) -> dict[str, str]:
-    time = f", since no call may take longer: {_IN_STEPS}"
+    time = f", since no call may take longer: {_IN_STEPS}. {_MORE_TIME}"
     if longest > limits.timeout:
         time = f", or call again with a `timeout` of up to {longest:g}"
     return {"time": time, "memory": ", since only the operator can raise that limit"}

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable
 
+from packaging.utils import canonicalize_name
+
 from reachbox.config.settings import SandboxSettings
 from reachbox.sandbox.backends.packages import plain_requirement
 from reachbox.tools.sandbox.diagnosis.lookup import Found
@@ -78,9 +80,5 @@ def _allowed(settings: SandboxSettings) -> list[str]:
 
 
 def _provider(module: str, allowed: list[str]) -> str | None:
-    providers = {_canonical(name) for name in (module, *DISTRIBUTIONS.get(module.lower(), "").split())}
-    return next((name for name in allowed if _canonical(name) in providers), None)
-
-
-def _canonical(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name).lower()
+    providers = {canonicalize_name(name) for name in (module, *DISTRIBUTIONS.get(module.lower(), "").split())}
+    return next((name for name in allowed if canonicalize_name(name) in providers), None)

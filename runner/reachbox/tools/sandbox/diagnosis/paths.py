@@ -56,7 +56,7 @@ def notes(path: str | None, similar: list[str] | None, run: EndedRun) -> list[st
         lasting = "session" if run.in_session else "call"
         said.append(f"/tmp and the home folder begin each {lasting} empty; keep files in /work.")
     elif "\\" in path or not among(whole, [layout.WORK, layout.DATA]):
-        said.append("The sandbox's files are in /work, the working folder, and in /data if there is one.")
+        said.append("The user's files are in /work, the working folder, and in /data if there is one. Write in /work.")
     if similar:
         said.append(f"The nearest names are {_named(similar, 'similar_files')}.")
         if any(fold(name) != name for name in similar):
