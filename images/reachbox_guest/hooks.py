@@ -14,6 +14,7 @@ after_import: "dict[str, Any]" = {}
 # Module -> the guest's module whose `adapt(module, execute)` loads it.
 _ADAPTED = {
     "duckdb": "duckdb_defaults",
+    "joblib.externals.loky.backend.context": "joblib_defaults",
     "pandas": "pandas_defaults",
     "pandas._libs.tslibs.offsets": "pandas_defaults",
     "PIL.ImageFont": "fonts.for_pillow",

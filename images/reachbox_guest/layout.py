@@ -10,10 +10,8 @@ DATA = "/data"
 WRITABLE = (WORK, "/tmp", "/dev/shm", HOME)
 CGROUPS = "/sys/fs/cgroup"
 # Where hosted sandboxes keep a user's files. Models write there by habit, so each is a link to the working folder.
-ALIASES = (
-    *("/mnt/data", "/mnt/outputs", "/mnt/user-data/outputs", "/mnt/user-data/uploads"),
-    *("/home/user", "/home/claude", "/content", "/workspace"),
-)
+# Not those that keep inputs and outputs apart: in one folder, an output would replace the input of the same name.
+ALIASES = ("/mnt/data", "/home/user", "/content", "/workspace")
 
 ENVIRONMENT = "/opt/sandbox"  # the locked packages
 GUEST = "/opt/guest"  # the folder that holds this package

@@ -14,8 +14,8 @@ def main(*, dependencies: bool) -> None:
     if dependencies:
         from importlib.metadata import Distribution
 
-        from reachbox_guest.pip.listing import _needs
+        from reachbox_guest.pip.listing import required_by
 
-        required = required.union(*(_needs(Distribution.at(path)) for path in records.values()))
+        required = required.union(*(required_by(Distribution.at(path)) for path in records.values()))
     languages = [language for language, program in _PROGRAMS.items() if shutil.which(program)]
     print(json.dumps({"installed": [*records], "dependencies": [*required], "languages": languages}))

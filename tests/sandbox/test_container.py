@@ -257,7 +257,7 @@ def test_a_file_saved_where_hosted_sandboxes_keep_them_is_returned(runner):
     [
         ("/mnt/data", {"/mnt/data"}),
         ("/home/user/.pyenv/bin/python", {"/home/user"}),
-        ("/mnt/user-data", {"/mnt/user-data/outputs", "/mnt/user-data/uploads"}),
+        ("/mnt", {"/mnt/data"}),
         ("/mnt/database", set()),
     ],
 )

@@ -17,6 +17,7 @@ from reachbox_guest import fonts
 _BOLD = ("semibold", "demibold", "demi", "bold", "heavy", "extra bold", "black")
 # matplotlib looks fonts up by their properties alone, so this holds the text that a thread is measuring or drawing.
 _current = _thread._local()
+_said: dict[str, Any] = {}
 
 
 def adapt(module: Any, execute: Callable[[Any], None]) -> None:
@@ -75,6 +76,13 @@ def _add_fallbacks(font_manager: Any) -> None:
         return [*completed(tuple(found), text, _is_bold(font_manager.FontProperties._from_any(prop)))]
 
     font_manager.FontManager._find_fonts_by_props = find_with_fallbacks
+    font_manager._log.addFilter(_is_news)
+
+
+def _is_news(record: Any) -> bool:
+    """matplotlib says that it lacks a font, such as Arial, again for each label."""
+    said = _said.setdefault(record.getMessage(), record) if record.levelname == "WARNING" else record
+    return said is record
 
 
 def _add_fallbacks_beside_formulas(mathtext: Any) -> None:

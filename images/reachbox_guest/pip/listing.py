@@ -31,7 +31,7 @@ def show(names: Sequence[str], *, files: bool) -> int:
         print(f"WARNING: Package(s) not found: {', '.join(missing)}", file=sys.stderr)
     if not found:
         return 1
-    needs = {name: _needs(distribution) for name, distribution in installed.items()}
+    needs = {name: required_by(distribution) for name, distribution in installed.items()}
     pages = []
     for name in found:
         metadata = installed[name].metadata
@@ -48,7 +48,7 @@ def show(names: Sequence[str], *, files: bool) -> int:
     return 0
 
 
-def _needs(distribution: Distribution) -> set[str]:
+def required_by(distribution: Distribution) -> set[str]:
     parts = (text.partition(";") for text in distribution.requires or ())
     return {inventory.name_in(text) for text, _, marker in parts if not marker or _holds(marker)}
 

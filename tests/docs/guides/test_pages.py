@@ -15,6 +15,7 @@ pytestmark = pytest.mark.slow
         "running/workspaces",
         "running/batches",
         "running/data-and-packages",
+        "running/libraries",
         "running/backends",
         "running/allowing-hosts",
         "tools/mcp",

@@ -121,3 +121,8 @@ def drawn(text):
 len({*map(drawn, "中文ЖЯ📈🚀")})
 """
     assert quiet_value(runner, code) == "6"
+
+
+def test_a_font_that_is_not_there_is_named_once_and_others_stand_in(runner):
+    code = "import matplotlib.pyplot as plt\nplt.rc('font', family='Nirmala UI')\nplt.bar(['क', 'b'], [1, 2]);"
+    assert runner.run(code).stderr == "findfont: Font family 'Nirmala UI' not found.\n"

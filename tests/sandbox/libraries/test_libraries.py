@@ -1,5 +1,7 @@
 """The default packages work at a first try, without noise, and within a run's limits."""
 
+import ast
+
 import pytest
 
 from reachbox import Limits
@@ -106,9 +108,11 @@ first = duckdb.connect("b.duckdb")
 first.execute("set memory_limit = '60MiB'")
 own = duckdb.connect(config={"memory_limit": "50MiB"}), duckdb.connect("b.duckdb")
 threads, memory = duckdb.sql(ask).fetchone()
-{threads, joblib.cpu_count(), polars.thread_pool_size(), pyarrow.cpu_count()}, memory, [c.sql(ask).fetchone()[1] for c in own]
+{threads, joblib.cpu_count(), joblib.cpu_count(True), polars.thread_pool_size(), pyarrow.cpu_count()}, memory, [c.sql(ask).fetchone()[1] for c in own]
 """
-    threads, memory, own = value(runner, code, limits=Limits(memory="600m", cpus=1))
+    result = runner.run(code, limits=Limits(memory="600m", cpus=1))
+    assert result.stderr == ""
+    threads, memory, own = ast.literal_eval(result.value)
     assert (threads, own) == ({1}, ["50.0 MiB", "60.0 MiB"])
     assert 200 < float(memory.removesuffix(" MiB")) < 420
 

@@ -280,6 +280,7 @@ def main() -> None:
     """Arguments: the runner's pid, and whether this process has a systemd scope to itself. The socket is stdin."""
     runner = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.umask(0o022)  # a run reads its limits in the cgroups that this process makes
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
