@@ -17,6 +17,7 @@ from reachbox.concurrency.tasks import Periodic
 from reachbox.errors import BadRequest, ContainerLost, SessionEnded
 from reachbox.tools.sandbox import description, reports, run_history, specs
 from reachbox.tools.sandbox.code import CodeTools
+from reachbox.tools.sandbox.contents.inventory import Inventory
 from reachbox.tools.sandbox.files import run_file_tool
 from reachbox.tools.sandbox.runtime import Runtime
 from reachbox.tools.workspaces import Conflict, DatabaseDown, OverQuota, WorkspaceInfo, own_path
@@ -35,6 +36,7 @@ class Sandbox(Toolset):
         self.quota = self.workspaces.quota
         self._specs = specs.tool_specs(services.settings.sandbox)
         self._code = CodeTools(self.runtime, services, self._specs)
+        self._inventory = Inventory(services, lambda: self.runtime.runner)
         self._recording = Periodic(lambda error: services.alerts.send("store", f"runs wait to be recorded: {error}"))
         self._upkeep = Periodic(
             lambda error: services.alerts.send(
@@ -72,6 +74,7 @@ class Sandbox(Toolset):
 
     async def aclose(self) -> None:
         await self._upkeep.aclose()
+        await self._inventory.aclose()
         await self.runtime.aclose()
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._code.tool_calls.finish(), 5)
@@ -85,6 +88,7 @@ class Sandbox(Toolset):
         """Opens and warms the backend in the background. Calls wait for it, for ``patience`` seconds at most."""
         if self.services.settings.jobs.runs == "here":
             self.runtime.prepare(patience)
+            self._inventory.start()
 
     async def files(self, caller: Caller, *, workspace: str | None = None) -> dict[str, int]:
         manifest = await self.workspaces.manifest(_own(caller, workspace))
@@ -118,7 +122,11 @@ class Sandbox(Toolset):
         runtime = self.runtime
         hosts = self.services.egress.hosts(caller.subject)
         around = description.surroundings(
-            runtime.settings.sandbox, hosts, data=bool(runtime.data), out=bool(runtime.out)
+            runtime.settings.sandbox,
+            hosts,
+            await self._inventory.contents(),
+            data=bool(runtime.data),
+            out=bool(runtime.out),
         )
         return f"{self._specs['run_python'].summary}\n{around}"
 
