@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 
 from reachbox_guest import layout, wire
 from reachbox_guest.channel import Channel
-from reachbox_guest.tree import Found, Tree, unlink
+from reachbox_guest.tree import Found, WorkTree, unlink
 
 _LATEST_NS = 2**63 - 1
 
@@ -15,7 +15,7 @@ Stat = tuple[int, int]  # as in wire.STAT
 
 
 class KeptAttributes:
-    def __init__(self, tree: Tree) -> None:
+    def __init__(self, tree: WorkTree) -> None:
         self._tree = tree
         self._wanted: dict[str, Stat] = {}  # for the run that is arriving
         self._known: dict[str, Stat] = {}  # as they were last put in place or reported

@@ -16,7 +16,7 @@ _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 Found = dict[str, os.stat_result]
 
 
-class Tree:
+class WorkTree:
     def __init__(self, before_change: Callable[[str], None]) -> None:
         self._root = os.open(layout.WORK, _FOLDER)
         self._before_change = before_change  # is told when a file has to make way for a folder

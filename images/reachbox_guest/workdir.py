@@ -8,7 +8,7 @@ from reachbox_guest import names, wire
 from reachbox_guest.attributes import KeptAttributes
 from reachbox_guest.channel import Channel
 from reachbox_guest.replaced_files import ReplacedFiles
-from reachbox_guest.tree import Tree, unlink
+from reachbox_guest.tree import WorkTree, unlink
 
 _NEW = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 _EXISTING = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
@@ -44,7 +44,7 @@ class Workdir:
         self._capacity = capacity
         self._known: dict[str, _Known] = {}
         self._replaced = ReplacedFiles()
-        self._tree = Tree(self._replaced.before_change)
+        self._tree = WorkTree(self._replaced.before_change)
         self._attributes = KeptAttributes(self._tree)
         self._name = ""
         self._incoming: int | None = None
