@@ -85,7 +85,15 @@ Image.new("CMYK", (9, 9)).show()
 Image.new("I;16", (9, 9))
 """
     result = runner.run(code)
-    assert mimes(result) == ["image/png", "image/jpeg", "image/png", "text/html", "image/jpeg", "image/png", "image/png"]
+    assert mimes(result) == [
+        "image/png",
+        "image/jpeg",
+        "image/png",
+        "text/html",
+        "image/jpeg",
+        "image/png",
+        "image/png",
+    ]
     assert (result.stdout, result.stderr) == ("[image]\n" * 3 + "[img b][img]\n", "")
 
 

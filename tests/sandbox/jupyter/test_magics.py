@@ -135,6 +135,14 @@ def test_a_version_in_a_pip_command_is_not_a_redirection(runner):
     assert (result.stdout, result.files) == ("<install><a>=2><b[c]<3,>1><d==1>", {})
 
 
+@pytest.mark.slow
+@on_native
+@pytest.mark.parametrize("mark", ["%", "!", ""])
+def test_pip_is_the_sandboxs_own_however_it_is_written(runner, mark):
+    result = runner.run(f"{mark}pip install pandas>=2", timeout=60)
+    assert ("already satisfied" in result.stdout, result.stderr, result.files) == (True, "", {})
+
+
 def test_a_session_keeps_what_magics_made_and_reloads_modules(runner):
     with runner.session() as session:
         first = session.run(
