@@ -129,3 +129,10 @@ async def test_the_official_client_hears_progress_and_reads_links(served, transp
         result = await client.call_tool("run_shell", {"command": f"sleep 1.5; {MAKES}"}, progress_callback=listen)
         assert {link.name: await contents(client, link.uri) for link in result.content[1:]} == MADE
     assert heard[0][:2] == (1, None) and heard[0][2].startswith("Running for")
+
+
+async def test_links_can_be_turned_off(project, serve):
+    project.settings(sandbox={"backend": require("native"), "file_links": 0})
+    user = await (await serve()).user()
+    result = (await post(user, "2025-11-25", "write_file", {"path": "a", "content": ""})).json()["result"]
+    assert len(result["content"]) == 1 and "notes" not in result["structuredContent"]

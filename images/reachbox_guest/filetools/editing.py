@@ -12,7 +12,6 @@ from reachbox_guest.filetools.formats import guess_note
 
 _ANY_BREAK = r"(?:\r\n|\r(?!\n)|(?<!\r)\n)"
 _BREAK = re.compile(r"\r\n?|\n")
-_NOT_TEXT = (".docx", ".pptx", ".xlsx", ".pdf", ".png", ".jpg", ".zip", ".parquet")
 
 Change = tuple[int, int, str]  # a span of the text, and what takes its place
 
@@ -21,7 +20,7 @@ def write_file(path: str, content: str) -> Answer:
     os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
     with open(path, "wb") as file:
         file.write(content.encode())
-    if path.lower().endswith(_NOT_TEXT):
+    if path.lower().endswith(formats.NEVER_TEXT):
         note = "This is plain text, whatever its suffix says. To make a real file of that kind, use run_python."
         return {**describe(path), "notes": [note]}
     return describe(path)

@@ -7,6 +7,7 @@ from reachbox_guest.filetools import NAME_IT, FileToolError
 
 TEXT, IMAGE, PDF, WORD, SLIDES = "text", "an image", "a PDF", "a Word file", "a PowerPoint file"
 DOCUMENTS = (PDF, WORD, SLIDES)
+NEVER_TEXT = (".docx", ".pptx", ".xlsx", ".pdf", ".png", ".jpg", ".jpeg", ".zip", ".parquet")
 
 _SAVE_AS = "ask the user to save it as {0} or PDF, or if the sandbox has LibreOffice, run `soffice --convert-to {0}`"
 _ADVICE = {
@@ -29,6 +30,7 @@ _ADVICE = {
     (_OPEN_DOCUMENT := "an OpenDocument file"): (
         "in run_python, use odf.teletype.extractText(odf.opendocument.load(FILE).body)"
     ),
+    (_MISNAMED := "empty or damaged, and not what its suffix says"): "make it again, or ask the user for another copy",
     (_HEIC := "a HEIC photo"): "ask the user for it as JPEG or PNG",
     (_MEDIA := "sound or video"): "ask the user for a transcript or a still image",
 }
@@ -84,7 +86,7 @@ def kind_of(path: str) -> str:
         for kind, places in _LETTERS.items():
             if any(head.startswith(letters, at) for at, letters in places):
                 return kind
-    return TEXT
+    return _MISNAMED if (b"\0" in head or not head) and path.lower().endswith(NEVER_TEXT) else TEXT
 
 
 def unreadable(path: str, kind: str) -> FileToolError:

@@ -57,17 +57,16 @@ def near(path: str, names: Iterable[str]) -> list[str]:
     """The few names that are most like a path that does not exist, wherever they are."""
     from difflib import SequenceMatcher
 
-    def leaf(name: str) -> str:
-        return fold(os.path.basename(name)).casefold()
+    def split(name: str) -> tuple[str, str]:
+        return os.path.splitext(fold(os.path.basename(name)).casefold())
 
-    wanted = leaf(path)
-    stem, matcher = os.path.splitext(wanted)[0], SequenceMatcher(b=wanted)
-    scored = []
+    stem, suffix = split(path)
+    matcher, scored = SequenceMatcher(b=stem), []
     for name in names:
-        matcher.set_seq1(other := leaf(name))
-        related = len(stem) > 2 and stem in other
-        if related or (matcher.quick_ratio() > 0.7 and matcher.ratio() > 0.7):
-            scored.append((-matcher.ratio(), name))
+        other, other_suffix = split(name)
+        matcher.set_seq1(other)
+        if (len(stem) > 2 and stem in other) or (matcher.quick_ratio() > 0.7 and matcher.ratio() > 0.7):
+            scored.append((-matcher.ratio() - (suffix == other_suffix) / 10, name))
     return [name for _, name in sorted(scored)[:3]]
 
 

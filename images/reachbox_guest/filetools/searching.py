@@ -46,8 +46,10 @@ def search_files(
             for name in listing.matching(path, workspace, glob, search.left_out):
                 if not name.endswith("/"):
                     search.add(name)
+            search.add_documents()
     except _Stop as stop:
-        search.notes.append(f"{stop}. The rest of {search.name}, and any files after it, were not searched.")
+        left = "The rest of {}, and any files after it, were not searched. Documents come after all text files."
+        search.notes.append(f"{stop}. {left.format(search.name)}")
     return search.answer()
 
 
@@ -59,6 +61,7 @@ class Search:
         self._watched: str | None = None
         self._watched_since = 0.0
         self._matches: list[Answer] = []
+        self._documents: dict[str, str] = {}  # the kind of each
         self._guessed: list[str] = []
         self._in_pieces: set[str] = set()
         self.name = ""
@@ -66,25 +69,19 @@ class Search:
         self.notes: list[str] = []
 
     def add(self, name: str) -> None:
-        self.name = name
-        try:
-            kind = formats.kind_of(name)
-            if kind not in (formats.TEXT, *formats.DOCUMENTS):
+        """Searches a text file. A document is slower to read, so it waits."""
+        with self._searching(name):
+            if (kind := formats.kind_of(name)) == formats.TEXT:
+                self._keep(self._in_text())
+            elif kind in formats.DOCUMENTS:
+                self._documents[name] = kind
+            else:
                 self._leave(kind)
-                return
-            for match in self._in_text() if kind == formats.TEXT else self._in_document(kind):
-                if len(self._matches) == MAX_MATCHES:
-                    raise _Stop(f"It stopped at {MAX_MATCHES} matches; narrow the search")
-                self._matches.append({"path": name, **match})
-        except _SlowPattern:
-            raise
-        except FileToolError as error:
-            self._leave(str(error).replace(repr(name), "it").partition(";")[0])
-        except ModuleNotFoundError as error:
-            self._leave(f"it {needs(error)}")
-        except (OSError, UnicodeError):
-            self._leave("it cannot be read")
-        self._line = None
+
+    def add_documents(self) -> None:
+        for name, kind in self._documents.items():
+            with self._searching(name):
+                self._keep(self._in_document(kind))
 
     def check_time(self) -> None:
         late = time.monotonic() > self._deadline
@@ -114,6 +111,27 @@ class Search:
                 f"so a match of over {OVERLAP // 2:,} characters may be missed."
             )
         return answer | ({"notes": self.notes} if self.notes else {})
+
+    @contextlib.contextmanager
+    def _searching(self, name: str) -> Iterator[None]:
+        self.name = name
+        try:
+            yield
+        except _SlowPattern:
+            raise
+        except FileToolError as error:
+            self._leave(str(error).replace(repr(name), "it").partition(";")[0])
+        except ModuleNotFoundError as error:
+            self._leave(f"it {needs(error)}")
+        except (OSError, UnicodeError):
+            self._leave("it cannot be read")
+        self._line = None
+
+    def _keep(self, matches: Iterator[Answer]) -> None:
+        for match in matches:
+            if len(self._matches) == MAX_MATCHES:
+                raise _Stop(f"It stopped at {MAX_MATCHES} matches; narrow the search")
+            self._matches.append({"path": self.name, **match})
 
     def _leave(self, why: str) -> None:
         self.left_out.setdefault(why, []).append(self.name)
@@ -150,7 +168,7 @@ class Search:
         from reachbox_guest.filetools import documents
 
         scanned = False
-        with documents.opened(self.name, kind) as pages:
+        with documents.opened(self.name, kind, laid_out=False) as pages:
             for number, read in enumerate(pages, 1):
                 page = read()
                 if page.only_pictured and not scanned:

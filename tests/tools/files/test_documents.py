@@ -153,6 +153,8 @@ async def test_a_file_that_cannot_be_read_gets_a_message_that_says_what_to_do(ag
     await agent.put({f"{at}.txt": data for at, (data, _) in enumerate(cases)})
     for at, (_, said) in enumerate(cases):
         assert said in await agent.refused("read_file", path=f"{at}.txt")
+    await agent.put({"empty.pdf": b""})
+    assert "empty or damaged" in await agent.refused("read_file", path="empty.pdf")
     await agent.put({"a": samples["report.pdf"], "b.pdf": b"BM is not a PDF\n"})
     assert "only 4 pages" in await agent.refused("read_file", path="a", page=5)
     assert "pass page" in await agent.refused("read_file", path="a", line=2)

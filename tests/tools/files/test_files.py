@@ -100,6 +100,7 @@ async def test_a_long_file_is_read_in_pages(agent):
         ("read_file", {"path": "none"}, "NOT_FOUND: there is no file 'none'"),
         ("read_file", {"path": "d"}, "is a folder"),
         ("read_file", {"path": "d/a", "line": 9}, "only 1 lines"),
+        ("read_file", {"path": "/tmp/a.png"}, "only a run sees"),
         ("read_file", {"path": "/etc/passwd"}, "absolute"),
         ("read_file", {"path": "/data/../etc/passwd"}, "absolute"),
         ("read_file", {"path": "/data/a\0"}, "INVALID_ARGS"),

@@ -25,9 +25,11 @@ Pages = Iterator[Callable[[], DocumentPage]]
 
 
 @contextlib.contextmanager
-def opened(path: str, kind: str) -> Iterator[Pages]:
+def opened(path: str, kind: str, *, laid_out: bool = True) -> Iterator[Pages]:
+    """A PDF is read several times as fast if its text need not be laid out."""
     with _explained(path, kind):
-        yield importlib.import_module(f"{__name__}.{_READERS[kind]}").pages(path)
+        reader = importlib.import_module(f"{__name__}.{_READERS[kind]}")
+        yield reader.pages(path, laid_out) if kind == formats.PDF else reader.pages(path)
 
 
 def read_image(path: str, page: int) -> Answer:

@@ -2,10 +2,11 @@
 
 import ctypes
 import math
+import re
 import unicodedata
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import pypdfium2
@@ -19,11 +20,12 @@ from reachbox_guest.filetools.documents.phrases import GAP, STRETCHED_GAP, Box, 
 _LONGER_SIDE = 1600  # pixels, at which small print can be read
 _MOST_STROKES = 5000  # that are looked at for the lines of tables
 _HYPHENS = {2: "-", 0xFFFE: "-"}  # what PDFium gives for one at the end of a line
+_NOT_A_LETTER = re.compile("[\x00-\x08\x0e-\x1b\x7f-\x9f\ue000-\uf8ff\ufffd]")
 _DRAWN = "Page {} also has pictures or drawings. Pass image=true to see it."
 _GARBLED = "Some characters on page {} are not stored as text. Pass image=true to see it."
 
 
-def pages(path: str) -> Pages:
+def pages(path: str, laid_out: bool) -> Pages:
     try:
         document = pypdfium2.PdfDocument(path)
     except pypdfium2.PdfiumError as error:
@@ -35,22 +37,26 @@ def pages(path: str) -> Pages:
         ) from None
     with document:
         document.init_forms()
-        yield from (partial(_read, document, index) for index in range(len(document)))
+        yield from (partial(_read, document, index, laid_out) for index in range(len(document)))
 
 
-def _read(document: Any, index: int) -> DocumentPage:
+def _read(document: Any, index: int, laid_out: bool) -> DocumentPage:
     page = document[index]
     try:
-        pictured, drawn, strokes = _graphics(page)
-        text = _text(page.get_textpage(), strokes)
+        pictured, paths = _graphics(page)
+        if laid_out:
+            strokes = islice(chain.from_iterable(map(_strokes, paths)), _MOST_STROKES)
+            text = _text(page.get_textpage(), list(strokes))
+        else:
+            text = page.get_textpage().get_text_range().replace("\r\n", "\n").replace("\ufffe", "")
         remarks = dict.fromkeys(_annotations(document, page))
     finally:
         page.close()
-    letters = [each for each in text if not each.isspace()]
-    garbled = sum(unicodedata.category(each) in ("Cc", "Co", "Cn") or each == "\ufffd" for each in letters)
-    scanned = garbled > len(letters) / 4 or bool((pictured or drawn) and not letters)
-    scanned |= pictured > 0.5 and len(letters) < 200  # a scan may bear a stamp or a page number
-    notes = [_DRAWN.format(index + 1)] * (bool(pictured or drawn > 4) and not scanned)
+    text = re.sub("[\ufb00-\ufb06]", lambda ligature: unicodedata.normalize("NFKC", ligature[0]), text)
+    letters, garbled = len("".join(text.split())), len(_NOT_A_LETTER.findall(text))
+    scanned = garbled > letters / 4 or bool((pictured or paths) and not letters)
+    scanned |= pictured > 0.5 and letters < 200  # a scan may bear a stamp or a page number
+    notes = [_DRAWN.format(index + 1)] * (bool(pictured or len(paths) > 4) and not scanned)
     notes += [_GARBLED.format(index + 1)] * bool("\ufffd" in text and not scanned)
     if not index and (files := document.count_attachments()):
         notes.append(f"The PDF has {files} attached files. In run_python, use pypdf.PdfReader(FILE).attachments.")
@@ -85,8 +91,7 @@ def _text(text_page: Any, strokes: list[Box]) -> str:
         space, previous = "", index
     turns = sorted(range(4), key=lambda turn: -sum(len(phrase.text) for phrase in by_turn[turn]))
     text = "\n\n".join(arrange(by_turn[turn], rules[turn]).strip("\n") for turn in turns if by_turn[turn])
-    text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")  # beyond U+FFFF, it may give halves
-    return "".join(unicodedata.normalize("NFKC", each) if "\ufb00" <= each <= "\ufb06" else each for each in text)
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")  # beyond U+FFFF, it may give halves
 
 
 def _is_one_space(text_page: Any, before: int, after: int) -> bool:
@@ -97,16 +102,16 @@ def _is_one_space(text_page: Any, before: int, after: int) -> bool:
     return len({ctypes.cast(each, ctypes.c_void_p).value for each in objects}) == 1
 
 
-def _graphics(page: Any) -> tuple[float, int, list[Box]]:
-    """The share of the page that pictures cover, how many paths it draws, and their straight strokes."""
-    area, paths, strokes = 0.0, 0, list[Box]()
+def _graphics(page: Any) -> tuple[float, list[Any]]:
+    """The share of the page that pictures cover, and the paths that it draws."""
+    area, paths = 0.0, []
     for each in page.get_objects(filter=[raw.FPDF_PAGEOBJ_IMAGE, raw.FPDF_PAGEOBJ_PATH]):
         if each.type == raw.FPDF_PAGEOBJ_IMAGE:
             matrix = _matrix(each)
             area += abs(matrix.a * matrix.d - matrix.b * matrix.c)
-        elif (paths := paths + 1) < _MOST_STROKES:
-            strokes += islice(_strokes(each), max(_MOST_STROKES - len(strokes), 0))
-    return area / max(math.prod(page.get_size()), 1), paths, strokes
+        elif len(paths) < _MOST_STROKES:
+            paths.append(each)
+    return area / max(math.prod(page.get_size()), 1), paths
 
 
 def _matrix(drawn: Any) -> Any:

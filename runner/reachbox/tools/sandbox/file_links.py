@@ -28,7 +28,6 @@ from reachbox.units import MIB, format_size
 from reachbox_guest import names
 
 MAX_BYTES = 64 * MIB  # it is sent in one message
-MOST = 20
 LISTED = 500  # on one page
 
 _OFFICE, _OPEN = "application/vnd.openxmlformats-officedocument.", "application/vnd.oasis.opendocument."
@@ -74,7 +73,7 @@ class FileLinks:
 
     async def of_reply(self, request: CallRequest, reply: Reply) -> tuple[Reply, list[FileLink]]:
         """Links to the files that the call produced, and the reply with a note if some have none. Never raises."""
-        if reply.status != "succeeded" or not (most := MOST):
+        if reply.status != "succeeded" or not (most := self._settings.file_links):
             return reply, []
         sizes, total = _produced(request.unwrapped().name, reply.data)
         if not sizes or FILES not in request.caller.scopes:

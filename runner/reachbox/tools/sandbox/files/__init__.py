@@ -37,6 +37,7 @@ _MODULES = {
 _STEM = ".reachbox-tool"
 _SEARCH_SHARE = 0.75  # of the timeout, after which a search gives what it has found
 _SUGGESTIONS = {
+    Code.INVALID_ARGS: "Do as the message says.",
     Code.NOT_FOUND: "Use list_files to see what exists.",
     Code.UNAVAILABLE: "Pass the message on to the user.",
 }

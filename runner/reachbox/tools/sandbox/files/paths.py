@@ -21,6 +21,9 @@ def given_path(call: Call) -> str:
         path = layout.WORK + path.removeprefix(alias)
     if call.tool.name in SURVEYS and path in (".", "/", layout.WORK):
         return ""
+    if among(path, layout.WRITABLE[1:]):
+        message = f"{given[:200]!r} is in a folder that only a run sees, and that ends with it"
+        raise Fault(Code.INVALID_ARGS, message, "Save the file in the workspace, such as out/a.png.")
     if not among(path, [layout.DATA]) or "\0" in path:
         return own_path(path if ".." not in given.split("/") else given)
     if call.tool.writes:
