@@ -104,13 +104,14 @@ _FILE_TOOLS = {
         arguments("path", path=_OWN_PATH),
     ),
     "inspect_table": (
-        "Use before analysing a CSV, TSV, Excel, JSON Lines or Parquet file. "
-        "Returns its columns, types, row count, a sample, and the pandas call that reads it.",
+        "Use before analysing a CSV, Excel, ODS, JSON or Parquet file. "
+        "Returns its columns, types, row count, a sample, and read_with: "
+        "paste that into run_python to get the same DataFrame.",
         "You need totals or more rows; use run_python.",
         arguments(
             "path",
             path=_PATH,
-            sheet=text("A workbook's sheet. By default, the first that holds anything.", maxLength=200),
+            sheet=text("A workbook's sheet. By default, the first that holds a table.", maxLength=200),
             header_row=_number("If the wrong one was taken: the row of column names, from 1; 0 for none.", least=0),
             encoding=_ENCODING,
         ),
