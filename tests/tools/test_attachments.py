@@ -9,7 +9,7 @@ from PIL import Image
 
 from reachbox.tools.sandbox.attachments import image_headers
 from reachbox_guest import pictures
-from tests.tools.conftest import on_both, shared_loop
+from tests.tools.conftest import shared_loop
 
 SAVE = "from PIL import Image\n"
 
@@ -23,7 +23,7 @@ def encoded(size, kind, **options):
 
 
 @shared_loop
-@on_both
+@pytest.mark.parametrize("agent", ["native", pytest.param("docker", marks=pytest.mark.slow)], indirect=True)
 async def test_a_large_image_is_attached_smaller_and_saved_whole(agent):
     code = SAVE + "Image.new('L', (676, 9283)).save('tall.png'); Image.new('RGB', (3000, 1500)).save('wide.jpg')\n"
     reply = await agent.call("run_python", code=code + "Image.new('L', (2000, 9)).save('fits.png')")
