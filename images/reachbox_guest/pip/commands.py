@@ -31,7 +31,7 @@ class _Misuse(Exception):
     pass
 
 
-class _Options(argparse.ArgumentParser):
+class _PipParser(argparse.ArgumentParser):
     def __init__(self, command: str) -> None:
         super().__init__(f"pip {command}", description=_ABOUT)
         self.add_argument("names", nargs="*", metavar="PACKAGE")
@@ -61,7 +61,7 @@ class _Options(argparse.ArgumentParser):
 class _Mention(argparse.Action):
     """Keeps an option's name. Its value may hold a password."""
 
-    def __call__(self, _: object, namespace: argparse.Namespace, __: object, option_string: str | None = None) -> None:  # type: ignore[override]
+    def __call__(self, _: object, namespace: argparse.Namespace, __: object, option_string: str | None = None) -> None:
         setattr(namespace, self.dest, [*(getattr(namespace, self.dest) or ()), option_string])
 
 
@@ -89,7 +89,7 @@ def _pip(words: list[str]) -> int:
             print(_ABOUT)
         return 0
     words.remove(command)
-    options = _Options(command).parse_intermixed_args(words)
+    options = _PipParser(command).parse_intermixed_args(words)
     if command in ("install", "uninstall"):
         overruled: set[str] = set()
         requirements = [*dict.fromkeys(_requirements(options, "", overruled, set()))]
@@ -131,7 +131,7 @@ def _lines(path: str) -> list[str]:
 
 def _line_options(text: str) -> argparse.Namespace:
     try:
-        return _Options("install").parse_args(shlex.split(text))
+        return _PipParser("install").parse_args(shlex.split(text))
     except ValueError as error:
         raise _Misuse(f"a line of the requirements file cannot be read: {error}") from None
 

@@ -29,7 +29,7 @@ def ask(command: str, requirements: list[str], details: dict[str, Any], *, quiet
                 answer = _exchange(_question(command, requirements) | details)
                 sys.stdout.writelines(f"{line}\n" for line in answer["said"] if not quiet)
                 sys.stderr.writelines(f"{line}\n" for line in answer["warned"])
-                status |= answer["failed"]
+                status = 1 if answer["failed"] else status
                 if not (requirements := [text for text in answer["next"] if answer["take"] or text not in asked]):
                     return status
                 asked.update(requirements)

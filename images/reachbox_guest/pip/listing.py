@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Sequence
 from importlib.metadata import Distribution
+from typing import Any
 
 from reachbox_guest.pip import inventory
 
@@ -34,7 +35,7 @@ def show(names: Sequence[str], *, files: bool) -> int:
     needs = {name: required_by(distribution) for name, distribution in installed.items()}
     pages = []
     for name in found:
-        metadata = installed[name].metadata
+        metadata: Any = installed[name].metadata
         fields = ("Name", "Version", "Summary", "Home-page", "Author", "Author-email")
         lines = [f"{field}: {metadata.get(field, '')}" for field in fields]
         licence = metadata.get("License-Expression") or metadata.get("License") or ""

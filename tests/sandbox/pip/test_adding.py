@@ -1,5 +1,6 @@
 """pip adds what the operator allows to a container that is running."""
 
+import threading
 import time
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from reachbox import Limits, Runner
 from reachbox.sandbox.pip import service
 from tests.support.package_index import PASSWORD
+from tests.support.services import free_port
 
 pytestmark = pytest.mark.slow
 
@@ -107,11 +109,33 @@ def test_a_download_does_not_use_up_the_timeout_and_has_a_limit_of_its_own(runne
     assert (result.stdout, result.status) == ("done\n", "timeout")
 
 
+def test_a_cell_that_is_cancelled_during_a_download_keeps_its_variables(runner, index, monkeypatch):
+    release = threading.Event()
+    with runner.session() as session:
+        session.run("kept = 42")
+        with session.stream("print('ran')", install=["pinned", "free>1"]) as cell:
+            monkeypatch.setattr(index, "before_answering", lambda _: (cell.cancel(), release.wait(60)))
+            *_, result = cell
+        release.set()
+        assert (result.status, result.stdout, result.state_kept) == ("cancelled", "", True)
+        assert session.run("import free\nkept, free.VERSION", install=["pinned", "free>1"]).value == "(42, '2.0')"
+
+
 def test_a_failure_gives_its_cause_to_the_caller_alone(runner):
     result = runner.run("pip install absent", lang="bash")
     assert result.stderr == "ERROR: pip could not install absent, which the operator allows.\n"
     assert "not found in the package registry" in " ".join(result.package_notes)
     assert PASSWORD not in str(result)
+
+
+def test_a_failure_names_no_part_of_the_indexs_address(runner, monkeypatch, caplog):
+    monkeypatch.setenv("PIP_INDEX_URL", f"http://login:{PASSWORD}@127.0.0.1:{free_port()}/token-in-path/simple")
+    monkeypatch.setenv("UV_HTTP_RETRIES", "0")
+    result = runner.run("pip install 'pinned>0' 'free!=9'", lang="bash")
+    assert "Connection refused" in " ".join(result.package_notes)
+    assert [secret for secret in ("login", PASSWORD, "token-in-path", "127.0.0.1") if secret in str(result)] == []
+    assert "token-in-path" in caplog.text
+    assert PASSWORD not in caplog.text
 
 
 def test_a_run_adds_packages_only_so_often(runner, monkeypatch):

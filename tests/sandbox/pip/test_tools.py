@@ -3,6 +3,7 @@
 import pytest
 
 from reachbox import Caller, Reach
+from reachbox.store.tables import workspace_packages
 from reachbox.tools import builtin_toolsets
 
 pytestmark = pytest.mark.slow
@@ -43,6 +44,15 @@ async def test_a_running_session_takes_the_packages_argument_for_itself_alone(re
     await call(code="kept = 42", session="s")
     assert (await call(code=f"{VERSION}, kept", session="s", packages=["FREE"]))["value"] == "('2.0', 42)"
     assert "ModuleNotFoundError" in (await call(code=VERSION))["stderr"]
+
+
+async def test_a_package_that_cannot_be_installed_again_is_dropped_and_the_reply_says_so(reach):
+    row = {"subject": "ed", "workspace": "", "package": "absent", "requirement": "absent"}
+    await reach.store.write(lambda db: db.execute(workspace_packages.insert().values(row)))
+    call = caller_of(reach, "ed")
+    first, second = await call(code="1"), await call(code="1")
+    assert (first["value"], second["value"], second["notes"]) == ("1", "1", [])
+    assert first["notes"][0].startswith("This call is without absent, which pip had added: cannot add absent")
 
 
 async def test_a_refusal_reaches_the_model_from_a_cell_that_hides_it(reach):

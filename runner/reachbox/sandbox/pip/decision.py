@@ -88,8 +88,8 @@ class PipDecision:
         if self._refused:
             self.answer.fail(
                 f"pip did not install {_some(self._refused)}: not on the operator's list of packages that may be "
-                f"added, which has: {self._allowed}. {HOW_TO_ALLOW} Use a library that is installed (pip list), or tell "
-                "the user what you need."
+                f"added, which has: {self._allowed}. {HOW_TO_ALLOW} Use a library that is installed (pip list), or "
+                "tell the user what you need."
             )
 
     def _requirements(self) -> list[Requirement]:

@@ -1,14 +1,14 @@
-"""What a runner has of pip before any script uses it, which is no slow import."""
+"""A runner's way to pip's service, which is imported only when a script uses pip."""
 
 import re
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING
 
 from reachbox.sandbox.backends.base import Backend
-from reachbox.sandbox.pip.bundles import Bundles
 from reachbox.sandbox.request import RunRequest
 
 if TYPE_CHECKING:
+    from reachbox.sandbox.pip.bundles import Bundles
     from reachbox.sandbox.pip.service import PipService
 
 _INSTALLS = re.compile(rb"\bpip3?\b.{0,40}\binstall\b")
@@ -16,11 +16,14 @@ _INSTALLS = re.compile(rb"\bpip3?\b.{0,40}\binstall\b")
 
 class Installer:
     def __init__(self, allowed: Sequence[str], backend: Backend) -> None:
-        self._allowed, self._bundles = allowed, Bundles(backend)
+        self._allowed, self._backend = allowed, backend
+        self._bundles: Bundles | None = None
 
     def service(self, request: RunRequest, extend: Callable[[float], Awaitable[None]]) -> "PipService":
+        from reachbox.sandbox.pip.bundles import Bundles
         from reachbox.sandbox.pip.service import PipService
 
+        self._bundles = self._bundles or Bundles(self._backend)
         return PipService(request, self._allowed, self._bundles, extend)
 
     def may_be_used_by(self, source: bytes) -> bool:

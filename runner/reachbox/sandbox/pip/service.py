@@ -13,6 +13,7 @@ from reachbox.errors import BadRequest, Unavailable
 from reachbox.sandbox.pip.allowed import AllowedPackages, merged
 from reachbox.sandbox.pip.bundles import Bundle, Bundles
 from reachbox.sandbox.pip.decision import PipAnswer, PipDecision, PipQuestion, name_and_version
+from reachbox.sandbox.pip.failures import for_caller
 from reachbox.sandbox.request import RunRequest
 from reachbox.units import MIB, format_size
 from reachbox_guest.connections import MAX_PIP_QUESTION
@@ -89,9 +90,9 @@ class PipService:
         try:
             return await self._add(question, decision, names)
         except (BadRequest, Unavailable) as error:
-            # An installer's own words may hold an index's address, so they go to the caller alone.
+            # An installer's own words may tell of the index, so they go to the caller alone.
             decision.answer.fail(f"pip could not install {names}, which the operator allows.")
-            self._notes[f"Why {names} could not be installed (only wheels are): {error}"] = None
+            self._notes[f"Why {names} could not be installed (only wheels are): {for_caller(error)}"] = None
             return None
 
     async def _add(self, question: PipQuestion, decision: PipDecision, names: str) -> Bundle:
@@ -127,7 +128,7 @@ class PipService:
             pairs = ", ".join(f"{name} {decision.versions[name]} with {versions[name]}" for name in replaced)
             answer.warn(
                 f"pip replaced {pairs}. An interpreter that had already loaded one of these goes on with the old "
-                "version, and without anything that pip adds from here on. Any new process, or a new session, has it all."
+                "version, and without anything that pip adds from here on. A new process or session has it all."
             )
         return bundle
 

@@ -65,6 +65,7 @@ class WorkspacePackages(Repository):
         if not (self._settings.packages and (kept := await self._read(call.workspace))):
             return CallPackages(named, named)
         from reachbox.sandbox.pip.allowed import AllowedPackages, merged
+        from reachbox.sandbox.pip.failures import for_caller
 
         still_allowed = AllowedPackages(self._settings.packages).choose_all(kept.values())
         if not (wanted := merged([*still_allowed, *named])):
@@ -74,7 +75,7 @@ class WorkspacePackages(Repository):
         except BadRequest as error:
             if not named:  # or every later call would wait for the same failure
                 await self._write(call.workspace, dict.fromkeys(kept))
-            note = f"This call is without {', '.join(kept)}, which pip had added: {error}."
+            note = f"This call is without {', '.join(kept)}, which pip had added: {for_caller(error)}."
             return CallPackages(named, named, notes=[note])
         return CallPackages(wanted, named, kept)
 
