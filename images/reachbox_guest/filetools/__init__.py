@@ -4,7 +4,6 @@ import json
 import os
 import sys
 from collections.abc import Callable
-from itertools import chain, islice
 from typing import Any
 
 from reachbox_guest import layout
@@ -76,6 +75,8 @@ def _in_data(given: str) -> tuple[str, list[str]]:
 
 
 def _not_found(path: str, known: list[str]) -> str:
+    from itertools import chain, islice
+
     from reachbox_guest.filetools import lookalikes
 
     data = (f"{folder}/{name}" for folder, folders, files in os.walk(layout.DATA) for name in (*files, *folders))

@@ -1,7 +1,6 @@
 """Tells what kind of file this is from what it holds, and what to do with a kind that the file tools do not read."""
 
 import os
-import stat
 
 from reachbox_guest.filetools import NAME_IT, FileToolError
 
@@ -65,7 +64,7 @@ _STREAMS = {
 
 def kind_of(path: str) -> str:
     """In words that follow "it is". Whatever has no known signature passes for text."""
-    if stat.S_IFMT(os.stat(path).st_mode) not in (stat.S_IFREG, stat.S_IFDIR):
+    if not os.path.isfile(path) and os.path.exists(path) and not os.path.isdir(path):  # to open a pipe would wait
         raise FileToolError(f"{path!r} is not an ordinary file")
     with open(path, "rb", buffering=0) as file:
         head = file.read(1024)

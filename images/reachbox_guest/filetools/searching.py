@@ -1,11 +1,11 @@
 """``search_files``, in text and in the pages of documents. Whatever it does not search, it names."""
 
 import contextlib
+import io
 import re
 import signal
 import time
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import TextIO
 
 from reachbox_guest.filetools import NAME_IT, Answer, FileToolError, formats, listing, needs
@@ -139,14 +139,18 @@ class Search:
     def _in_text(self) -> Iterator[Answer]:
         encoding = encoding_of(self.name)
         self._guessed += [self.name] * bool(guess_note(encoding))
-        search = self._wanted.search
+        search, number = self._wanted.search, 0
         with open(self.name, encoding=encoding, errors="replace") as file:
-            for number, line in enumerate(iter(partial(file.readline, PIECE), ""), 1):
-                self._line = line
-                if len(line) == PIECE and line[-1] != "\n":
-                    yield from ({"line": number, **found} for found in self._in_long_line(line, file))
-                elif match := search(line):
-                    yield {"line": number, "text": _around(match)}
+            while block := file.read(PIECE // 16) + file.readline(PIECE):
+                if not self._regex and block.endswith("\n") and not search(block):
+                    number += block.count("\n")
+                    continue
+                for line in io.StringIO(block):
+                    number, self._line = number + 1, line
+                    if len(line) >= PIECE and line[-1] != "\n":
+                        yield from ({"line": number, **found} for found in self._in_long_line(line, file))
+                    elif match := search(line):
+                        yield {"line": number, "text": _around(match)}
 
     def _in_long_line(self, piece: str, file: TextIO) -> Iterator[Answer]:
         """Its first match. A piece's own edges must not pass for those of the line, or of a word."""

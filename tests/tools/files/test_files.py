@@ -119,7 +119,7 @@ async def test_a_long_file_is_read_in_pages(agent):
     ids=lambda value: str(value)[:40],
 )
 async def test_a_wrong_request_is_explained_and_changes_nothing(agent, name, args, said):
-    await agent.put(files := {"d/a": b"xx", "west": "Müller".encode("cp1252")})
+    await agent.put(files := {"d/a": b"xx", "west": "nom,ville\nHélène,Málaga\n".encode("cp1252")})
     assert said in await agent.refused(name, **args)
     assert await agent.files() == files
 

@@ -17,6 +17,7 @@ ENCODINGS = [
     ("utf-16-le", b"\xff\xfe", "é中😀"),
     ("utf-16-be", b"\xfe\xff", "é中"),
     ("utf-16-le", b"", "é"),
+    ("utf-32-le", b"\xff\xfe\0\0", "😀"),
     ("cp1252", b"", "é€"),
     ("cp932", b"", "表ソ"),
     ("big5", b"", "功許"),
@@ -83,6 +84,27 @@ def test_an_edit_that_would_do_nothing_or_harm_is_refused(path):
     assert path.read_bytes() == before
 
 
+@shared_loop
+async def test_a_guess_is_named_and_an_edit_does_not_rest_on_it(agent):
+    text = "Привет! Это отчёт о продажах за первый квартал этого года.\r\ntotal = 1\r\n"
+    await agent.put({"a": text.encode("cp1251")})
+    data = await agent.ok("read_file", path="a")
+    assert data["content"] == text and "guess" in data["notes"][0]
+    await agent.ok("edit_file", path="a", old="года.\ntotal = 1", new="года.\ntotal = 2")
+    assert "encoding='cp1251'" in await agent.refused("edit_file", path="a", old="total", new="итог")
+    await agent.ok("edit_file", path="a", old="total", new="итог", encoding="cp1251")
+    assert await agent.files() == {"a": text.replace("total = 1", "итог = 2").encode("cp1251")}
+
+
+@shared_loop
+async def test_chinese_words_that_are_found_bear_a_guess_out(agent):
+    text = "地区,金额\r\n华东地区的销售额,200\r\n华北地区的销售额,100\r\n"
+    await agent.put({"a": text.encode("gbk")})
+    assert "would spoil it" in await agent.refused("edit_file", path="a", old="200", new="两百")
+    await agent.ok("edit_file", path="a", old="华北", new="西南")
+    assert await agent.files() == {"a": text.replace("华北", "西南").encode("gbk")}
+
+
 def test_pages_are_whole_lines_and_hold_the_whole_text(path, monkeypatch):
     rng = random.Random(2)
     monkeypatch.setattr(reading, "PAGE", 20)
@@ -110,7 +132,7 @@ def test_a_line_in_pieces_matches_as_it_would_whole(path, monkeypatch):
         lines = ["".join(rng.choices(["x", " ", "ab", "a"], [30, 2, 1, 1], k=rng.randint(0, 200))) for _ in range(4)]
         path.write_bytes("\n".join(lines).encode())
         wanted = re.compile(rng.choice(["ab", "^x", "^a", "a$", r"\bab\b", "ab.*", "(?<=b)a", "a(?!b)", "x $"]))
-        (search := searching.Search(wanted, True, 60)).add(str(path))
+        (search := searching.Search(wanted, wanted.pattern != "ab", 60)).add(str(path))
         found = [match["line"] for match in search.answer()["matches"]]
         assert found == [number for number, line in enumerate(lines, 1) if wanted.search(line)]
 

@@ -45,8 +45,9 @@ _SUGGESTIONS = {
 
 async def run_file_tool(runtime: Runtime, call: Call) -> Outcome:
     name, given = call.tool.name, paths.given_path(call)
-    path = paths.true_path(given, await runtime.workspaces.manifest(call.workspace))
-    manifest, files = await runtime.workspaces.load(call.workspace, _needed(call, path))
+    manifest, files = await runtime.workspaces.load(call.workspace, _needed(call, given))
+    if (path := paths.true_path(given, manifest)) != given:
+        manifest, files = await runtime.workspaces.load(call.workspace, _needed(call, path))
     notes = lookalikes.renamed(given, path)
     if name not in paths.SURVEYS and path in manifest.attributes and path not in manifest:
         if name != "delete_file":
