@@ -104,10 +104,10 @@ async def test_mixed_jobs_all_end_and_none_acts_twice_while_everything_is_killed
 async def test_a_run_whose_workspace_cannot_be_read_for_a_while_is_tried_again(project, open_reach):
     project.settings(sandbox={"backend": require("native"), "pool": 0})
     reach, ana = await open_reach(), Caller("ana", SCOPES)
-    await reach.store.execute(text("ALTER TABLE workspace_files RENAME TO away"))
+    await reach.store.execute(text("ALTER TABLE workspaces RENAME TO away"))
     accepted = await reach.call("run_python", {"code": "6 * 7"}, ana, as_job=True)
     await until(lambda: reach.audit.search(tool="run_python", status="failed"), 30)
-    await reach.store.execute(text("ALTER TABLE away RENAME TO workspace_files"))
+    await reach.store.execute(text("ALTER TABLE away RENAME TO workspaces"))
     assert (await final(reach, accepted, ana)).data["value"] == "42"
 
 

@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from reachbox import BadRequest, Caller
+from reachbox.calls.workspace import WorkspaceId
 from reachbox.config.settings import state_dir
 from reachbox.sandbox.runner import AsyncRunner
 from reachbox.tools import builtin_toolsets
@@ -54,7 +55,8 @@ async def test_products_never_replace_the_users_data(open_reach, tmp_path):
     with pytest.raises(BadRequest, match="would write over the data"):
         await open_reach(toolsets=builtin_toolsets(data=data, out=data))
     reach = await open_reach(toolsets=builtin_toolsets(data=data, out=data.parent))
-    assert "data/a" in (await Sandbox.among(reach.toolsets).runtime.deliver({"data/a": b""})).refused
+    delivered = await Sandbox.among(reach.toolsets).runtime.deliver({"data/a": b""}, WorkspaceId("ana"))
+    assert "data/a" in delivered.refused
 
 
 async def test_calls_say_preparing_until_the_sandbox_is_up(configured):
