@@ -8,7 +8,9 @@ import tarfile
 import pytest
 from packaging.requirements import Requirement
 
-from reachbox.errors import BadRequest
+from reachbox import Runner
+from reachbox.config.settings import SandboxSettings, Settings
+from reachbox.errors import BadRequest, ConfigError
 from reachbox.sandbox.pip.allowed import AllowedPackages
 from reachbox.sandbox.pip.bundles import MAX_OWN_VERSIONS, Bundles
 from reachbox.sandbox.pip.decision import PipDecision, PipQuestion
@@ -109,3 +111,11 @@ def test_a_record_cannot_bring_in_a_file_from_outside_the_environment(tmp_path):
     assert json.loads(packed.readline()) == {"a-1.dist-info": {"files": 1, "size": 0}}
     with tarfile.open(fileobj=packed, mode="r|") as tar:
         assert tar.getnames() == ["a-1.dist-info/lib/python3.11/site-packages/a.py"]
+
+
+@pytest.mark.parametrize("entry", ["own @ https://me:secret@example.test/own", "own; os_name == 'nt'", "own.whl"])
+def test_an_entry_that_could_never_be_installed_is_refused_by_name(entry):
+    settings = Settings(SandboxSettings(packages=("fine>=1", entry)))
+    with Runner(config=settings) as runner, pytest.raises(ConfigError, match="entry that begins 'own") as refusal:
+        runner.run("pass")
+    assert "secret" not in str(refusal.value)

@@ -14,7 +14,7 @@ from reachbox.sandbox.execution.admission import Admission
 from reachbox.sandbox.execution.pool import ContainerPool
 from reachbox.sandbox.execution.run import Run, Unseen
 from reachbox.sandbox.host.data import Shown
-from reachbox.sandbox.pip.installer import Installer
+from reachbox.sandbox.pip.installer import Installer, check_entries
 from reachbox.sandbox.result import Result
 from reachbox_guest import layout
 
@@ -31,6 +31,7 @@ class Engine:
 
     @classmethod
     async def open(cls, settings: Settings, shown: Shown, egress: Egress) -> "Engine":
+        check_entries(settings.sandbox.packages)
         backend, sandbox = await open_backend(settings, shown), settings.sandbox
         slots = sandbox.concurrency or _RUNS_A_CORE * backend.cores
         admission = Admission(slots, int(backend.memory * _SHARE_OF_MEMORY), sandbox.queue)

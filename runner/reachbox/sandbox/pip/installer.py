@@ -4,6 +4,7 @@ import re
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING
 
+from reachbox.errors import ConfigError
 from reachbox.sandbox.backends.base import Backend
 from reachbox.sandbox.request import RunRequest
 
@@ -12,6 +13,19 @@ if TYPE_CHECKING:
     from reachbox.sandbox.pip.service import PipService
 
 _INSTALLS = re.compile(rb"\bpip3?\b.{0,40}\binstall\b")
+
+
+def check_entries(entries: Sequence[str]) -> None:
+    """An entry of ``sandbox.packages`` that could never be installed would otherwise seem not to be on the list."""
+    for entry in entries:
+        from reachbox.sandbox.pip.allowed import provided_by
+
+        if not provided_by(entry):
+            name = re.split(r"[^\w./-]", entry.strip())[0]  # the rest may be an address with a password
+            raise ConfigError(
+                f"sandbox.packages cannot hold the entry that begins {name!r}; "
+                "give a package's name, with any extras and versions, or the path of a wheel"
+            )
 
 
 class Installer:
