@@ -73,6 +73,7 @@ async def test_a_link_is_read_by_its_subject_in_its_workspace(served):
                     await client.read_resource(uri)
 
 
+@pytest.mark.slow
 async def test_links_are_bounded_and_the_list_has_every_file(served, monkeypatch):
     monkeypatch.setattr(file_links, "MAX_BYTES", 10)
     monkeypatch.setattr(file_links, "LISTED", 50)
@@ -87,6 +88,7 @@ async def test_links_are_bounded_and_the_list_has_every_file(served, monkeypatch
             await client.read_resource(first.resources[0].uri)
 
 
+@pytest.mark.slow
 async def test_an_image_comes_without_structured_content_and_an_old_client_gets_no_link(served):
     user = await served.user()
     code = "from PIL import Image\nImage.new('L', (9, 9)).save('a.png')"
@@ -131,6 +133,7 @@ async def test_the_official_client_hears_progress_and_reads_links(served, transp
     assert heard[0][:2] == (1, None) and heard[0][2].startswith("Running for")
 
 
+@pytest.mark.slow
 async def test_links_can_be_turned_off(project, serve):
     project.settings(sandbox={"backend": require("native"), "file_links": 0})
     user = await (await serve()).user()

@@ -5,6 +5,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 
 from reachbox_guest.filetools import Answer, FileToolError, describe, formats
 from reachbox_guest.filetools.charsets import encoding_of
@@ -45,24 +46,22 @@ def edit_file(path: str, old: str, new: str, all: bool = False, encoding: str | 
         data = file.read()
     encoding = _without_mark(encoding, data)
     text = data.decode(encoding, "surrogateescape")
-    found = list(re.finditer(_ANY_BREAK.join(map(re.escape, old_lines)), text))
-    if not found:
+    passage = re.compile(_ANY_BREAK.join(map(re.escape, old_lines)))
+    if not (count := sum(1 for _ in passage.finditer(text))):
         doubt = f" (it was read as {encoding}, which is a guess; pass encoding if that is wrong)" * guessed
         raise FileToolError(f"{path!r} does not hold that passage{doubt}; read the file, and copy the passage exactly")
-    if len(found) > 1 and not all:
-        raise FileToolError(
-            f"the passage occurs {len(found)} times in {path!r}; give more of what surrounds it, or set all"
-        )
-    changes = list(_changes(text, found, old_lines, new))
-    if not named and (guessed or _has_stray_bytes(text)) and not _is_safe_on_a_guess(text, old, changes, encoding):
+    if count > 1 and not all:
+        raise FileToolError(f"the passage occurs {count} times in {path!r}; give more of what surrounds it, or set all")
+    doubtful = guessed or (not named and _has_stray_bytes(text))
+    if doubtful and not _is_safe_on_a_guess(text, old, _changes(text, passage, new), encoding):
         raise FileToolError(
             f"{path!r} may or may not be in {encoding}, and this edit would spoil it if not; "
             f"if read_file shows it rightly, call again with encoding={encoding!r}, or else with its true encoding"
         )
-    edited = _spliced(data, text, changes, encoding)
+    edited = _spliced(data, text, _changes(text, passage, new), encoding)
     with open(path, "wb") as file:
         file.write(edited)
-    return {**describe(path), "replaced": len(found)}
+    return {**describe(path), "replaced": count}
 
 
 def _without_mark(encoding: str, data: bytes) -> str:
@@ -73,26 +72,31 @@ def _without_mark(encoding: str, data: bytes) -> str:
     return f"{name}-be" if data.startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)) else f"{name}-le"
 
 
-def _changes(text: str, found: list[re.Match[str]], old_lines: list[str], new: str) -> Iterator[Change]:
-    """Each is as short as it can be. A line that stays keeps its ending, and a new line takes its neighbour's."""
-    new_lines = _BREAK.split(new)
-    shared = min(len(old_lines), len(new_lines)) - 1
-    head = min(_alike(old_lines, new_lines), shared)
-    tail = min(_alike(old_lines[::-1], new_lines[::-1]) - 1, shared - head)  # the last line has no ending
-    ending, following = "", -1
-    for match in found:
-        endings = _BREAK.findall(match[0])
-        if not endings and len(new_lines) > 1 and following < match.end():
+def _changes(text: str, passage: re.Pattern[str], new: str) -> Iterator[Change]:
+    """One at a time, since there may be millions."""
+    ending, following = "", -1 if _BREAK.search(new) else len(text)
+    for match in passage.finditer(text):
+        if following < match.end():
             after = _BREAK.search(text, match.end())
             following, ending = (after.start(), after[0]) if after else (len(text), _last_ending(text))
-        split = len(endings) - max(tail, 0)
-        wanted = len(new_lines) - 1 - max(tail, 0)
-        filler = endings[max(split - 1, 0)] if endings else ending
-        chosen = (endings[:split] + [filler] * wanted)[:wanted] + endings[split:]
-        written = "".join(map(str.__add__, new_lines, [*chosen, ""])) if filler else new
-        start = _alike(match[0], written)
-        end = _alike(match[0][start:][::-1], written[start:][::-1])
-        yield match.start() + start, match.end() - end, written[start : len(written) - end]
+        start, end, written = _change(match[0], new, ending)
+        yield match.start() + start, match.start() + end, written
+
+
+@lru_cache
+def _change(found: str, new: str, ending: str) -> Change:
+    """The shortest. A line that stays keeps its ending, and a new line takes its neighbour's, or else ``ending``."""
+    old_lines, new_lines, endings = _BREAK.split(found), _BREAK.split(new), _BREAK.findall(found)
+    shared = min(len(old_lines), len(new_lines)) - 1
+    head = min(_alike(old_lines, new_lines), shared)
+    tail = max(min(_alike(old_lines[::-1], new_lines[::-1]) - 1, shared - head), 0)  # the last line has no ending
+    split, wanted = len(endings) - tail, len(new_lines) - 1 - tail
+    filler = endings[max(split - 1, 0)] if endings else ending
+    chosen = (endings[:split] + [filler] * wanted)[:wanted] + endings[split:]
+    written = "".join(map(str.__add__, new_lines, [*chosen, ""])) if filler else new
+    start = _alike(found, written)
+    end = _alike(found[start:][::-1], written[start:][::-1])
+    return start, len(found) - end, written[start : len(written) - end]
 
 
 def _alike(one: Iterable[str], other: Iterable[str]) -> int:
@@ -115,7 +119,7 @@ def _has_stray_bytes(text: str) -> bool:
     return bool(re.search("[\udc80-\udcff]", text))
 
 
-def _is_safe_on_a_guess(text: str, old: str, changes: list[Change], encoding: str) -> bool:
+def _is_safe_on_a_guess(text: str, old: str, changes: Iterable[Change], encoding: str) -> bool:
     """Whether the edit gives the same bytes in whatever encoding the file really is, or itself bears the guess out."""
 
     def is_wide(character: str) -> bool:
@@ -128,22 +132,37 @@ def _is_safe_on_a_guess(text: str, old: str, changes: list[Change], encoding: st
         letters = (each for each in {*passage} if each > "\x7f" and each.isalpha())
         return {unicodedata.name(each, "").partition(" ")[0] for each in letters}
 
-    if any(splits_a_character(start) or splits_a_character(end) for start, end, _ in changes):
-        return False
-    if (added := changes[0][2]).isascii():
+    added = ""
+    for start, end, written in changes:
+        if splits_a_character(start) or splits_a_character(end):
+            return False
+        added = written
+    if added.isascii():
         return True
     # Chinese, Japanese or Korean words cannot have been typed, and then found, under a wrong guess.
     return any(each > "\u2e7f" and each.isalpha() for each in old) and scripts(added) <= scripts(text)
 
 
-def _spliced(data: bytes, text: str, changes: list[Change], encoding: str) -> bytes:
+def _spliced(data: bytes, text: str, changes: Iterable[Change], encoding: str) -> bytes | bytearray:
+    if not encoding.startswith(("utf-8", "utf-16", "utf-32")):
+        return _spliced_with_care(data, text, list(changes), encoding)
+    result, done = bytearray(), 0
+    for start, end, written in changes:
+        result += text[done:start].encode(encoding, "surrogateescape") + written.encode(encoding)
+        done = end
+    result += text[done:].encode(encoding, "surrogateescape")
+    return result
+
+
+def _spliced_with_care(data: bytes, text: str, changes: list[Change], encoding: str) -> bytes:
+    """In an older encoding a character may have two spellings, or depend on those before it."""
     starts, ends = [0, *(end for _, end, _ in changes)], [*(start for start, _, _ in changes), len(text)]
     added = [*(written for _, _, written in changes), ""]
-    edited = "".join(text[start:end] + written for start, end, written in zip(starts, ends, added, strict=True))
     added_bytes = [written.encode(encoding) for written in added]
+    edited = "".join(text[start:end] + written for start, end, written in zip(starts, ends, added, strict=True))
     if text.encode(encoding, "surrogateescape") == data:
         result = edited.encode(encoding, "surrogateescape")
-    else:  # the encoding has two spellings for some character, so the rest must be copied rather than encoded
+    else:  # the rest must be copied, since it would not be encoded as it was
         at = _offsets(data, [place for span in zip(starts, ends, strict=True) for place in span][:-1], encoding)
         result = b"".join(data[next(at) : next(at, None)] + written for written in added_bytes)
     if result.decode(encoding, "surrogateescape") != edited:

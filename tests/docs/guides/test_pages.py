@@ -13,6 +13,7 @@ pytestmark = pytest.mark.slow
         "running/scripts",
         "running/sessions",
         "running/workspaces",
+        "running/files",
         "running/batches",
         "running/data-and-packages",
         "running/libraries",

@@ -21,6 +21,7 @@ def folder(agent):
     shutil.rmtree(made)
 
 
+@pytest.mark.slow
 @on_both
 @pytest.mark.parametrize("root", ["", "/data/names/"])
 async def test_a_name_from_macos_is_found_as_a_model_types_it(agent, folder, root):

@@ -84,6 +84,7 @@ def test_an_edit_that_would_do_nothing_or_harm_is_refused(path):
     assert path.read_bytes() == before
 
 
+@pytest.mark.slow
 @shared_loop
 async def test_a_guess_is_named_and_an_edit_does_not_rest_on_it(agent):
     text = "Привет! Это отчёт о продажах за первый квартал этого года.\r\ntotal = 1\r\n"
@@ -96,6 +97,7 @@ async def test_a_guess_is_named_and_an_edit_does_not_rest_on_it(agent):
     assert await agent.files() == {"a": text.replace("total = 1", "итог = 2").encode("cp1251")}
 
 
+@pytest.mark.slow
 @shared_loop
 async def test_chinese_words_that_are_found_bear_a_guess_out(agent):
     text = "地区,金额\r\n华东地区的销售额,200\r\n华北地区的销售额,100\r\n"

@@ -104,7 +104,7 @@ def _is_one_space(text_page: Any, before: int, after: int) -> bool:
 
 def _graphics(page: Any) -> tuple[float, list[Any]]:
     """The share of the page that pictures cover, and the paths that it draws."""
-    area, paths = 0.0, []
+    area, paths = 0.0, list[Any]()
     for each in page.get_objects(filter=[raw.FPDF_PAGEOBJ_IMAGE, raw.FPDF_PAGEOBJ_PATH]):
         if each.type == raw.FPDF_PAGEOBJ_IMAGE:
             matrix = _matrix(each)

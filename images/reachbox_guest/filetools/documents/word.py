@@ -16,6 +16,7 @@ from reachbox_guest.filetools.documents.office import Element, Markup, Part, att
 from reachbox_guest.filetools.documents.word_lists import Numbering
 
 _LONG = 8000  # characters
+_MOST_COLUMNS = 63  # in a table, as in Word
 _MADE, _RECORDED = "\f", "\v"  # those two kinds of page break, as characters that XML cannot hold
 _BREAKS = ("{*}br", "{*}lastRenderedPageBreak", "{*}pageBreakBefore")
 _CONTENT = tuple(f"{{*}}{name}" for name in ("t", "drawing", "pict", "object", "sym", "altChunk", "footnoteReference"))
@@ -183,15 +184,14 @@ class WordMarkup(Markup):
         return super().text(element)
 
     def _cells(self, row: Element) -> Iterator[str]:
-        yield from [""] * min(int(attribute(row.find("{*}trPr/{*}gridBefore"), "val") or 0), 63)
+        yield from [""] * min(int(attribute(row.find("{*}trPr/{*}gridBefore"), "val") or 0), _MOST_COLUMNS)
         for cell in row.iter("{*}tc"):
             if next(cell.iterancestors("{*}tr")) is row:
                 merge = cell.find("{*}tcPr/{*}vMerge")
                 text = self.inside(cell).strip()
                 yield text or office.MERGED_UP * (merge is not None and attribute(merge, "val") != "restart")
-                yield from [office.MERGED_LEFT] * min(
-                    int(attribute(cell.find("{*}tcPr/{*}gridSpan"), "val") or 1) - 1, 63
-                )
+                span = int(attribute(cell.find("{*}tcPr/{*}gridSpan"), "val") or 1)
+                yield from [office.MERGED_LEFT] * min(span - 1, _MOST_COLUMNS)
 
     def _note(self, kind: str, key: str) -> str:
         mark = f"[^{_NOTES[kind]}{key}]"
