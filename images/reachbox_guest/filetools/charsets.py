@@ -4,7 +4,7 @@ import codecs
 
 from reachbox_guest.filetools import NAME_IT, FileToolError
 
-_EXAMINED = 1 << 20
+_EXAMINED, _GUESSED = 1 << 20, 1 << 16
 _CONTEXT = 4096
 # Among names and figures, chardet rates these above cp1252 for Western text, which is by far the commoner.
 _WEIGHTS = {"cp1250": 0.55, "cp1257": 0.45}
@@ -31,7 +31,7 @@ def encoding_of_bytes(data: bytes, path: str, named: str | None, whole: bool) ->
             return "utf-8"
     except UnicodeDecodeError as error:  # what comes long before this place tells nothing
         data = data[data.rfind(b"\n", 0, max(error.start - _CONTEXT, 0)) + 1 :]
-    return _guess(data[:_EXAMINED], path)
+    return _guess(data[:_GUESSED], path)
 
 
 def _guess(data: bytes, path: str) -> str:

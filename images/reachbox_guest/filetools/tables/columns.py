@@ -55,7 +55,7 @@ def kind_of(cell: Any) -> str | None:
         return _KINDS.get(type(cell))
     if cell in MISSING:
         return "missing"
-    if numerals.NUMBER.match(cell):
+    if numerals.is_number(cell):
         return "number"
     return "date" if dates.DATE.fullmatch(cell) else "boolean" if cell.lower() in ("true", "false") else "text"
 
@@ -146,7 +146,8 @@ def _from_text(name: str, cells: Cells, stored: Column | None = None) -> Candida
     """``stored`` is the rest of a column in which only some cells are text."""
     found = Candidates(name, cells)
     probe = _probe(cells)
-    if probe and not MISSING.intersection(probe) and sum(kind_of(cell) == "text" for cell in probe) * 2 > len(probe):
+    kinds = [*map(kind_of, probe)]
+    if "missing" not in kinds and kinds.count("text") * 2 > len(probe):
         if all(_MEASURE.fullmatch(cell) for cell in probe):
             found.doubt = f"it looks like numbers, but holds {short(probe[0], 40)!r}"
         return found
@@ -156,7 +157,7 @@ def _from_text(name: str, cells: Cells, stored: Column | None = None) -> Candida
         probe, words = _probe(text), cells.filter(absent).unique().to_pylist()
         if odd := [word for word in words if word in ERRORS or not word.strip("-–—.?")]:
             notes.append(_missing_note(name, odd))
-    kinds = [*map(kind_of, probe)]
+        kinds = [*map(kind_of, probe)]
     usual = max({*kinds}, key=lambda kind: (kinds.count(kind), kind != "text", kind), default=None)
     readings: dict[str, Column] | None = {}
     if not probe:
@@ -207,7 +208,7 @@ def _joined(stored: Column, parsed: Column) -> Column | None:
 
 def _misfit(text: Cells, probe: list[str], usual: str) -> str:
     if usual == "number":
-        odd = first_match(text, numerals.NUMBER.pattern, matches=False)
+        odd = first_match(text, numerals.NUMBER, matches=False)
     else:
         odd = next((cell for cell in text.drop_null().unique().to_pylist() if kind_of(cell) != usual), None)
     if odd is not None:

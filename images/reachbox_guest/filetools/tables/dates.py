@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from reachbox_guest.filetools.tables.grid import Cells
+from reachbox_guest.filetools.tables.grid import Cells, held_bytes
 from reachbox_guest.filetools.tables.table import Column
 
 STAMP = pa.timestamp("us")
@@ -33,15 +33,14 @@ def readings(name: str, text: Cells, probe: list[str]) -> dict[str, Column]:
             with contextlib.suppress(pa.ArrowInvalid):
                 return {"ymd": _zoned(name, text, unit)}
     coded = text.dictionary_encode()
-    shapes = pc.replace_substring_regex(coded.dictionary, "[0-9]", "1").unique().to_pylist()
-    if not all(matches := [*map(DATE.fullmatch, shapes)]):
+    if not all(matches := [*map(DATE.fullmatch, _shapes(coded.dictionary))]):
         return {}
     found = {}
     for order in ("ymd", "dmy", "mdy"):
         formats = [*dict.fromkeys(_format(match, order) for match in matches if match)]
-        if not all(formats) or len(formats) > _MAX_SHAPES or _parsed(probe, formats) is None:
+        if not all(formats) or len(formats) > _MAX_SHAPES:
             continue
-        if (moments := _parsed(coded.dictionary.to_pylist(), formats)) is not None:
+        if (moments := _parsed(coded.dictionary, formats)) is not None:
             found[order] = column = column_of(name, moments.take(coded.indices), {"date_format": formats[0]})
             if any("%y" in each for each in formats):
                 column.notes.append(f"{name!r} has years of two digits, which are read as 1969 to 2068.")
@@ -93,11 +92,30 @@ def _format(shape: re.Match[str], order: str) -> str:
     return "".join(pieces)
 
 
-def _parsed(texts: list[str], formats: list[str]) -> Cells | None:
+def _shapes(text: Cells) -> list[str]:
+    """The distinct cells, with 1 for every digit."""
+    digits = pa.py_buffer(held_bytes(text).translate(bytes.maketrans(b"0123456789", b"1" * 10)))
+    shapes = pa.Array.from_buffers(text.type, len(text), [*text.buffers()[:2], digits], offset=text.offset)
+    return list(shapes.unique().to_pylist())
+
+
+def _parsed(text: Cells, formats: list[str]) -> Cells | None:
+    if any(code in each for each in formats for code in ("%f", "%z", "%Z")):
+        return _parsed_by_pandas(text, formats)
+    moments = pc.coalesce(*(pc.strptime(text, each, "us", error_is_null=True) for each in formats))
+    if moments.null_count:
+        return None
+    # Arrow is far quicker, but takes 30 February for a day in early March.
+    early = text.filter(pc.less_equal(pc.day(moments), 3))
+    doubtful = early.filter(pc.match_substring_regex(early, r"(^|[^0-9:])(29|30|31)([^0-9:]|$)"))
+    return None if len(doubtful) and _parsed_by_pandas(doubtful, formats) is None else moments
+
+
+def _parsed_by_pandas(text: Cells, formats: list[str]) -> Cells | None:
     zoned = {each[-2:] in ("%z", "%Z") for each in formats}
     if len(zoned) > 1:
         return None
-    utc = zoned.pop()
-    tries = (pd.to_datetime(texts, format=each, errors="coerce", utc=utc).as_unit("us") for each in formats)
+    cells, utc = text.to_pylist(), zoned.pop()
+    tries = (pd.to_datetime(cells, format=each, errors="coerce", utc=utc).as_unit("us") for each in formats)
     moments = pc.coalesce(*map(pa.array, tries))
     return None if moments.null_count else moments

@@ -18,7 +18,7 @@ from reachbox_guest.filetools.tables.grid import Cells, Grid, held_bytes, trimme
 from reachbox_guest.filetools.tables.table import check_width
 
 SEPARATORS = "\t;|,"  # where two fit, the comma is the likelier to be part of a value
-_HEAD_BYTES, _HEAD_ROWS = 200_000, 200
+_HEAD_BYTES, _HEAD_ROWS = 65_536, 100
 _SNIFFED = 10
 _FEW_UNEVEN_CELLS = 4000
 _HINT = re.compile(r'"?sep=([^\r\n"])"?[^\w\r\n]*[\r\n]')
@@ -36,7 +36,7 @@ class CsvStyle:
 def read(data: bytes, path: str, whole: bool) -> tuple[Grid, str]:
     """The grid and the separator. ``data`` is UTF-8; unless it is the whole file, it may end within a row."""
     csv.field_size_limit(max(csv.field_size_limit(), len(data)))
-    head = data[:_HEAD_BYTES].decode(errors="ignore")
+    head = _head(data)
     hint = _HINT.match(head)
     if hint:
         data = data[len(hint[0].encode()) - 1 :]  # it stays, as an empty row
@@ -54,9 +54,19 @@ def read(data: bytes, path: str, whole: bool) -> tuple[Grid, str]:
     return _by_python(data, style, path, whole), style.separator
 
 
+def _head(data: bytes) -> str:
+    """Whole lines from the start, unless the first is huge."""
+    head = data[:_HEAD_BYTES]
+    return (head if len(data) <= _HEAD_BYTES else head.rpartition(b"\n")[0] or head).decode(errors="ignore")
+
+
 def _separator(head: str) -> str:
     """The sniffer gives up on titles and footnotes, so it is shown only lines that are like one another."""
-    lines = [line for line in re.split(r"[\r\n]+", _QUOTED.sub("x", head), maxsplit=_HEAD_ROWS) if line.strip()]
+    lines = [
+        line
+        for line in re.split(r"[\r\n]+", _QUOTED.sub("x", head) if '"' in head else head, maxsplit=_HEAD_ROWS)
+        if line.strip()
+    ]
     lines = [re.sub("[\"']", "", line) for line in lines[:_HEAD_ROWS]]
     if len(lines) > 2 and not {*lines[0]} & {*SEPARATORS} and all(map(_DECIMAL_COMMA.fullmatch, lines[1:])):
         return ";" if "," in head else ","  # one column of numbers, whose commas part nothing
@@ -107,7 +117,7 @@ def _usual_length(rows: list[list[str]]) -> int:
 
 def _by_arrow(data: bytes, style: CsvStyle) -> Grid:
     """Arrow reads the rows of the usual length. The few others, such as titles, are put back among them."""
-    width = _usual_length([*islice(_rows(data[:_HEAD_BYTES].decode(errors="ignore"), style), _HEAD_ROWS)])
+    width = _usual_length([*islice(_rows(_head(data), style), _HEAD_ROWS)])
     check_width(width)
     others: dict[int, list[str]] = {}
 
@@ -168,7 +178,7 @@ def _by_python(data: bytes, style: CsvStyle, path: str, whole: bool) -> Grid:
                 "mend it with edit_file, or give pd.read_csv quoting=3 to take every such mark as text"
             ) from None
     check_width(widest := max(map(len, rows), default=0))
-    if widest * len(rows) > 20 * len(data) + _HEAD_BYTES * 10:
+    if widest * len(rows) > 20 * len(data) + (1 << 21):
         raise FileToolError(f"{path!r} has a few rows of {widest} cells among short ones; use csv.reader in run_python")
     width = _usual_length(rows[:_HEAD_ROWS])
     columns = [trimmed(pa.array(cells, pa.string())) for cells in zip_longest(*rows)]

@@ -18,6 +18,7 @@ _REMARK = re.compile(
     r"|as (of|at) .+|(source|units?|单位|制表)[:：].+",
     re.IGNORECASE,
 )
+_SMALL_INTEGER = re.compile("[0-9]{1,6}")
 _UNIT = re.compile(
     r"[(\[].*[)\]]|[-=:_ ]+|[^\w\s]+\w?|in \S+|[A-Z]{3}|pcs|count|years?|days?|[kmcµn]?[gmlsWVAh]|\S+/\S+"
 )
@@ -70,8 +71,8 @@ class Top:
 
     def _is_series(self, at: int, columns: list[int]) -> bool:
         def integers(row: Row) -> list[int]:
-            texts = [as_text(row[column]) for column in columns]
-            return [*map(int, texts)] if all(len(text) < 7 and text.isdecimal() for text in texts) else []
+            whole = all(_SMALL_INTEGER.fullmatch(as_text(row[column])) for column in columns)
+            return [int(row[column]) for column in columns] if whole else []
 
         def are_years(values: list[int]) -> bool:
             return bool(values) and all(1900 <= value <= 2100 for value in values)

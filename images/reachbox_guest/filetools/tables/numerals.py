@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from reachbox_guest.filetools.tables.grid import Cells, first_match
+from reachbox_guest.filetools.tables.grid import Cells, first_match, held_bytes
 from reachbox_guest.filetools.tables.table import Column
 
 GROUPING = {".": ",", ",": "."}
@@ -28,11 +28,18 @@ def _pattern(mark: str) -> str:
 
 # Python and Arrow read these alike.
 PATTERNS = {mark: _pattern(mark) for mark in GROUPING}
-NUMBER = re.compile("|".join(PATTERNS.values()))
+NUMBER = "|".join(PATTERNS.values())
+_PLAIN = re.compile(r"-?[0-9]+(?:[.,][0-9]+)?")
+_NO_NUMBER = re.compile(r"(?![-+]?[iI][nN][fF])(?:[^0-9]*+$|[a-zA-Z]{4}|[0-9]++[-/:][0-9])")
 # As numbers, these would lose a zero, a plus or their last digits; or they are codes with an E in them.
 _CODE = r"^-?0[0-9]|^-?[0-9]{16,}$|^\+[0-9]{8,}$|^[0-9]{2,}[eE][0-9]+$"
 _LONGEST = 10**15
-_THREE_DECIMALS = r"^-?[1-9][0-9]{0,2}\.[0-9]{3}$|^-?[0-9]{1,3}$"
+_DECISIVE = re.compile(r"-?(?:[0-9]+[.,](?:[0-9]{1,2}|[0-9]{4,})|(?:0|[0-9]{4,})[.,][0-9]+)")  # its mark cannot group
+
+
+def is_number(cell: str) -> bool:
+    """Most cells are settled without the full pattern, which is slow to compile."""
+    return bool(_PLAIN.fullmatch(cell) or (not _NO_NUMBER.match(cell) and re.match(NUMBER, cell)))
 
 
 def readings(name: str, text: Cells, probe: list[str]) -> dict[str, Column] | None:
@@ -43,9 +50,14 @@ def readings(name: str, text: Cells, probe: list[str]) -> dict[str, Column] | No
             return None if _has_integer_codes(text, whole) else dict.fromkeys(GROUPING, Column(name, "integer", whole))
     if first_match(text, _CODE):
         return None
-    with contextlib.suppress(pa.ArrowInvalid):
-        if not all(re.match(_THREE_DECIMALS, cell) for cell in probe) and any("." in cell for cell in probe):
-            return {".": Column(name, "number", text.cast(pa.float64()))}
+    if decisive := next((cell for cell in probe if _DECISIVE.fullmatch(cell)), None):
+        mark = "." if "." in decisive else ","
+        with contextlib.suppress(pa.ArrowInvalid):
+            if mark == ".":
+                return {mark: Column(name, "number", text.cast(pa.float64()))}
+            if b"." not in held_bytes(text):
+                numbers = pc.replace_substring(text, mark, ".").cast(pa.float64())
+                return {mark: Column(name, "number", numbers, spelling={"decimal": mark})}
     fitting = [mark for mark, pattern in PATTERNS.items() if all(re.match(pattern, cell) for cell in probe)]
     coded = text.dictionary_encode()
     distinct = coded.dictionary

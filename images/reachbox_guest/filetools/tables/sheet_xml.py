@@ -25,11 +25,6 @@ def is_ods(archive: zipfile.ZipFile) -> bool:
     return "content.xml" in archive.NameToInfo
 
 
-def is_package(archive: zipfile.ZipFile) -> bool:
-    """Whether it is an office document of some kind, and not a folder that someone has zipped."""
-    return is_ods(archive) or any(name.endswith(".rels") for name in archive.NameToInfo)
-
-
 def sheet_parts(archive: zipfile.ZipFile) -> dict[str, str]:
     """For an .xlsx, the member of the archive that holds each sheet."""
     book = _workbook_part(archive)

@@ -10,7 +10,6 @@ from typing import IO
 import pyarrow as pa
 
 from reachbox_guest.filetools import FileToolError
-from reachbox_guest.filetools.tables import sheet_xml
 from reachbox_guest.filetools.tables.table import damaged
 
 WORKBOOKS = b"PK\3\4", b"\xd0\xcf\x11\xe0"
@@ -39,7 +38,7 @@ def load(path: str, glance: bool) -> Source:
         start, stored = file.read(8), os.fstat(file.fileno()).st_size
         codec = next((name for magic, name in _CODECS.items() if start.startswith(magic)), None)
         try:
-            if start.startswith(b"PK\3\4") and not sheet_xml.is_package(archive := zipfile.ZipFile(file)):
+            if start.startswith(b"PK\3\4") and not _is_document(archive := zipfile.ZipFile(file)):
                 member = _only_member(archive, path)
                 return replace(_take(archive.open(member), member.file_size, stored, glance), unpacked=True)
             file.seek(0)
@@ -51,6 +50,11 @@ def load(path: str, glance: bool) -> Source:
             if getattr(error, "errno", None):
                 raise
             raise damaged(path, error) from None
+
+
+def _is_document(archive: zipfile.ZipFile) -> bool:
+    """Whether it is an office document of some kind, and not a folder that someone has zipped."""
+    return any(name == "content.xml" or name.endswith(".rels") for name in archive.namelist())
 
 
 def _only_member(archive: zipfile.ZipFile, path: str) -> zipfile.ZipInfo:
@@ -71,8 +75,9 @@ def _take(file: IO[bytes], size: int | None, stored: int, glance: bool) -> Sourc
     most = MAX_BYTES if head.startswith(WORKBOOKS) else int(min(MAX_BYTES, MAX_CELLS / max(cells_per_byte, 0.01)))
     if head[:_SAMPLE].lstrip().startswith((b"[", b"{")):
         most //= 2  # Python's objects take more room than Arrow's text
-    if (size or stored * 2) <= most and len(
-        data := head + file.read(most + 1 - len(head) if size is None else -1)
-    ) <= most:
+    if size is not None and size <= most:
+        file.seek(0)
+        return Source(file.read(size), True, size)
+    if size is None and stored * 2 <= most and len(data := head + file.read(most + 1 - len(head))) <= most:
         return Source(data, True, size)
     return Source(head, False, size)

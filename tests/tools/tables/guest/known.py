@@ -136,6 +136,7 @@ def codes_and_what_is_ambiguous_stay_text():
     stays_text(["01/02/2026"], "may be %d/%m/%Y or %m/%d/%Y")
     stays_text(["13/01/2026", "01/13/2026"], "no one format")
     stays_text(["2026-02-30"], "no one format")
+    stays_text(["30/02/2026", "13/01/2026"], "no one format")
 
 
 def one_word_is_one_group():
