@@ -1,14 +1,14 @@
 """Tells which encoding a text file is in: the one that is named, UTF-8, or else what chardet says."""
 
 import codecs
+import re
+from itertools import islice
 
 from reachbox_guest.filetools import NAME_IT, FileToolError
 
 _EXAMINED, _GUESSED = 1 << 20, 1 << 16
 _CONTEXT = 4096
-# Among names and figures, chardet rates these above cp1252 for Western text, which is by far the commoner.
-_WEIGHTS = {"cp1250": 0.55, "cp1257": 0.45}
-_TIE = 0.9
+_RIVAL = 0.5  # the share of the best guess's confidence at which another leaves it in doubt
 
 
 def encoding_of(path: str, named: str | None = None) -> str:
@@ -37,7 +37,7 @@ def encoding_of_bytes(data: bytes, path: str, named: str | None, whole: bool) ->
 def _guess(data: bytes, path: str) -> str:
     import chardet  # slow to import, and a user's own requirements may lack it
 
-    found = chardet.detect_all(
+    best, *others = chardet.detect_all(
         data,
         ignore_threshold=True,
         encoding_era=chardet.EncodingEra.MODERN_WEB,
@@ -45,10 +45,19 @@ def _guess(data: bytes, path: str) -> str:
         compat_names=False,
         no_match_encoding=None,
     )
-    scores = {each["encoding"]: each["confidence"] * _WEIGHTS.get(each["encoding"], 1) for each in reversed(found)}
-    if not (best := max(reversed(scores), key=scores.__getitem__)):
+    if not (encoding := best["encoding"]):
         raise FileToolError(f"{path!r} is not text; use run_python, or if it is text after all, {NAME_IT}")
-    for other, score in scores.items():
-        if other and score >= scores[best] * _TIE and data.decode(other, "replace") != data.decode(best, "replace"):
-            raise FileToolError(f"{path!r} may be in {best} or {other}, which read differently; {NAME_IT}")
-    return str(best)
+    near = [
+        each["encoding"] for each in others if each["encoding"] and each["confidence"] >= best["confidence"] * _RIVAL
+    ]
+    if any(data.decode(each, "replace") != data.decode(encoding, "replace") for each in near):
+        raise FileToolError(f"{path!r} is not UTF-8, and {_readings(data, [encoding, *near])}; pass its encoding")
+    return str(encoding)
+
+
+def _readings(data: bytes, encodings: list[str]) -> str:
+    """The first words on which the encodings differ, as each reads them, so that the caller can choose."""
+    read = ([word.decode(each, "replace")[:30] for each in encodings] for word in re.split(rb"[\s,;]+", data))
+    words = [*islice((each for each in read if len({*each}) > 1), 3)]
+    shown = (f"{name} ({', '.join(repr(word[at]) for word in words)})" for at, name in enumerate(encodings[:5]))
+    return f"may be in {' or '.join(shown)}"

@@ -50,11 +50,8 @@ class TableBody:
             columns = read()  # without the word Total, a column may prove to be dates
         return columns
 
-    def _holds(self, number: int) -> bool:
-        return number in self.numbers[np.searchsorted(self.numbers, number) :][:1]
-
     def _drop(self, numbers: Any) -> None:
-        self.numbers = self.numbers[~np.isin(self.numbers, numbers)]
+        self.numbers = np.delete(self.numbers, np.searchsorted(self.numbers, numbers))
 
     def _drop_repeated_headers(self) -> None:
         """As where files were joined, or a report has pages."""
@@ -155,7 +152,8 @@ class TableBody:
             self.notes.append(note)
         elif grid.uneven:
             lengths = grid.uneven.items()
-            if cut := [row for row, length in lengths if length <= named[-1] and self._holds(row)]:
+            short_rows = np.array([row for row, length in lengths if length <= named[-1]], int)
+            if cut := short_rows[np.isin(short_rows, self.numbers, kind="table")].tolist():
                 self.notes.append(
                     f"There are fewer cells than the header has names in {name_rows(cut)}; the last are missing."
                 )

@@ -151,8 +151,8 @@ def _from_text(name: str, cells: Cells, stored: Column | None = None) -> Candida
         if all(_MEASURE.fullmatch(cell) for cell in probe):
             found.doubt = f"it looks like numbers, but holds {short(probe[0], 40)!r}"
         return found
-    absent, text, words, notes = pc.is_in(cells, _MISSING), cells, [], []
-    if pc.any(absent).as_py():
+    text, words, notes = cells, [], []
+    if not held_bytes(cells).isdigit() and pc.any(absent := pc.is_in(cells, _MISSING)).as_py():
         text = pc.if_else(absent, NO_TEXT, cells)
         probe, words = _probe(text), cells.filter(absent).unique().to_pylist()
         if odd := [word for word in words if word in ERRORS or not word.strip("-–—.?")]:
@@ -166,7 +166,7 @@ def _from_text(name: str, cells: Cells, stored: Column | None = None) -> Candida
         readings = numerals.readings(name, text, probe)
     elif usual == "date":
         readings = dates.readings(name, text, probe)
-    elif usual == "boolean" and first_match(text, "^(?i:true|false)$", matches=False) is None:
+    elif usual == "boolean" and {cell.lower() for cell in text.unique().drop_null().to_pylist()} <= {"true", "false"}:
         readings = {"": Column(name, "boolean", text.cast(pa.bool_()))}
     if readings is None or usual == "text":
         if readings is None and any("." in cell for cell in probe):

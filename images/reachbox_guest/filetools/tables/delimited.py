@@ -5,21 +5,23 @@ import csv
 import io
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice, zip_longest
-from typing import Any
+from typing import IO, Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from reachbox_guest.filetools import FileToolError
-from reachbox_guest.filetools.tables.grid import Cells, Grid, held_bytes, trimmed
+from reachbox_guest.filetools.tables.grid import Cells, Grid, trimmed
 from reachbox_guest.filetools.tables.table import check_width
 
 SEPARATORS = "\t;|,"  # where two fit, the comma is the likelier to be part of a value
 _HEAD_BYTES, _HEAD_ROWS = 65_536, 100
-_SNIFFED = 10
+_SNIFFED, _BATCH = 10, 5000
 _FEW_UNEVEN_CELLS = 4000
 _HINT = re.compile(r'"?sep=([^\r\n"])"?[^\w\r\n]*[\r\n]')
 _QUOTED = re.compile(r'(?<![^\n\r\t;|, ])"(?:[^"]|"")*+"')
@@ -78,7 +80,7 @@ def _separator(head: str) -> str:
         with contextlib.suppress(csv.Error):
             answers.add(sniffer.sniff("\n".join(alike[separator][:_SNIFFED]), SEPARATORS).delimiter)
     fitting = [each for each in SEPARATORS if each in answers and (len(alike[each]) > 1 or each in lines[0])]
-    if any(each != "," and re.search(r"[^\W\d]", alike[each][0]) for each in fitting):
+    if any(each != "," and len(alike[each]) > 1 and re.search(r"[^\W\d]", alike[each][0]) for each in fitting):
         # Another separator fits a line of names, so commas between digits may well be decimal marks.
         alike[","] = [line for line in alike[","] if re.search(r"\D,|,\D", line)]
     return max(fitting, key=lambda each: len(alike[each]), default=",")
@@ -99,9 +101,9 @@ def _is_regular(data: bytes, style: CsvStyle, whole: bool) -> bool:
     return bool(pc.match_substring_regex(pa.scalar(data, pa.large_binary()), rf"\A(?:{cell}[{ends}])*{last}\z").as_py())
 
 
-def _rows(text: str, style: CsvStyle, strict: bool = False) -> Any:
+def _rows(text: str | IO[str], style: CsvStyle, strict: bool = False) -> Any:
     return csv.reader(
-        io.StringIO(text, newline=""),
+        io.StringIO(text, newline="") if isinstance(text, str) else text,
         delimiter=style.separator,
         quoting=csv.QUOTE_MINIMAL if style.quoted else csv.QUOTE_NONE,
         escapechar=style.escape,
@@ -110,14 +112,14 @@ def _rows(text: str, style: CsvStyle, strict: bool = False) -> Any:
     )
 
 
-def _usual_length(rows: list[list[str]]) -> int:
-    lengths = Counter(len(row) for row in rows if row)
-    return max(lengths, key=lambda length: (lengths[length], length), default=1)
+def _usual_length(lengths: list[int]) -> int:
+    counts = Counter(filter(None, lengths))
+    return max(counts, key=lambda length: (counts[length], length), default=1)
 
 
 def _by_arrow(data: bytes, style: CsvStyle) -> Grid:
     """Arrow reads the rows of the usual length. The few others, such as titles, are put back among them."""
-    width = _usual_length([*islice(_rows(_head(data), style), _HEAD_ROWS)])
+    width = _usual_length([*map(len, islice(_rows(_head(data), style), _HEAD_ROWS))])
     check_width(width)
     others: dict[int, list[str]] = {}
 
@@ -157,29 +159,39 @@ def _with_rows(cells: Cells, at: int, rows: dict[int, list[str]]) -> Cells:
 def _tidy(cells: Cells) -> Cells:
     """Most columns hold no space of any kind, which is much quicker to see than to trim."""
     cells = cells.combine_chunks()
-    held = held_bytes(cells)
-    return trimmed(cells) if not held.isascii() or any(space in held for space in b" \t\r\n") else cells
+    held = np.frombuffer(cells.buffers()[2] or b"", np.int8)  # signed, so that all but ASCII is below zero
+    return trimmed(cells) if held.min(initial=127) <= ord(" ") else cells
 
 
 def _by_python(data: bytes, style: CsvStyle, path: str, whole: bool) -> Grid:
-    """Slower, but it takes rows of any length and spaces around quoted cells, and says where a quote goes wrong."""
-    text = data.decode()
-    if '" ' in text and style.quoted and not style.escape and style.separator != " ":
-        text = re.sub(rf'(?<![^\n\r{re.escape(style.separator)}])( *+"(?:[^"]|"")*+") *', r"\1", text)
-    reader, rows, line = _rows(text, style, strict=True), [], 0
+    """Slower, but it takes rows of any length, and spaces around quoted cells."""
+    tables, lengths, rows = [], [], _strict_rows(data, style, path, whole)
+    while batch := [*islice(rows, _BATCH)]:
+        lengths += [len(row) for row in batch]
+        check_width(widest := max(lengths[-len(batch) :]))
+        if widest * len(lengths) > 20 * len(data) + (1 << 21):
+            raise FileToolError(f"{path!r} has a few rows of {widest} cells among short ones; use csv.reader on it")
+        columns = zip_longest(*(row or [""] for row in batch))
+        tables.append(pa.table({str(at): trimmed(pa.array(cells, pa.string())) for at, cells in enumerate(columns)}))
+    if not tables:
+        return Grid([])
+    width = _usual_length(lengths[:_HEAD_ROWS])
+    uneven = {number: length for number, length in enumerate(lengths) if length not in (0, width)}
+    return Grid(pa.concat_tables(tables, promote_options="default").columns, uneven=uneven)
+
+
+def _strict_rows(data: bytes, style: CsvStyle, path: str, whole: bool) -> Iterator[list[str]]:
+    if b'" ' in data and style.quoted and not style.escape and style.separator != " ":
+        ends = re.escape(style.separator.encode()) + rb"\r\n"
+        data = re.sub(rb'(?<![^%b])( *+"(?:[^"]|"")*+") *' % ends, rb"\1", data)
+    reader, line = _rows(io.TextIOWrapper(io.BytesIO(data), "utf-8", newline=""), style, strict=True), 0
     try:
         for row in reader:
-            rows.append(row)
+            yield row
             line = reader.line_num
     except csv.Error as error:
-        if whole or next(reader, None) is not None:
+        if whole or "unexpected end" not in str(error):
             raise FileToolError(
                 f"{path!r} has a misplaced quotation mark from line {line + 1} ({error}); "
                 "mend it with edit_file, or give pd.read_csv quoting=3 to take every such mark as text"
             ) from None
-    check_width(widest := max(map(len, rows), default=0))
-    if widest * len(rows) > 20 * len(data) + (1 << 21):
-        raise FileToolError(f"{path!r} has a few rows of {widest} cells among short ones; use csv.reader in run_python")
-    width = _usual_length(rows[:_HEAD_ROWS])
-    columns = [trimmed(pa.array(cells, pa.string())) for cells in zip_longest(*rows)]
-    return Grid(columns, uneven={number: len(row) for number, row in enumerate(rows) if row and len(row) != width})

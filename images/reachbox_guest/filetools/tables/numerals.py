@@ -30,7 +30,7 @@ def _pattern(mark: str) -> str:
 PATTERNS = {mark: _pattern(mark) for mark in GROUPING}
 NUMBER = "|".join(PATTERNS.values())
 _PLAIN = re.compile(r"-?[0-9]+(?:[.,][0-9]+)?")
-_NO_NUMBER = re.compile(r"(?![-+]?[iI][nN][fF])(?:[^0-9]*+$|[a-zA-Z]{4}|[0-9]++[-/:][0-9])")
+_NO_NUMBER = re.compile(r"(?![-+]?[iI][nN][fF])(?:[^0-9]*+$|[a-zA-Z]{4}|[0-9]++(?:[-/:][0-9]|\.[0-9][0-9]?\.))")
 # As numbers, these would lose a zero, a plus or their last digits; or they are codes with an E in them.
 _CODE = r"^-?0[0-9]|^-?[0-9]{16,}$|^\+[0-9]{8,}$|^[0-9]{2,}[eE][0-9]+$"
 _LONGEST = 10**15

@@ -90,7 +90,7 @@ def _from_text(source: sources.Source, path: str, header_row: int | None, named:
 
 def _as_utf8(source: sources.Source, encoding: str, path: str, named: str | None) -> bytes:
     data, source.data = source.data, b""  # so that only one copy is held
-    if encoding == "utf-8" and not named and source.whole:
+    if not named and source.whole and encoding == "utf-8":  # which it has been seen to be
         return data
     try:
         return codecs.getincrementaldecoder(encoding)().decode(data, source.whole).removeprefix("\ufeff").encode()

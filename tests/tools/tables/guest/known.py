@@ -227,14 +227,15 @@ def an_encoding_is_guessed_and_named():
         ("gbk", "地區,銷售額\n臺北,廣州\n"),
         ("gbk", "姓名,城市\n张三,北京\n"),
         ("cp932", "名前,都市\nさとう,大阪\n"),
-        ("cp1252", "nom,ville\nHélène,Orléans\nFrançois,Nîmes\n"),
-        ("cp1252", "a,b\n" + "x,y\n" * 300_000 + "José,Köln\n"),
+        ("cp1252", "Name,Stadt\nMüller,Köln\n"),
+        ("cp1250", "jméno,město\nJiří,Plzeň\n"),
+        ("cp1252", "a,b\n" + "x,y\n" * 300_000 + "Müller,Köln\n"),
     ):
         names, *rows = (line.split(",") for line in text.splitlines())
         gives(text.encode(encoding), "|".join(names), rows, "is a guess")
     gives("a,b\nŁódź,1\n".encode("cp852"), "a|b", [["Łódź", 1]], encoding="cp852")
     assert "line 2 of 't' is not in utf-8; pass its encoding" in refusal(b"a\n\xe9\n", encoding="utf-8")
-    assert "pass its encoding" in refusal("nom,ville\nHélène,Málaga\n".encode("cp1252"))
+    assert "cp1252 ('Hélène')" in refusal("nom,ville\nHélène,Málaga\n".encode("cp1252"))
     assert "no encoding 'x'" in refusal("a\n", encoding="x")
 
 
