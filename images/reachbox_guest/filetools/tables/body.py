@@ -48,6 +48,7 @@ class TableBody:
         if dropped:
             self._drop(self.numbers[dropped])
             columns = read()  # without the word Total, a column may prove to be dates
+        self.notes += _outline_notes(columns)
         return columns
 
     def _drop(self, numbers: Any) -> None:
@@ -173,6 +174,17 @@ def distinct(names: list[str]) -> list[str]:
             new = f"{name}.{(count := count + 1)}"
         taken[new] = None
     return [*taken]
+
+
+def _outline_notes(columns: list[Column]) -> list[str]:
+    """A pivot table, or merged cells saved as CSV, gives a label only in the first of its rows."""
+    labels = columns[0].values
+    if len(columns) < 2 or columns[0].type != "text" or labels.null_count * 3 < len(labels) or not labels[0].is_valid:
+        return []
+    given = labels.drop_null()
+    if any(before == after for before, after in pairwise(given[:100].to_pylist())):
+        return []
+    return [f"{columns[0].name!r} may give each label only once. If it holds for the empty cells below, use ffill()."]
 
 
 def _is_label(cell: Any, name: str, leads: bool) -> bool:

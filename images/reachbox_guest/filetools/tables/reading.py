@@ -43,7 +43,8 @@ def _read(path: str, sheet: str | None, header_row: int | None, encoding: str | 
         return parquet.read(path, glance)
     source = sources.load(path, glance)
     if not source.data.startswith(sources.WORKBOOKS):
-        if kind != formats.TEXT and not source.unpacked:
+        marked = source.data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # text, whatever its suffix
+        if kind != formats.TEXT and not (source.unpacked or marked):
             raise formats.unreadable(path, kind)
         return _from_text(source, path, header_row, encoding)
     if not source.whole:

@@ -53,7 +53,7 @@ def uncalculated(archive: zipfile.ZipFile, part: str) -> dict[int, tuple[list[in
             elif value or b't="str"' not in cell["attributes"]:
                 found, column = zero if value else empty, _column_number(cell["column"])
                 if column not in found:
-                    words = b"%b%b, =%b" % (cell["column"], cell["row"], cell["formula"] or b"")
+                    words = b"%b%b is =%b" % (cell["column"], cell["row"], cell["formula"] or b"")
                     found[column] = [], html.unescape(words.decode(errors="replace"))
                 found[column][0].append(int(cell["row"]) - 1)
     # Nothing but zeros, in a workbook that asks to be worked out when it is opened, is what XlsxWriter leaves.

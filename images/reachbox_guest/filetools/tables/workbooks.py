@@ -113,13 +113,15 @@ class Workbook:
         """A program that writes formulas does not work them out. It stores nothing for each, or else 0."""
         if not self._archive or not self._parts.get(name, "").endswith(".xml"):
             return
-        for at, (rows, example) in sheet_xml.uncalculated(self._archive, self._parts[name]).items():
-            if at < len(grid.columns):
-                cells = grid.columns[at]
-                cells[[row for row in rows if row < len(cells)]] = None
+        found = sheet_xml.uncalculated(self._archive, self._parts[name])
+        for cells, (rows, _) in ((grid.columns[at], each) for at, each in found.items() if at < len(grid.columns)):
+            cells[[row for row in rows if row < len(cells)]] = None
+        if found:
+            count = sum(len(rows) for rows, _ in found.values())
+            examples = "; ".join(short(example) for _, example in islice(found.values(), 8))
             yield (
-                f"Formulas with no stored result are missing values: {len(rows):,} in the column of {short(example)}. "
-                "Work them out in pandas, or have the file saved by a spreadsheet program."
+                f"Formulas with no stored result are missing values ({count:,} in all). Work them out in pandas, or "
+                f"have the file saved by a spreadsheet program. The first of each column: {examples}"
             )
 
     def _check(self, size: int, most: int, unit: str) -> None:

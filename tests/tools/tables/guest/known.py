@@ -39,6 +39,7 @@ def merged_labels_belong_to_each_row_and_merged_amounts_count_once():
     read = [["East", 1, 9], ["East", 2, None], ["East", 4, None], ["West", 8, 3], ["West", 16, 5]]
     for write in workbooks.WRITERS:
         gives(write(rows, [(1, 0, 3, 0), (4, 0, 5, 0), (1, 2, 3, 2)]), "Region|Sales|Fee", read, "kept once")
+    gives("a,b\nEast,1\n,2\nWest,8\n,16\n", "a|b", [["East", 1], [None, 2], ["West", 8], [None, 16]], "use ffill")
 
 
 def two_rows_of_names_are_joined():
@@ -170,7 +171,7 @@ def cells_of_a_workbook():
 def formulas_with_no_result_are_named():
     rows = [["a", "b", "c"], ["x", 2, "=B2*2"], ["y", 3, "=B3*2"]]
     for write in workbooks.xlsx, workbooks.xlsx_renamed, workbooks.xlsx_by_xlsxwriter:
-        gives(write(rows), "a|b|c", [["x", 2, None], ["y", 3, None]], "2 in the column of C2, =B2*2")
+        gives(write(rows), "a|b|c", [["x", 2, None], ["y", 3, None]], "C2 is =B2*2")
     stored = workbooks.rewritten(
         workbooks.xlsx_by_xlsxwriter(rows), lambda text: text.replace("B3*2</f><v>0", "B3*2</f><v>6")
     )
