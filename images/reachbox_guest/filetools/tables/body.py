@@ -14,7 +14,8 @@ from reachbox_guest.filetools.tables.headers import Header
 from reachbox_guest.filetools.tables.table import Column, as_text, short
 
 _FOOTNOTE = re.compile(
-    r"(sources?|notes?|quelle|page|generated|printed|exported|end of)\b|(grand )?totals?$|[*#©†`(注]|备注|数据来源",
+    r"(sources?|notes?|quelle|page|generated|printed|exported|end of)\b|(grand )?totals?$"
+    r"|[*#©†`(注]|备注|数据来源|\d(?: -|[.)]) ",
     re.IGNORECASE,
 )
 _MAX_FOOTER, _MAX_BREAKS = 30, 200

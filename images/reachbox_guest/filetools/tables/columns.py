@@ -149,7 +149,7 @@ def _from_text(name: str, cells: Cells, stored: Column | None = None) -> Candida
     kinds = [*map(kind_of, probe)]
     if "missing" not in kinds and kinds.count("text") * 2 > len(probe):
         if all(_MEASURE.fullmatch(cell) for cell in probe):
-            found.doubt = f"it looks like numbers, but holds {short(probe[0], 40)!r}"
+            found.doubt = f"it looks like numbers, but holds {short(probe[kinds.index('text')], 40)!r}"
         return found
     text, words, notes = cells, [], []
     if not held_bytes(cells).isdigit() and pc.any(absent := pc.is_in(cells, _MISSING)).as_py():

@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from reachbox_guest.filetools import FileToolError
+from reachbox_guest.filetools.tables import numerals
 from reachbox_guest.filetools.tables.grid import Cells, Grid, trimmed
 from reachbox_guest.filetools.tables.table import check_width
 
@@ -43,7 +44,7 @@ def read(data: bytes, path: str, whole: bool) -> tuple[Grid, str]:
     if hint:
         data = data[len(hint[0].encode()) - 1 :]  # it stays, as an empty row
     style = CsvStyle(hint[1] if hint else _separator(head))
-    if b'"' not in data or _is_regular(data, style, whole):
+    if style.separator != " " and (b'"' not in data or _is_regular(data, style, whole)):
         with contextlib.suppress(pa.ArrowInvalid):  # many uneven rows, or a huge one
             return _by_arrow(data, style), style.separator
     try:
@@ -70,8 +71,9 @@ def _separator(head: str) -> str:
         if line.strip()
     ]
     lines = [re.sub("[\"']", "", line) for line in lines[:_HEAD_ROWS]]
-    if len(lines) > 2 and not {*lines[0]} & {*SEPARATORS} and all(map(_DECIMAL_COMMA.fullmatch, lines[1:])):
-        return ";" if "," in head else ","  # one column of numbers, whose commas part nothing
+    named = len(lines) > 2 and not {*lines[0]} & {*SEPARATORS}
+    if named and "," in head and all(map(_DECIMAL_COMMA.fullmatch, lines[1:])):
+        return ";"  # one column of numbers, whose commas part nothing
     sniffer = csv.Sniffer()
     sniffer.preferred = [*SEPARATORS]
     alike = {separator: _lines_alike(lines, separator) for separator in SEPARATORS}
@@ -80,10 +82,20 @@ def _separator(head: str) -> str:
         with contextlib.suppress(csv.Error):
             answers.add(sniffer.sniff("\n".join(alike[separator][:_SNIFFED]), SEPARATORS).delimiter)
     fitting = [each for each in SEPARATORS if each in answers and (len(alike[each]) > 1 or each in lines[0])]
+    if not fitting and _is_parted_by_spaces(lines):
+        return " "
     if any(each != "," and len(alike[each]) > 1 and re.search(r"[^\W\d]", alike[each][0]) for each in fitting):
         # Another separator fits a line of names, so commas between digits may well be decimal marks.
         alike[","] = [line for line in alike[","] if re.search(r"\D,|,\D", line)]
     return max(fitting, key=lambda each: len(alike[each]), default=",")
+
+
+def _is_parted_by_spaces(lines: list[str]) -> bool:
+    """Only if every line has as many words, and most are numbers. The sniffer would also part first and last names."""
+    words = [word for line in lines[1:] for word in line.split()]
+    lengths, numbers = {len(line.split()) for line in lines}, sum(map(numerals.is_number, words))
+    grouped = all(map(numerals.is_number, lines[1:]))  # such as 1 250
+    return len(lengths) == 1 and lengths != {1} and numbers * 2 > len(words) and not grouped
 
 
 def _lines_alike(lines: list[str], separator: str) -> list[str]:
@@ -107,7 +119,7 @@ def _rows(text: str | IO[str], style: CsvStyle, strict: bool = False) -> Any:
         delimiter=style.separator,
         quoting=csv.QUOTE_MINIMAL if style.quoted else csv.QUOTE_NONE,
         escapechar=style.escape,
-        skipinitialspace=style.separator != " ",
+        skipinitialspace=True,
         strict=strict,
     )
 

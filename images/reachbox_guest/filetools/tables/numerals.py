@@ -22,7 +22,7 @@ def _pattern(mark: str) -> str:
     lakhs = "|[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}" if mark == "." else ""
     digits = f"(?:(?:[0-9]+|{grouped}{lakhs})(?:{point}[0-9]+)?|{point}[0-9]+)(?:[eE][-+]?[0-9]+)?"
     amount = f"(?:{_CURRENCY}{_GAP})?{digits}(?:{_GAP}(?:{_CURRENCY}|%))?"
-    signed = f"[-+−]?{amount}|{_CURRENCY}{_GAP}[-−]{digits}|{amount}-|(?:{_CURRENCY}{_GAP})?\\({amount}\\)"
+    signed = f"[-+−–]?{amount}|{_CURRENCY}{_GAP}[-−]{digits}|{amount}-|(?:{_CURRENCY}{_GAP})?\\({amount}\\)"
     return f"^(?:{signed}|[-+]?(?i:inf|infinity))$"
 
 
@@ -32,7 +32,8 @@ NUMBER = "|".join(PATTERNS.values())
 _PLAIN = re.compile(r"-?[0-9]+(?:[.,][0-9]+)?")
 _NO_NUMBER = re.compile(r"(?![-+]?[iI][nN][fF])(?:[^0-9]*+$|[a-zA-Z]{4}|[0-9]++(?:[-/:][0-9]|\.[0-9][0-9]?\.))")
 # As numbers, these would lose a zero, a plus or their last digits; or they are codes with an E in them.
-_CODE = r"^-?0[0-9]|^-?[0-9]{16,}$|^\+[0-9]{8,}$|^[0-9]{2,}[eE][0-9]+$"
+_LEADING_ZERO = r"^-?0[0-9]"
+_CODE = _LEADING_ZERO + r"|^-?[0-9]{16,}$|^\+[0-9]{8,}$|^[0-9]{2,}[eE][0-9]+$"
 _LONGEST = 10**15
 _DECISIVE = re.compile(r"-?(?:[0-9]+[.,](?:[0-9]{1,2}|[0-9]{4,})|(?:0|[0-9]{4,})[.,][0-9]+)")  # its mark cannot group
 
@@ -48,9 +49,10 @@ def readings(name: str, text: Cells, probe: list[str]) -> dict[str, Column] | No
         if all(cell.lstrip("-").isdecimal() for cell in probe):
             whole = text.cast(pa.int64())
             return None if _has_integer_codes(text, whole) else dict.fromkeys(GROUPING, Column(name, "integer", whole))
-    if first_match(text, _CODE):
+    decisive = next((cell for cell in probe if _DECISIVE.fullmatch(cell)), None)
+    if first_match(text, _LEADING_ZERO if decisive else _CODE):
         return None
-    if decisive := next((cell for cell in probe if _DECISIVE.fullmatch(cell)), None):
+    if decisive:
         mark = "." if "." in decisive else ","
         with contextlib.suppress(pa.ArrowInvalid):
             if mark == ".":
@@ -108,7 +110,7 @@ def _convert(name: str, text: Cells, mark: str) -> Column | None:
                 f"{name!r} is written in {units[0]}" + (", and is read as a share: 12% is 0.12." if percent else ".")
             ]
         bare = pc.replace_substring_regex(bare, f"{_CURRENCY}|[%{_SPACES}]|^\\+", "")
-        bare = pc.replace_substring_regex(bare, r"^(?:\((.*)\)|(.*)-|−(.*))$", r"-\1\2\3")
+        bare = pc.replace_substring_regex(bare, r"^(?:\((.*)\)|(.*)-|[−–](.*))$", r"-\1\2\3")
     bare = pc.replace_substring(bare, mark, ".")
     if percent:
         if first_match(bare, "[eEfF]"):

@@ -105,6 +105,9 @@ def odd_rows_and_quotes():
     gives('a, b\n1, "x, y" \n2, 5" nail\n', "a|b", [[1, "x, y"], [2, '5" nail']])
     gives('a,b\n1,"say \\"hi\\", ok"\n', "a|b", [[1, 'say "hi", ok']])
     gives('a\tb\n1\t"Big" Joe\n', "a|b", [[1, '"Big" Joe']])
+    gives("a   b\n 1.5  2\n10.5 -3\n", "a|b", [[1.5, 2], [10.5, -3]])
+    gives("full name\nAnn Lee\n", "full name", [["Ann Lee"]])
+    gives("net sales\n1 250\n", "net sales", [[1250]])
     gives("amount\n1,5\n2,25\n", "amount", [[1.5], [2.25]])
     for text in 'a,b\n1,"x\n2,y\n', 'a,b\n1,"x\n2,"y\n3,z\n':
         assert "quotation mark from line 2" in refusal(text)
@@ -113,10 +116,11 @@ def odd_rows_and_quotes():
 def numbers_are_read_however_they_are_written():
     column(["1 250,5", "3"], [1250.5, 3], separator=";")
     column(["1'250.5", "12,34,567"], [1250.5, 1234567])
-    column(["(17)", "5-", "−3", "+2"], [-17, -5, -3, 2])
+    column(["(17)", "5-", "−3", "–4", "+2"], [-17, -5, -3, -4, 2])
     column(["$1,200.50", "-$3"], [1200.5, -3], "in $")
     column(["12%", "7.3%"], [0.12, 0.073], "12% is 0.12")
     column(["1,5", "2"], [1.5, 2], "decimal mark")
+    column(["1.5", "20000000000000000"], [1.5, 2e16])
     column(["N/A", "NA", "2"], [None, None, 2])
     column(["#DIV/0!", "-", "2"], [None, None, 2], "'#DIV/0!' or '-'")
     gives("a;b\n1.234;2,5\n", "a|b", [[1234, 2.5]])
