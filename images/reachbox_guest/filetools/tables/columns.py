@@ -33,6 +33,14 @@ _KINDS = {
     list: "nested",
 }
 _DATED_NAME = re.compile(r"date|datum|fecha|日期|_at$|timestamp", re.IGNORECASE)
+_SERIAL = "unit='D', origin='1899-12-30'"
+_DATES_AS_NUMBERS = (
+    (1e4, 8e4, _SERIAL),
+    (19e6, 21e6, "format='%Y%m%d'"),
+    (1e8, 5e9, "unit='s'"),
+    (1e11, 5e12, "unit='ms'"),
+)
+_RECENT_DAYS = 40_000, 49_000, _SERIAL  # 2009 to 2034, which is narrow enough to mention under any name
 # A number with a unit, or in odd digits.
 _MEASURE = re.compile(r"[-+(<>~]?\W?(?!0\d)\d[\d\s,']*+([.．]\d+)?\s?[^\W\d]{0,3}\W?")
 _COMBINING = "[\u0300-\u036f\u1160-\u11ff\u3099\u309a]"
@@ -249,18 +257,13 @@ def _chosen(found: Candidates, shown: set[str], separator: str) -> Column:
 
 
 def _with_hints(column: Column) -> Column:
-    if column.type in ("integer", "number") and _DATED_NAME.search(column.name):
+    dated = _DATED_NAME.search(column.name)
+    if column.type == "integer" or (dated and column.type == "number"):
         least, most = pc.min_max(column.values).as_py().values()
-        for low, high, arguments in (
-            (1e4, 8e4, "unit='D', origin='1899-12-30'"),
-            (19e6, 21e6, "format='%Y%m%d'"),
-            (1e8, 5e9, "unit='s'"),
-            (1e11, 5e12, "unit='ms'"),
-        ):
-            if least is not None and low < least <= most < high:
-                column.notes.append(
-                    f"{column.name!r} may hold dates as numbers. If so, use pd.to_datetime with {arguments}."
-                )
+        for low, high, arguments in _DATES_AS_NUMBERS if dated else [_RECENT_DAYS]:
+            if least is not None and low < least <= most < high and (dated or least < most):
+                note = f"{column.name!r} may hold dates as numbers. If so, use pd.to_datetime with {arguments}."
+                column.notes.append(note)
     return column
 
 

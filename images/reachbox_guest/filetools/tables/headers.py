@@ -233,9 +233,11 @@ def _names(top: Top, first: int, last: int) -> list[str]:
 
 def _take_row_below(top: Top, at: int, header: Header) -> None:
     """Under the names may stand their units, or, as pandas writes it, the name of the first column."""
-    if at + 1 >= len(top.rows) or not top.figures or top.is_data(at) or not top.is_data(at + 1):
+    if at + 1 >= len(top.rows) or not top.figures or not top.is_data(at + 1):
         return
     cells = {column: as_text(cell) for column, cell in enumerate(top.rows[at]) if cell is not None}
+    if top.is_data(at) and any(cell.strip("-") for cell in cells.values()):  # a dash may stand for no unit
+        return
     over_figures = [cell for column, cell in cells.items() if column in top.figures]
     if len(header.rows) > 1 and not over_figures and max(cells) < min(top.figures):
         header.names = [cells.get(column, name) for column, name in enumerate(header.names)]

@@ -71,10 +71,8 @@ def _from_text(source: sources.Source, path: str, header_row: int | None, named:
         grid, separator = delimited.read(data.removesuffix(b"\x1a"), path, source.whole)
         del data
         table = _from_grid(grid, repr(path), header_row, separator, source.whole)
-        table.reader, table.options = (
-            "read_csv",
-            ({} if separator == "," else {"sep": separator.replace(" ", r"\s+")}) | table.options,
-        )
+        options = {} if separator == "," else {"sep": separator.replace(" ", r"\s+")}
+        table.reader, table.options = "read_csv", options | table.options
         if len(table.columns) == 1 and re.search(r"\S( +\S+){2}", table.columns[0].name):
             table.notes.append(r"No separator was found. If spaces part the columns, use pd.read_csv with sep=r'\s+'.")
     if encoding != "utf-8":

@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import math
 from pathlib import Path
 
 import pandas as pd
@@ -26,7 +27,8 @@ def shown(value, kind):
         return (pd.Timestamp(value) if kind == "datetime" else value).isoformat()
     if isinstance(value, list | dict):
         return json.dumps(value, ensure_ascii=False)
-    return str(value) if isinstance(value, datetime.timedelta) or (type(value) is int and value >= 2**53) else value
+    beyond_json = (type(value) is int and value >= 2**53) or value in (math.inf, -math.inf)
+    return str(value) if beyond_json or isinstance(value, datetime.timedelta) else value
 
 
 def inspected(data, name="t", **args):

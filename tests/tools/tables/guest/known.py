@@ -61,6 +61,7 @@ def the_header_is_found():
         gives(f"{above}\na,b\nx,1\ny,2\n", "a|b", rows, "Above it")
     gives("Staff\nInternal,,Page 1\na,b,c\nx,y,z\n", "a|b|c", [["x", "y", "z"]], "Row 3")
     gives("a,b\n,kg\nx,1\ny,2\n", "a|b", rows, "b: kg")
+    gives("a,b\n,-\nx,1\ny,2\n", "a|b", rows, "looks like units")
     gives("Land,2020\nx,1\ny,2\n", "Land|2020", rows, "header_row=0")
     gives("x,1\ny,2\n", "column_1|column_2", rows, "No row was taken")
     gives("x,1\ny,2\n", "x|1", rows[1:], header_row=1)
@@ -121,6 +122,7 @@ def numbers_are_read_however_they_are_written():
     column(["12%", "7.3%"], [0.12, 0.073], "12% is 0.12")
     column(["1,5", "2"], [1.5, 2], "decimal mark")
     column(["1.5", "20000000000000000"], [1.5, 2e16])
+    column(["-inf", "1.5"], [float("-inf"), 1.5])
     column(["N/A", "NA", "2"], [None, None, 2])
     column(["#DIV/0!", "-", "2"], [None, None, 2], "'#DIV/0!' or '-'")
     gives("a;b\n1.234;2,5\n", "a|b", [[1234, 2.5]])
@@ -156,6 +158,7 @@ def dates_and_times():
     column(["1/15/26 3:04 PM", "2/3/26"], [moment("2026-01-15 15:04"), DAY(2026, 2, 3)], "two digits")
     column(["2026-01-02T00:30:00+02:00"], [moment("2026-01-02T00:30+02:00")])
     column(["2026-01-02T10:00Z", "2026-01-02T10:00+02:00"], [moment(f"2026-01-02T{h}Z") for h in ("10", "08")], "UTC")
+    column(["45293", "45355"], [45293, 45355], "may hold dates")
     gives("date,n\n46037,1\n", "date|n", [[46037, 1]], "origin='1899-12-30'")
 
 
