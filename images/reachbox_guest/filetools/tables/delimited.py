@@ -66,8 +66,8 @@ def _head(data: bytes) -> str:
 def _separator(head: str) -> str:
     """The sniffer gives up on titles and footnotes, so it is shown only lines that are like one another."""
     unquoted = _QUOTED.sub("x", head) if '"' in head else head
-    first = re.split(r"[\r\n]+", unquoted, maxsplit=_HEAD_ROWS)[:_HEAD_ROWS]
-    lines = [re.sub("[\"']", "", line) for line in first if line.strip()]
+    filled = (line for line in re.split(r"[\r\n]+", unquoted) if line.strip())
+    lines = [re.sub("[\"']", "", line) for line in islice(filled, _HEAD_ROWS)]
     named = len(lines) > 2 and not {*lines[0]} & {*SEPARATORS}
     if named and "," in head and all(map(_DECIMAL_COMMA.fullmatch, lines[1:])):
         return ";"  # one column of numbers, whose commas part nothing
