@@ -14,6 +14,7 @@ pytestmark = pytest.mark.slow
         "running/sessions",
         "running/workspaces",
         "running/files",
+        "running/tables",
         "running/batches",
         "running/data-and-packages",
         "running/libraries",
