@@ -25,6 +25,7 @@ def main() -> None:
         names = [fonts.LATIN, *for_scripts, *_install_cjk_font()]
         _build_font_cache()
         _list_coverage(names)
+        _show_to_kaleido(names)
     launchers.write()
     Path(sysconfig.get_path("purelib"), "guest.pth").write_text(f"{layout.GUEST}\nimport reachbox_guest.hooks\n")
 
@@ -91,6 +92,13 @@ def _list_coverage(names: list[str]) -> None:
 
     coverage = {name: "".join(map(chr, FT2Font(fonts.path(name)).get_charmap())) for name in names}
     Path(fonts.COVERAGE).write_text(json.dumps(coverage))
+
+
+def _show_to_kaleido(names: list[str]) -> None:
+    """Its browser draws plotly's images, with the fonts in this folder."""
+    for folder in _files_of("kaleido", "executable/xdg/fonts"):
+        for path in {fonts.path(name, bold=bold) for name in names for bold in (False, True)}:
+            (folder / os.path.basename(path)).symlink_to(os.path.relpath(path, folder))
 
 
 if __name__ == "__main__":

@@ -30,7 +30,8 @@ async def notes(agent, code, **args):
     ("code", "said"),
     [
         ("import fitz", "`fitz` is not installed. Instead, read a PDF's text and tables with pdfplumber"),
-        ("import pdfrw\nimport cv2", "(PdfReader, PdfWriter). The module `cv2` is not installed"),
+        ("import pdfrw\nimport imutils", "(PdfReader, PdfWriter). The module `imutils` is not installed"),
+        ("import pdf2image\npdf2image.convert_from_bytes(b'', poppler_path='/none')", "pypdfium2.PdfDocument"),
         ("try: import lightgbm\nexcept ImportError as error: print(error)", "HistGradientBoostingClassifier"),
         ("import no_such_thing", "is not installed. pip can add nothing here"),
         ("$ python -m docx2txt a.docx", "python-docx"),

@@ -1,4 +1,4 @@
-"""A plotly figure becomes a page in /work. Only a browser can draw one, so there is no image of it."""
+"""A plotly figure becomes a page in /work. An image needs a browser and a second or two, so none is made unasked."""
 
 import hashlib
 import re
@@ -13,7 +13,7 @@ NO_IMAGE = (
 )
 _SAVED = (
     "[plotly figure{title}, saved as {name} for the user to open in a browser. "
-    "It has no image; to see a chart yourself, draw it with matplotlib.]"
+    "To see it yourself, also call fig.write_image('chart.png').]"
 )
 _OFFLINE = (
     "<script>if (!window.Plotly) document.body.prepend('This chart needs an internet connection to load plotly.js. "

@@ -39,6 +39,10 @@ def _plotly_show(module: Any) -> None:
 def _plotly_image(module: Any) -> None:
     from reachbox_guest.jupyter import plotly_figures
 
+    module.ENABLE_KALEIDO_V0_DEPRECATION_WARNINGS = False
+    if scope := getattr(module, "scope", None):
+        scope.mathjax = None  # it would be fetched for each image, and the run told of a denied host
+    # For a user's own requirements, with a later kaleido.
     module.KALEIDO_REQUIRED_MSG = module.PLOTLY_GET_CHROME_ERROR_MSG = plotly_figures.NO_IMAGE
 
 

@@ -17,9 +17,15 @@ def test_showing_a_figure_saves_it_once_and_says_where(runner):
     assert (result.displays[-1].data, result.stderr) == (result.files[other], "")
 
 
-def test_writing_an_image_says_what_to_do_instead(runner):
-    result = runner.run(FIGURE + "figure.write_html('whole.html')\nfigure.write_image('a.png')", timeout=60)
-    assert "draw it with matplotlib" in result.stderr.splitlines()[-1]
+def test_an_image_is_written_quietly_with_no_network_and_in_any_script(runner):
+    code = """
+figure.write_html('whole.html')
+figure.write_image('a.png')
+len({figure.update_layout(title=letter).to_image('png') for letter in "中文कखกข"})
+"""
+    result = runner.run(FIGURE + code, timeout=120)
+    assert (result.value, result.stderr, result.egress) == ("6", "", ())
+    assert result.files["a.png"].startswith(b"\x89PNG")
     assert b"* plotly.js v" in result.files["whole.html"]  # a page that was asked for works with no network
 
 

@@ -20,8 +20,7 @@ def surroundings(settings: SandboxSettings, hosts: Sequence[str], contents: Cont
         if settings.packages
         else "No other package can be installed.",
         "display(), !command and %magics work as in a notebook." * ("ipython" in contents.packages),
-        "A plotly figure becomes an HTML file; to see a chart yourself, use matplotlib."
-        * ("plotly" in contents.packages),
+        "A plotly figure that you show becomes an HTML file, with no image." * ("plotly" in contents.packages),
         f"`lang` may also be {' or '.join(contents.languages)}." * bool(contents.languages),
         f"Limits: {time}, {limits.describe('memory')} of memory, {limits.cpus:g} CPU.",
         f"The working folder, /work, is your workspace: its files last between calls, up to "

@@ -36,6 +36,14 @@ _SANDBOX = {
     r"Failed to download extension|install the required extension": (
         "DuckDB cannot add extensions here. Read the file with pandas, as with `pd.read_excel`, and query that table."
     ),
+    r"while fetching topojson file": (
+        "plotly fetches a map's outlines from the network, so it can make no image of one here. "
+        "Use `fig.write_html(name)`, which the user's browser draws."
+    ),
+    r"PDFInfoNotInstalledError|Is poppler installed": (
+        "pdf2image needs Poppler, which is not installed. "
+        "Render a page with `pypdfium2.PdfDocument(path)[0].render(scale=2).to_pil()`."
+    ),
     r"nltk\.download\(|MissingCorpusError": (
         "NLTK's corpora are not installed. Split words with `re` or `nltk.wordpunct_tokenize`, and take stop words "
         "from sklearn.feature_extraction.text.ENGLISH_STOP_WORDS."
