@@ -166,10 +166,15 @@ def _with_rows(cells: Cells, at: int, rows: dict[int, list[str]]) -> Cells:
 
 
 def _tidy(cells: Cells) -> Cells:
-    """Most columns hold no space of any kind, which is much quicker to see than to trim."""
+    """In most columns no cell begins or ends with a space of any kind, which is much quicker to see than to trim."""
     cells = cells.combine_chunks()
-    held = np.frombuffer(cells.buffers()[2] or b"", np.int8)  # signed, so that all but ASCII is below zero
-    return trimmed(cells) if held.min(initial=127) <= ord(" ") else cells
+    _, offsets, text = cells.buffers()
+    held = np.frombuffer(text or b"", np.int8)  # signed, so that all but ASCII is below zero
+    if held.min(initial=127) > ord(" "):
+        return cells
+    starts = np.frombuffer(offsets, np.int32)
+    edges = (held.take(places, mode="clip").min() for places in (starts, starts - 1))
+    return trimmed(cells) if min(edges) <= ord(" ") else cells
 
 
 def _by_python(data: bytes, style: CsvStyle, path: str, whole: bool) -> Grid:
