@@ -76,6 +76,17 @@ def reachbox_command(workload: Workload) -> Iterator[RunOnce]:
 
 @contextlib.contextmanager
 def docker_run(workload: Workload) -> Iterator[RunOnce]:
+    with _docker_run(workload) as run:
+        yield lambda: workload.check(run())
+
+
+def printed_by_docker_run(workload: Workload) -> str:
+    with _docker_run(workload) as run:
+        return run().strip()
+
+
+@contextlib.contextmanager
+def _docker_run(workload: Workload) -> Iterator[Callable[[], str]]:
     """The same image, packages and limits, in a new container each time."""
     if not shutil.which("docker"):
         raise Unavailable("the docker command is not installed")
@@ -85,7 +96,7 @@ def docker_run(workload: Workload) -> Iterator[RunOnce]:
     variables = [f"--env={name}={value}" for name, value in (layout.variables(1) | {"HOME": "/tmp"}).items()]
     with _on_disk(workload) as folder:
         words = ["docker", "run", *flags.split(), *variables, f"--volume={folder}:/work", name, "python", "main.py"]
-        yield _command(words, workload, folder)
+        yield lambda: output("docker", words, stdin=subprocess.DEVNULL)
 
 
 def _sandbox_image() -> str:

@@ -34,7 +34,7 @@ class Workload:
     def check(self, stdout: str) -> None:
         """A fast wrong answer is no measurement."""
         text = stdout.strip()
-        if (ast.literal_eval(text) if text.startswith("{") else text) != self.answer:
+        if (text if isinstance(self.answer, str) else ast.literal_eval(text)) != self.answer:
             raise AssertionError(f"{self.name} printed {text[:200]!r}, not {self.answer!r}")
 
 
