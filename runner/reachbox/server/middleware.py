@@ -20,7 +20,7 @@ from reachbox.server.streaming import Relay
 
 LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 PUBLIC = ("/healthz", "/openapi.json")  # these need no key, nor does anything below them
-UPLOADS = ("/v1/workspace",)  # below these a PUT is raw bytes, which its route reads with `read_body`
+UPLOADS = ("/v1/workspace",)  # below these a PUT is raw bytes, which its route reads as they come
 PAGES = (CONSOLE,)  # below these the console signs people in, and reads its forms, by itself
 _AUTHORITY = re.compile(r"([a-z0-9_.-]+|\[[0-9a-f:.]+\])(?::[0-9]{1,5})?")
 

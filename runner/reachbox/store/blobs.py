@@ -4,12 +4,13 @@ import asyncio
 import contextlib
 import errno
 import os
+import posixpath
 import shutil
 from collections import OrderedDict
 from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from reachbox.config.settings import Settings
 from reachbox.errors import ConfigError
@@ -17,31 +18,61 @@ from reachbox.units import KIB, MIB
 
 _SYNCS_AT_ONCE = 16
 _RESERVE = 8 * MIB  # the database is often on the same disk, and needs room even to record a deletion
+_SYNC_EVERY = 64 * MIB  # on some filesystems a commit of the database waits for all that is being synced
+_S3_PART, _S3_PARTS = 8 * MIB, 10_000
+
+
+class BlobWriter(Protocol):
+    """Writes one blob in pieces. Call ``finish`` or, also after an error, ``abandon``."""
+
+    def write(self, data: bytes | bytearray) -> None: ...
+
+    def finish(self) -> None:
+        """The blob is durable when this returns."""
+
+    def abandon(self) -> None:
+        """Removes what was written, as far as it can. Never raises."""
 
 
 class Blobs(Protocol):
-    """Its methods block, and are called on threads."""
+    """Its methods block, and are called on threads. Those that read a blob raise FileNotFoundError."""
+
+    read_size: int  # how much to read at a time
 
     def put(self, blobs: Mapping[str, bytes]) -> None:
         """They are durable when this returns. After an OSError, delete them: a part may be there."""
 
     def get(self, name: str) -> bytes:
-        """Raises FileNotFoundError."""
+        """All of it, in memory."""
+
+    def writer(self, name: str, most: int) -> BlobWriter:
+        """For a blob of ``most`` bytes at most."""
+
+    def read(self, name: str, start: int, end: int) -> bytes:
+        """The bytes from ``start`` up to ``end``, which must be past it."""
+
+    def copy(self, name: str, target: Path) -> None:
+        """Makes a file with its contents, in little memory. After an OSError a part may be there."""
+
+    def local_path(self, name: str) -> Path | None:
+        """Its file, to read or link to, if blobs are kept in a folder. Never change its contents."""
 
     def delete(self, names: Collection[str]) -> None:
         """One that is absent is no error."""
 
+    def abort_writes(self, names: Collection[str]) -> None:
+        """Removes what a killed writer left and ``delete`` does not find."""
+
 
 class FolderBlobs:
+    read_size = MIB
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
     def put(self, blobs: Mapping[str, bytes]) -> None:
-        for folder in (self._folder.parent, self._folder):
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        disk, size = shutil.disk_usage(self._folder), sum(map(len, blobs.values()))
-        if disk.total and size > disk.free - min(_RESERVE, disk.total // 10):  # some network disks give no figures
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        self._make_folder()
+        _check_room(self._folder, sum(map(len, blobs.values())))
         paths = [self._folder / name for name in blobs]
         for path, data in zip(paths, blobs.values(), strict=True):
             with path.open("xb") as file:
@@ -49,15 +80,73 @@ class FolderBlobs:
         # Syncs that overlap share one commit of the filesystem's journal.
         with ThreadPoolExecutor(_SYNCS_AT_ONCE) as threads:
             list((threads.map if len(paths) > 2 else map)(_sync, paths))
-        if os.name == "posix":
-            _sync(self._folder, os.O_RDONLY)
+        _sync_folder(self._folder)
 
     def get(self, name: str) -> bytes:
         return (self._folder / name).read_bytes()
 
+    def writer(self, name: str, most: int) -> BlobWriter:
+        self._make_folder()
+        return _FileWriter(self._folder / name)
+
+    def read(self, name: str, start: int, end: int) -> bytes:
+        with (self._folder / name).open("rb") as file:
+            file.seek(start)
+            return file.read(end - start)
+
+    def copy(self, name: str, target: Path) -> None:
+        shutil.copyfile(self._folder / name, target)
+
+    def local_path(self, name: str) -> Path | None:
+        return self._folder / name
+
     def delete(self, names: Collection[str]) -> None:
         for name in names:
             (self._folder / name).unlink(missing_ok=True)
+
+    def abort_writes(self, names: Collection[str]) -> None:
+        """A file is written under its own name."""
+
+    def _make_folder(self) -> None:
+        for folder in (self._folder.parent, self._folder):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+
+class _FileWriter:
+    def __init__(self, path: Path) -> None:
+        self._path, self._file, self._synced = path, path.open("xb"), 0
+
+    def write(self, data: bytes | bytearray) -> None:
+        _check_room(self._path.parent, len(data))
+        self._file.write(data)
+        if self._file.tell() >= self._synced + _SYNC_EVERY:
+            self._sync()
+
+    def finish(self) -> None:
+        self._sync()
+        self._file.close()
+        _sync_folder(self._path.parent)
+
+    def abandon(self) -> None:
+        for step in (self._file.close, self._path.unlink):
+            with contextlib.suppress(OSError):
+                step()
+
+    def _sync(self) -> None:
+        self._file.flush()
+        os.fsync(self._file.fileno())
+        self._synced = self._file.tell()
+
+
+def _check_room(folder: Path, size: int) -> None:
+    disk = shutil.disk_usage(folder)
+    if disk.total and size > disk.free - min(_RESERVE, disk.total // 10):  # some network disks give no figures
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+def _sync_folder(folder: Path) -> None:
+    if os.name == "posix":
+        _sync(folder, os.O_RDONLY)
 
 
 def _sync(path: Path, access: int = os.O_WRONLY) -> None:
@@ -70,6 +159,8 @@ def _sync(path: Path, access: int = os.O_WRONLY) -> None:
 
 class RemoteBlobs:
     """S3, or anything else that fsspec has a driver for."""
+
+    read_size = _S3_PART
 
     def __init__(self, url: str) -> None:
         try:
@@ -87,10 +178,61 @@ class RemoteBlobs:
         with _as_os_errors():
             return bytes(self._files.cat_file(f"{self._root}/{name}"))
 
+    def writer(self, name: str, most: int) -> BlobWriter:
+        with _as_os_errors():
+            part = max(_S3_PART, most // _S3_PARTS + 1)
+            return _RemoteWriter(self._files.open(f"{self._root}/{name}", "wb", block_size=part))
+
+    def read(self, name: str, start: int, end: int) -> bytes:
+        with _as_os_errors():
+            return bytes(self._files.cat_file(f"{self._root}/{name}", start=start, end=end))
+
+    def copy(self, name: str, target: Path) -> None:
+        with _as_os_errors():
+            size = self._files.size(f"{self._root}/{name}")
+        with target.open("wb") as file:
+            for start in range(0, size, self.read_size):
+                file.write(self.read(name, start, min(start + self.read_size, size)))
+
+    def local_path(self, name: str) -> Path | None:
+        return None
+
     def delete(self, names: Collection[str]) -> None:
         for name in names:
             with contextlib.suppress(FileNotFoundError), _as_os_errors():
                 self._files.rm_file(f"{self._root}/{name}")
+
+    def abort_writes(self, names: Collection[str]) -> None:
+        """S3 keeps the parts of an unfinished upload, unseen. A role that may not list them needs a lifecycle rule."""
+        if not hasattr(self._files, "abort_mpu"):
+            return
+        bucket, _, folder = self._root.partition("/")
+        with _as_os_errors(), contextlib.suppress(PermissionError):
+            for key in (posixpath.join(folder, name) for name in names):
+                for upload in self._files.call_s3("list_multipart_uploads", Bucket=bucket, Prefix=key).get(
+                    "Uploads", ()
+                ):
+                    with contextlib.suppress(FileNotFoundError):
+                        self._files.abort_mpu(bucket, key, upload["UploadId"])
+
+
+class _RemoteWriter:
+    def __init__(self, file: Any) -> None:
+        self._file = file
+
+    def write(self, data: bytes | bytearray) -> None:
+        with _as_os_errors():
+            self._file.write(data)
+
+    def finish(self) -> None:
+        with _as_os_errors():
+            self._file.close()
+
+    def abandon(self) -> None:
+        with contextlib.suppress(Exception):
+            self._file.closed = True  # or the garbage collector would finish it
+        with contextlib.suppress(Exception):
+            self._file.discard()
 
 
 @contextlib.contextmanager

@@ -10,10 +10,11 @@ from typing import Any
 import msgspec
 from sqlalchemy import select
 
+from reachbox.store import leases
 from reachbox.store.blobs import Blobs
 from reachbox.store.database import Store, StoreError
 from reachbox.store.sql import NOW
-from reachbox.store.tables import loose_blobs
+from reachbox.store.tables import blob_leases, loose_blobs
 from reachbox.units import KIB
 
 LARGE = 256 * KIB
@@ -47,9 +48,15 @@ class LargeValues:
             raise StoreError(f"cannot read the stored result {name}: {error}") from None
 
     async def collect(self, on_deleted: Callable[[Collection[str]], None] = lambda _: None) -> None:
-        """Deletes every loose blob whose time has come."""
-        query = select(loose_blobs.c.blob).where(loose_blobs.c.due_at <= NOW).limit(1000)
-        while due := await self._store.read(lambda db: db.scalars(query).all()):
+        """Deletes every loose blob whose time has come, and that nobody is downloading."""
+        if await self._store.read(leases.any_expired):
+            await self._store.write(leases.end_expired)
+        unused = loose_blobs.c.due_at <= NOW, loose_blobs.c.blob.not_in(select(blob_leases.c.blob))
+        query = select(loose_blobs).where(*unused).limit(1000)
+        while rows := await self._store.read(lambda db: db.execute(query).all()):
+            due = [row.blob for row in rows]
+            if unfinished := [row.blob for row in rows if row.due_at]:  # one that a manifest has named is due at 0
+                await asyncio.to_thread(self._blobs.abort_writes, unfinished)
             await asyncio.to_thread(self._blobs.delete, due)
             on_deleted(due)
             await self._store.execute(loose_blobs.delete().where(loose_blobs.c.blob.in_(due)))

@@ -283,6 +283,19 @@ loose_blobs = Table(
     Column("due_at", Double, nullable=False, index=True),
 )
 
+blob_leases = Table(  # uploads and downloads that are under way
+    "blob_leases",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("blob", Text, nullable=False, index=True),
+    Column("subject", Text, nullable=False, index=True),
+    Column("workspace", Text, nullable=False),  # its name
+    Column("path", Text, nullable=False),
+    Column("size", BigInteger, nullable=False),
+    Column("uploading", Boolean, nullable=False),
+    Column("ends_at", Double, nullable=False),
+)
+
 jobs = Table(
     "jobs",
     metadata,

@@ -9,8 +9,8 @@ from pydantic import ConfigDict
 from reachbox.calls.caller import NotFound
 from reachbox.calls.workspace import agreed_name, chosen_name
 from reachbox.errors import BadRequest
-from reachbox.server import requests
 from reachbox.server.errors import JsonResponse, status_of
+from reachbox.server.files import FileDownload, body_of
 from reachbox.server.models import CallOptions, Envelope, ParsedRoute, Streamed, Visiting
 from reachbox.server.streaming import STREAMS, EventStream, StreamedCall
 from reachbox.tools.sandbox import RUN_CODE, RUN_SCHEMA, Sandbox
@@ -19,8 +19,6 @@ from reachbox.tools.sandbox.specs import FILES
 router = APIRouter(prefix="/v1", tags=["sandbox"], route_class=ParsedRoute)
 
 _BYTES: dict[str, Any] = {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
-# A script wrote the file, so a browser must never show it as a page.
-_INERT = {"content-disposition": "attachment", "x-content-type-options": "nosniff", "cache-control": "no-store"}
 
 
 def _describe_run(schema: dict[str, Any]) -> None:
@@ -112,16 +110,15 @@ async def upload(
     request: Request, visit: Visiting, sandbox: WithSandbox, name: Name, workspace: Workspace
 ) -> JsonResponse:
     """Save a file in a workspace. The body is the file's bytes."""
-    data = await requests.read_body(request, sandbox.quota)
-    await sandbox.upload(visit.caller, name, data, workspace=workspace)
-    return JsonResponse({"path": name, "size": len(data)})
+    announced = int(visit.headers.get("content-length", 0))
+    size = await sandbox.upload(visit.caller, name, body_of(request), workspace=workspace, size=announced)
+    return JsonResponse({"path": name, "size": size})
 
 
 @router.get("/workspace/{path:path}", response_class=Response, responses={200: _BYTES})
 async def download(visit: Visiting, sandbox: WithSandbox, name: Name, workspace: Workspace) -> Response:
-    """Give the bytes of a file in a workspace."""
-    data = await sandbox.download(visit.caller, name, workspace=workspace)
-    return Response(data, headers=_INERT, media_type="application/octet-stream")
+    """Give the bytes of a file in a workspace, or the part that a `Range` header names."""
+    return FileDownload(sandbox.open(visit.caller, name, workspace=workspace))
 
 
 @router.delete("/workspace/{path:path}", status_code=204)

@@ -110,13 +110,13 @@ class FileLinks:
             signature = given.get("signature", "").encode()
             if asked_in.name or not hmac.compare_digest(signature, (await self._signature(linked, path)).encode()):
                 raise NotFound("this link is to another workspace than yours")
-        name = linked.name or None
-        if (size := (await self._sandbox.files(request.caller, workspace=name)).get(path, 0)) > MAX_BYTES:
-            raise BadRequest(
-                f"{path!r} has {size:,} bytes, and a link gives at most {format_size(MAX_BYTES)}; "
-                "compress or split it, or get it from /v1/workspace or the out folder"
-            )
-        data, mime = await self._sandbox.download(request.caller, path, workspace=name), mime_of(path)
+        async with self._sandbox.open(request.caller, path, workspace=linked.name or None) as download:
+            if download.size > MAX_BYTES:
+                raise BadRequest(
+                    f"{path!r} has {download.size:,} bytes, and a link gives at most {format_size(MAX_BYTES)}; "
+                    "compress or split it, or get it from /v1/workspace or the out folder"
+                )
+            data, mime = await download.read(), mime_of(path)
         return Attachment(mime + AS_TEXT * _is_text(mime, data), data, uri)
 
     def _workspace(self, request: CallRequest) -> WorkspaceId:

@@ -2,14 +2,14 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 from reachbox.calls.adapter import Builtin, Outcome, Services, Toolset
 from reachbox.calls.call import Call
-from reachbox.calls.caller import Caller, NotFound
+from reachbox.calls.caller import Caller
 from reachbox.calls.envelope import Code, Effect, Fault
 from reachbox.calls.spec import ToolSpec
 from reachbox.calls.workspace import WorkspaceId, agreed_name
@@ -21,6 +21,7 @@ from reachbox.tools.sandbox.contents.inventory import Inventory
 from reachbox.tools.sandbox.files import run_file_tool
 from reachbox.tools.sandbox.runtime import Runtime
 from reachbox.tools.workspaces import Conflict, DatabaseDown, OverQuota, WorkspaceInfo, own_path
+from reachbox.tools.workspaces.transfers import Download, Transfers
 
 COLLECT_S = 600  # for what a crashed process left; a commit has its own leavings collected at once
 DELETED_S = 5  # between looks for sessions whose workspace another process has deleted
@@ -34,6 +35,7 @@ class Sandbox(Toolset):
         self.runtime = Runtime(services, data, out)
         self.workspaces = self.runtime.workspaces
         self.quota = self.workspaces.quota
+        self._transfers = Transfers(self.workspaces, services.blobs)
         self._specs = specs.tool_specs(services.settings.sandbox)
         self._code = CodeTools(self.runtime, services, self._specs)
         self._inventory = Inventory(services, lambda: self.runtime.runner)
@@ -82,6 +84,7 @@ class Sandbox(Toolset):
         await self._code.tool_calls.finish()
         await self._recording.aclose()
         await self.runtime.records.flush()
+        self._transfers.close()
         self.workspaces.close()
 
     def prepare(self, patience: float | None = None) -> None:
@@ -94,16 +97,26 @@ class Sandbox(Toolset):
         manifest = await self.workspaces.manifest(_own(caller, workspace))
         return {path: file.size for path, file in sorted(manifest.items())}
 
-    async def upload(self, caller: Caller, path: str, data: bytes, *, workspace: str | None = None) -> None:
-        """Whoever reads ``data`` from a client should stop past ``quota`` bytes."""
-        await self.workspaces.commit(_own(caller, workspace), None, {own_path(path): bytes(data)})
+    async def upload(
+        self,
+        caller: Caller,
+        path: str,
+        data: bytes | AsyncIterable[bytes],
+        *,
+        workspace: str | None = None,
+        size: int = 0,
+    ) -> int:
+        """Returns the file's size. Give ``size`` if it is known, so that one with no room is refused unread."""
+        return await self._transfers.upload(_own(caller, workspace), own_path(path), data, size)
+
+    def open(
+        self, caller: Caller, path: str, *, workspace: str | None = None
+    ) -> contextlib.AbstractAsyncContextManager[Download]:
+        return self._transfers.open(_own(caller, workspace), own_path(path))
 
     async def download(self, caller: Caller, path: str, *, workspace: str | None = None) -> bytes:
-        own, name = _own(caller, workspace), own_path(path)
-        _, files = await self.workspaces.load(own, lambda each, _: each == name)
-        if not files:
-            raise NotFound(f"your workspace has no file {name!r}")
-        return files[name]
+        async with self.open(caller, path, workspace=workspace) as download:
+            return await download.read()
 
     async def delete(self, caller: Caller, path: str, *, workspace: str | None = None) -> None:
         await self.workspaces.remove(_own(caller, workspace), own_path(path))

@@ -55,7 +55,7 @@ class Workspaces(Repository):
             return _ABSENT
         if known is not None and known.version == version:
             return known
-        with _database():
+        with database_errors():
             return self._remember(workspace, await self.store.read(lambda db: rows.manifest(db, workspace, known)))
 
     async def load(
@@ -92,24 +92,28 @@ class Workspaces(Repository):
         new = {path: File(new_id(), len(data)) for path, data in written.items()}
         changes = Changes(base, new, deleted, attributes, time.time_ns())
         contents = {file.blob: written[path] for path, file in new.items()}
-        staged = False
-        try:
-            if new:
+        if new:
+            with database_errors():
                 await self._stage(workspace, changes, self._known.get(workspace))
-                staged = True
-                await self._put(contents)
+            await self._put(contents)
+        await self.commit_staged(workspace, changes)
+        self._cache.keep(contents)
+        return new
+
+    async def commit_staged(self, workspace: WorkspaceId, changes: Changes) -> None:
+        """The rest of ``commit``, for blobs that are listed as loose and then written. A refusal deletes them."""
+        blobs = [file.blob for file in changes.written.values()]
+        try:
             self._remember(workspace, await self._switch(workspace, changes, self._known.get(workspace)))
         except StoreError as error:
-            if (new and not staged) or not await self._was_made(workspace, changes):
-                await self._discard(contents if staged else ())
+            if not await self._was_made(workspace, changes):
+                await self._discard(blobs)
                 raise _unusable(error) from None
         except (Conflict, OverQuota, Unavailable):
-            await self._discard(contents if staged else ())
+            await self._discard(blobs)
             raise
         finally:
             self.littered.set()
-        self._cache.keep(contents)
-        return new
 
     async def remove(self, workspace: WorkspaceId, path: str) -> None:
         """Deletes a file, or a folder that holds no file."""
@@ -123,7 +127,7 @@ class Workspaces(Repository):
 
     async def make(self, workspace: WorkspaceId) -> int:
         """Makes it, empty, unless it exists. Returns its number."""
-        with _database():
+        with database_errors():
             return (await self.manifest(workspace)).number or (await self._make(workspace)).number
 
     async def delete(self, workspace: WorkspaceId) -> None:
@@ -156,6 +160,7 @@ class Workspaces(Repository):
         try:
             await asyncio.to_thread(self._blobs.put, contents)
         except OSError as error:
+            await self._discard(contents)
             raise Unavailable(f"the workspace cannot be saved: {error.strerror}") from None
 
     async def _discard(self, blobs: Collection[str]) -> None:
@@ -195,7 +200,7 @@ class Workspaces(Repository):
 
 
 @contextlib.contextmanager
-def _database() -> Iterator[None]:
+def database_errors() -> Iterator[None]:
     try:
         yield
     except StoreError as error:

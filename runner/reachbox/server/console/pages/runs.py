@@ -1,13 +1,13 @@
 """Runs: what each script did, and a box to try one."""
 
 from typing import Any
-from urllib.parse import quote
 
 from starlette.responses import Response
 
 from reachbox.calls.call import CallRequest
 from reachbox.calls.caller import NotFound
 from reachbox.server.console.view import Routes, View, read_form
+from reachbox.server.files import FileDownload
 from reachbox.tools.sandbox import Sandbox
 from reachbox.tools.sandbox.specs import RUN
 
@@ -52,9 +52,8 @@ async def show_figure(view: View) -> Response:
 async def download(view: View) -> Response:
     """A file of one of the caller's own workspaces, which no browser shows in place."""
     path = view.asked("path")
-    data = await _sandbox(view).download(view.caller, path, workspace=view.asked("workspace") or None)
-    disposition = f"attachment; filename*=UTF-8''{quote(path.rpartition('/')[2], safe='')}"
-    return Response(data, media_type="application/octet-stream", headers={"content-disposition": disposition})
+    opening = _sandbox(view).open(view.caller, path, workspace=view.asked("workspace") or None)
+    return FileDownload(opening, save_as=path.rpartition("/")[2])
 
 
 async def _page(view: View, **tried: Any) -> Response:
