@@ -99,5 +99,11 @@ def test_whatever_a_guest_reports_the_workspace_stays_a_tree():
         assert {path for path, each in after.attributes.items() if not each.is_folder} == after.keys()
         assert {path.rpartition("/")[0] for path in after.attributes} <= {"", *after.folders}
         assert seen[-1].keys() - after.keys() <= {*deleted}
+        assert after.size == len(after) and sorted(after.below("")) == sorted(after.attributes)
+        after.version = number + 1
+        for other in (Manifest(), *seen):
+            assert sorted(other.below("")) == sorted(other.attributes)
+            differing = {path for path in paths if other.entry(path) != after.entry(path)}
+            assert after.differences(other) == other.differences(after) == differing
         seen, made = [*seen[-3:], after], made + 1
     assert made > 500

@@ -4,7 +4,7 @@ Only two changes to one file's contents, two different modes for one file, and a
 """
 
 import stat
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 from reachbox.sandbox.result import Attributes
@@ -27,35 +27,35 @@ class Changes:
         base = current if self.base is None else self.base
         if base.number not in (0, current.number):
             raise Deleted
-        after, folders = current.edited(), base.folders & {*self.deleted}
+        after, folders = current.edited(), {*filter(base.is_folder, self.deleted)}
         for path in (*self.written, *{*self.deleted} - folders):
             if current.get(path) != base.get(path):
                 raise _changed(path)
-            if after.pop(path, None):
-                del after.attributes[path]
-        if self.base is None and (covered := current.folders & self.written.keys()):  # unless they hold files
-            folders |= covered | {path for path in current.folders if not covered.isdisjoint(folders_of(path))}
-        for path in folders - after.keys():
-            after.attributes.pop(path, None)
+            if path in after and path not in self.written:
+                after.drop(path)
+        for covered in filter(current.is_folder, self.written if self.base is None else ()):  # unless they hold files
+            folders |= {covered, *current.below(covered)}
+        for path in filter(after.is_folder, folders):
+            after.drop(path)
         for path, file in self.written.items():
-            if path in after.attributes:
+            if after.is_folder(path):
                 raise _clash(path)
             mode = current.attributes[path].mode if path in current else _NEW_FILE
-            after[path], after.attributes[path] = file, Attributes(mode, self.now_ns)
+            after.put(path, Attributes(mode, self.now_ns), file)
         for path, attributes in (self.attributes or {}).items():
             self._set(path, attributes, base, after)
         self._add_folders(after, current, base)
         if self.attributes is None:
-            self._stamp_folders(after, after.attributes.keys() ^ current.attributes.keys())
+            self._stamp_folders(after, current)
         return after
 
     def were_made(self, current: Manifest) -> bool:
         """For a commit that got no answer."""
         if self.written:
-            return bool(self.written.items() & current.items())
-        if not current.keys().isdisjoint(self.deleted):
+            return any(current.get(path) == file for path, file in self.written.items())
+        if any(path in current for path in self.deleted):
             return False
-        folders = (current if self.base is None else self.base).folders & {*self.deleted}
+        folders = {*filter((current if self.base is None else self.base).is_folder, self.deleted)}
         try:
             return replace(self, deleted=folders).applied_to(current).attributes == current.attributes
         except Conflict:
@@ -68,30 +68,32 @@ class Changes:
             if now and now.is_folder != new.is_folder:
                 raise _clash(path)
             if new.is_folder or path in self.written:
-                after.attributes[path] = new
+                after.put(path, new)
         elif now and now.is_folder == new.is_folder:  # else another call has removed it
             if len({old.mode, now.mode, new.mode}) == 3 and not new.is_folder:
                 raise _changed(path)
             timed = path in self.written or (new.mtime_ns != old.mtime_ns and after.get(path) == base.get(path))
-            after.attributes[path] = Attributes(
-                now.mode if new.mode == old.mode else new.mode, new.mtime_ns if timed else now.mtime_ns
-            )
+            mode = now.mode if new.mode == old.mode else new.mode
+            after.put(path, Attributes(mode, new.mtime_ns if timed else now.mtime_ns))
 
     def _add_folders(self, after: Manifest, current: Manifest, base: Manifest) -> None:
         """Whatever is in a folder keeps it, or brings it back."""
-        for path in [*after.attributes]:
-            for folder in folders_of(path):
+        for path in [*after.edits]:
+            holds = not after.is_folder(path) and after.children(path)
+            for folder in folders_of(f"{path}/") if holds else folders_of(path) if path in after.attributes else ():
                 if folder in after:
                     raise _clash(folder)
                 if folder in after.attributes:
                     break
                 known = (each.get(folder) for each in (self.attributes or {}, current.attributes, base.attributes))
                 made = Attributes(_NEW_FOLDER, self.now_ns)
-                after.attributes[folder] = next((each for each in known if each and each.is_folder), made)
+                after.put(folder, next((each for each in known if each and each.is_folder), made))
 
-    def _stamp_folders(self, after: Manifest, added_or_removed: Iterable[str]) -> None:
-        for folder in {path.rpartition("/")[0] for path in added_or_removed} & after.folders:
-            after.attributes[folder] = Attributes(after.attributes[folder].mode, self.now_ns)
+    def _stamp_folders(self, after: Manifest, current: Manifest) -> None:
+        """Those in which something was added or removed."""
+        moved = [path for path in after.edits if (path in after.attributes) != (path in current.attributes)]
+        for folder in filter(after.is_folder, {path.rpartition("/")[0] for path in moved}):
+            after.put(folder, Attributes(after.attributes[folder].mode, self.now_ns))
 
 
 def _changed(path: str) -> Conflict:

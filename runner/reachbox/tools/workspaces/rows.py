@@ -48,9 +48,8 @@ def manifest(db: Connection, workspace: WorkspaceId, known: Manifest | None = No
     found = Manifest()
     for found.number, found.version, path, blob, size, mode, mtime_ns in db.execute(_MANIFEST, _named(workspace)):
         if path:
-            found.attributes[path] = Attributes(mode, mtime_ns)
-        if blob:
-            found[path] = File(blob, size)
+            found.put(path, Attributes(mode, mtime_ns), File(blob, size) if blob else None)
+    found.edits.clear()
     return found
 
 
@@ -77,7 +76,7 @@ def take_turn(db: Connection, subject: str) -> Totals:
 
 
 def replace(db: Connection, workspace: WorkspaceId, before: Totals, old: Manifest, new: Manifest) -> Manifest:
-    """Stores ``new`` in place of ``old``, and makes the workspace if need be. Raises OverQuota past their limit."""
+    """Stores ``new``, an edit of ``old``, and makes the workspace if need be. Raises OverQuota past their limit."""
     new.number, new.version = old.number or before.commits, before.commits
     facts = {"version": new.version, "files": len(new), "entries": len(new.attributes), "size": new.size}
     if old.number:
@@ -87,13 +86,14 @@ def replace(db: Connection, workspace: WorkspaceId, before: Totals, old: Manifes
         db.execute(workspaces.insert().values(**workspace._asdict(), **facts, number=new.number, changed_at=NOW))
     db.execute(_SET_TOTALS, {"who": workspace.subject, **before.after(old, new)._asdict()})
 
-    changed = {path for path, _ in (old.items() ^ new.items()) | (old.attributes.items() ^ new.attributes.items())}
+    changed = [path for path in new.edits if old.entry(path) != new.entry(path)]
     own = {"subject": workspace.subject, "workspace": new.number}
-    if stale := [own | {"path": path} for path in changed & old.attributes.keys()]:
+    if stale := [own | {"path": path} for path in changed if path in old.attributes]:
         db.execute(_DROP_ENTRY, stale)
-    if loose := [{"blob": old[path].blob} for path in changed & old.keys() if old[path] != new.get(path)]:
+    before_blobs, after_blobs = ({each[path].blob for path in changed if path in each} for each in (old, new))
+    if loose := [{"blob": blob} for blob in before_blobs - after_blobs]:  # a file that was moved keeps its blob
         db.execute(loose_blobs.insert().values(due_at=0), loose)
-    if fresh := [own | _entry(new, path) for path in changed & new.attributes.keys()]:
+    if fresh := [own | _entry(new, path) for path in changed if path in new.attributes]:
         db.execute(workspace_entries.insert(), fresh)
     return new
 
