@@ -31,7 +31,7 @@ class Confinement:
         # Paths of sandbox.mounts, such as one in /tmp, that a container's own folders would cover.
         private = tuple(f"{folder}/" for folder in layout.WRITABLE)
         self._carried = [path for path, _ in layout.mount_table() if path.startswith(private)]
-        self._has_layer = os.path.isdir(layout.LAYER)
+        self._has_layer = os.path.ismount(layout.LAYER)
 
     def apply(self, cgroups: list[int], tmp: int, work: int, home: int) -> None:
         _join_cgroups(cgroups)

@@ -86,7 +86,7 @@ class Preload:
     def would_differ(self, run: dict[str, Any]) -> bool:
         """Whether this run needs a fresh interpreter."""
         files = os.listdir(layout.WORK)
-        if os.path.isdir(layout.LAYER) or "matplotlibrc" in files or _shadows(layout.WORK, files):
+        if os.path.ismount(layout.LAYER) or "matplotlibrc" in files or _shadows(layout.WORK, files):
             return True
         if any(name.startswith(_READ_AT_START) or _was_read(name) for name in run["env"]):
             return True

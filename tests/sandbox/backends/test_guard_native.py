@@ -17,7 +17,8 @@ import pytest
 from reachbox import AsyncRunner, Limits, Runner, Unavailable
 from reachbox.sandbox.backends import seccomp
 from reachbox.sandbox.backends.channel import Broken
-from reachbox.sandbox.backends.native import backend, cgroups, keeper, launch
+from reachbox.sandbox.backends.links import SocketLink
+from reachbox.sandbox.backends.native import cgroups, client, keeper, launch
 from reachbox.sandbox.backends.native.libseccomp import Libseccomp
 from reachbox.sandbox.execution import pool
 from reachbox_guest import syscalls, wire
@@ -268,7 +269,7 @@ def test_an_idle_runners_cgroups_are_not_swept_by_another(lone):
 
 
 def test_an_old_template_is_replaced_however_little_it_was_used(native, monkeypatch):
-    monkeypatch.setattr(backend, "TEMPLATE_SECONDS", 0)
+    monkeypatch.setattr(client, "TEMPLATE_SECONDS", 0)
     with Runner(native, pool=0) as runner:
         first = runner.run("hash('a')").value
         assert any(runner.run("import time; time.sleep(0.02); hash('a')").value != first for _ in range(200))
@@ -296,10 +297,10 @@ def test_a_container_that_was_given_up_while_it_was_cloned_is_killed():
     os.close(handle), os.close(container.process)
 
 
-def test_the_host_takes_only_a_socket_from_a_supervisor_and_passes_it_to_no_child():
+async def test_the_host_takes_only_a_socket_from_a_supervisor_and_passes_it_to_no_child():
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     with ours, theirs, open(os.devnull) as file:
-        container = backend.NativeContainer(None, ours, None)
+        container = client.NativeContainer(None, SocketLink(ours), None)
         for passed in (theirs, file):
             socket.send_fds(theirs, [b"c"], [passed.fileno()])
         with container.connection(b"") as connection:

@@ -129,9 +129,9 @@ def test_runs_under_way_together_share_no_namespace(native):
 
 
 def test_a_worn_template_is_replaced_and_its_last_run_finishes(native, monkeypatch):
-    from reachbox.sandbox.backends.native import backend
+    from reachbox.sandbox.backends.native import client
 
-    monkeypatch.setattr(backend, "TEMPLATE_CLONES", 5)
+    monkeypatch.setattr(client, "TEMPLATE_CLONES", 5)
     with Runner(native) as runner, runner.session() as session:
         first = session.run("x = hash('a')\nx").value
         eventually(lambda: runner.run("hash('a')").value != first)

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, TypeVar
 
 import msgspec
 
+from reachbox.sandbox.backends.links import Link, SocketLink
 from reachbox_guest import wire
 
 T = TypeVar("T")
@@ -55,31 +56,21 @@ def parse(payload: bytes, kind: type[T]) -> T:
 
 
 class SupervisorChannel:
-    def __init__(self, sock: socket.socket) -> None:
-        sock.setblocking(False)
-        self._socket = sock
-        self._loop = asyncio.get_running_loop()
+    def __init__(self, link: Link | socket.socket) -> None:
+        self._link = SocketLink(link) if isinstance(link, socket.socket) else link
         self._frames = wire.Frames(wire.MAX_FRAME)
         self._sending = asyncio.Lock()
-        self._users = 0
-        self._closed = False
 
     async def send(self, frames: bytes) -> None:
         """A failure is not raised here: the receiving side finds out why, and says so."""
         async with self._sending:
-            self._users += 1
-            try:
-                await self._loop.sock_sendall(self._socket, frames)
-            except OSError:
-                pass
-            finally:
-                self._leave()
+            with contextlib.suppress(OSError):
+                await self._link.send(frames)
 
     async def receive(self) -> tuple[int, bytes]:
-        self._users += 1
         try:
             while (frame := self._frames.next()) is None:
-                data = await self._loop.sock_recv(self._socket, wire.CHUNK)
+                data = await self._link.receive()
                 if not data:
                     raise Broken("its channel closed")
                 self._frames.feed(data)
@@ -89,24 +80,12 @@ class SupervisorChannel:
             raise Broken("its channel closed") from None
         except ValueError as error:
             raise Broken(f"it sent {error}") from None
-        finally:
-            self._leave()
         if frame[0] == wire.REFUSED:
             raise Broken(one_line(frame[1]))
         return frame
 
     def close(self) -> None:
-        """Shutting down wakes whoever waits on the socket; the last of them closes it."""
-        self._closed = True
-        with contextlib.suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)
-        self._users += 1
-        self._leave()
-
-    def _leave(self) -> None:
-        self._users -= 1
-        if self._closed and not self._users:
-            self._socket.close()
+        self._link.close()
 
 
 def one_line(text: bytes) -> str:

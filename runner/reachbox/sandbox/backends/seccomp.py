@@ -79,7 +79,7 @@ REFUSED: tuple[SyscallRule, ...] = (
 )
 
 
-def docker_profile(*, chooses_default_error: bool) -> dict[str, object]:
+def docker_profile(*, chooses_default_error: bool, also_allowed: tuple[str, ...] = ()) -> dict[str, object]:
     """An engine that cannot choose the default error is told to ask a tracer. With none, the kernel gives ENOSYS.
 
     A run can get no tracer and no listener to answer in its place, since it may call neither ptrace nor seccomp.
@@ -96,8 +96,10 @@ def docker_profile(*, chooses_default_error: bool) -> dict[str, object]:
         }
         for action, rules in ((allow, CONDITIONAL), (forbid, REFUSED))
         for name, conditions in rules
+        if name not in also_allowed
     ]
-    rules = [{"names": ALLOWED, **allow}, {"names": FORBIDDEN, **forbid}, *conditional]
+    forbidden = [name for name in FORBIDDEN if name not in also_allowed]
+    rules = [{"names": ALLOWED + also_allowed, **allow}, {"names": forbidden, **forbid}, *conditional]
     if chooses_default_error:
         return {"defaultAction": "SCMP_ACT_ERRNO", "defaultErrnoRet": ENOSYS, "syscalls": rules}
     rules.append({"names": ["seccomp", "clone3"], "action": "SCMP_ACT_ERRNO", "errnoRet": ENOSYS})

@@ -19,7 +19,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 from reachbox.errors import Unavailable
 from reachbox.sandbox.backends.native import cgroups, launch
@@ -32,6 +32,12 @@ _FEWEST_FILES = 256  # the guest keeps its socket to a script at descriptor 200
 OUT_OF_MEMORY = b"out of memory"
 
 _MAX_TEMPLATES = 12
+
+
+class FilterCompiler(Protocol):
+    def number(self, name: str) -> int: ...
+
+    def compile(self) -> bytes: ...
 
 
 class _KeptContainer:
@@ -280,6 +286,13 @@ def main() -> None:
     """Arguments: the runner's pid, and whether this process has a systemd scope to itself. The socket is stdin."""
     runner = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    run(runner, int(sys.argv[1]), in_own_scope=sys.argv[2] == "scope")
+
+
+def run(
+    runner: socket.socket, runner_pid: int, *, in_own_scope: bool, compiler: Callable[[], FilterCompiler] = Libseccomp
+) -> None:
+    """Serve a runner until it hangs up or ends. If this host cannot run containers, say why on its socket instead."""
     os.umask(0o022)  # a run reads its limits in the cgroups that this process makes
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
@@ -288,11 +301,11 @@ def main() -> None:
     try:
         if most_files < _FEWEST_FILES:
             raise Unavailable(f"the hard limit of open files is {most_files}; raise it to {_FEWEST_FILES} or more")
-        library = Libseccomp()
+        library = compiler()
         syscalls.numbers.update({name: library.number(name) for name in syscalls.UNWRAPPED})
         setup = {"numbers": syscalls.numbers, "seccomp": library.compile().hex(), "hierarchies": cgroups.shown()}
         launch.probe()
-        tree = cgroups.Tree(in_own_scope=sys.argv[2] == "scope")
+        tree = cgroups.Tree(in_own_scope)
     except (Unavailable, OSError) as error:
         runner.send(str(error).encode(errors="replace"))
         return
@@ -300,7 +313,7 @@ def main() -> None:
         tree.require_no_swap()
         with contextlib.suppress(ConnectionError, ProcessLookupError):
             runner.send(READY)
-            Keeper(runner, tree, json.dumps(setup).encode()).serve(int(sys.argv[1]))
+            Keeper(runner, tree, json.dumps(setup).encode()).serve(runner_pid)
     except Unavailable as error:
         runner.send(str(error).encode())
     finally:

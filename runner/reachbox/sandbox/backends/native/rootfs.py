@@ -13,16 +13,14 @@ from reachbox_guest.syscalls import ATTR_NODEV, ATTR_NOSUID, ATTR_RDONLY, MS_NOD
 
 _STAGE = "/tmp"  # the masks, and then the new root, are put together on a tmpfs over this
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
-_LINKS = {
+_DEVICE_LINKS = {
     "/dev/fd": "/proc/self/fd",
     "/dev/stdin": "/proc/self/fd/0",
     "/dev/stdout": "/proc/self/fd/1",
     "/dev/stderr": "/proc/self/fd/2",
     "/dev/ptmx": "pts/ptmx",
-    "/var/tmp": "/tmp",
-    "/etc/mtab": "/proc/mounts",
-    "/etc/os-release": "/usr/lib/os-release",
 }
+_LINKS = {"/var/tmp": "/tmp", "/etc/mtab": "/proc/mounts", "/etc/os-release": "/usr/lib/os-release"}
 _MADE_UP = {
     "/etc/passwd": f"root:x:0:0::/:/bin/false\n{layout.USER}:x:{layout.UID}:{layout.UID}::{layout.HOME}:/bin/bash\n",
     "/etc/group": f"root:x:0:\n{layout.USER}:x:{layout.UID}:\n",
@@ -36,8 +34,9 @@ def enter(view: dict[str, Any], spec: dict[str, Any], masks: dict[str, Mask]) ->
     """Make the new root this process's. Returns a descriptor for the folder of masks, to which no path leads."""
     mounts = view["mounts"] | ({layout.LAYER: spec["layer"]} if spec["layer"] else {})
     trees = {inside: _read_only_copy(outside) for inside, outside in mounts.items()}
+    image = view.get("root")  # an image's whole filesystem, to show in place of an empty root
     trees |= {f"/dev/{name}": _read_only_copy(f"/dev/{name}", devices=True) for name in _DEVICES}
-    named = {inside: _named_copy(inside, *source) for inside, source in spec["sources"].items()}
+    named = {inside: named_copy(inside, *source) for inside, source in spec["sources"].items()}
     lowers = {inside: os.open(mask.outside, os.O_PATH) for inside, mask in masks.items()}
 
     _mount_tmpfs(_STAGE)
@@ -46,14 +45,24 @@ def enter(view: dict[str, Any], spec: dict[str, Any], masks: dict[str, Mask]) ->
         trees[inside], left = _masked_copy(lowers[inside], mask, mask_folder)
         covered |= {f"{inside}/{entry}" for entry in left}
 
-    _mount_tmpfs(_STAGE)
+    if image and spec["layer"]:
+        trees[layout.LAYER] = _over_environment(spec["layer"])
+
+    syscalls.attach_tree(syscalls.copy_tree(image), _STAGE) if image else _mount_tmpfs(_STAGE)
     os.chdir(_STAGE)
-    _make_skeleton(view["links"] | dict.fromkeys(layout.free_aliases([*trees, *named]), layout.WORK))
+    if image:
+        _mount_tmpfs("./dev")
+    else:
+        _make_up_system(view["links"] | dict.fromkeys(layout.free_aliases([*trees, *named]), layout.WORK))
+    _make_skeleton()
     _make_cgroup_folders()
     # From here on the host's own tree is out of reach, and a link leads where it would for a run.
     syscalls.pivot_to_working_directory()
     _attach_all(trees, covered, named)
-    syscalls.mount("", "/", "", syscalls.MS_REMOUNT | MS_RDONLY | MS_NOSUID | MS_NODEV)
+    sealed = syscalls.MS_REMOUNT | MS_RDONLY | MS_NOSUID | MS_NODEV
+    if image:
+        syscalls.mount("", "/dev", "", sealed)
+    syscalls.mount("", "/", "", sealed | (syscalls.MS_BIND if image else 0))  # the keeper still writes to an image
     return mask_folder
 
 
@@ -63,11 +72,18 @@ def _read_only_copy(outside: str, *, devices: bool = False) -> int:
     return tree
 
 
-def _named_copy(inside: str, outside: str, identity: list[float]) -> int:
-    """The data folder, or a path of ``sandbox.mounts``."""
+def _over_environment(added: str) -> int:
+    """Beside an image, a layer holds only what differs from the environment."""
+    os.mkdir(merged := f"{_STAGE}/layer")
+    syscalls.mount("overlay", merged, "overlay", MS_RDONLY, f"lowerdir={added}:{layout.ENVIRONMENT}")
+    return _read_only_copy(merged)
+
+
+def named_copy(inside: str, outside: str, identity: list[float]) -> int:
+    """The data folder, or a path of ``sandbox.mounts``. It has no identity if an engine has mounted it already."""
     tree = _read_only_copy(outside)
     info = os.stat(tree)
-    if [info.st_dev, info.st_ino] != identity[:2]:
+    if identity and [info.st_dev, info.st_ino] != identity[:2]:
         raise OSError(f"{outside} was replaced just as the container started")
     # What its owner keeps private inside a public folder, such as the keys in /etc/ssl, stays private.
     if not os.geteuid() and (inside == layout.DATA or not info.st_mode & stat.S_IROTH):
@@ -104,17 +120,20 @@ def _masked_copy(lower: int, mask: Mask, mask_folder: int) -> tuple[int, list[st
     return _read_only_copy(merged), mask.spared
 
 
-def _make_skeleton(links: dict[str, str]) -> None:
-    for folder in (*layout.WRITABLE, confine.EMPTY, "/proc", "/dev/pts", "/etc"):
-        os.makedirs(f".{folder}")
+def _make_up_system(links: dict[str, str]) -> None:
+    """What an image has of its own."""
     for path, text in _MADE_UP.items():
         _write(path, text.encode())
     for path in system.settings_files():
         with open(path, "rb") as file:
             _write(path, file.read())
-    for path, target in (_LINKS | links).items():
-        os.makedirs(f".{os.path.dirname(path)}", exist_ok=True)
-        os.symlink(target, f".{path}")
+    _link(_LINKS | links)
+
+
+def _make_skeleton() -> None:
+    for folder in (*layout.WRITABLE, confine.EMPTY, "/proc", "/dev/pts"):
+        os.makedirs(f".{folder}", exist_ok=True)
+    _link(_DEVICE_LINKS)
     syscalls.mount("proc", "./proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC)
     # Scratch space for the imports. Each container mounts its own over these.
     for folder in ("/tmp", "/dev/shm", layout.HOME):
@@ -124,9 +143,8 @@ def _make_skeleton(links: dict[str, str]) -> None:
 def _make_cgroup_folders() -> None:
     """Where each container mounts its own. Controllers that share a hierarchy are links to it, as under systemd."""
     for controllers in cgroups.shown():
-        os.makedirs(f".{layout.CGROUPS}/{controllers}")
-        for name in {*controllers.split(",")} - {controllers}:
-            os.symlink(controllers, f".{layout.CGROUPS}/{name}")
+        os.makedirs(f".{layout.CGROUPS}/{controllers}", exist_ok=True)
+        _link({f"{layout.CGROUPS}/{name}": controllers for name in {*controllers.split(",")} - {controllers}})
 
 
 def _attach_all(trees: dict[str, int], covered: set[str], named: dict[str, int]) -> None:
@@ -150,6 +168,13 @@ def _attach_all(trees: dict[str, int], covered: set[str], named: dict[str, int])
 
 def _mount_tmpfs(path: str) -> None:
     syscalls.mount("tmpfs", path, "tmpfs", MS_NOSUID | MS_NODEV, "mode=755,size=16m")
+
+
+def _link(links: dict[str, str]) -> None:
+    for path, target in links.items():
+        os.makedirs(f".{os.path.dirname(path)}", exist_ok=True)
+        with contextlib.suppress(FileExistsError):  # an image keeps what an earlier template made in it
+            os.symlink(target, f".{path}")
 
 
 def _write(path: str, data: bytes) -> None:

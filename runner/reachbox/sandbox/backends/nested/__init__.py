@@ -1,0 +1,1 @@
+"""The nested backend: the native keeper and templates, inside one long-lived container of an engine."""
