@@ -3,10 +3,10 @@
 import json
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from reachbox_guest import layout, meters, supervisor
+from reachbox_guest import gvisor, layout, meters, supervisor, syscalls
 from reachbox_guest.channel import Channel
 from reachbox_guest.connections import TunnelledConnections
 from reachbox_guest.preload import Preload
@@ -20,41 +20,27 @@ def main() -> None:
     def build() -> supervisor.Supervisor:
         asked = json.loads(sys.argv[1])
         version, folders = meters.own_cgroup()
-        for limit, holds in (*_cgroup_checks(asked, version, folders), *_process_checks(), *_mount_checks(asked)):
+        limits: Iterable[tuple[str, bool]]
+        gauges: meters.Meters
+        if asked["gvisor"]:  # the host proves the limits of its cgroup
+            limits, gauges = gvisor.confine(channel, asked["user"], asked["pids"]), gvisor.TaskMeter(asked["pids"])
+        else:
+            limits, gauges = (
+                meters.limit_checks(asked, version, folders),
+                meters.Meters.open(version, folders, asked["sampled"]),
+            )
+        for limit, holds in (*limits, *_process_checks(), *_mount_checks(asked)):
             if not holds:
                 raise supervisor.RunRefused(
                     f"the engine did not enforce {limit}, or its runtime hides that; see `docker info`"
                 )
         for path, names in asked["mounts"].items():
-            _confirm_mount(path, names)
-        gauges = meters.Meters.open(version, folders, asked["sampled"])
+            confirm_mount(path, names)
         return supervisor.Supervisor(
             channel, TunnelledConnections(channel), gauges, Preload(asked["preload"]), asked["work"]
         )
 
     supervisor.serve(channel, build)
-
-
-def _cgroup_checks(asked: dict[str, Any], version: int, folders: dict[str, str]) -> Iterator[tuple[str, bool]]:
-    def number(name: str, word: int = 0) -> float:
-        try:
-            with open(meters.path(folders, name)) as file:
-                value = int(file.read().split()[word])
-        except (OSError, ValueError, IndexError):
-            return float("inf")  # absent, or "max"
-        return value if value >= 0 else float("inf")
-
-    if version == 2:
-        memory, swap = number("memory.max"), number("memory.swap.max")
-        quota, period = number("cpu.max"), number("cpu.max", 1)
-    else:
-        memory = number("memory.limit_in_bytes")
-        swap = number("memory.memsw.limit_in_bytes") - memory
-        quota, period = number("cpu.cfs_quota_us"), number("cpu.cfs_period_us")
-    yield "the memory limit", memory <= asked["memory"]
-    yield "the ban on swap", swap == 0 or not meters.host_has_swap()
-    yield "the CPU limit", 0 < quota / period <= asked["cpus"] * 1.001
-    yield "the pids limit", number("pids.max") <= asked["pids"]
 
 
 def _process_checks() -> Iterator[tuple[str, bool]]:
@@ -65,13 +51,13 @@ def _process_checks() -> Iterator[tuple[str, bool]]:
     yield "a private pid namespace", os.getpid() == 1
     yield "a non-root user", os.getuid() != 0
     yield "the dropped capabilities", all(not int(status[name], 16) for name in ("CapEff", "CapPrm", "CapBnd"))
-    yield "no-new-privileges", status.get("NoNewPrivs") == "1"
+    yield "no-new-privileges", syscalls.are_new_privileges_forbidden()
     yield "the seccomp filter", status.get("Seccomp") == "2"
     yield "the absence of a network", not routes
 
 
 def _mount_checks(asked: dict[str, Any]) -> Iterator[tuple[str, bool]]:
-    yield "the read-only root", bool(os.statvfs("/").f_flag & os.ST_RDONLY)
+    yield "the read-only root", "ro" in dict(layout.mount_table()).get("/", ())
     for path in layout.WRITABLE:
         info = os.statvfs(path)
         size = asked[{layout.WORK: "work", layout.HOME: "home"}.get(path, "tmp")]
@@ -84,7 +70,7 @@ def _mount_checks(asked: dict[str, Any]) -> Iterator[tuple[str, bool]]:
             yield f"a cap on {path}", not os.access(path, os.W_OK)
 
 
-def _confirm_mount(path: str, names: list[str]) -> None:
+def confirm_mount(path: str, names: list[str]) -> None:
     if not os.access(path, os.R_OK):
         raise supervisor.RunRefused(f"its user may not read {path}, of sandbox.mounts; run chmod -R a+rX on that")
     if names and not (os.path.isdir(path) and set(names) & set(map(ascii, os.listdir(path)))):

@@ -1,6 +1,8 @@
 """Reads a run's cgroup, v1 or v2. These figures come from the kernel, never from the script."""
 
 import os
+from collections.abc import Iterator
+from typing import Any
 
 from reachbox_guest import layout
 
@@ -56,9 +58,13 @@ class Meters:
             return int(words[0]) * factor
         return int(words[words.index(key) + 1]) * factor if key in words else None
 
+    def poll(self, now: float) -> float:
+        """Look at what the kernel keeps no count of, and say when to look again. A cgroup counts everything."""
+        return float("inf")
+
     def close(self) -> None:
-        for descriptor in self.descriptors.values():
-            os.close(descriptor)
+        while self.descriptors:
+            os.close(self.descriptors.popitem()[1])
 
 
 def own_cgroup() -> tuple[int, dict[str, str]]:
@@ -68,14 +74,43 @@ def own_cgroup() -> tuple[int, dict[str, str]]:
     return 1, {controller: f"{layout.CGROUPS}/{controller}" for controller in V1_CONTROLLERS}
 
 
+def limit_checks(asked: dict[str, Any], version: int, folders: dict[str, str]) -> Iterator[tuple[str, bool]]:
+    """Each limit of a cgroup, and whether it is as tight as was asked."""
+
+    def number(name: str, word: int = 0) -> float:
+        try:
+            with open(path(folders, name)) as file:
+                value = int(file.read().split()[word])
+        except (OSError, ValueError, IndexError):
+            return float("inf")  # absent, or "max"
+        return value if value >= 0 else float("inf")
+
+    if version == 2:
+        memory, swap = number("memory.max"), number("memory.swap.max")
+        quota, period = number("cpu.max"), number("cpu.max", 1)
+    else:
+        memory = number("memory.limit_in_bytes")
+        swap = number("memory.memsw.limit_in_bytes") - memory
+        quota, period = number("cpu.cfs_quota_us"), number("cpu.cfs_period_us")
+    yield "the memory limit", memory <= asked["memory"]
+    yield "the ban on swap", swap == 0 or not host_has_swap()
+    yield "the CPU limit", 0 < quota / period <= asked["cpus"] * 1.001
+    yield "the pids limit", number("pids.max") <= asked["pids"]
+
+
 def free_memory() -> int:
     """Inside a container: how many more bytes it may use. The kernel gives its cache of files up when it must."""
     gauges = Meters.open(*own_cgroup(), sampled=True)
     limit, used, *cached = (gauges.read(name) or 0 for name in ("limit", "memory", "active_cache", "inactive_cache"))
     gauges.close()
-    return limit - used + sum(cached)
+    # gVisor shows no cgroup, but gives the container's limit as the machine's memory.
+    return limit - used + sum(cached) if limit else _memory_info(b"MemAvailable")
 
 
 def host_has_swap() -> bool:
+    return _memory_info(b"SwapTotal") > 0
+
+
+def _memory_info(name: bytes) -> int:
     with open("/proc/meminfo", "rb") as file:
-        return any(line.startswith(b"SwapTotal:") and int(line.split()[1]) for line in file)
+        return sum(1024 * int(line.split()[1]) for line in file if line.startswith(name + b":"))

@@ -33,7 +33,7 @@ class Scratch:
         full, left = False, []
         for folder in layout.WRITABLE:
             info = os.statvfs(folder)
-            full = full or not info.f_bavail or not info.f_favail
+            full = full or not info.f_bavail or info.f_files > 0 == info.f_favail  # gVisor counts no files
             if folder != layout.WORK and info.f_files - info.f_ffree != 1:
                 left += self._products(folder)
         return {"disk_full": full, "outside_work": sorted(left)[:MAX_NAMED]}

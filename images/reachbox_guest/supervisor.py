@@ -222,10 +222,11 @@ class Supervisor:
             outputs.watch(readers, now)
             self._stdin.watch(writers)
             self._connections.watch(readers, writers)
-            until = min(self._deadline, sampler.due, now + TICK)
+            until = min(self._deadline, sampler.due, now + TICK, self._meters.poll(now))
             if now < outputs.resting_until:
                 until = min(until, outputs.resting_until)
             readable, writable, _ = select.select(readers, writers, (), max(until - now, 0))
+            self._meters.poll(now)  # before any process is reaped
             for descriptor in readable:
                 readers[descriptor]()
             for descriptor in writable:

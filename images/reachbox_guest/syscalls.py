@@ -103,16 +103,30 @@ def raise_loopback(any_socket: int) -> None:
 
 def drop_capabilities() -> None:
     """Empty the bounding set, then the effective, permitted and inheritable ones."""
+    empty_bounding_set()
+    _checked(_capset(struct.pack("Ii", 0x20080522, 0), bytes(24)), "capset")
+
+
+def empty_bounding_set() -> None:
     capability = 0
     while _prctl(24, capability, 0, 0, 0) == 0:
         capability += 1
     if ctypes.get_errno() != 22:  # EINVAL marks the end of this kernel's capabilities
         _checked(-1, "prctl(PR_CAPBSET_DROP)")
-    _checked(_capset(struct.pack("Ii", 0x20080522, 0), bytes(24)), "capset")
 
 
 def forbid_new_privileges() -> None:
     _checked(_prctl(38, 1, 0, 0, 0), "prctl(PR_SET_NO_NEW_PRIVS)")
+
+
+def are_new_privileges_forbidden() -> bool:
+    return _checked(_prctl(39, 0, 0, 0, 0), "prctl(PR_GET_NO_NEW_PRIVS)") == 1
+
+
+def count_tasks() -> int:
+    """The processes and threads of the whole kernel, with those that have yet to be reaped."""
+    _checked(_libc.sysinfo(info := ctypes.create_string_buffer(128)), "sysinfo")
+    return int(struct.unpack_from("10lH", info)[-1])
 
 
 def set_dumpable(dumpable: bool) -> None:

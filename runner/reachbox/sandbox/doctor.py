@@ -30,7 +30,6 @@ for _ in range(2):
         while time.monotonic() < start + 1: pass
         os._exit(0)
 os.wait(); os.wait()
-round(sum(os.times()[2:4]) / (time.monotonic() - start), 2)
 """
 _FILL = """
 size = 0
@@ -57,13 +56,13 @@ devices = [name for _, name in socket.if_nameindex() if name.startswith(("lo", "
 devices, open("/proc/net/route").readlines()[1:]
 """
 _PRIVILEGES = """
-import os
+import ctypes, os
 status = dict(line.split(":", 1) for line in open("/proc/self/status"))
 try:
     os.setuid(0)
 except OSError:
     pass
-os.getuid() != 0, [int(status[name], 16) for name in ("CapEff", "CapBnd", "NoNewPrivs")]
+os.getuid() != 0, [int(status["CapEff"], 16), int(status["CapBnd"], 16), ctypes.CDLL(None).prctl(39, 0, 0, 0, 0)]
 """
 _SECCOMP = """
 import ctypes
@@ -104,6 +103,11 @@ def require_image(settings: Settings) -> None:
         raise Unavailable("the sandbox's image is not built; run: reachbox image build")
 
 
+def _cpus(result: Result) -> float:
+    """By the cgroup. gVisor's own account also counts the time for which a process was held back."""
+    return round((result.usage.cpu_ms or 0) / max(result.usage.wall_ms, 1), 2)
+
+
 def _findings(runner: Runner) -> Iterator[Proof]:
     limits = replace(runner.limits, timeout=120)
     memory, tmp, work = int(limits.memory), int(limits.tmp), int(limits.work)
@@ -111,8 +115,8 @@ def _findings(runner: Runner) -> Iterator[Proof]:
     def prove(limit: str, code: str, holds: Callable[[Result], bool], evidence: str, under: Limits = limits) -> Proof:
         result = runner.run(code, limits=under)
         if holds(result):
-            return Proof(limit, True, evidence.format(value=result.value))
-        seen = f"{result.status}, {result.value or result.stderr[-200:]}"
+            return Proof(limit, True, evidence.format(value=result.value, cpus=_cpus(result)))
+        seen = f"{result.status}, {result.value or result.stderr[-200:] or result.usage}"
         return Proof(limit, False, f"it did not hold ({seen}); do not run untrusted code on this backend")
 
     def fills(folder: str, size: int) -> Proof:
@@ -138,8 +142,8 @@ def _findings(runner: Runner) -> Iterator[Proof]:
     yield prove(
         "cpu",
         _CPU,
-        lambda result: float(result.value or "inf") < 0.65,
-        "two busy processes got {value} CPUs, with a limit of 0.5",
+        lambda result: 0 < _cpus(result) < 0.65,
+        "two busy processes got {cpus} CPUs, with a limit of 0.5",
         replace(limits, cpus=0.5),
     )
     yield prove(

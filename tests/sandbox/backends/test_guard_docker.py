@@ -75,7 +75,7 @@ def test_the_self_check_notices_swap_that_a_run_could_use(tmp_path, monkeypatch,
     for name, text in files.items():
         (tmp_path / name).write_text(str(text))
     folders = dict.fromkeys(meters.V1_CONTROLLERS, str(tmp_path))
-    checks = dict(docker._cgroup_checks({"memory": 64, "cpus": 1, "pids": 8}, version, folders))
+    checks = dict(meters.limit_checks({"memory": 64, "cpus": 1, "pids": 8}, version, folders))
     assert checks["the ban on swap"] is holds
 
 

@@ -128,6 +128,6 @@ def test_a_mount_that_is_absent_special_or_reachboxs_own_is_refused(tmp_path):
 def test_an_engine_that_mounts_a_folder_of_its_own_machine_is_refused(tmp_path):
     from reachbox_guest import docker, supervisor
 
-    docker._confirm_mount(str(folder(tmp_path / "there", "1")), ["'version'"])
+    docker.confirm_mount(str(folder(tmp_path / "there", "1")), ["'version'"])
     with pytest.raises(supervisor.RunRefused, match="cannot see this machine's"):
-        docker._confirm_mount(str(tmp_path / "there"), ["'ours'"])
+        docker.confirm_mount(str(tmp_path / "there"), ["'ours'"])

@@ -84,6 +84,12 @@ class SupervisorChannel:
             raise Broken(one_line(frame[1]))
         return frame
 
+    def begin_run(self) -> None:
+        """A run is about to be sent. This and `outcome` are for a container that the host has to measure."""
+
+    def outcome(self, payload: bytes) -> Done:
+        return parse(payload, Done)
+
     def close(self) -> None:
         self._link.close()
 

@@ -16,7 +16,7 @@ from reachbox.concurrency.tasks import Background
 from reachbox.egress import Egress, RunAccess
 from reachbox.errors import ContainerLost
 from reachbox.sandbox.backends.base import Container
-from reachbox.sandbox.backends.channel import Broken, Done, parse
+from reachbox.sandbox.backends.channel import Broken, Done
 from reachbox.sandbox.execution import templates
 from reachbox.sandbox.execution.collector import Collector
 from reachbox.sandbox.request import RunRequest, script_name
@@ -106,6 +106,7 @@ class Run:
         size = request.size + len(request.stdin) + _ENTRY * len(request.attributes or ())
         patience = request.limits.timeout + _GRACE + 2 * self._transfer_time(size)
         self._container, self._interrupt = container, None
+        container.channel.begin_run()
         try:
             async with timeouts.while_awake(patience) as deadline:
                 for batch in _batches(self._frames(access.trust, script)):
@@ -117,7 +118,7 @@ class Run:
                     kind, payload = await container.channel.receive()
                     seen = seen or live or kind in (wire.CONNECT, wire.WANTS_STDIN)
                     if kind == wire.DONE:
-                        return parse(payload, Done)
+                        return container.channel.outcome(payload)
                     if kind == wire.CONNECT:
                         self._connect(container, payload, access)
                     elif kind == wire.WANTS_STDIN and request.live_stdin:

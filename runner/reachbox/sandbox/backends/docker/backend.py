@@ -15,10 +15,10 @@ from typing import Any
 import docker
 
 from reachbox.config.settings import SandboxSettings
-from reachbox.errors import Unavailable
+from reachbox.errors import BadRequest, Unavailable
 from reachbox.sandbox.backends.base import Autopsy, Spec
 from reachbox.sandbox.backends.channel import SupervisorChannel, one_line
-from reachbox.sandbox.backends.docker import bundles, client, image, leftovers
+from reachbox.sandbox.backends.docker import bundles, client, gvisor, image, leftovers
 from reachbox.sandbox.backends.docker.attach import AttachStream
 from reachbox.sandbox.backends.docker.dialect import Dialect
 from reachbox.sandbox.backends.docker.tunnels import Tunnels
@@ -26,6 +26,7 @@ from reachbox.sandbox.backends.packages import Additions
 from reachbox.sandbox.host.data import HostPath, Shown
 from reachbox.units import MIB
 from reachbox_guest import layout
+from reachbox_guest.meters import Meters
 
 _CPU_PERIOD = 100_000
 _MEMORY_TO_PRELOAD = {"pandas": 256 * MIB, "plot": 384 * MIB, "science": 512 * MIB}
@@ -43,7 +44,8 @@ class DockerBackend:
             if settings.runtime and settings.runtime not in (known := info.get("Runtimes") or {}):
                 raise Unavailable(f"the engine has no runtime {settings.runtime!r}; it has {', '.join(sorted(known))}")
             leftovers.sweep(self._api)
-            self._dialect = Dialect(self._api.version())
+            self._gvisor = gvisor.is_named(info, settings.runtime)
+            self._dialect = Dialect(self._api.version(), under_gvisor=self._gvisor)
         self.cores: int = info["NCPU"]
         self.memory: int = info["MemTotal"]
         self._image = image.ensure(self._api, settings)
@@ -55,13 +57,15 @@ class DockerBackend:
     async def start(self, spec: Spec, *, ahead: bool) -> "DockerContainer":
         if self._closed:
             raise Unavailable("the runner has closed")
+        if spec.sampled and self._gvisor:
+            raise BadRequest("gVisor shows a run none of its use over time; size or sample it without sandbox.runtime")
         # A caller who is waiting gains nothing by a preload: the script imports just what it needs.
         # And here a preload counts against the memory limit, so it may take only a small share of that.
         preloading = ahead and spec.memory >= _MEMORY_TO_PRELOAD.get(spec.template, 0)
         sources = self._shown.sources()
         work = self._threads.submit(self._start, spec, spec.template if preloading else layout.BARE, sources)
-        identity, attachment = await asyncio.wrap_future(work)
-        return DockerContainer(self._api, identity, attachment, partial(self._shown.replaced, sources))
+        identity, attachment, gauges = await asyncio.wrap_future(work)
+        return DockerContainer(self._api, identity, attachment, partial(self._shown.replaced, sources), gauges)
 
     async def layer(self, additions: Additions) -> str:
         key = (*additions.requirements, *map(str, additions.wheels))
@@ -89,7 +93,9 @@ class DockerBackend:
         if not self._closed:  # closing removes them all, and a later request would leave a connection open
             leftovers.remove(self._api, identity)
 
-    def _start(self, spec: Spec, template: str, sources: dict[str, HostPath]) -> tuple[str, AttachStream]:
+    def _start(
+        self, spec: Spec, template: str, sources: dict[str, HostPath]
+    ) -> tuple[str, AttachStream, Meters | None]:
         with client.translated("start a container"):
             identity = self._api.create_container_from_config(self._config(spec, template, sources))["Id"]
             try:
@@ -102,17 +108,27 @@ class DockerBackend:
                 self._api.start(identity)
                 if path := self._shown.replaced(sources):
                     raise Unavailable(f"{path} was replaced just as the container started")
+                gauges = self._prove_from_outside(identity, spec) if self._gvisor else None
             except BaseException:
                 attachment.socket.close()
                 raise
-        return identity, attachment
+        return identity, attachment, gauges
+
+    def _prove_from_outside(self, identity: str, spec: Spec) -> Meters:
+        return gvisor.prove_limits(identity, self._api.inspect_container(identity)["State"]["Pid"], spec)
 
     def _config(self, spec: Spec, template: str, sources: dict[str, HostPath]) -> dict[str, Any]:
         variables = (f"{name}={value}" for name, value in layout.variables(spec.threads).items())
         mounts = {inside: _sample(source.path) for inside, source in sources.items() if inside != layout.DATA}
-        asked = vars(spec) | {"preload": template, "layer": None, "mounts": mounts}
-        supervisor = layout.command("docker", json.dumps(asked))
         user, group = _user(sources)
+        asked = vars(spec) | {
+            "preload": template,
+            "layer": None,
+            "mounts": mounts,
+            "gvisor": self._gvisor,
+            "user": user,
+        }
+        supervisor = layout.command("docker", json.dumps(asked))
         files = {"Name": "nofile", "Soft": layout.MAX_OPEN_FILES, "Hard": layout.MAX_OPEN_FILES}
         writable = layout.tmpfs_options(spec.tmp, spec.work, user, group, home=spec.home)
         config: dict[str, Any] = {
@@ -152,7 +168,8 @@ class DockerBackend:
                 "ReadonlyPaths": layout.READ_ONLY,
             },
         }
-        return config | {"HostConfig": self._dialect.adapt(config["HostConfig"])}
+        config["HostConfig"] = self._dialect.adapt(config["HostConfig"])
+        return gvisor.adapt(config) if self._gvisor else config
 
 
 def _user(sources: dict[str, HostPath]) -> tuple[int, int]:
@@ -169,10 +186,16 @@ def _sample(path: str) -> list[str]:
 
 class DockerContainer:
     def __init__(
-        self, api: docker.APIClient, identity: str, attachment: AttachStream, replaced: Callable[[], Path | None]
+        self,
+        api: docker.APIClient,
+        identity: str,
+        attachment: AttachStream,
+        replaced: Callable[[], Path | None],
+        gauges: Meters | None = None,  # if the container cannot read its own
     ) -> None:
         self._api, self._identity, self._attachment, self.replaced = api, identity, attachment, replaced
-        self.channel = SupervisorChannel(attachment.socket)
+        sock = attachment.socket
+        self.channel = gvisor.MeteredChannel(sock, gauges) if gauges else SupervisorChannel(sock)
         self._tunnels = Tunnels(self.channel)
         self.connection, self.tunnel = self._tunnels.open, self._tunnels.handle
 

@@ -94,6 +94,8 @@ def translated(doing: str) -> Iterator[None]:
         cause = " ".join(str(error.explanation or error).split())
         if "bind source path does not exist" in cause or "mounts denied" in cause.lower():
             cause = f"it cannot see a folder of this machine ({cause}); for data, pass the files with --file instead"
+        elif "network enabled in root network namespace" in cause:
+            cause += '; add "--network=none" to the runtimeArgs of gVisor in daemon.json'
         raise Unavailable(f"the engine refused to {doing}: {cause}") from None
     except (docker.errors.DockerException, requests.RequestException, urllib3.exceptions.HTTPError, OSError) as error:
         where = os.environ.get("DOCKER_HOST") or "the current Docker context"

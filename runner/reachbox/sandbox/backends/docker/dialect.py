@@ -8,15 +8,21 @@ from docker.utils import version_gte
 
 from reachbox.installing import environments
 from reachbox.sandbox.backends import seccomp
-from reachbox.sandbox.backends.docker import installer
+from reachbox.sandbox.backends.docker import gvisor, installer
 from reachbox_guest import layout
 
 
 class Dialect:
-    def __init__(self, version: dict[str, Any]) -> None:
+    def __init__(
+        self, version: dict[str, Any], also_allowed: tuple[str, ...] = (), *, under_gvisor: bool = False
+    ) -> None:
         podman = any("podman" in part["Name"].lower() for part in version.get("Components") or ())
         modern = podman or version_gte(version["ApiVersion"], "1.42")  # Docker 23
-        self._profile = json.dumps(seccomp.docker_profile(chooses_default_error=modern))
+        self._profile = json.dumps(
+            gvisor.profile()
+            if under_gvisor
+            else seccomp.docker_profile(chooses_default_error=modern, also_allowed=also_allowed)
+        )
         self._files = _written({"seccomp.json": self._profile, "hosts": layout.HOSTS}) if podman else None
 
     def adapt(self, host: dict[str, Any]) -> dict[str, Any]:

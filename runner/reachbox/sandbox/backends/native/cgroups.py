@@ -28,12 +28,16 @@ def version() -> int:
 
 def own_folders() -> dict[str, str]:
     """This process's cgroup for each controller."""
-    with open("/proc/self/cgroup") as file:
-        paths = {
-            controller: path
-            for _, names, path in (line.rstrip("\n").split(":", 2) for line in file)
-            for controller in names.split(",")
-        }
+    return folders_in(_read("/proc/self/cgroup"))
+
+
+def folders_in(listing: str) -> dict[str, str]:
+    """The folder for each controller, from the text of a process's ``cgroup`` file."""
+    paths = {
+        controller: path
+        for _, names, path in (line.split(":", 2) for line in listing.splitlines())
+        for controller in names.split(",")
+    }
     if version() == 2:
         return dict.fromkeys(meters.V1_CONTROLLERS, os.path.normpath(f"{ROOT}/{paths['']}"))
     folders = {}
