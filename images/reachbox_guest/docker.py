@@ -73,5 +73,5 @@ def _mount_checks(asked: dict[str, Any]) -> Iterator[tuple[str, bool]]:
 def confirm_mount(path: str, names: list[str]) -> None:
     if not os.access(path, os.R_OK):
         raise supervisor.RunRefused(f"its user may not read {path}, of sandbox.mounts; run chmod -R a+rX on that")
-    if names and not (os.path.isdir(path) and set(names) & set(map(ascii, os.listdir(path)))):
+    if names and not (os.path.isdir(path) and layout.has_any(path, names)):
         raise supervisor.RunRefused(f"the engine cannot see this machine's {path}; remove it from sandbox.mounts")

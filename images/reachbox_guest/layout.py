@@ -74,6 +74,19 @@ def mount_table() -> list[tuple[str, list[str]]]:
     return table
 
 
+def some_names(folder: str | os.PathLike[str]) -> list[str]:
+    """By these the host and a container can tell whether they see the same folder. The rest of it is not read."""
+    with os.scandir(folder) as entries:
+        return [ascii(entry.name) for _, entry in zip(range(64), entries, strict=False)]
+
+
+def has_any(folder: str | os.PathLike[str], names: list[str]) -> bool:
+    """Of those that ``some_names`` gave."""
+    wanted = set(names)
+    with os.scandir(folder) as entries:
+        return any(ascii(entry.name) in wanted for entry in entries)
+
+
 def variables(threads: int) -> dict[str, str]:
     """The whole environment that a container starts with."""
     proxy, local = f"http://127.0.0.1:{PROXY_PORT}", "localhost,127.0.0.1,::1"

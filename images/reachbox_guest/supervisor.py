@@ -70,12 +70,12 @@ class Supervisor:
 
     def serve(self) -> None:
         try:
-            data = os.listdir(layout.DATA)[:64] if os.path.isdir(layout.DATA) else []
+            data = layout.some_names(layout.DATA) if os.path.isdir(layout.DATA) else []
         except PermissionError:
             raise RunRefused(
                 "its user may not read the data folder; run chmod -R a+rX on that, or use --file"
             ) from None
-        self._channel.send(wire.READY, json.dumps({"version": wire.VERSION, "data": [*map(ascii, data)]}).encode())
+        self._channel.send(wire.READY, json.dumps({"version": wire.VERSION, "data": data}).encode())
         while True:
             self._channel.flush()
             self._stdin = Stdin(self._channel)

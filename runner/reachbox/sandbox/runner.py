@@ -127,6 +127,7 @@ class AsyncRunner(AbstractAsyncContextManager["AsyncRunner"]):
         if opening and isinstance(engine := (await asyncio.gather(opening, return_exceptions=True))[0], Engine):
             await engine.pool.close()
         await self.egress.close()
+        self._shown.close()
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()

@@ -129,17 +129,19 @@ def test_no_mount_crosses_between_a_run_and_a_host_that_shares_its_mounts(root, 
     code = """
 import os, pathlib, sys, reachbox
 from reachbox.sandbox.backends.native.libseccomp import Libseccomp
+from reachbox.sandbox.host.data import Shown
 from reachbox_guest import syscalls
 data, copy, mounts = *sys.argv[1:], pathlib.Path("/proc/self/mountinfo")
 syscalls.mount("", "/", "", syscalls.MS_REC | 0x100000)
 before = mounts.read_text()
+Shown.replaced = lambda *_: None  # or the new mount would end the session
 with reachbox.Runner("native", data=data, pool=0) as runner, runner.session() as session:
     session.run("pass")
     print({*mounts.read_text().splitlines()} <= {*before.splitlines()})  # other tests may remove theirs
     syscalls.numbers.update({name: Libseccomp().number(name) for name in syscalls.UNWRAPPED})
     syscalls.restrict_tree(tree := syscalls.copy_tree(data), syscalls.ATTR_RDONLY)
     syscalls.attach_tree(tree, copy)
-    syscalls.mount(data, f"{data}/later", "", syscalls.MS_BIND)  # of the same filesystem, or the session would end
+    syscalls.mount(data, f"{data}/later", "", syscalls.MS_BIND)
     print(os.listdir(f"{copy}/later"), session.run("import os\\nos.listdir('/data/later')").value)
 """
     (tmp_path / "data" / "later").mkdir(parents=True)

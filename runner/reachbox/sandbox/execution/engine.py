@@ -49,14 +49,14 @@ class Engine:
         spec = await self._spec(run)
         await self.admission.enter(spec.memory)
         try:
-            await self._check_data()
+            await self._shown.check()
             try:
                 return await self._attempt(run, spec, keep)
             except (Unseen, Unavailable):
                 # A template that died or an engine that restarted has taken every waiting container with it,
                 # and a data folder that was replaced has made them all stale.
                 self.pool.flush()
-                await self._check_data()
+                await self._shown.check()
                 return await self._attempt(run, spec, keep)
         finally:
             self.admission.leave(spec.memory)
@@ -65,7 +65,7 @@ class Engine:
         """Play a session's next cell."""
         await self.admission.enter(0)
         try:
-            await self._check_data()
+            await self._shown.check()
             if path := container.replaced():
                 raise SessionEnded(f"{path} was replaced, and it could only go on reading the old one")
             return await run.play(container, self.name, self._egress, self._installer)
@@ -103,10 +103,3 @@ class Engine:
             return await self.pool.backend.layer(additions)
         except Unavailable as error:
             raise BadRequest(f"cannot add {additions} (wheels only): {error}") from None
-
-    async def _check_data(self) -> None:
-        for folder in self._shown.folders.values():
-            if folder.is_large:
-                await asyncio.to_thread(folder.check)
-            else:
-                folder.check()

@@ -1,14 +1,16 @@
 """What of the host's a user shows to runs, read-only: the folder at /data, and the paths of ``sandbox.mounts``."""
 
+import asyncio
 import contextlib
 import os
 import stat
-import time
+import threading
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from reachbox.errors import BadRequest, Unavailable
+from reachbox.sandbox.host.special_files import Found, SpecialFileSearch
 from reachbox_guest import layout
 
 # A mount may lie in the first few of a container's own places, but in none of the rest, and may hold none at all.
@@ -43,6 +45,15 @@ class Shown:
         self.folders: dict[str, DataFolder] = {str(mount.path): mount for mount in found}
         self.folders |= {layout.DATA: self.data} if self.data else {}
 
+    async def check(self) -> None:
+        for folder in self.folders.values():
+            if not folder.is_unchanged():
+                await asyncio.to_thread(folder.check)
+
+    def close(self) -> None:
+        for folder in self.folders.values():
+            folder.close()
+
     def sources(self) -> dict[str, HostPath]:
         return {inside: HostPath.of(folder.path, folder.devices) for inside, folder in self.folders.items()}
 
@@ -65,59 +76,78 @@ class DataFolder:
         self._protected = tuple(protected)
         self._identity: tuple[float, ...] = ()
         self._root = ""
-        self.devices: tuple[int, ...] = ()  # of the filesystems in it: a container does not see one mounted later
-        self._folders: dict[str, int] = {}  # each folder in it -> when it had last changed, as of its last scan
+        self.devices: tuple[int, ...] = ()  # of what is mounted in it: a container does not see what comes later
+        self._search: SpecialFileSearch | None = None  # a file has none
+        self._lock, self._pid = threading.Lock(), os.getpid()
+        self._begun = self._passed = 0  # the numbers of the latest checks
+        self._confirmed: tuple[tuple[float, ...], list[str]] | None = None
         self.check()
 
-    @property
-    def is_large(self) -> bool:
-        return len(self._folders) > 100
+    def is_unchanged(self) -> bool:
+        """True only if ``check`` would pass. This does not block."""
+        if not self._lock.acquire(blocking=False):
+            return False
+        try:
+            return self._is_in_place() and (not self._search or self._search.is_unchanged())
+        finally:
+            self._lock.release()
 
     def check(self) -> None:
         """Refuse a socket or a pipe, which a read-only mount would still let a run talk through.
 
-        One can appear at any time, so every run checks. Only the folders that changed are listed again.
+        One can appear at any time, so every run checks. Those that wait for their turn together share one check.
         """
-        self._follow()
-        root, known, seen = self._root, self._folders, {}
-        pending, devices = [*known], set()
-        while pending:
-            folder = pending.pop()
+        earlier = self._begun
+        with self._lock:
+            if self._passed > earlier:
+                return
+            self._begun += 1
+            if not self._is_in_place():
+                self._follow()
             try:
-                changed = (info := os.lstat(folder)).st_ctime_ns
-                devices.add(info.st_dev)
-                if changed != known.get(folder):
-                    pending += [inner for inner in _subfolders(folder, self._called) if inner not in known]
-            except (FileNotFoundError, NotADirectoryError):
-                continue
+                if self._search:
+                    self._search.search()
+                    self.devices = self._search.filesystems
+            except Found as found:
+                raise BadRequest(
+                    f"{self._called} holds a {found.kind}, {found.path!r}, that a run could talk through; move it out"
+                ) from None
             except OSError as error:
-                if not os.access(folder, os.X_OK):
-                    seen[folder] = -1  # a run cannot enter it either
-                    continue
-                raise BadRequest(f"cannot check {folder!r} for sockets: {error.strerror}; make it readable") from None
-            # Timestamps are coarse: a folder that changed just now may change again and show the same one.
-            seen[folder] = changed if time.time_ns() - changed > 2 * 10**9 else -1
-        if root == self._root:  # else a check on another thread has found it replaced
-            self._folders, self.devices = {root: -1, **seen}, tuple(sorted(devices))
+                where = error.filename or self._root
+                raise BadRequest(f"cannot check {where!r} for sockets: {error.strerror}; make it readable") from None
+            self._passed = self._begun
+
+    def close(self) -> None:
+        """Gives back its watches. A later check begins afresh."""
+        with self._lock:
+            self._drop_search()
 
     def confirm(self, listed: list[str]) -> None:
         """A remote engine would mount a folder of its own machine that happens to have the same path."""
+        if listed and self._confirmed == (self._identity, listed):
+            return
         try:
-            ours = set(map(ascii, os.listdir(self.path)))
+            same = layout.has_any(self.path, listed) if listed else not layout.some_names(self.path)
         except OSError as error:
             raise Unavailable(f"cannot read data {str(self.path)!r}: {error.strerror}") from None
-        if (ours or listed) and ours.isdisjoint(listed):
+        if not same:
             raise Unavailable(f"the engine cannot see {self.path}; pass the files with --file instead of --data")
+        self._confirmed = self._identity, listed
+
+    def _is_in_place(self) -> bool:
+        """The root's identity differs if only its name changed. A forked process would share its parent's events."""
+        try:
+            return self._identity == _identity(self.path) == _identity(self._root) and self._pid == os.getpid()
+        except OSError:
+            return False
 
     def _follow(self) -> None:
         """A folder that has taken the place of the last is judged afresh."""
+        self._drop_search()
         try:
             identity = _identity(self.path)
         except OSError:
             identity = ()
-        with contextlib.suppress(OSError):
-            if identity == self._identity == _identity(self._root):  # the second differs if only its name changed
-                return
         target = Path(os.path.realpath(self.path))
         self._require_kind(target)
         for private in map(Path.resolve, self._protected):
@@ -126,7 +156,13 @@ class DataFolder:
                     f"{self._called} {str(target)!r} would show runs {private}, which is Reachbox's own; "
                     "name another folder"
                 )
-        self._root, self._folders, self._identity = str(target), {str(target): -1}, identity
+        self._search = None if target.is_file() else SpecialFileSearch(str(target))
+        self._root, self._identity, self._pid = str(target), identity, os.getpid()
+
+    def _drop_search(self) -> None:
+        if self._search:
+            self._search.close()
+        self._search, self._identity = None, ()
 
     def _require_kind(self, target: Path) -> None:
         if not os.path.isdir(target):
@@ -161,16 +197,4 @@ class HostMount(DataFolder):
 def _identity(path: Path | str) -> tuple[float, ...]:
     """A mount keeps its inode's number from being used again, except through a virtual machine: hence the birth."""
     info = os.stat(path)
-    return info.st_dev, info.st_ino, getattr(info, "st_birthtime", 0)
-
-
-def _subfolders(folder: str, called: str) -> list[str]:
-    found = []
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            if entry.is_dir(follow_symlinks=False):
-                found.append(entry.path)
-            elif not entry.is_file(follow_symlinks=False) and not entry.is_symlink():
-                kind = {stat.S_IFSOCK: "socket", stat.S_IFIFO: "pipe"}.get(stat.S_IFMT(entry.stat().st_mode), "device")
-                raise BadRequest(f"{called} holds a {kind}, {entry.path!r}, that a run could talk through; move it out")
-    return found
+    return info.st_dev, info.st_ino, getattr(info, "st_birthtime", 0), stat.S_IFMT(info.st_mode)

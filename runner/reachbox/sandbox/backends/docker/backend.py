@@ -180,8 +180,7 @@ def _user(sources: dict[str, HostPath]) -> tuple[int, int]:
 
 
 def _sample(path: str) -> list[str]:
-    """Some names in a folder, by which a container can tell it from one of the engine's own with the same path."""
-    return [*map(ascii, os.listdir(path)[:16])] if os.path.isdir(path) else []
+    return layout.some_names(path) if os.path.isdir(path) else []
 
 
 class DockerContainer:
