@@ -1,77 +1,57 @@
-"""Each way of running a workload that the comparison times. A contender that cannot run here raises Unavailable.
-
-The peers are other sandboxes, each set up at its best and with the sandbox's own packages.
-"""
+"""Reachbox and its baseline, as the comparisons time them. A contender that cannot run here raises Unavailable."""
 
 import contextlib
-import json
+import os
 import shutil
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
-from subprocess import PIPE, Popen
-from typing import Any
+from typing import Unpack
 
 from reachbox.benchmarks.processes import REACHBOX, output
-from reachbox.benchmarks.timing import CALLERS, sharing
 from reachbox.benchmarks.workloads import Workload
 from reachbox.config.settings import Settings
 from reachbox.errors import Unavailable
 from reachbox.sandbox.backends.docker import client, image
-from reachbox.sandbox.backends.native import environment
 from reachbox.sandbox.blocking import Runner
+from reachbox.sandbox.runner import RunnerOptions
 from reachbox_guest import layout
 
+BASELINE = "docker run"
+
 RunOnce = Callable[[], None]
-_SYSTEM = [path for path in ("/usr", "/bin", "/lib", "/lib64", "/etc/ld.so.cache") if Path(path).exists()]
-# llm-sandbox's pool runs this path, so the packages are put there rather than installed again.
-_AS_ITS_OWN_VENV = f"mkdir -p /sandbox; ln -s {layout.ENVIRONMENT} /sandbox/.sandbox-venv; exec sleep infinity"
-# sandlock can fork the process that calls it. This one has run the workload once, so its libraries are warm.
-_SANDLOCK_FORKER = """
-import gc, json, sys
-from sandlock import Sandbox
-policy, code = json.loads(sys.argv[1]), open("main.py").read()
-exec(code, {})
-gc.freeze()
-for _ in sys.stdin:
-    clones = Sandbox(**policy, init_fn=lambda: None, work_fn=lambda _: exec(code, {})).fork(1)
-    print(Sandbox(**policy).reduce(["/bin/cat"], clones).stdout.decode().strip())
-"""
+RunAny = Callable[[Workload], None]
 
 
-@dataclass(frozen=True)
-class Peer:
-    name: str
-    isolation: str
-    open: Callable[[Workload], AbstractContextManager[RunOnce]]
-    is_product: bool = True
-
-
-@dataclass(frozen=True)
-class _PeerPython:
-    """The native backend's interpreter and packages, as a peer on the host can use them."""
-
-    executable: str
-    readable: list[str]
-    scratch: str
-    variables: dict[str, str]
+def is_wanted(name: str) -> bool:
+    """Whether to measure a contender that a suite can do without."""
+    wanted = os.environ.get("REACHBOX_BENCH_CONTENDERS")
+    return not wanted or name in map(str.strip, wanted.split(","))
 
 
 @contextlib.contextmanager
-def reachbox(backend: str, workload: Workload, pool: int | None = None) -> Iterator[RunOnce]:
-    with Runner(backend, pool=pool) as runner:
-        yield lambda: workload.check(runner.run(workload.code, files=workload.files).stdout)
+def reachbox(backend: str, workload: Workload, **options: Unpack[RunnerOptions]) -> Iterator[RunOnce]:
+    with Runner(backend, **options) as runner:
+        yield lambda: run_on(runner, workload)
+
+
+def run_on(runner: Runner, workload: Workload) -> None:
+    workload.check(printed_by(runner, workload))
+
+
+def printed_by(runner: Runner, workload: Workload, stdin: str = "") -> str:
+    result = runner.run(workload.code, files=workload.files, packages=workload.packages, stdin=stdin)
+    if result.status != "ok":
+        raise AssertionError(f"{workload.name} ended as {result.status}: {result.stderr[-300:]}")
+    return result.stdout
 
 
 @contextlib.contextmanager
 def reachbox_command(workload: Workload) -> Iterator[RunOnce]:
-    with _on_disk(workload) as folder:
+    with on_disk(workload) as folder:
         files = [f"--file={name}" for name in workload.files]
-        yield _command([*REACHBOX, "run", "--backend=native", "main.py", *files], workload, folder)
+        yield command([*REACHBOX, "run", "--backend=native", "main.py", *files], workload, folder)
 
 
 @contextlib.contextmanager
@@ -90,22 +70,22 @@ def _docker_run(workload: Workload) -> Iterator[Callable[[], str]]:
     """The same image, packages and limits, in a new container each time."""
     if not shutil.which("docker"):
         raise Unavailable("the docker command is not installed")
-    name = _sandbox_image()
+    name = sandbox_image()
     flags = "--rm --network none --read-only --tmpfs /tmp:size=64m --memory 512m --memory-swap 512m --cpus 1 "
     flags += "--pids-limit 128 --cap-drop ALL --security-opt no-new-privileges --log-driver none"
     variables = [f"--env={name}={value}" for name, value in (layout.variables(1) | {"HOME": "/tmp"}).items()]
-    with _on_disk(workload) as folder:
+    with on_disk(workload) as folder:
         words = ["docker", "run", *flags.split(), *variables, f"--volume={folder}:/work", name, "python", "main.py"]
         yield lambda: output("docker", words, stdin=subprocess.DEVNULL)
 
 
-def _sandbox_image() -> str:
+def sandbox_image() -> str:
     with client.connect() as api:
         return image.ensure(api, Settings.load().sandbox)
 
 
 @contextlib.contextmanager
-def _on_disk(workload: Workload) -> Iterator[Path]:
+def on_disk(workload: Workload) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as private:
         (folder := Path(private, "work")).mkdir()
         folder.chmod(0o777)
@@ -115,122 +95,5 @@ def _on_disk(workload: Workload) -> Iterator[Path]:
         yield folder
 
 
-def _command(words: list[str], workload: Workload, folder: Path) -> RunOnce:
+def command(words: list[str], workload: Workload, folder: Path) -> RunOnce:
     return lambda: workload.check(output(Path(words[0]).name, words, cwd=folder, stdin=subprocess.DEVNULL))
-
-
-@contextlib.contextmanager
-def _python() -> Iterator[_PeerPython]:
-    packages, executable = environment.prepare(Settings())[0], environment.interpreter()
-    (site,) = packages.glob("lib/python*/site-packages")
-    with tempfile.TemporaryDirectory() as scratch:
-        shutil.copytree(packages / "share/font-cache", scratch, dirs_exist_ok=True)
-        variables = layout.variables(1) | {"PYTHONPATH": str(site), "MPLCONFIGDIR": scratch, "HOME": scratch}
-        yield _PeerPython(executable, [*_SYSTEM, str(Path(executable).parent.parent), str(site)], scratch, variables)
-
-
-@contextlib.contextmanager
-def _bubblewrap(workload: Workload) -> Iterator[RunOnce]:
-    if not shutil.which("bwrap"):
-        raise Unavailable("it is not installed")
-    with _python() as python, _on_disk(workload) as folder:
-        words = ["bwrap", "--unshare-all", "--clearenv", "--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
-        words += [word for path in python.readable for word in ("--ro-bind", path, path)]
-        words += [word for pair in python.variables.items() for word in ("--setenv", *pair)]
-        words += ["--bind", python.scratch, python.scratch, "--bind", str(folder), "/work", "--chdir", "/work"]
-        yield _command([*words, python.executable, "main.py"], workload, folder)
-
-
-@contextlib.contextmanager
-def _llm_sandbox_pool(workload: Workload) -> Iterator[RunOnce]:
-    library, pools = _installed("llm_sandbox"), _installed("llm_sandbox.pool")
-    limits = {"network_mode": "none", "mem_limit": "512m", "nano_cpus": 10**9, "pids_limit": 128}
-    limits |= {"user": "root", "command": ["sh", "-c", _AS_ITS_OWN_VENV], "environment": layout.variables(1)}
-    config = pools.PoolConfig(min_pool_size=CALLERS, max_pool_size=CALLERS)
-    options = {"image": _sandbox_image(), "runtime_configs": limits, "skip_environment_setup": True}
-    pool = pools.create_pool_manager(backend="docker", config=config, lang="python", **options)
-    with pool, _on_disk(workload) as folder:
-        yield _in_session(lambda: library.SandboxSession(pool=pool), workload, folder)
-
-
-@contextlib.contextmanager
-def _llm_sandbox_bubblewrap(workload: Workload) -> Iterator[RunOnce]:
-    sessions, local = _installed("llm_sandbox.bubblewrap"), _installed("llm_sandbox.local.config")
-    with _python() as python, _on_disk(workload) as folder:
-        # It gives each session a private /tmp, so matplotlib's font cache has to be copied in like any other input.
-        variables = {name: python.variables[name] for name in python.variables if name not in ("PATH", "HOME")}
-        config = local.LocalSandboxConfig(
-            read_only_paths=python.readable,
-            python_executable=python.executable,
-            env=variables | {"MPLCONFIGDIR": "/sandbox"},
-        )
-        if "matplotlib" in workload.code:
-            shutil.copytree(python.scratch, folder, dirs_exist_ok=True)
-        options = {"sandbox_config": config, "skip_environment_setup": True}
-        yield _in_session(lambda: sessions.BubblewrapSession(**options), workload, folder)
-
-
-def _in_session(make: Callable[[], Any], workload: Workload, folder: Path) -> RunOnce:
-    def call() -> None:
-        with make() as session:
-            for path in folder.iterdir():
-                if path.name != "main.py":
-                    session.copy_to_runtime(str(path), f"/sandbox/{path.name}")
-            workload.check(session.run(workload.code).stdout)
-
-    return call
-
-
-@contextlib.contextmanager
-def _sandlock(workload: Workload) -> Iterator[RunOnce]:
-    library = _installed("sandlock")
-    with _python() as python, _on_disk(workload) as folder:
-        policy = _sandlock_policy(python, folder)
-        options = {"cwd": str(folder), "clean_env": True, "env": python.variables}
-
-        def call() -> None:
-            with library.Sandbox(**policy, **options) as sandbox:
-                workload.check(sandbox.run([python.executable, "main.py"], timeout=30).stdout.decode())
-
-        yield call
-
-
-@contextlib.contextmanager
-def _sandlock_fork(workload: Workload) -> Iterator[RunOnce]:
-    home = str(Path(_installed("sandlock").__file__).parent.parent)
-    with _python() as python, _on_disk(workload) as folder, contextlib.ExitStack() as stack:
-        variables = python.variables | {"PYTHONPATH": f"{python.variables['PYTHONPATH']}:{home}"}
-        words = [python.executable, "-c", _SANDLOCK_FORKER, json.dumps(_sandlock_policy(python, folder))]
-
-        def start() -> Any:
-            forker = stack.enter_context(Popen(words, cwd=folder, env=variables, stdin=PIPE, stdout=PIPE, text=True))
-            workload.check(forker.stdout.readline() if forker.stdout else "")
-            return forker
-
-        def call(forker: Any) -> None:
-            print(file=forker.stdin, flush=True)
-            workload.check(forker.stdout.readline())
-
-        yield sharing([start() for _ in range(CALLERS)], call)
-
-
-def _sandlock_policy(python: _PeerPython, folder: Path) -> dict[str, list[str]]:
-    return {"fs_readable": [*python.readable, "/dev", "/proc"], "fs_writable": [str(folder), python.scratch]}
-
-
-def _installed(module: str) -> Any:
-    try:
-        return import_module(module)
-    except ImportError:
-        raise Unavailable("it is not installed") from None
-
-
-PEERS = (
-    Peer("bubblewrap", "new each call; no memory, CPU or pids limit, no seccomp", _bubblewrap, is_product=False),
-    Peer("llm-sandbox pool", "reuses containers; memory, CPU and pids limits", _llm_sandbox_pool),
-    Peer("llm-sandbox bubblewrap", "new each call; seccomp; no memory, CPU or pids limit", _llm_sandbox_bubblewrap),
-    Peer("sandlock", "new process each call; Landlock and seccomp; its optional limits left off", _sandlock),
-    Peer(
-        "sandlock fork", "a fork of a warm caller; Landlock and seccomp; its optional limits left off", _sandlock_fork
-    ),
-)

@@ -25,6 +25,15 @@ class Figure:
         figure = cls(name, value, unit, baseline, whose)
         return replace(figure, target=f"{times:g}x", met=(figure.advantage or 0) >= times) if times else figure
 
+    @classmethod
+    def share(cls, name: str, value: float, unit: str, baseline: float, whose: str, least: float | None) -> "Figure":
+        """A figure that should keep a share of its baseline."""
+        return replace(cls.against(name, value, unit, baseline, whose, least), target=f"{least:.0%}" if least else "")
+
+    @classmethod
+    def under(cls, name: str, value: float, unit: str, limit: float | None) -> "Figure":
+        return cls(name, value, unit, target=f"under {limit:g}", met=value < limit) if limit else cls(name, value, unit)
+
     @property
     def advantage(self) -> float | None:
         """How many times as good as the baseline: more of a rate, less of anything else."""

@@ -25,9 +25,13 @@ def in_turn(rounds: int, *measures: Callable[[], T], warm_up: int = 0) -> list[t
 
 def paced(call: Callable[[], object], count: int, pace: float = PACE) -> list[float]:
     """Milliseconds for each of ``count`` calls, started ``pace`` seconds apart or as soon after as can be."""
+    return paced_each([call] * count, pace)
+
+
+def paced_each(calls: Iterable[Callable[[], object]], pace: float = PACE) -> list[float]:
     samples = []
     time.sleep(pace)
-    for _ in range(count):
+    for call in calls:
         samples.append(ms(call))
         time.sleep(max(pace - samples[-1] / 1e3, 0))
     return samples

@@ -5,7 +5,7 @@ import functools
 import random
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 GROUPBY = """\
 import pandas as pd
@@ -30,12 +30,17 @@ class Workload:
     code: str
     files: Mapping[str, bytes]
     answer: object
+    packages: tuple[str, ...] = ()
 
     def check(self, stdout: str) -> None:
         """A fast wrong answer is no measurement."""
         text = stdout.strip()
         if (text if isinstance(self.answer, str) else ast.literal_eval(text)) != self.answer:
             raise AssertionError(f"{self.name} printed {text[:200]!r}, not {self.answer!r}")
+
+    def with_a_package(self) -> "Workload":
+        """The same job, after importing a small package that the sandbox lacks."""
+        return replace(self, code=f"import humanize\n{self.code}", packages=("humanize==4.12.3",))
 
 
 @functools.cache

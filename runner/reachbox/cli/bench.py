@@ -25,7 +25,7 @@ from reachbox.sandbox.sizing import report, search
 from reachbox.sandbox.sizing.trials import SizedScript
 
 SUITES = (
-    *("runs", "memory", "egress", "calls", "gateways", "search"),
+    *("runs", "everyday", "memory", "egress", "calls", "gateways", "search"),
     *("tables", "wide", "audit", "cluster", "soak", "endurance"),
 )
 

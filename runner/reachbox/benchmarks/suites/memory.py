@@ -1,35 +1,45 @@
 """What a runner costs the host in memory."""
 
+import random
 import threading
 import time
+from collections.abc import Sequence
+from functools import partial
 
 import psutil
 
-from reachbox.benchmarks import workloads
+from reachbox.benchmarks import contenders, everyday, timing, workloads
 from reachbox.benchmarks.figures import Figure
+from reachbox.benchmarks.footprint import BUDGET_MIB, Footprint
+from reachbox.benchmarks.workloads import Workload
 from reachbox.sandbox.blocking import Runner
 from reachbox.units import MIB
 
 
 def measure(quick: bool = False) -> list[Figure]:
-    flood = 16 if quick else 1024
-    me = psutil.Process()
-    others = set(me.children(recursive=True))
+    flood, passes, seconds_to_settle = (16, 1, 0.5) if quick else (1024, 3, 3)
+    standard = workloads.standard()
+    scripts = [script for name in everyday.SETS for script in everyday.scripts(name)[: 1 if quick else None]] * passes
+    random.Random(0).shuffle(scripts)
+
+    def idle_after(traffic: Sequence[Workload], name: str, limit: float | None) -> Figure:
+        timing.paced_each([partial(contenders.printed_by, runner, workload) for workload in traffic])
+        time.sleep(seconds_to_settle)
+        return footprint.figure(f"an idle native runner {name}", limit)
+
+    footprint = Footprint("native")
     with Runner("native") as runner:
+        hello = idle_after([standard["hello"]] * 3 * passes, "that has only run hello", None)
         runner.warm()
-        for workload in workloads.standard().values():
-            runner.run(workload.code, files=workload.files)
-        time.sleep(2)
-        family = (me, *set(me.children(recursive=True)) - others)
-        idle = sum(process.memory_full_info().pss for process in family) / MIB
-        grown = _growth(me, runner, f"import os\nfor _ in range({flood}): os.write(1, bytes(2**20))") / MIB
-    return [
-        Figure("an idle native runner with every template (PSS)", idle, "MiB", target="under 350", met=idle < 350),
-        Figure(f"host growth while a script prints {flood} MiB", grown, "MiB", target="under 20", met=grown < 20),
-    ]
+        warmed = idle_after([*standard.values()], "after warm()", 350)
+        grown = _growth(runner, f"import os\nfor _ in range({flood}): os.write(1, bytes(2**20))") / MIB
+    with Runner("native") as runner:
+        mixed = idle_after(scripts, "after mixed everyday scripts", BUDGET_MIB)
+    return [hello, warmed, mixed, Figure.under(f"host growth while a script prints {flood} MiB", grown, "MiB", 20)]
 
 
-def _growth(process: psutil.Process, runner: Runner, code: str) -> int:
+def _growth(runner: Runner, code: str) -> int:
+    process = psutil.Process()
     before = peak = process.memory_info().rss
     running = threading.Thread(target=runner.run, args=(code,))
     running.start()
