@@ -63,7 +63,8 @@ class FileDownload(Response):
             self.headers["content-length"] = str(end - start)
             if part:
                 self.headers["content-range"] = f"bytes {start}-{end - 1}/{download.size}"
-            body = _slices(download, start, start if scope["method"] == "HEAD" else end)
+            pieces = download.pieces(start, start if scope["method"] == "HEAD" else end)
+            body = _slices(await anext(pieces, b""), pieces)  # a failure to read the first can still be a refusal
             try:
                 await StreamingResponse(body, 206 if part else 200, self.headers)(scope, receive, send_in_time)
             except (TimeoutError, Unavailable) as error:  # the connection is closed short of its Content-Length
@@ -84,8 +85,9 @@ def byte_range(header: str, size: int) -> tuple[int, int] | None:
     return start, min(int(last) + 1, size) if last else size
 
 
-async def _slices(download: Download, start: int, end: int) -> AsyncIterator[bytes]:
+async def _slices(piece: bytes, rest: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
     """Small enough that a slow client takes each in time."""
-    async for piece in download.pieces(start, end):
+    while piece:
         for at in range(0, len(piece), _SEND_SIZE):
             yield piece[at : at + _SEND_SIZE]
+        piece = await anext(rest, b"")

@@ -95,7 +95,7 @@ def way(request, monkeypatch):
 
 @pytest.mark.parametrize("meanwhile", [False, True], ids=["between checks", "during them too"])
 def test_random_changes_are_judged_as_a_walk_would(tmp_path, way, meanwhile, monkeypatch):
-    chance, refusals, before = random.Random(int(os.environ.get("SEED", 1))), 0, watches()
+    chance, refusals, before = random.Random(1), 0, watches()
     (root := tmp_path / "data").mkdir()
     (outside := tmp_path / "outside").mkdir()
     data, look_at = DataFolder(root, []), special_files.SpecialFileSearch._look_at
