@@ -22,8 +22,14 @@ class KeptAttributes:
         self._disturbed: set[str] = set()  # folders in which the host has added or removed something
         self._asked = False
 
-    def expect(self, payload: bytes) -> None:
-        self._wanted[payload[wire.STAT.size :].decode()] = wire.STAT.unpack_from(payload)
+    def expect(self, payload: bytes) -> str:
+        """Returns the name."""
+        self._wanted[name := payload[wire.STAT.size :].decode()] = wire.STAT.unpack_from(payload)
+        return name
+
+    def know(self, name: str, info: os.stat_result) -> None:
+        """It is in place already, in an overlay's lower layer."""
+        self._known[name] = _stat(info)
 
     def disturb(self, name: str) -> None:
         """The host is about to write or remove this."""
@@ -39,9 +45,14 @@ class KeptAttributes:
         self._known[name] = wanted
         return True
 
-    def apply(self, asked: bool) -> Iterator[tuple[str, os.stat_result]]:
-        """Make the rest as the host wants it, if it has asked. Yields each file that this changes."""
+    def apply(self, asked: bool, *, only_changes: bool) -> Iterator[tuple[str, os.stat_result]]:
+        """Make the rest as the host wants it, if it has asked. Yields each file that this changes.
+
+        With ``only_changes``, what the host has not named stays, and it gives a mode of 0 for what is to go.
+        """
         wanted, self._wanted, self._asked = self._wanted, {}, asked
+        if only_changes:
+            wanted = {name: each for name, each in (self._known | wanted).items() if each[0]}
         if asked and (wanted != self._known or self._disturbed):
             self._tree.unlock()
             self._remove_folders(_folders(self._known) - _folders(wanted))

@@ -6,7 +6,8 @@ The child starts in new user, mount, pid, net, ipc and uts namespaces, on the te
 import _socket
 import os
 
-from reachbox_guest import layout, syscalls
+from reachbox_guest import layout, overlay, syscalls
+from reachbox_guest.renames import Renames
 from reachbox_guest.syscalls import MS_BIND, MS_NODEV, MS_NOEXEC, MS_NOSUID, MS_RDONLY, MS_REMOUNT
 
 NAMESPACES = (
@@ -33,7 +34,8 @@ class Confinement:
         self._carried = [path for path, _ in layout.mount_table() if path.startswith(private)]
         self._has_layer = os.path.ismount(layout.LAYER)
 
-    def apply(self, cgroups: list[int], tmp: int, work: int, home: int) -> None:
+    def apply(self, cgroups: list[int], tmp: int, work: int, home: int, kind: str = "") -> Renames | None:
+        """``kind``: of the overlay that will cover /work, if any will."""
         _join_cgroups(cgroups)
         map_user(layout.UID, layout.UID)
         carried = [(syscalls.copy_tree(path), path) for path in self._carried]
@@ -48,8 +50,10 @@ class Confinement:
         # The namespaces came with every capability. Without them, no mount can be undone.
         syscalls.drop_capabilities()
         syscalls.forbid_new_privileges()
+        renames = Renames() if kind == overlay.UNPRIVILEGED else None
         # Takes most of the kernel's surface out of reach, for the supervisor and all that it starts.
         self._filter.load()
+        return renames
 
     def _mount_proc(self) -> None:
         """Shows only this container's processes, and hides what tells of the host or steers it."""

@@ -29,6 +29,8 @@ def start(control: int, stdout: int, stderr: int, preload: "Preload") -> NoRetur
         gc.freeze()  # what exists before the run is never finalised
         while (run := _receive_run(waiting)) is None:
             preload.warm_up(until=lambda: _run_is_waiting(waiting))
+        if "mounted" in run:  # over the folder in which this process has waited
+            os.chdir(layout.WORK)
         if "install" in run:
             from reachbox_guest import added
 

@@ -17,6 +17,7 @@ from reachbox_guest.meters import Meters
 from reachbox_guest.outputs import Outputs
 from reachbox_guest.pauses import TICK, Pauses
 from reachbox_guest.preload import Preload
+from reachbox_guest.renames import Renames
 from reachbox_guest.sampler import Sampler
 from reachbox_guest.scratch import Scratch
 from reachbox_guest.stdin import Stdin
@@ -51,14 +52,21 @@ def serve(channel: Channel, build: Callable[[], "Supervisor"]) -> NoReturn:
 
 class Supervisor:
     def __init__(
-        self, channel: Channel, connections: Connections, meters: Meters, preload: Preload, capacity: int
+        self,
+        channel: Channel,
+        connections: Connections,
+        meters: Meters,
+        preload: Preload,
+        capacity: int,
+        mounter: int | None = None,
+        renames: Renames | None = None,
     ) -> None:
         # The script shares this user. Non-dumpable, it cannot read our memory or borrow our descriptors through /proc.
         syscalls.set_dumpable(False)
         # PID 1 receives only the signals that it handles. Python handles SIGINT unless told otherwise.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         self._channel, self._connections, self._meters, self._preload = channel, connections, meters, preload
-        self._workdir = Workdir(capacity)
+        self._workdir, self._renames = Workdir(capacity, mounter), renames
         self._scratch = Scratch()
         self._outputs = Outputs(channel)
         self._wake, wake = os.pipe2(os.O_NONBLOCK)
@@ -100,6 +108,8 @@ class Supervisor:
             kind, payload = self._channel.receive()
             if kind in (wire.FILE, wire.DATA, wire.REMOVE, wire.ATTRIBUTES):
                 self._workdir.take(kind, payload)
+            elif kind == wire.MOUNT:
+                self._workdir.mount(payload)
             elif kind == wire.STDIN:
                 self._stdin.store(payload)
             elif kind == wire.WARM_UP:
@@ -219,6 +229,8 @@ class Supervisor:
             writers: Handlers = {channel.outgoing: channel.push} if channel.backlog else {}
             if "cell" in run and process.control.fileno() >= 0:
                 readers[process.control.fileno()] = process.hear
+            if self._renames:
+                readers[self._renames.listener] = self._renames.answer
             outputs.watch(readers, now)
             self._stdin.watch(writers)
             self._connections.watch(readers, writers)

@@ -3,7 +3,9 @@
 import ctypes
 import os
 import struct
+import sys
 
+CLONE_FS = 0x00000200
 CLONE_NEWNS = 0x00020000
 CLONE_NEWCGROUP = 0x02000000
 CLONE_NEWUTS = 0x04000000
@@ -24,6 +26,11 @@ _CLONE_VM, _CLONE_FS_FILES = 0x100, 0x600
 # Calls that the C library does not wrap. The host looks their numbers up by name, for this machine's architecture.
 UNWRAPPED = ("clone", "open_tree", "move_mount", "mount_setattr")
 numbers = {"pidfd_send_signal": 424, "pidfd_open": 434}  # these two are the same on every architecture
+# Only an unprivileged overlay needs these. On another architecture there is none, and workspaces are copied.
+numbers |= {
+    "x86_64": {"rename": 82, "renameat": 264, "renameat2": 316, "seccomp": 317},
+    "aarch64": {"renameat": 38, "renameat2": 276, "seccomp": 277},
+}.get(os.uname().machine if sys.platform == "linux" and sys.maxsize > 2**32 else "", {})
 
 _libc = ctypes.PyDLL(None, use_errno=True)
 _mount, _unshare, _capset, _ioctl = _libc.mount, _libc.unshare, _libc.capset, _libc.ioctl
@@ -68,6 +75,11 @@ def unshare(namespaces: int) -> None:
     _checked(_unshare(namespaces), "unshare")
 
 
+def enter_mount_namespace(namespace: int) -> None:
+    """Its root becomes this thread's root and working directory."""
+    _checked(_libc.setns(namespace, CLONE_NEWNS), "setns")
+
+
 def mount(source: str, target: str, kind: str, flags: int, options: str = "") -> None:
     _checked(_mount(os.fsencode(source), os.fsencode(target), kind.encode(), flags, options.encode()), "mount", target)
 
@@ -93,6 +105,12 @@ def pivot_to_working_directory() -> None:
     _checked(_libc.umount2(b".", 2), "umount")
 
 
+def filesystem_type(path: str) -> int:
+    """Its magic number."""
+    _checked(_libc.statfs(os.fsencode(path), info := ctypes.create_string_buffer(256)), "statfs", path)
+    return int(struct.unpack_from("L", info)[0])
+
+
 def set_hostname(name: str) -> None:
     _checked(_sethostname(name.encode(), len(name)), "sethostname")
 
@@ -105,6 +123,22 @@ def drop_capabilities() -> None:
     """Empty the bounding set, then the effective, permitted and inheritable ones."""
     empty_bounding_set()
     _checked(_capset(struct.pack("Ii", 0x20080522, 0), bytes(24)), "capset")
+
+
+def keep_capabilities(wanted: int) -> None:
+    """Of those in this mask, all that are permitted become effective. The rest are given up."""
+    header, sets = struct.pack("Ii", 0x20080522, 0), ctypes.create_string_buffer(24)
+    _checked(_libc.capget(header, sets), "capget")
+    kept = struct.unpack("6I", sets)[1] & wanted
+    _checked(_capset(header, struct.pack("6I", kept, kept, 0, 0, 0, 0)), "capset")
+
+
+def set_file_owner(number: int) -> None:
+    """The user and group as which this thread uses files. Neither call reports a failure, so each is asked again."""
+    for change in (_libc.setfsgid, _libc.setfsuid):
+        change(number)
+        if change(-1) != number:
+            raise PermissionError(1, "setfsuid: Operation not permitted")
 
 
 def empty_bounding_set() -> None:
@@ -146,6 +180,30 @@ class SeccompFilter:
 
     def load(self) -> None:
         _checked(_prctl(22, 2, ctypes.addressof(self._header), 0, 0), "prctl(PR_SET_SECCOMP)")
+
+    def listen(self) -> int:
+        """Load it. Returns the descriptor on which its notifications come."""
+        if "seccomp" not in numbers:
+            raise OSError(38, "seccomp: its number on this architecture is not known")
+        return _raw("seccomp", 1, 8, ctypes.addressof(self._header))
+
+
+def next_notification(listener: int) -> tuple[int, int, int, tuple[int, ...]]:
+    """Of a call that waits for an answer: its ticket, its thread, its number and its arguments."""
+    _checked(_ioctl(listener, ctypes.c_ulong(0xC0502100), found := ctypes.create_string_buffer(80)), "ioctl")
+    ticket, pid, _, number, _, _, *arguments = struct.unpack("QIIiIQ6Q", found)
+    return ticket, pid, number, tuple(arguments)
+
+
+def answer_notification(listener: int, ticket: int, error: int) -> None:
+    """With no error, the call goes ahead."""
+    answer = ctypes.create_string_buffer(struct.pack("QqiI", ticket, 0, -error, not error))
+    _checked(_ioctl(listener, ctypes.c_ulong(0xC0182101), answer), "ioctl")
+
+
+def rename(folder: int, old: str, new: str, mark: int) -> None:
+    """``mark`` is a sixth argument, which only a seccomp filter sees."""
+    _raw("renameat2", folder, os.fsencode(old), folder, os.fsencode(new), 0, mark)
 
 
 def resident_share(address: int, length: int) -> float:

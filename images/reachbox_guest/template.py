@@ -69,8 +69,11 @@ def _become_container(
     def build() -> supervisor.Supervisor:
         os.close(KEEPER)
         request: dict[str, Any] = json.loads(message)
+        mounter = cgroup.pop() if request["overlay"] else None
         meters = Meters(request["version"], dict(zip(request["meters"], cgroup, strict=False)))
-        confinement.apply(cgroup[len(request["meters"]) :], request["tmp"], request["work"], request["home"])
-        return supervisor.Supervisor(channel, Connections(channel, lifeline), meters, preload, request["work"])
+        sizes = request["tmp"], request["work"], request["home"]
+        renames = confinement.apply(cgroup[len(request["meters"]) :], *sizes, request["overlay"])
+        connections = Connections(channel, lifeline)
+        return supervisor.Supervisor(channel, connections, meters, preload, request["work"], mounter, renames)
 
     supervisor.serve(channel, build)

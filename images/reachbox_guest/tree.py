@@ -14,14 +14,26 @@ from reachbox_guest import layout, names
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 Found = dict[str, os.stat_result]
+Lister = Callable[[str, int], Iterator[tuple[str, os.stat_result]]]  # given a folder's prefix and descriptor
 
 
 class WorkTree:
     def __init__(self, before_change: Callable[[str], None]) -> None:
         self._root = os.open(layout.WORK, _FOLDER)
+        self._list: Lister = _every_entry
         self._before_change = before_change  # is told when a file has to make way for a folder
         self._locked: dict[str, int] = {}  # folders that their owner is shut out of, as prefixes -> their modes
         self._unlocked = False
+
+    def follow_mount(self, entries: Lister) -> None:
+        """An overlay now covers /work. A survey looks only at its ``entries``."""
+        os.close(self._root)
+        self._root, self._list = os.open(layout.WORK, _FOLDER), entries
+
+    def note_mode(self, prefix: str, mode: int) -> None:
+        """Of a folder that no survey has seen, while all are locked."""
+        if mode & stat.S_IRWXU != stat.S_IRWXU:
+            self._locked[prefix] = mode
 
     def survey(self, is_known: Callable[[str], bool]) -> tuple[Found, Found, dict[str, str], bool]:
         """The files, the folders, why the rest is left out, and whether that is all. Leaves every folder unlocked.
@@ -111,9 +123,7 @@ class WorkTree:
     def _entries(self, prefix: str) -> Iterator[tuple[str, os.stat_result]]:
         folder, _ = self.parent(prefix)
         try:
-            with os.scandir(folder) as entries:
-                for entry in entries:
-                    yield entry.name, entry.stat(follow_symlinks=False)
+            yield from self._list(prefix, folder)
         finally:
             os.close(folder)
 
@@ -124,6 +134,12 @@ class WorkTree:
             self._before_change(name)
             os.unlink(leaf, dir_fd=folder)
         os.mkdir(leaf, 0o755, dir_fd=folder)
+
+
+def _every_entry(_: str, folder: int) -> Iterator[tuple[str, os.stat_result]]:
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            yield entry.name, entry.stat(follow_symlinks=False)
 
 
 def unlink(folder: int, name: str) -> None:

@@ -22,6 +22,7 @@ REMOVE = 13  # the name of a file to delete
 WARM_UP = 14  # the host is idle: get ready for a run at leisure
 MORE_STDIN = 15  # live standard input, in answer to WANTS_STDIN
 MORE_TIME = 16  # seconds, as text, that the script has waited for a download
+MOUNT = 17  # the name of the lower layer that /work is to show; ATTRIBUTES then come only for what is to differ
 # To the host
 READY = 20
 REFUSED = 21  # why this container will not take, or go on with, a run

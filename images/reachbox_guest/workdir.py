@@ -7,6 +7,7 @@ import time
 from reachbox_guest import names, wire
 from reachbox_guest.attributes import KeptAttributes
 from reachbox_guest.channel import Channel
+from reachbox_guest.overlay import Overlay
 from reachbox_guest.replaced_files import ReplacedFiles
 from reachbox_guest.tree import WorkTree, unlink
 
@@ -27,28 +28,45 @@ class _Known:
     def __init__(self) -> None:
         self.size = self.checksum = 0  # times alone would miss a write through mmap
         self.info: os.stat_result | None = None
+        self.origin: str | None = None  # the file of the lower layer with its contents, which then have no checksum
 
     def add(self, chunk: bytes) -> None:
         """Not a CRC, which is the same for all files of one size that end in their own."""
         self.size, self.checksum = self.size + len(chunk), hash((self.checksum, chunk))
 
     def was_written(self, now: os.stat_result) -> bool:
+        if self.origin and self.info:  # opening it for writing copies it up, which moves its change time
+            return self.info.st_mtime_ns != now.st_mtime_ns
         if not (then := self.info) or (then.st_ino, then.st_mtime_ns) != (now.st_ino, now.st_mtime_ns):
             return True
         # A copy may bring its source's time along.
         return then.st_ctime_ns != now.st_ctime_ns and (then.st_mode, then.st_nlink) == (now.st_mode, now.st_nlink)
 
 
+def _in_lower(origin: str, info: os.stat_result) -> _Known:
+    known = _Known()
+    known.size, known.info, known.origin = info.st_size, info, origin
+    return known
+
+
 class Workdir:
-    def __init__(self, capacity: int) -> None:
-        self._capacity = capacity
+    def __init__(self, capacity: int, mounter: int | None = None) -> None:
+        self._capacity, self._mounter = capacity, mounter
         self._known: dict[str, _Known] = {}
         self._replaced = ReplacedFiles()
         self._tree = WorkTree(self._replaced.before_change)
         self._attributes = KeptAttributes(self._tree)
+        self._overlay: Overlay | None = None
         self._name = ""
         self._incoming: int | None = None
         self._failure: str | None = None
+
+    def mount(self, layer: bytes) -> None:
+        """From here on /work holds that workspace. A session's later cells name it again, which changes nothing."""
+        if not self._overlay:
+            assert self._mounter is not None
+            self._overlay = Overlay(self._mounter, layer, self._know)
+            self._tree.follow_mount(self._overlay.entries)
 
     def take(self, kind: int, payload: bytes) -> None:
         """Act on a frame from the host. After a failure, the rest of the run's frames are passed over."""
@@ -58,7 +76,7 @@ class Workdir:
             if kind == wire.DATA:
                 self._append(payload)
             elif kind == wire.ATTRIBUTES:
-                self._attributes.expect(payload)
+                self._track(self._attributes.expect(payload))
             else:
                 self._close_incoming()
                 self._name = payload.decode()
@@ -73,8 +91,9 @@ class Workdir:
     def finish(self, with_attributes: bool) -> str | None:
         """The run's files have all arrived. Says what went wrong, if anything did."""
         self._close_incoming()
+        asked = with_attributes and not self._failure
         try:
-            for name, info in self._attributes.apply(with_attributes and not self._failure):
+            for name, info in self._attributes.apply(asked, only_changes=bool(self._overlay)):
                 if known := self._known.get(name):
                     known.info = info
         except OSError as error:
@@ -83,6 +102,17 @@ class Workdir:
         self._tree.lock()
         failure, self._failure = self._failure, None
         return failure
+
+    def _know(self, name: str, info: os.stat_result) -> None:
+        self._attributes.know(name, info)
+        if stat.S_ISREG(info.st_mode):
+            self._known[name] = _in_lower(name, info)
+
+    def _track(self, name: str) -> None:
+        """The host sends the attributes of all that it changes, before any of the changes."""
+        for each, info in self._overlay.track(name) if self._overlay else ():
+            if stat.S_ISDIR(info.st_mode):
+                self._tree.note_mode(f"{each}/", stat.S_IMODE(info.st_mode))
 
     def _create(self, name: str) -> None:
         """Start a file, in place of whatever has its name."""
@@ -135,11 +165,15 @@ class Workdir:
         """Send each regular file that is new or changed, and say what was left out, deleted or written as it was."""
         found, folders, skipped, complete = self._tree.survey(self._knows_under)
         room, sent, rewritten = self._capacity, set[str](), []
+        origins = {name: self._overlay.origin(name, info) for name, info in found.items()} if self._overlay else {}
+        moved = self._moves(origins)
         # Smallest first, so that a sparse or much-linked file cannot crowd the others out.
         for name, info in sorted(found.items(), key=lambda item: item[1].st_size):
             try:
                 known = self._known.get(name)
-                if known and known.size == info.st_size and (now := self._read(name, info)).checksum == known.checksum:
+                if (origin := origins.get(name)) and name in moved:
+                    self._known[name] = _in_lower(origin, info)
+                elif known and known.size == info.st_size and (now := self._unchanged(name, info, known, origin)):
                     rewritten += [name] * known.was_written(info)
                     self._known[name] = now
                 elif info.st_size > room:
@@ -156,7 +190,7 @@ class Workdir:
         deleted = [name for name in self._known if name not in found] if complete else []
         for name in deleted:
             del self._known[name]
-        lost, stale = self._replaced.after_cell(sent, deleted)
+        lost, stale = self._replaced.after_cell({*sent, *moved}, deleted)
         for message, files in ((_LOST, lost), (_STALE, stale)):
             if files:
                 channel.send(wire.STDERR, message.format(", ".join(map(repr, files[:10]))).encode())
@@ -165,31 +199,48 @@ class Workdir:
         return {
             "skipped": listed,
             "deleted": deleted,
-            **self._attributes.send_changes(channel, kept | folders, sent, complete),
+            **({"moved": [*moved.items()]} if moved else {}),
+            **self._attributes.send_changes(channel, kept | folders, {*sent, *moved}, complete),
             "rewritten": rewritten,
             "lost_writes": [*map(_shown, lost)],
             "complete": complete and len(listed) == len(skipped),
         }
 
+    def _moves(self, origins: dict[str, str | None]) -> dict[str, str]:
+        """Each file of the lower layer that has only been given another name, with the name that the host knows."""
+        if not any(origins.values()):
+            return {}
+        left = {each.origin: name for name, each in self._known.items() if each.origin != origins.get(name)}
+        return {
+            name: left.pop(origin)
+            for name, origin in origins.items()
+            if origin and origin in left and not (name in self._known and self._known[name].origin == origin)
+        }
+
+    def _unchanged(self, name: str, info: os.stat_result, known: _Known, origin: str | None) -> _Known | None:
+        """What is now known of it, if it has the contents that the host has."""
+        if origin and origin == known.origin:
+            return _in_lower(origin, info)
+        checksum = known.checksum
+        if known.origin and self._overlay:
+            try:
+                checksum = _read_all(self._overlay.open_origin(known.origin), known.size).checksum
+            except PermissionError:
+                return None
+        return now if (now := self._read(name, info)).checksum == checksum else None
+
     def _knows_under(self, folder: str) -> bool:
-        return any(name.startswith(f"{folder}/") for name in self._known)
+        return bool(self._overlay and self._overlay.has_folder(folder)) or any(
+            name.startswith(f"{folder}/") for name in self._known
+        )
 
     def _read(self, name: str, info: os.stat_result, channel: Channel | None = None) -> _Known:
         """Go through a file, and send it if there is a channel. One that cannot be opened has nothing sent."""
-        known = _Known()
-        descriptor, known.info = self._open(name, info)
-        try:
-            if channel:
-                channel.send(wire.FILE, name.encode())
-            while chunk := os.read(descriptor, min(info.st_size - known.size, wire.CHUNK)):
-                known.add(chunk)
-                if channel:
-                    channel.send(wire.DATA, chunk)
-                    channel.flush(down_to=wire.CHUNK)
-                if known.size == info.st_size:
-                    break
-        finally:
-            os.close(descriptor)
+        descriptor, opened = self._open(name, info)
+        if channel:
+            channel.send(wire.FILE, name.encode())
+        known = _read_all(descriptor, info.st_size, channel)
+        known.info = opened
         return known
 
     def _open(self, name: str, info: os.stat_result) -> tuple[int, os.stat_result]:
@@ -204,6 +255,22 @@ class Workdir:
             return descriptor, os.fstat(descriptor)
         finally:
             os.close(folder)
+
+
+def _read_all(descriptor: int, size: int, channel: Channel | None = None) -> _Known:
+    """And close it."""
+    known = _Known()
+    try:
+        while chunk := os.read(descriptor, min(size - known.size, wire.CHUNK)):
+            known.add(chunk)
+            if channel:
+                channel.send(wire.DATA, chunk)
+                channel.flush(down_to=wire.CHUNK)
+            if known.size == size:
+                break
+    finally:
+        os.close(descriptor)
+    return known
 
 
 def _shown(name: str) -> str:

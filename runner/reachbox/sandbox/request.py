@@ -6,7 +6,7 @@ import socket
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import BinaryIO, Literal, TypedDict, cast
+from typing import BinaryIO, Literal, NamedTuple, TypedDict, cast
 
 from reachbox.config.limits import Limits
 from reachbox.errors import BadRequest
@@ -33,6 +33,13 @@ LANGUAGES: dict[Language, tuple[str, ...]] = {
 OnCall = Callable[[socket.socket], None]
 
 
+class Lower(NamedTuple):
+    """A lower layer that the backend's mounter holds. ``attributes`` then name only what is to differ from it."""
+
+    name: str
+    overlay: str  # the kind that the mounter makes
+
+
 class CellOptions(TypedDict, total=False):
     """What may differ between the cells of one session."""
 
@@ -55,10 +62,12 @@ class ContainerOptions(TypedDict, total=False):
     packages: Sequence[str]
     allow: Sequence[str]
     sample_every: float | None
+    lower: Lower | None
 
 
 class RunOptions(CellOptions, ContainerOptions, total=False):
     stem: str  # of the script's own name in /work
+    remove: Sequence[str]  # files of ``lower``
 
 
 class RunRequest:
@@ -84,6 +93,7 @@ class RunRequest:
         stem: str = "main",
         install: Sequence[str] = (),
         attributes: Mapping[str, Attributes] | None = None,
+        lower: Lower | None = None,
     ) -> None:
         if not isinstance(lang, str) or lang not in LANGUAGES:
             raise BadRequest(f"lang must be python, bash, javascript or r, not {lang!r}")
@@ -111,7 +121,7 @@ class RunRequest:
         self.install = _words(install, "install")
         self.allow = _words(allow, "allow")
         self.remove = tuple(map(_name, _words(remove, "remove")))
-        self.stem, self.attributes = _name(stem), attributes
+        self.stem, self.attributes, self.lower = _name(stem), attributes, lower
         _check_sizes(self)
 
     @property

@@ -113,6 +113,8 @@ class Result:
     deleted_folders: tuple[str, ...] = ()
     package_notes: tuple[str, ...] = ()  # what pip refused or warned of, even if the script hid its output
     package_changes: Mapping[str, str | None] = field(default_factory=dict)  # name -> what pip added; None to uninstall
+    # Only in a mounted workspace: each file that it did no more than move, with the name that it had. Not in `files`.
+    moved: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     @property
     def why_partial(self) -> str | None:
@@ -129,7 +131,7 @@ class Result:
         """Returns the result as JSON values, with the bytes of files and displays in base64."""
         plain: dict[str, Any] = msgspec.to_builtins(self)
         if self.attributes is None:
-            del plain["attributes"], plain["deleted_folders"]
+            del plain["attributes"], plain["deleted_folders"], plain["moved"]
         return plain | {"displays": [*plain["displays"]], "egress": [record.to_json() for record in self.egress]}
 
     @classmethod

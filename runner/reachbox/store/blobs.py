@@ -264,6 +264,9 @@ class BlobCache:
         self.keep(found)
         return found
 
+    def peek(self, name: str) -> bytes | None:
+        return self._held.get(name)
+
     def keep(self, blobs: Mapping[str, bytes]) -> None:
         self.forget(blobs)
         self._held.update(blobs)

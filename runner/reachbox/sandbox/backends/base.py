@@ -31,6 +31,7 @@ class Spec:
     template: str
     layer: str | None  # from Backend.layer
     sampled: bool
+    overlay: str = ""  # the kind that the mounter is to put over its /work
 
     @classmethod
     def of(

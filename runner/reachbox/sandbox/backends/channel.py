@@ -8,7 +8,7 @@ from typing import Annotated, Literal, TypeVar
 import msgspec
 
 from reachbox.sandbox.backends.links import Link, SocketLink
-from reachbox_guest import wire
+from reachbox_guest import names, wire
 
 T = TypeVar("T")
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
@@ -41,6 +41,7 @@ class Done(msgspec.Struct, forbid_unknown_fields=True):
     skipped: Annotated[list[tuple[Text, Text]], msgspec.Meta(max_length=2000)] = []
     deleted: list[Text] = []
     deleted_folders: list[Text] = []
+    moved: Annotated[list[tuple[Text, Text]], msgspec.Meta(max_length=names.MAX_ENTRIES)] = []
     rewritten: list[Text] = []
     lost_writes: list[Text] = []
     signalled: bool = False

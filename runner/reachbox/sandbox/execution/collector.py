@@ -84,10 +84,11 @@ class Collector:
     def result(self, done: Done, *, run_id: str, backend: str, script: str | None, session: bool) -> Result:
         if done.complete or done.skipped:  # otherwise the last file may be cut short
             self._finish_file()
-        if not all(names.problem(name) is None for name in (*done.deleted, *done.deleted_folders, *done.rewritten)):
+        moved = {name: source for name, source in done.moved if name not in self._files and name != source}
+        if any(map(names.problem, (*done.deleted, *done.deleted_folders, *done.rewritten, *moved))):
             raise Broken("it named a file outside /work")
         skipped = dict(done.skipped)
-        if script and self._files.pop(script, None) is not None:
+        if script and (self._files.pop(script, None) is not None or moved.pop(script, None)):
             skipped[script] = "it is the running script's own copy; write under another name"
         if script and self._attributes and script in skipped:
             self._attributes.pop(script, None)
@@ -127,6 +128,7 @@ class Collector:
             rewritten=tuple(sorted(set(done.rewritten) - {script})),
             attributes=self._attributes,
             deleted_folders=tuple(done.deleted_folders),
+            moved=moved,
             lost_writes=tuple(done.lost_writes),
             killed=_was_killed(done, shell),
             outside_work=tuple(done.outside_work),

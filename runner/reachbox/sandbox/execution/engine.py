@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 from reachbox.config.settings import Settings
 from reachbox.egress import Egress
@@ -94,7 +95,8 @@ class Engine:
         # With no pool, nothing starts ahead of a run, so a preload could only make it later.
         preloading = self._settings.sandbox.pool and not self._installer.may_be_used_by(run.source)
         template = templates.for_source(run.source) if preloading else layout.BARE
-        return Spec.of(request.limits, template, layer, sampled=bool(request.sample_every), adding=self._adding)
+        spec = Spec.of(request.limits, template, layer, sampled=bool(request.sample_every), adding=self._adding)
+        return replace(spec, overlay=request.lower.overlay) if request.lower else spec
 
     async def layer(self, packages: tuple[str, ...]) -> str:
         """Installs them on first use."""

@@ -206,6 +206,9 @@ class Run:
             fields["install"] = request.install
         fields["hints"] = templates.hints(self.source)
         fields |= {"script": script} if script else {"cell": request.code.decode(errors="surrogateescape")}
+        if request.lower:
+            fields["mounted"] = True
+            yield wire.frame(wire.MOUNT, request.lower.name.encode())
         if request.attributes is not None:
             fields["attributes"] = True
             for name, attributes in request.attributes.items():

@@ -24,6 +24,7 @@ from reachbox.tools.sandbox.runtime import Runtime, relay
 from reachbox.tools.sandbox.saving import save_changes
 from reachbox.tools.sandbox.sessions import NamedSession, NamedSessions
 from reachbox.tools.sandbox.tool_bridge import Bridge
+from reachbox.tools.sandbox.work_folder import WorkFolder
 from reachbox.tools.workspaces import Manifest
 
 _UNSEEN = 'rm -- "$0"; '  # so that ls and grep do not find the command; on its first line, to keep the line numbers
@@ -34,7 +35,7 @@ class CodeTools:
     def __init__(self, runtime: Runtime, services: Services, own_tools: Collection[str]) -> None:
         self._runtime, self._services, self._own_tools = runtime, services, own_tools
         self._settings = services.settings.sandbox
-        self.sessions = NamedSessions(self._settings.sessions, runtime.workspaces)
+        self.sessions = NamedSessions(self._settings.sessions, runtime.workspaces, runtime.mounting)
         self._longest = specs.longest_timeout(self._settings)
         self._packages = WorkspacePackages(services.store, runtime)
         self.tool_calls = Background()
@@ -67,30 +68,33 @@ class CodeTools:
         return Outcome(result.to_json(), shaped=True)
 
     async def _script(self, call: Call, code: str, bridge: Bridge | None, **options: Unpack[RunOptions]) -> Outcome:
-        packages = await self._packages.before(call)
-        options["packages"] = packages.wanted
-        manifest, options["files"] = await self._runtime.workspaces.load(call.workspace)
-        options["attributes"] = manifest.attributes
-        limits = options["limits"] = _timed(call, self._runtime.limits_for(file.size for file in manifest.values()))
-        result = await self._run(call, code, bridge, **options)
-        script = None if "stem" in options else script_name("main", options["lang"], manifest.attributes)
-        return await self._conclude(call, result, manifest, limits, bridge, packages, script=script)
+        packages, workspaces = await self._packages.before(call), self._runtime.workspaces
+
+        async def run(work: WorkFolder, recent: Manifest) -> tuple[Result, Manifest, WorkFolder, str]:
+            manifest, files = await workspaces.load(call.workspace, work.lacking, recent)
+            given = work.run_options(manifest, files, options.get("stem", "main"), options["lang"])
+            given |= {"packages": packages.wanted, "limits": _timed(call, work.limits)}
+            return await self._run(call, code, bridge, **options | given), manifest, work, given["stem"]
+
+        recent = await workspaces.manifest(call.workspace)
+        result, manifest, work, stem = await self._runtime.mounting.run(call.workspace, recent, run)
+        script = None if "stem" in options else script_name(stem, options["lang"], ())
+        return await self._conclude(call, result, manifest, work, bridge, packages, script=script)
 
     async def _cell(self, call: Call, bridge: Bridge) -> Outcome:
         packages = await self._packages.before(call)
         workspace, name, runtime = call.workspace, call.args["session"], self._runtime
-        limits = runtime.limits_for(file.size for file in (await runtime.workspaces.manifest(workspace)).values())
-        async with self.sessions.turn(await runtime.ready(), workspace, name, packages.wanted, limits) as session:
+        async with self.sessions.turn(await runtime.ready(), workspace, name, packages.wanted) as session:
             new, lost_state = not session.cells, session.lost_state_untold
             try:
-                manifest, files = await runtime.workspaces.load(workspace, session.lacks)
+                manifest, files = await runtime.workspaces.load(workspace, session.lacking)
                 limits = _timed(call, session.limits)
                 options = CellOptions(lang=_language(call), timeout=limits.timeout)
                 options["install"] = packages.for_session(session.packages)
                 cell = session.run_cell(call.args["code"], manifest, files, bridge.accept, call.emit, **options)
                 call.trail.may_have_acted = True  # on the session's variables
                 result = await self._watch(call, limits, cell, bridge)
-                outcome = await self._conclude(call, result, manifest, limits, bridge, packages, session=session)
+                outcome = await self._conclude(call, result, manifest, session.work, bridge, packages, session=session)
             finally:
                 if call.args.get("end_session"):
                     await session.container.close()
@@ -129,16 +133,17 @@ class CodeTools:
         call: Call,
         result: Result,
         base: Manifest,
-        limits: Limits,
+        work: WorkFolder,
         bridge: Bridge | None,
         packages: CallPackages,
         *,
         script: str | None = None,
         session: NamedSession | None = None,
     ) -> Outcome:
-        acted = bool(bridge and bridge.may_have_acted)
+        acted, limits = bool(bridge and bridge.may_have_acted), _timed(call, work.limits)
         saved, changes, unsaved, problem = await save_changes(self._runtime, call, result, base, session, acted=acted)
         data, notes = reports.report(result) | changes, reports.notes(result, limits, script, self._longest) + unsaved
+        notes += work.notes(result) if not session or work.layer else ()
         attached, shown, left_out = await attachments.for_reply(
             self._runtime.runner, call.caller.subject, result, saved.contents
         )

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import os
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -14,21 +14,23 @@ from reachbox.calls.call import Event
 from reachbox.calls.envelope import Code, Fault
 from reachbox.calls.workspace import WorkspaceId
 from reachbox.concurrency.tasks import Background, to_the_end
-from reachbox.config.limits import Limits
 from reachbox.config.settings import state_dir
 from reachbox.errors import ReachboxError
 from reachbox.sandbox.host.outputs import OutFolder
-from reachbox.sandbox.request import room_for
 from reachbox.sandbox.result import Result
 from reachbox.sandbox.runner import AsyncRunner
 from reachbox.sandbox.stream import AsyncStream
 from reachbox.tools.sandbox.delivery import Delivered, Delivery
-from reachbox.tools.sandbox.limits import limits_for, usual_limits
+from reachbox.tools.sandbox.limits import usual_limits
+from reachbox.tools.sandbox.mounting import Mounting
 from reachbox.tools.sandbox.run_history import RunRecords
 from reachbox.tools.workspaces import Conflict, File, Manifest, Workspaces
+from reachbox.units import MIB
 from reachbox_guest import layout
 
 logger = logging.getLogger("reachbox.sandbox")
+
+_READ_BACK = 16 * MIB  # of files that a run only moved or touched, in case the reply is to show one
 
 
 @dataclass
@@ -47,6 +49,7 @@ class Runtime:
         self._delivering = asyncio.Lock()
         self._services = services
         self.workspaces = Workspaces(services.store, services.blobs, int(self.settings.sandbox.workspace_quota))
+        self.mounting = Mounting(self.workspaces, self.limits, self.ready)
         self.records = RunRecords(services.store, services.alerts)
         self._background = Background()
         self._patience: float | None = None
@@ -62,9 +65,6 @@ class Runtime:
         if self.out_path:
             folder = OutFolder(self.out_path, self.settings.protected, self.data)
             self.out = Delivery(folder, state_dir() / "delivered")
-
-    def limits_for(self, sizes: Iterable[int]) -> Limits:
-        return limits_for(self.limits, room_for(sizes))
 
     def prepare(self, patience: float | None) -> None:
         self._patience = patience
@@ -84,7 +84,7 @@ class Runtime:
 
     async def save(self, workspace: WorkspaceId, base: Manifest, result: Result, deleted: Collection[str]) -> Saved:
         """Commits a run's changes, then delivers all that it wrote. Raises as a commit does."""
-        if not (result.files or result.rewritten or result.attributes or deleted):
+        if not (result.files or result.moved or result.rewritten or result.attributes or deleted):
             return Saved()
         # It is too late to cancel: the caller would be told that nothing was saved.
         return await to_the_end(self._save(workspace, base, result, deleted), then_cancel=False)
@@ -98,14 +98,23 @@ class Runtime:
     async def _save(self, workspace: WorkspaceId, base: Manifest, result: Result, deleted: Collection[str]) -> Saved:
         # In turns, or the folder could end with the earlier of two versions.
         async with self._delivering if self.out else contextlib.nullcontext():
-            saved, again = Saved(), base.keys() & result.rewritten
-            if again:
-                current, saved.contents = await self.workspaces.load(workspace, lambda path, _: path in again)
-                if changed := [path for path in again if current.get(path) != base[path]]:
+            again = {path: path for path in result.rewritten if path in base}
+            moved, linked = _moves(base, result, deleted)
+            sources = again | moved
+            if not self.out and sum(base[source].size for source in sources.values()) > _READ_BACK:
+                sources = {}
+            sources |= linked
+            read: dict[str, bytes] = {}
+            if again or sources:
+                current, found = await self.workspaces.load(workspace, lambda _: sources.values())
+                if changed := [path for path in (*again, *sources.values()) if current.get(path) != base[path]]:
                     raise Conflict(f"another call changed {min(changed)!r} meanwhile")
-            written = await self.workspaces.commit(workspace, base, result.files, deleted, result.attributes)
-            saved.files = dict(sorted(({path: base[path] for path in again} | written).items()))
-            saved.contents = dict(sorted((saved.contents | {**result.files}).items()))
+                read = {path: found[source] for path, source in sources.items()}
+            contents = {**result.files, **{path: read[path] for path in linked}}
+            kept = {path: base[source] for path, source in moved.items()}
+            written = await self.workspaces.commit(workspace, base, contents, deleted, result.attributes, kept)
+            files = {path: base[path] for path in again} | written
+            saved = Saved(dict(sorted(files.items())), dict(sorted((read | contents).items())))
             if self.out:
                 saved.delivered = await asyncio.to_thread(self.out.deliver, saved.contents, deleted, workspace.name)
             return saved
@@ -115,6 +124,7 @@ class Runtime:
         await self._background.finish()
         if "runner" in vars(self):
             await self.runner.close()
+        await self.mounting.aclose()
 
     async def _open(self) -> ReachboxError | None:
         try:
@@ -130,6 +140,20 @@ class Runtime:
             await self.runner.warm("bare", "standard", "pandas", "plot")
         except ReachboxError as error:
             logger.warning("the sandbox was not warmed: %s", error)
+
+
+def _moves(base: Manifest, result: Result, deleted: Collection[str]) -> tuple[dict[str, str], dict[str, str]]:
+    """New names, each with an old one: those that take over its blob, and those that need a copy since it stays."""
+    if not all(source in base for source in result.moved.values()):
+        raise Conflict("the run moved a file that the workspace does not hold")
+    vacated, moved, linked = {*deleted, *result.files, *result.moved}, {}, {}
+    for path, source in result.moved.items():
+        if source in vacated:
+            vacated.remove(source)
+            moved[path] = source
+        else:
+            linked[path] = source
+    return moved, linked
 
 
 async def relay(stream: AsyncStream, emit: Callable[[Event], Awaitable[None]]) -> Result:

@@ -29,7 +29,14 @@ async def save_changes(
     saved, problem = Saved(), None
     removed = (*result.deleted, *result.deleted_folders)
     if unsaved := why_unsaved(result):
-        if result.files or removed or result.attributes or result.lost_writes or not result.files_complete:
+        if (
+            result.files
+            or result.moved
+            or removed
+            or result.attributes
+            or result.lost_writes
+            or not result.files_complete
+        ):
             notes.append(f"None of its file changes were saved: {unsaved}.")
         if partial := await runtime.deliver(set_apart(result, result.files), call.workspace):
             data["partial_files"] = partial.saved
@@ -48,7 +55,7 @@ async def save_changes(
             notes.append(f"None of its file changes were saved: {error}. {_DO_NOT_REPEAT}")
         else:
             if session:
-                session.agree(base | saved.files, deleted, {*result.skipped, *result.deleted})
+                session.work.agree(base, result, saved.files, deleted)
             gone = sorted(filterfalse(names.under_git, {*deleted} - {*result.deleted_folders}))
             notes += [_GIT] * any(map(names.under_git, (*saved.files, *deleted)))
             data |= {"deleted": gone} if gone else {}

@@ -2,36 +2,51 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Unpack
 
 from reachbox.calls.call import Event
 from reachbox.calls.workspace import WorkspaceId
-from reachbox.config.limits import Limits
 from reachbox.errors import BadRequest, Busy
 from reachbox.sandbox.request import INTERPRETER, CellOptions, OnCall, room_for
 from reachbox.sandbox.result import Result
 from reachbox.sandbox.runner import AsyncRunner
 from reachbox.sandbox.stream import AsyncStream
-from reachbox.tools.sandbox.runtime import among, relay
-from reachbox.tools.workspaces import Deleted, File, Manifest, Workspaces
+from reachbox.tools.sandbox.mounting import Mounting
+from reachbox.tools.sandbox.runtime import relay
+from reachbox.tools.sandbox.work_folder import WorkFolder
+from reachbox.tools.workspaces import Deleted, Manifest, Workspaces
 from reachbox.units import format_size
 
 
 class NamedSession:
-    def __init__(self, runner: AsyncRunner, subject: str, packages: Sequence[str], limits: Limits) -> None:
-        self.packages, self.limits = {*packages}, limits  # those that it began with, and has been offered since
-        self.container = runner.session(subject=subject, packages=packages, limits=limits)
-        self._room = min(int(limits.work), int(limits.memory) - INTERPRETER)
+    def __init__(self, runner: AsyncRunner, subject: str, packages: Sequence[str], work: WorkFolder) -> None:
+        self.packages = {*packages}  # those that it began with, and has been offered since
+        self.work, self.limits = work, work.limits
+        self.container = runner.session(**work.container_options | {"subject": subject, "packages": packages})
+        self._room = min(int(self.limits.work), int(self.limits.memory) - INTERPRETER)
         self.turn = asyncio.Lock()
         self.cells = 0
         self.workspace_number = 0  # unless it is in the default workspace, which is never deleted
         self.lost_state_untold = False  # in a cell whose caller had left
-        self._held: dict[str, File | None] = {}  # None where the container's file may be no version of the workspace's
         self._cell: asyncio.Task[Result] | None = None
+        if work.layer:
+            container, turn = self.container, self.turn
+            work.layer.hold(lambda: not container.ended or turn.locked())
 
-    def lacks(self, path: str, file: File) -> bool:
-        return self._held.get(path) != file
+    def lacking(self, manifest: Manifest) -> list[str]:
+        """The files that its next cell must be sent."""
+        if self.workspace_number not in (0, manifest.number):
+            raise Deleted
+        paths = self.work.lacking(manifest)
+        size = room_for(manifest[path].size for path in (paths if self.work.layer or not paths else manifest))
+        if size > self._room:
+            grown = "changed by" if self.work.layer else "grown to"
+            raise BadRequest(
+                f"the workspace has {grown} {format_size(size)}, too much for this session's container; "
+                "close the session with end_session and begin it again, or delete files"
+            )
+        return paths
 
     async def run_cell(
         self,
@@ -44,17 +59,8 @@ class NamedSession:
         **options: Unpack[CellOptions],
     ) -> Result:
         """A cancelled cell is still read to its end, so that the next can undo what it did to the files."""
-        if self.workspace_number not in (0, manifest.number):
-            raise Deleted
-        if files and (size := room_for(file.size for file in manifest.values())) > self._room:
-            raise BadRequest(
-                f"the workspace has grown to {format_size(size)}, too much for this session's container; "
-                "close the session with end_session and begin it again, or delete files"
-            )
-        remove = [path for path in self._held if path not in manifest]
-        options |= {"files": files, "attributes": manifest.attributes, "on_call": on_call}
-        stream = self.container.stream(code, remove=remove, **options)
-        self._held |= dict.fromkeys(files)
+        sent, remove = self.work.sending(manifest, files)
+        stream = self.container.stream(code, remove=remove, **options | sent | {"on_call": on_call})
         events: asyncio.Task[None] | None = None
         listening = True
 
@@ -76,10 +82,6 @@ class NamedSession:
             stream.cancel()
             raise
 
-    def agree(self, manifest: dict[str, File], deleted: Collection[str], differing: Collection[str]) -> None:
-        """The last cell's changes were saved, and are in ``manifest``, except at or below ``differing``."""
-        self._held = {path: None if among(path, differing) else manifest[path] for path in manifest.keys() - deleted}
-
     async def settled(self) -> None:
         if self._cell and not self._cell.done():
             await asyncio.wait([self._cell])
@@ -88,7 +90,7 @@ class NamedSession:
         accounted_for = False
         try:
             result = await relay(stream, emit)
-            self._held |= dict.fromkeys([*result.files, *result.deleted, *result.skipped.keys() & self._held])
+            self.work.ran(result)
             self.cells += 1
             self.lost_state_untold = result.status == "cancelled" and not result.state_kept
             accounted_for = result.files_complete
@@ -102,17 +104,18 @@ class NamedSession:
 
 
 class NamedSessions:
-    def __init__(self, most: int, workspaces: Workspaces) -> None:
+    def __init__(self, most: int, workspaces: Workspaces, mounting: Mounting) -> None:
         self._most, self._workspaces = most, workspaces  # the most that a subject has, in all its workspaces
+        self._mounting = mounting
         self._open: dict[tuple[WorkspaceId, str], NamedSession] = {}
 
     @contextlib.asynccontextmanager
     async def turn(
-        self, runner: AsyncRunner, workspace: WorkspaceId, name: str, packages: Sequence[str], limits: Limits
+        self, runner: AsyncRunner, workspace: WorkspaceId, name: str, packages: Sequence[str]
     ) -> AsyncIterator[NamedSession]:
-        """The session, for one cell. One that has ended is replaced by a new one, which gets ``limits``."""
+        """The session, for one cell. One that has ended is replaced by a new one."""
         while True:
-            session = self._find(runner, workspace, name, packages, limits)
+            session = await self._find(runner, workspace, name, packages)
             async with session.turn:
                 await session.settled()
                 try:
@@ -142,13 +145,21 @@ class NamedSessions:
             session.workspace_number = number
         return not session.container.ended
 
-    def _find(
-        self, runner: AsyncRunner, workspace: WorkspaceId, name: str, packages: Sequence[str], limits: Limits
+    async def _find(
+        self, runner: AsyncRunner, workspace: WorkspaceId, name: str, packages: Sequence[str]
     ) -> NamedSession:
+        if session := self._living(workspace, name):
+            return session
+        async with self._mounting.work_folder(workspace, await self._workspaces.manifest(workspace)) as work:
+            if not (session := self._living(workspace, name)):
+                session = self._open[workspace, name] = NamedSession(runner, workspace.subject, packages, work)
+            return session
+
+    def _living(self, workspace: WorkspaceId, name: str) -> NamedSession | None:
+        """If there is none, there is room for one."""
         self._open = {key: session for key, session in self._open.items() if not session.container.ended}
         if not (session := self._open.get((workspace, name))):
             self._check_room(workspace)
-            session = self._open[workspace, name] = NamedSession(runner, workspace.subject, packages, limits)
         return session
 
     def _check_room(self, workspace: WorkspaceId) -> None:

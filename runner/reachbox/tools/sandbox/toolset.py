@@ -72,6 +72,7 @@ class Sandbox(Toolset):
         self.runtime.check_folders()
         self._upkeep.every(COLLECT_S, self.workspaces.collect, wake=self.workspaces.littered)
         self._upkeep.every(DELETED_S, self._code.sessions.end_deleted)
+        self._upkeep.every(DELETED_S, self.runtime.mounting.sweep)
         self._recording.every(run_history.GATHER_S, self.runtime.records.flush)
 
     async def aclose(self) -> None:
@@ -130,6 +131,7 @@ class Sandbox(Toolset):
             raise BadRequest("name the workspace to delete; the default one stays")
         await self.workspaces.delete(own)
         await self._code.sessions.end_deleted()
+        self.runtime.mounting.forget(own)
 
     async def _describe(self, caller: Caller) -> str:
         runtime = self.runtime

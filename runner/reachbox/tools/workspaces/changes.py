@@ -5,7 +5,7 @@ Only two changes to one file's contents, two different modes for one file, and a
 
 import stat
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from reachbox.sandbox.result import Attributes
 from reachbox.tools.workspaces.errors import Conflict, Deleted
@@ -21,6 +21,8 @@ class Changes:
     deleted: Collection[str]  # files, and folders, which stay for as long as they hold something
     attributes: Mapping[str, Attributes] | None  # with none, modes stay, and what changed has the present time
     now_ns: int
+    # Files of ``base`` under new names. Each keeps its blob, so its old name must be deleted, written or moved to.
+    moved: Mapping[str, File] = field(default_factory=dict)
 
     def applied_to(self, current: Manifest) -> Manifest:
         """Raises Conflict."""
@@ -28,16 +30,17 @@ class Changes:
         if base.number not in (0, current.number):
             raise Deleted
         after, folders = current.edited(), {*filter(base.is_folder, self.deleted)}
-        for path in (*self.written, *{*self.deleted} - folders):
+        placed = {**self.moved, **self.written}
+        for path in (*placed, *{*self.deleted} - folders):
             if current.get(path) != base.get(path):
                 raise _changed(path)
-            if path in after and path not in self.written:
+            if path in after and path not in placed:
                 after.drop(path)
         for covered in filter(current.is_folder, self.written if self.base is None else ()):  # unless they hold files
             folders |= {covered, *current.below(covered)}
         for path in filter(after.is_folder, folders):
             after.drop(path)
-        for path, file in self.written.items():
+        for path, file in placed.items():
             if after.is_folder(path):
                 raise _clash(path)
             mode = current.attributes[path].mode if path in current else _NEW_FILE
@@ -51,8 +54,8 @@ class Changes:
 
     def were_made(self, current: Manifest) -> bool:
         """For a commit that got no answer."""
-        if self.written:
-            return any(current.get(path) == file for path, file in self.written.items())
+        if placed := self.written or self.moved:
+            return any(current.get(path) == file for path, file in placed.items())
         if any(path in current for path in self.deleted):
             return False
         folders = {*filter((current if self.base is None else self.base).is_folder, self.deleted)}
@@ -64,15 +67,16 @@ class Changes:
     def _set(self, path: str, new: Attributes, base: Manifest, after: Manifest) -> None:
         """Takes only the parts that this call changed, so that another call's change to the other part stays."""
         old, now = base.attributes.get(path), after.attributes.get(path)
+        placed = path in self.written or path in self.moved
         if not old or old.is_folder != new.is_folder:
             if now and now.is_folder != new.is_folder:
                 raise _clash(path)
-            if new.is_folder or path in self.written:
+            if new.is_folder or placed:
                 after.put(path, new)
         elif now and now.is_folder == new.is_folder:  # else another call has removed it
             if len({old.mode, now.mode, new.mode}) == 3 and not new.is_folder:
                 raise _changed(path)
-            timed = path in self.written or (new.mtime_ns != old.mtime_ns and after.get(path) == base.get(path))
+            timed = placed or (new.mtime_ns != old.mtime_ns and after.get(path) == base.get(path))
             mode = now.mode if new.mode == old.mode else new.mode
             after.put(path, Attributes(mode, new.mtime_ns if timed else now.mtime_ns))
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from reachbox.errors import BadRequest
 from reachbox.sandbox.result import Attributes
@@ -16,6 +17,12 @@ class File:
 
     blob: str
     size: int
+
+
+class Piece(NamedTuple):
+    file: File
+    start: int
+    end: int
 
 
 class Manifest(dict[str, File]):

@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
 from sqlalchemy import Connection
 
@@ -24,14 +24,15 @@ from reachbox.store.tables import loose_blobs
 from reachbox.store.workspace_versions import WorkspaceVersions
 from reachbox.tools.workspaces import quota, rows
 from reachbox.tools.workspaces.changes import Changes
-from reachbox.tools.workspaces.errors import Conflict, DatabaseDown, OverQuota
-from reachbox.tools.workspaces.manifest import File, Manifest
+from reachbox.tools.workspaces.errors import Conflict, ContentsMissing, DatabaseDown, OverQuota
+from reachbox.tools.workspaces.manifest import File, Manifest, Piece
 
 logger = logging.getLogger("reachbox.sandbox")
 
 KNOWN_MANIFESTS = 128
 STAGED_S = 3600  # a commit has half of this to follow its blobs, and the collector waits for all of it
 
+_READERS = 4  # threads, since a bucket answers slowly
 _ABSENT = Manifest()
 
 
@@ -59,21 +60,37 @@ class Workspaces(Repository):
             return self._remember(workspace, await self.store.read(lambda db: rows.manifest(db, workspace, known)))
 
     async def load(
-        self, workspace: WorkspaceId, wanted: Callable[[str, File], bool] = lambda *_: True
+        self,
+        workspace: WorkspaceId,
+        wanted: Callable[[Manifest], Iterable[str]] = Manifest.keys,
+        recent: Manifest | None = None,
     ) -> tuple[Manifest, dict[str, bytes]]:
-        """The manifest, and the contents of the wanted files, as of one moment."""
-        earlier = None
-        while (manifest := await self.manifest(workspace)) != earlier:
-            chosen = {path: file.blob for path, file in manifest.items() if wanted(path, file)}
-            try:
+        """The manifest, and the contents of the wanted files that it has, as of ``recent`` or a later moment."""
+        manifest, earlier = await self.manifest(workspace) if recent is None else recent, None
+        while manifest.version != earlier:
+            chosen = {path: manifest[path].blob for path in wanted(manifest) if path in manifest}
+            with contextlib.suppress(FileNotFoundError), _read_errors():  # else replaced and collected meanwhile
                 contents = await self._cache.get(chosen.values())
                 return manifest, {path: contents[blob] for path, blob in chosen.items()}
-            except FileNotFoundError:
-                pass  # replaced and collected since the manifest was read
-            except OSError as error:
-                raise Unavailable(f"the workspace cannot be read: {error.strerror}") from None
-            earlier = manifest
-        raise Unavailable("a workspace file's contents are missing; the operator must restore the blobs folder")
+            manifest, earlier = await self.manifest(workspace), manifest.version
+        raise ContentsMissing
+
+    async def read(self, pieces: Sequence[Piece]) -> list[bytes | None]:
+        """None for each whose blob is gone or cut short. This leaves the cache of blobs as it is."""
+
+        def fetch(share: Sequence[Piece]) -> None:
+            for piece in share:
+                with contextlib.suppress(FileNotFoundError):
+                    found[piece] = self._blobs.read(piece.file.blob, piece.start, piece.end)
+
+        found: dict[Piece, bytes] = {}
+        for piece in pieces:
+            if (held := self._cache.peek(piece.file.blob) if piece.end else b"") is not None:
+                found[piece] = held[piece.start : piece.end]
+        rest = [piece for piece in pieces if piece not in found]
+        with _read_errors():
+            await asyncio.gather(*(asyncio.to_thread(fetch, rest[at::_READERS]) for at in range(len(rest[:_READERS]))))
+        return [found[each] if each in found and len(found[each]) == each.end - each.start else None for each in pieces]
 
     async def commit(
         self,
@@ -82,15 +99,16 @@ class Workspaces(Repository):
         written: Mapping[str, bytes],
         deleted: Collection[str] = (),
         attributes: Mapping[str, Attributes] | None = None,
+        moved: Mapping[str, File] | None = None,
     ) -> dict[str, File]:
-        """Makes every change or none, and returns the written files. The arguments are as in ``Changes``.
+        """Makes every change or none, and returns the written and moved files. The arguments are as in ``Changes``.
 
         After Conflict, OverQuota or Unavailable nothing has changed. After a StoreError that is not known.
         """
-        if not (written or deleted or attributes):
+        if not (written or deleted or attributes or moved):
             return {}
         new = {path: File(new_id(), len(data)) for path, data in written.items()}
-        changes = Changes(base, new, deleted, attributes, time.time_ns())
+        changes = Changes(base, new, deleted, attributes, time.time_ns(), moved or {})
         contents = {file.blob: written[path] for path, file in new.items()}
         if new:
             with database_errors():
@@ -98,7 +116,7 @@ class Workspaces(Repository):
             await self._put(contents)
         await self.commit_staged(workspace, changes)
         self._cache.keep(contents)
-        return new
+        return {**changes.moved, **new}
 
     async def commit_staged(self, workspace: WorkspaceId, changes: Changes) -> None:
         """The rest of ``commit``, for blobs that are listed as loose and then written. A refusal deletes them."""
@@ -120,8 +138,8 @@ class Workspaces(Repository):
         manifest = await self.manifest(workspace)
         if path not in manifest.attributes:
             raise NotFound(f"your workspace has no file {path!r}")
-        below = [name for name in manifest.attributes if name.startswith(f"{path}/")]
-        if not manifest.keys().isdisjoint(below):
+        below = [*manifest.below(path)]
+        if any(name in manifest for name in below):
             raise BadRequest(f"{path!r} is a folder that holds files; delete those first, or use run_shell")
         await self.commit(workspace, manifest if path not in manifest else None, {}, [path, *below])
 
@@ -205,6 +223,16 @@ def database_errors() -> Iterator[None]:
         yield
     except StoreError as error:
         raise _unusable(error) from None
+
+
+@contextlib.contextmanager
+def _read_errors() -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        raise
+    except OSError as error:
+        raise Unavailable(f"the workspace cannot be read: {error.strerror}") from None
 
 
 def _unusable(error: StoreError) -> DatabaseDown:

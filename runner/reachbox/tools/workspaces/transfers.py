@@ -17,6 +17,7 @@ from reachbox.errors import Unavailable
 from reachbox.store import StoreError, leases
 from reachbox.store.blobs import Blobs
 from reachbox.tools.workspaces.changes import Changes
+from reachbox.tools.workspaces.errors import ContentsMissing
 from reachbox.tools.workspaces.manifest import File
 from reachbox.tools.workspaces.reservations import Reservation
 from reachbox.tools.workspaces.storage import Workspaces, database_errors
@@ -27,8 +28,6 @@ T = TypeVar("T")
 SMALL = 64 * KIB  # an upload that is committed from memory, as a run's files are
 WRITE_SIZE = 4 * MIB
 THREADS = 16  # of their own, since a slow disk or bucket would hold up all that the event loop's threads do
-
-_MISSING = "a workspace file's contents are missing; the operator must restore the blobs folder"
 
 
 @dataclass(frozen=True)
@@ -100,11 +99,11 @@ class Transfers:
         try:
             data = await self._on_thread(self._blobs.read, blob, start, end) if end > start else b""
         except FileNotFoundError:
-            raise Unavailable(_MISSING) from None
+            raise ContentsMissing from None
         except OSError as error:
             raise Unavailable(f"the workspace cannot be read: {error.strerror}") from None
         if len(data) != end - start:
-            raise Unavailable(_MISSING)
+            raise ContentsMissing
         return data
 
     async def _write(

@@ -9,7 +9,7 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-from reachbox.config.settings import Settings
+from reachbox.config.settings import Settings, state_dir
 from reachbox.errors import Unavailable
 from reachbox.sandbox.backends.channel import one_line
 from reachbox.sandbox.backends.links import PACKETS, Link, SocketLink
@@ -40,6 +40,7 @@ class NativeBackend(KeeperBackend["_KeeperClient"]):
         try:
             packages, guest = await asyncio.to_thread(environment.prepare, settings)
             view = environment.view(packages, guest, shown.protected) | keeper_settings(settings)
+            view["store"] = str(state_dir() / "mounted")  # for the mounter
             backend = cls(keeper, packages, view, shown)
             await backend._send_view()
             if not (proof := packages / ".starts").exists():

@@ -1,19 +1,18 @@
 """One runner's cgroups, v1 or v2: a folder that it holds a lock on, and in it one for each container."""
 
 import contextlib
-import fcntl
 import functools
 import glob
 import os
 import time
-from collections.abc import Iterator
 from typing import Any
 
 from reachbox.errors import Unavailable
+from reachbox.sandbox.backends.native import locked_folders
 from reachbox_guest import layout, meters
 
 ROOT = layout.CGROUPS
-PREFIX = "reachbox-"
+PREFIX = locked_folders.PREFIX
 _V2_CONTROLLERS = ("cpu", "memory", "pids")
 _PERIOD = 100_000
 DELEGATE_FIX = (
@@ -79,7 +78,7 @@ class Tree:
         self._folders = {controller: f"{parent}/{name}" for controller, parent in parents.items()}
         self._count = 0
         try:
-            self._locks = [_claim(folder) for folder in set(self._folders.values())]
+            self._locks = [locked_folders.claim(folder, _destroy) for folder in set(self._folders.values())]
             if self.version == 2:
                 _enable_controllers(self._folders["cpu"])
         except OSError as error:
@@ -173,30 +172,6 @@ def _delegated(folder: str) -> str:
 
 def _enable_controllers(folder: str) -> None:
     _write(f"{folder}/cgroup.subtree_control", " ".join(f"+{name}" for name in _V2_CONTROLLERS))
-
-
-def _claim(folder: str) -> int:
-    """Make ``folder``, locked for as long as this process lives, and sweep the ones beside it that nobody holds."""
-    parent = os.path.dirname(folder)
-    with _locked(parent, fcntl.LOCK_EX):  # so that no sweeper finds a folder between its making and its locking
-        for name in os.listdir(parent):
-            if name.startswith(PREFIX):
-                with contextlib.suppress(OSError), _locked(f"{parent}/{name}", fcntl.LOCK_EX | fcntl.LOCK_NB):
-                    _destroy(f"{parent}/{name}")
-        os.mkdir(folder)
-        lock = os.open(folder, os.O_RDONLY)
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        return lock
-
-
-@contextlib.contextmanager
-def _locked(folder: str, how: int) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, how)
-        yield
-    finally:
-        os.close(descriptor)
 
 
 def _destroy(folder: str) -> None:

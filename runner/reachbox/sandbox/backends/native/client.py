@@ -5,7 +5,7 @@ import contextlib
 import json
 import socket
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
@@ -59,6 +59,10 @@ class KeeperBackend(ABC, Generic[K]):
             except ConnectionError:
                 await (await self._replace_keeper()).stop()
                 return await self.keeper.control.send_with(packet, *kinds)
+
+    async def mounter(self, kinds: Sequence[str]) -> Link:
+        """Start the process that mounts workspaces, with the first of these kinds of overlay that works."""
+        return (await self.ask(json.dumps({"mounter": kinds}).encode(), STREAM))[0]
 
     async def close(self) -> None:
         async with self._asking:

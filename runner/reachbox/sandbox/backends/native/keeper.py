@@ -25,6 +25,7 @@ from reachbox.errors import Unavailable
 from reachbox.sandbox.backends.native import cgroups, launch
 from reachbox.sandbox.backends.native.libseccomp import Libseccomp
 from reachbox.sandbox.backends.native.masks import InstallWatcher
+from reachbox.sandbox.backends.native.mounter.process import Mounter, enter_user_namespace
 from reachbox_guest import layout, syscalls
 
 READY = b"ready"
@@ -72,6 +73,7 @@ class Keeper:
         self._templates: set[_Template] = set()
         self._lingering: list[cgroups.Cgroup] = []
         self._sources: dict[str, Any] = {}
+        self._mounter: Mounter | None = None
         self._watcher = InstallWatcher()
         self._poll = select.epoll()
         self._handlers: dict[int, Callable[[], None]] = {}
@@ -96,6 +98,8 @@ class Keeper:
                 os.kill(template.pid, signal.SIGKILL)
             for template in self._templates:
                 os.waitpid(template.pid, 0)
+            if self._mounter:
+                self._mounter.stop()
 
     def _take_request(self) -> None:
         message, descriptors, _, _ = socket.recv_fds(self._runner, 2**16, 2)
@@ -106,6 +110,9 @@ class Keeper:
             return
         for descriptor in descriptors:
             os.set_inheritable(descriptor, False)
+        if len(descriptors) == 1:
+            self._start_mounter(descriptors[0], json.loads(message)["mounter"])
+            return
         container = _KeptContainer(json.loads(message), *descriptors)
         self._watch(container.lifeline, partial(self._release, container))
         try:
@@ -115,6 +122,14 @@ class Keeper:
             return
         template.queued.append(container)
         self._advance(template)
+
+    def _start_mounter(self, stream: int, kinds: list[str]) -> None:
+        """Should it die, so does the keeper: no container may outlive the lock on the files that it has mounted."""
+        if self._mounter:
+            os.close(stream)
+        else:
+            self._mounter = Mounter(stream, self._view["store"], kinds)
+            self._watch(self._mounter.control.fileno(), sys.exit)
 
     def _template_for(self, spec: dict[str, Any]) -> _Template:
         if spec["sources"] != self._sources:  # the data folder or a mount was replaced
@@ -175,8 +190,13 @@ class Keeper:
             for descriptor in entrances:
                 opened.callback(os.close, descriptor)
             request = {"version": gauges.version, "meters": [*gauges.descriptors]}
-            request |= {name: container.spec[name] for name in ("tmp", "work", "home")}
+            request |= {name: container.spec[name] for name in ("tmp", "work", "home", "overlay")}
             descriptors = [container.channel, container.lifeline, *gauges.descriptors.values(), *entrances]
+            if container.spec["overlay"]:
+                if not self._mounter:
+                    raise Unavailable("the process that mounts workspaces has ended")
+                descriptors.append(self._mounter.connect())
+                opened.callback(os.close, descriptors[-1])
             socket.send_fds(template.control, [json.dumps(request).encode()], descriptors)
         template.cloning = container
         template.clones += 1
@@ -305,6 +325,7 @@ def run(
         syscalls.numbers.update({name: library.number(name) for name in syscalls.UNWRAPPED})
         setup = {"numbers": syscalls.numbers, "seccomp": library.compile().hex(), "hierarchies": cgroups.shown()}
         launch.probe()
+        enter_user_namespace()
         tree = cgroups.Tree(in_own_scope)
     except (Unavailable, OSError) as error:
         runner.send(str(error).encode(errors="replace"))

@@ -1,7 +1,7 @@
 """The file tools. Each runs a function of ``reachbox_guest.filetools`` in a container, with only the files it needs."""
 
 import json
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from reachbox.calls.adapter import Outcome
@@ -9,11 +9,14 @@ from reachbox.calls.call import Call
 from reachbox.calls.envelope import Attachment, Code, Effect, Fault
 from reachbox.config.limits import Limits
 from reachbox.sandbox.advice import advice
+from reachbox.sandbox.request import RunOptions, room_for
 from reachbox.sandbox.result import Result, Status
 from reachbox.tools.sandbox import attachments, reports
 from reachbox.tools.sandbox.attachments import image_headers
 from reachbox.tools.sandbox.files import paths
-from reachbox.tools.sandbox.runtime import Runtime, among, why_unsaved
+from reachbox.tools.sandbox.limits import limits_for
+from reachbox.tools.sandbox.runtime import Runtime, why_unsaved
+from reachbox.tools.sandbox.work_folder import WorkFolder
 from reachbox.tools.workspaces import Manifest
 from reachbox_guest import layout
 from reachbox_guest.filetools import globs, lookalikes
@@ -45,22 +48,20 @@ _SUGGESTIONS = {
 
 async def run_file_tool(runtime: Runtime, call: Call) -> Outcome:
     name, given = call.tool.name, paths.given_path(call)
-    manifest, files = await runtime.workspaces.load(call.workspace, _needed(call, given))
-    if (path := paths.true_path(given, manifest)) != given:
-        manifest, files = await runtime.workspaces.load(call.workspace, _needed(call, path))
+    manifest = await runtime.workspaces.manifest(call.workspace)
+    path = paths.true_path(given, manifest)
     notes = lookalikes.renamed(given, path)
-    if name not in paths.SURVEYS and path in manifest.attributes and path not in manifest:
+    if name not in paths.SURVEYS and manifest.is_folder(path):
         if name != "delete_file":
             raise Fault(Code.INVALID_ARGS, f"{path!r} is a folder; name a file, or use list_files")
         await runtime.workspaces.remove(call.workspace, path)
         return Outcome({"deleted": path, **({"notes": notes} if notes else {})})
-    if name == "delete_file" and path in manifest:
-        files[path] = b""  # one that is too large to copy, or whose contents are lost, must be able to go
-    runner, limits = await runtime.ready(), runtime.limits_for(map(len, files.values()))
-    script = _SCRIPT.format(work=layout.WORK, module=_MODULES[name], tool=name)
-    script += _WITH_PANDAS * (name == "inspect_table")
-    asked = json.dumps(_arguments(call, path, manifest, limits))
-    result = await runner.run(script, files=files, stdin=asked, subject=call.caller.subject, limits=limits, stem=_STEM)
+    run, needed = partial(_run, runtime, call, path), _needed(call, path, manifest)
+    if call.tool.writes:  # it would copy the file from a lower layer in any case
+        limits = limits_for(runtime.limits, room_for(manifest[each].size for each in needed))
+        result, manifest, limits = await run(WorkFolder(limits), manifest)
+    else:
+        result, manifest, limits = await runtime.mounting.run(call.workspace, manifest, run, needed)
     data = _answer(result, limits, path)
     if name == "write_file" and path not in result.files:
         raise Fault(Code.INVALID_ARGS, f"{path!r} cannot be kept in a workspace; choose another path")
@@ -75,13 +76,28 @@ async def run_file_tool(runtime: Runtime, call: Call) -> Outcome:
     return Outcome(data, images)
 
 
-def _needed(call: Call, path: str) -> Callable[[str, object], bool]:
-    """Whether a file must be copied in."""
+async def _run(
+    runtime: Runtime, call: Call, path: str, work: WorkFolder, recent: Manifest
+) -> tuple[Result, Manifest, Limits]:
+    name, wanted = call.tool.name, work.lacking if work.layer else partial(_needed, call, path)
+    manifest, files = await runtime.workspaces.load(call.workspace, wanted, recent)
+    if name == "delete_file" and path in manifest:
+        files[path] = b""  # one that is too large to copy, or whose contents are lost, must be able to go
+    options = RunOptions(files=files, limits=work.limits, stem=_STEM)
+    if work.layer:
+        options = work.run_options(manifest, files, _STEM, "python")
+    script = _SCRIPT.format(work=layout.WORK, module=_MODULES[name], tool=name)
+    script += _WITH_PANDAS * (name == "inspect_table")
+    options |= {"stdin": json.dumps(_arguments(call, path, manifest, work.limits)), "subject": call.caller.subject}
+    return await (await runtime.ready()).run(script, **options), manifest, work.limits
+
+
+def _needed(call: Call, path: str, manifest: Manifest) -> list[str]:
+    """The files that the container must have."""
     if call.tool.name == "search_files":
-        fits = globs.matcher(call.args.get("glob", "*"))
-        return lambda own, _: (not path or among(own, [path])) and fits(own) and not globs.is_in_git(own, path)
-    copied = call.tool.name not in ("list_files", "write_file", "delete_file")
-    return lambda own, _: copied and own == path
+        fits, within = globs.matcher(call.args.get("glob", "*")), (path, *manifest.below(path))
+        return [own for own in within if own in manifest and fits(own) and not globs.is_in_git(own, path)]
+    return [path] * (path in manifest and call.tool.name not in ("list_files", "write_file", "delete_file"))
 
 
 def _arguments(call: Call, path: str, manifest: Manifest, limits: Limits) -> dict[str, Any]:

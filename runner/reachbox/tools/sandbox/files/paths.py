@@ -1,7 +1,6 @@
 """Which file a file tool's ``path`` means."""
 
 import posixpath
-from collections.abc import Collection
 
 from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Fault
@@ -35,22 +34,21 @@ def true_path(path: str, manifest: Manifest) -> str:
     """As the workspace spells it, or as much of it as exists. The container finds those under /data."""
     if not path or path.startswith("/") or path in manifest.attributes:
         return path
-
-    def entries(folder: str) -> Collection[str]:
-        start = folder and f"{folder}/"
-        return {name[len(start) :].partition("/")[0] for name in manifest.attributes if name.startswith(start)}
-
     try:
-        return lookalikes.true_path(path, entries)
+        return lookalikes.true_path(path, manifest.children)
     except lookalikes.AmbiguousName as error:
         raise Fault(Code.INVALID_ARGS, str(error)) from None
 
 
 def entries_below(path: str, manifest: Manifest) -> dict[str, int]:
     """The files there with their sizes, and the empty folders, which end in a slash."""
-    empty = manifest.folders - {name.rpartition("/")[0] for name in manifest.attributes}
-    sizes = {name: file.size for name, file in manifest.items()} | {f"{name}/": 0 for name in empty}
-    return {name: size for name, size in sizes.items() if not path or among(name, [path])}
+    found = {}
+    for name in (path, *manifest.below(path)):
+        if name in manifest:
+            found[name] = manifest[name].size
+        elif name in manifest.attributes and not manifest.children(name):
+            found[f"{name}/"] = 0
+    return found
 
 
 def names_to_suggest(path: str, manifest: Manifest) -> list[str]:
