@@ -5,7 +5,9 @@ from importlib import import_module
 
 import pytest
 
-from reachbox.benchmarks.suites import gateways, wide
+from reachbox.benchmarks import servers
+from reachbox.benchmarks.interfaces import Mcp
+from reachbox.benchmarks.suites import files, gateways, wide
 from reachbox.cli.bench import SUITES
 from tests.conftest import require
 
@@ -25,9 +27,26 @@ def test_a_quick_run_gives_figures(suite):
     assert_measured(import_module(f"reachbox.benchmarks.suites.{suite}").measure(quick=True))
 
 
+def test_files_measures_transfers_and_the_data_folder(monkeypatch):
+    require("native")
+    monkeypatch.setattr(files, "BACKENDS", ("native",))
+    figures = files.measure(quick=True)
+
+    assert_measured(figures)
+    assert [figure.unit for figure in figures] == ["MiB/s", "MiB", "MiB/s", "MiB", "ms", "runs/s", "ms"]
+
+
+def test_a_reply_with_an_image_is_read_over_mcp():
+    require("native")
+    code = "from IPython.display import display\nfrom PIL import Image\ndisplay(Image.new('L', (9, 9)))\nprint(42)"
+    with servers.home(0) as home, home.serving() as server, Mcp(server) as mcp:
+        assert "structuredContent" not in mcp.result("run_python", {"code": code})
+        assert mcp.call("run_python", code=code)["stdout"].endswith("42\n")
+
+
 def test_wide_times_every_case_and_uses_every_interface(monkeypatch):
     require("native")
-    monkeypatch.delitem(wide.BACKENDS, "docker")
+    monkeypatch.setattr(wide, "BACKENDS", {"native": {}})
     figures = wide.measure(quick=True)
 
     assert_measured(figures)

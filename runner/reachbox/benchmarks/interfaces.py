@@ -4,7 +4,7 @@ import base64
 import json
 import socket
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, ClassVar
 
@@ -58,8 +58,11 @@ def expect(found: object, wanted: object) -> None:
 
 
 def mcp_call(tool: str, args: dict[str, Any]) -> dict[str, Any]:
-    params = {"name": tool, "arguments": args, "_meta": _META}
-    return {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+    return _mcp_request("tools/call", {"name": tool, "arguments": args})
+
+
+def _mcp_request(method: str, params: dict[str, Any]) -> dict[str, Any]:
+    return {"jsonrpc": "2.0", "id": 1, "method": method, "params": params | {"_meta": _META}}
 
 
 class Http(Interface):
@@ -76,12 +79,22 @@ class Http(Interface):
         }
 
     def exchange(self, method: str, path: str, data: bytes = b"", headers: dict[str, str] | None = None) -> bytes:
-        fields = {**self._headers, **(headers or {}), "content-length": len(data)}
+        return self.read(self.send(method, path, [data], len(data), headers))
+
+    def send(
+        self, method: str, path: str, pieces: Iterable[bytes], size: int, headers: dict[str, str] | None = None
+    ) -> int:
+        """Returns the size of the answer's body, which is then to be ``read``."""
+        fields = {**self._headers, **(headers or {}), "content-length": size}
         head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
-        self._wire.writelines([f"{method} {path} HTTP/1.1\r\n{head}\r\n".encode(), data])
+        self._wire.write(f"{method} {path} HTTP/1.1\r\n{head}\r\n".encode())
+        self._wire.writelines(pieces)
         self._wire.flush()
         answer = dict(line.partition(b": ")[::2] for line in iter(lambda: self._wire.readline().strip(), b""))
-        return self._wire.read(int(answer[b"content-length"]))
+        return int(answer[b"content-length"])
+
+    def read(self, size: int) -> bytes:
+        return self._wire.read(size)
 
     def post(self, path: str, body: Any, headers: dict[str, str] | None = None) -> Any:
         return json.loads(self.exchange("POST", path, json.dumps(body).encode(), headers))
@@ -109,18 +122,20 @@ class Mcp(Http):
     name = "MCP"
 
     def result(self, tool: str, args: dict[str, Any], path: str = "/mcp") -> Any:
-        headers = {
-            "accept": "application/json, text/event-stream",
-            "mcp-protocol-version": _PROTOCOL,
-            "mcp-method": "tools/call",
-            "mcp-name": tool,
-        }
-        if "result" not in (reply := self.post(path, mcp_call(tool, args), headers)):
-            raise AssertionError(f"{tool} gave {reply!r:.300}")
+        return self.ask("tools/call", {"name": tool, "arguments": args}, path)
+
+    def ask(self, method: str, params: dict[str, Any], path: str = "/mcp") -> Any:
+        headers = {"accept": "application/json, text/event-stream", "mcp-protocol-version": _PROTOCOL}
+        named = {"mcp-name": name} if (name := params.get("name") or params.get("uri")) else {}
+        reply = self.post(path, _mcp_request(method, params), headers | {"mcp-method": method} | named)
+        if "result" not in reply:
+            raise AssertionError(f"{name or method} gave {reply!r:.300}")
         return reply["result"]
 
     def envelope(self, tool: str, args: dict[str, Any]) -> Any:
-        return self.result(tool, args)["structuredContent"]
+        """Beside an image it comes only as text."""
+        result = self.result(tool, args)
+        return result.get("structuredContent") or json.loads(result["content"][0]["text"])
 
 
 class WebSocket(Interface):

@@ -5,8 +5,9 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -102,6 +103,25 @@ def output(what: str, command: Sequence[str], **options: Any) -> str:
     if done.returncode:
         raise Unavailable(f"{what} failed: {' '.join((done.stdout + done.stderr).split())[-300:]}")
     return str(done.stdout)
+
+
+@contextlib.contextmanager
+def peak_growth(pid: int | None = None) -> Iterator[Callable[[], int]]:
+    """Gives a way to ask by how many bytes a process's resident memory grew, at most, within the block."""
+    process, ended = psutil.Process(pid), threading.Event()
+    before = peak = process.memory_info().rss
+
+    def sample() -> None:
+        nonlocal peak
+        while not ended.wait(0.002):
+            peak = max(peak, process.memory_info().rss)
+
+    (sampling := threading.Thread(target=sample)).start()
+    try:
+        yield lambda: int(peak - before)
+    finally:
+        ended.set()
+        sampling.join()
 
 
 def free_port(host: str = LOOPBACK) -> int:

@@ -1,16 +1,14 @@
 """What a runner costs the host in memory."""
 
 import random
-import threading
 import time
 from collections.abc import Sequence
 from functools import partial
 
-import psutil
-
 from reachbox.benchmarks import contenders, everyday, timing, workloads
 from reachbox.benchmarks.figures import Figure
 from reachbox.benchmarks.footprint import BUDGET_MIB, Footprint
+from reachbox.benchmarks.processes import peak_growth
 from reachbox.benchmarks.workloads import Workload
 from reachbox.sandbox.blocking import Runner
 from reachbox.units import MIB
@@ -32,18 +30,13 @@ def measure(quick: bool = False) -> list[Figure]:
         hello = idle_after([standard["hello"]] * 3 * passes, "that has only run hello", None)
         runner.warm()
         warmed = idle_after([*standard.values()], "after warm()", 350)
-        grown = _growth(runner, f"import os\nfor _ in range({flood}): os.write(1, bytes(2**20))") / MIB
+        with peak_growth() as grown:
+            runner.run(f"import os\nfor _ in range({flood}): os.write(1, bytes(2**20))")
     with Runner("native") as runner:
         mixed = idle_after(scripts, "after mixed everyday scripts", BUDGET_MIB)
-    return [hello, warmed, mixed, Figure.under(f"host growth while a script prints {flood} MiB", grown, "MiB", 20)]
-
-
-def _growth(runner: Runner, code: str) -> int:
-    process = psutil.Process()
-    before = peak = process.memory_info().rss
-    running = threading.Thread(target=runner.run, args=(code,))
-    running.start()
-    while running.is_alive():
-        peak = max(peak, process.memory_info().rss)
-        time.sleep(0.002)
-    return int(peak - before)
+    return [
+        hello,
+        warmed,
+        mixed,
+        Figure.under(f"host growth while a script prints {flood} MiB", grown() / MIB, "MiB", 20),
+    ]

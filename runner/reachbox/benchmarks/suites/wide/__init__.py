@@ -1,4 +1,4 @@
-"""Every feature through every interface that offers it, on both backends, and how its cost grows with its size."""
+"""Every feature through every interface that offers it, on each backend, and how its cost grows with its size."""
 
 import contextlib
 import itertools
@@ -20,9 +20,9 @@ from reachbox.benchmarks.suites.wide.local import Cli, Python
 from reachbox.errors import Unavailable
 
 # Docker has no pool here: whether a sample found a container waiting would outweigh its size.
-BACKENDS: dict[str, dict[str, Any]] = {"native": {}, "docker": {"pool": 0}}
+BACKENDS: dict[str, dict[str, Any]] = {"native": {}, "nested": {}, "docker": {"pool": 0}}
 SLACK = 1.25  # "about" ten times
-_ROOMY: dict[str, Any] = {"workspace_quota": "256m", "limits": {"memory": "1g", "timeout": 120}}
+_ROOMY: dict[str, Any] = {"workspace_quota": "2g", "limits": {"memory": "1g", "timeout": 120}}
 _SECONDS_A_FIGURE, _MOST_SAMPLES = 0.1, 25
 _COMMANDS = (
     ("reachbox --help", "--help", "Usage"),
@@ -66,7 +66,7 @@ def _in_the_sandbox(times: Times, shop: int, backend: str, quick: bool) -> None:
                 case.lay_out(rest, size)
                 for interface in _chosen(interfaces, case, turn if quick else None):
                     # A template or the proxy may be yet to load. A command or a Docker run always starts cold.
-                    warm_up = backend == "native" and not isinstance(interface, Cli) and size == case.sizes[0]
+                    warm_up = backend != "docker" and not isinstance(interface, Cli) and size == case.sizes[0]
                     ms = _ms(partial(case.ready, Setting(interface, size, rest, website)), warm_up, quick)
                     times[case.name, case.unit, f"{interface.name}, {backend}"][size] = ms
 
@@ -96,9 +96,9 @@ def _command(home: Home, command: str, says: str) -> Timed:
 
 def _sizes(case: Feature, backend: str, quick: bool) -> tuple[int, ...]:
     """Docker's fixed cost hides what the smallest size would show, and takes most of the suite's time."""
-    if backend == "docker":
-        return case.sizes[:1] if quick else case.sizes[-2:]
-    return case.sizes[:2] if quick else case.sizes
+    if backend != "native" and quick:
+        return case.sizes[:1]
+    return case.sizes[-2:] if backend == "docker" else case.sizes[: 2 if quick else None]
 
 
 def _chosen(interfaces: list[Interface], case: Feature, turn: int | None) -> list[Interface]:

@@ -1,12 +1,14 @@
 """The features that are timed. A case readies one call, untimed, and that call checks its answer."""
 
+import base64
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
 from reachbox.benchmarks import orders, servers
-from reachbox.benchmarks.interfaces import Interface, Rest, expect, printed
+from reachbox.benchmarks.interfaces import Interface, Mcp, Rest, expect, printed
 from reachbox.benchmarks.suites.wide.local import Cli
+from reachbox.calls.results.links import FILE_PREFIX
 
 KB, MB = 10**3, 10**6
 _ROW = "north,123\n"
@@ -110,6 +112,12 @@ def _transfer(setting: Setting) -> Timed:
     return there_and_back
 
 
+def _read_link(setting: Setting) -> Timed:
+    setting.rest.upload("a.bin", data := orders.new_id().encode().ljust(setting.size))
+    ask = partial(_mcp(setting).ask, "resources/read", {"uri": f"{FILE_PREFIX}a.bin"})
+    return lambda: expect(base64.b64decode(ask()["contents"][0]["blob"]) == data, True)
+
+
 def _read(setting: Setting) -> Timed:
     last = setting.size // len(_ROW)
     return lambda: expect(setting.interface.call("read_file", path="a.csv", line=last)["content"], _ROW)
@@ -154,6 +162,17 @@ def _list_tools(setting: Setting) -> Timed:
     return lambda: expect(sum(name.startswith(("query_", "hold_")) for name in setting.interface.tools()), setting.size)
 
 
+def _offered_tools(setting: Setting) -> Timed:
+    """A large catalogue is offered through its search."""
+    ask, wanted = partial(_mcp(setting).ask, "tools/list", {}), {"query_order", "search_tools"}
+    return lambda: expect(wanted.isdisjoint(tool["name"] for tool in ask()["tools"]), False)
+
+
+def _mcp(setting: Setting) -> Mcp:
+    assert isinstance(setting.interface, Mcp)
+    return setting.interface
+
+
 _TEXT, _MANY, _HUGE = (KB, MB, 10 * MB), (1, 100, 1000), (KB, 20 * MB, 200 * MB)
 
 IN_THE_SANDBOX = (
@@ -174,6 +193,7 @@ IN_THE_SANDBOX = (
     Feature("run_python in a workspace of", partial(_in_workspace, each=10), _MANY, "files", _tables),
     Feature("run_python that saves", _saving, _MANY, "files"),
     Feature("upload and download", _transfer, _HUGE, interfaces=("REST",)),
+    Feature("reading a link to a file", _read_link, (KB, 5 * MB, 50 * MB), interfaces=("MCP",)),
     Feature("egress from a script", _download, (KB, 10 * MB, 100 * MB)),
     Feature("fetch_url", _fetch),
 )
@@ -184,4 +204,5 @@ IN_THE_CATALOGUE = (
     Feature("a governed write", lambda setting: partial(orders.write, setting.interface), unit="tools"),
     Feature("search_tools", lambda setting: partial(orders.search, setting.interface), unit="tools"),
     Feature("listing every tool", _list_tools, unit="tools", interfaces=("Python", "CLI", "REST")),
+    Feature("listing the offered tools", _offered_tools, unit="tools", interfaces=("MCP",)),
 )
