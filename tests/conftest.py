@@ -47,7 +47,7 @@ def require(backend):
 _reasons = {}
 
 
-@pytest.fixture(scope="session", params=["native", "docker"])
+@pytest.fixture(scope="session", params=["native", "nested", "docker"])
 def backend(request, _own_folders):
     return require(request.param)
 
@@ -79,12 +79,18 @@ def cli():
     return run
 
 
+_EVERY_TIME = {
+    "nested": ("test_container.py", "test_guard_container.py"),
+    "docker": ("test_limits.py", "test_container.py", "test_guard_container.py"),
+}
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A Docker container takes a hundred times as long as a native one, so only its isolation is tested every time."""
+    """Nested shares most of its code with native, and a Docker container takes a hundred times as long as either."""
     for item in items:
-        on_docker = hasattr(item, "callspec") and item.callspec.params.get("backend") == "docker"
-        if on_docker and item.path.name not in ("test_limits.py", "test_container.py", "test_guard_container.py"):
+        backend = item.callspec.params.get("backend") if hasattr(item, "callspec") else None
+        if item.path.name not in _EVERY_TIME.get(backend, (item.path.name,)):
             item.add_marker(pytest.mark.slow)
 
 

@@ -167,11 +167,11 @@ def test_a_limit_that_cannot_be_enforced_refuses_the_run(native, tmp_path):
     assert "native: " in done.stderr and "docker: " in done.stderr
 
 
-def test_auto_takes_docker_where_native_cannot_run(engine):
+def test_auto_takes_nested_where_native_cannot_run(engine):
     hide = 'mount -t tmpfs none /sys/fs/cgroup && exec "$@"'
     unshare = ["unshare", "--mount", *["--map-root-user"] * bool(os.getuid()), "sh", "-c", hide, "-"]
     done = subprocess.run([*unshare, *RUN, "--json", "-c", "1"], capture_output=True, text=True, input="")
-    assert json.loads(done.stdout)["backend"] == "docker"
+    assert json.loads(done.stdout)["backend"] == "nested"
 
 
 def test_a_one_shot_run_imports_nothing_heavy(native):

@@ -26,7 +26,7 @@ def pack(environment: str, known: Collection[str], out: BinaryIO) -> None:
     """Each file is in the tar as ``RECORD/PATH``, where the path starts from the environment."""
     root = os.path.realpath(environment)
     new = {name: path for name, path in records(root).items() if name not in known and not name.startswith("pip-")}
-    files = {name: _files(path, root) for name, path in new.items()}
+    files = {name: files_of(path, root) for name, path in new.items()}
     contents = {name: {"files": len(paths), "size": sum(map(_size, paths))} for name, paths in files.items()}
     out.write(json.dumps(contents).encode() + b"\n")
     with tarfile.open(fileobj=out, mode="w|", dereference=True, format=tarfile.GNU_FORMAT, bufsize=2**16) as tar:
@@ -40,7 +40,7 @@ def _size(path: str) -> int:
     return -(-os.path.getsize(path) // _PAGE) * _PAGE
 
 
-def _files(record: str, root: str) -> list[str]:
+def files_of(record: str, root: str) -> list[str]:
     """A wheel writes its own record, which may name any path."""
     named = {os.path.realpath(str(file.locate())) for file in Distribution.at(record).files or ()}
     named |= {os.path.realpath(cache_from_source(path)) for path in named if path.endswith(".py")}

@@ -7,6 +7,7 @@ import click
 
 from reachbox.cli import json_option, printable
 from reachbox.cli.run_options import backend_option, load_settings
+from reachbox.sandbox.backends.choice import NAMES
 from reachbox.sandbox.doctor import examine
 
 
@@ -19,7 +20,7 @@ def command(backend: str | None, as_json: bool) -> int:
     Exits 0 if a backend is available and every proof on every available one holds.
     """
     settings, reports = load_settings(), []
-    for name in [backend] if backend in ("native", "docker") else ["native", "docker"]:
+    for name in [backend] if backend in NAMES else NAMES:
         reports.append(report := examine(name, settings))
         if not as_json:
             click.echo(f"{name}: {printable(f'not available: {report.missing}') if report.missing else 'available'}")

@@ -24,7 +24,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 backend_option = click.option(
-    "--backend", type=click.Choice(["auto", "native", "docker"], case_sensitive=False), help="Use this backend."
+    "--backend",
+    type=click.Choice(["auto", "native", "nested", "docker"], case_sensitive=False),
+    help="Use this backend.",
 )
 out_option = click.option("--out", type=PATH_TYPE, metavar="DIR", help="Write the run's files and figures here.")
 LIMIT_OPTIONS = ("timeout", "memory", "cpus", "pids")

@@ -75,3 +75,10 @@ async def to_the_end(step: Coroutine[Any, Any, T] | asyncio.Future[T], *, then_c
     if cancelled:
         raise cancelled
     return task.result()
+
+
+async def clean_up_on_a_thread(step: Callable[[], None]) -> None:
+    try:
+        await asyncio.to_thread(step)
+    except RuntimeError:  # the interpreter is exiting, and starts no more threads
+        step()

@@ -79,7 +79,7 @@ class Block:
 
 @dataclass(frozen=True)
 class SandboxSettings(Block):
-    backend: Literal["auto", "native", "docker"] = "auto"
+    backend: Literal["auto", "native", "nested", "docker"] = "auto"
     limits: Limits = field(default_factory=Limits)
     max_limits: Limits | None = None
     concurrency: int | None = field(default=None, metadata={"least": 1})

@@ -86,7 +86,7 @@ class DoctorReport:
 
 def examine(backend: str, settings: Settings) -> DoctorReport:
     try:
-        if backend == "docker":
+        if backend != "native":
             require_image(settings)
         with Runner(backend, config=settings, pool=0) as runner:
             runner.run("pass")

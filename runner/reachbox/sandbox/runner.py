@@ -12,6 +12,7 @@ from reachbox.config.limits import Limits
 from reachbox.config.settings import Settings
 from reachbox.egress import Egress
 from reachbox.errors import BadRequest
+from reachbox.sandbox.backends.choice import NAMES
 from reachbox.sandbox.execution.active_runs import ActiveRuns
 from reachbox.sandbox.execution.engine import Engine
 from reachbox.sandbox.execution.run import Run
@@ -68,7 +69,7 @@ class AsyncRunner(AbstractAsyncContextManager["AsyncRunner"]):
 
     @property
     def backend(self) -> str:
-        """``native`` or ``docker``. It can be ``auto`` until the first run."""
+        """``native``, ``nested`` or ``docker``. It can be ``auto`` until the first run."""
         return self._engine.name if self._engine else self.settings.sandbox.backend
 
     async def run(self, code: str | bytes, **options: Unpack[RunOptions]) -> Result:
@@ -134,8 +135,8 @@ class AsyncRunner(AbstractAsyncContextManager["AsyncRunner"]):
 
 
 def _settings(config: PathLike | Settings | None, backend: str, options: RunnerOptions) -> Settings:
-    if backend not in ("auto", "native", "docker"):
-        raise BadRequest(f"backend must be auto, native or docker, not {backend!r}")
+    if backend not in ("auto", *NAMES):
+        raise BadRequest(f"backend must be auto, native, nested or docker, not {backend!r}")
     if unknown := options.keys() - RunnerOptions.__annotations__:
         raise TypeError(f"a runner takes no option {unknown.pop()!r}")
     settings = config if isinstance(config, Settings) else Settings.load(config)
@@ -145,6 +146,6 @@ def _settings(config: PathLike | Settings | None, backend: str, options: RunnerO
     if backend != "auto":
         changes["backend"] = backend
     sandbox = replace(settings.sandbox, **changes)  # type: ignore[arg-type]
-    if sandbox.backend == "native" and sandbox.runtime:
-        raise BadRequest(f"runtime {sandbox.runtime!r} needs the docker backend, but native was asked for")
+    if sandbox.backend in ("native", "nested") and sandbox.runtime:
+        raise BadRequest(f"runtime {sandbox.runtime!r} needs the docker backend, but {sandbox.backend} was asked for")
     return replace(settings, sandbox=sandbox)

@@ -104,7 +104,7 @@ def test_image_build_prints_an_image_that_runs(engine, cli):
         assert runner.run("import pandas\n1").value == "1"
 
 
-def test_without_linux_the_package_imports_and_uses_docker(engine):
+def test_without_linux_the_package_imports_and_uses_an_engine(engine):
     code = """
 import asyncio, sys, sysconfig, docker, psutil
 sysconfig.get_config_vars()
@@ -113,8 +113,10 @@ sys.modules.update(dict.fromkeys(["fcntl", "resource", "reachbox_guest.syscalls"
 import reachbox, reachbox.cli.run, reachbox.cli.doctor, reachbox.cli.setup, reachbox.cli.image
 with reachbox.Runner(pool=0) as runner:
     print(runner.run("1").backend)
+with reachbox.Runner("docker", pool=0) as runner:
+    print(runner.run("1").backend)
 """
-    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "docker\n"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "nested\ndocker\n"
 
 
 @pytest.fixture
@@ -168,8 +170,12 @@ def own_engine(engine, monkeypatch):
 
 @pytest.mark.slow
 def test_a_restarted_engine_heals(own_engine):
-    stop, restart = own_engine
-    with Runner(image="lean") as runner:
+    for backend in ("nested", "docker"):
+        heals(backend, *own_engine)
+
+
+def heals(backend, stop, restart):
+    with Runner(backend, image="lean") as runner:
         runner.warm("bare")
         restart()
         assert runner.run("1").value == "1"

@@ -332,7 +332,7 @@ def test_a_host_that_lacks_a_controller_is_refused_by_name(tmp_path, monkeypatch
         cgroups.own_folders()
     (tmp_path / "cgroup.controllers").write_text("memory pids\n")
     with pytest.raises(Unavailable, match="does not delegate the cpu controller"):
-        cgroups._take_scope(str(tmp_path))
+        cgroups.take_scope(str(tmp_path))
 
 
 def test_a_limit_that_the_kernel_does_not_take_refuses_the_run(lone):

@@ -56,7 +56,7 @@ def test_auto_passes_over_native_where_no_run_would_start(native, engine, monkey
     """Simulated: Ubuntu 24.04 gives a new user namespace no capabilities, and a kernel does not account for swap."""
     in_keeper(monkeypatch, host)
     with Runner(pool=0) as runner:
-        assert runner.run("1").backend == "docker"
+        assert runner.run("1").backend == "nested"
     assert cause in doctor.examine("native", Settings()).missing
 
 

@@ -13,6 +13,7 @@ from reachbox import ContainerLost, Runner
 from reachbox.benchmarks.suites import soak
 from reachbox.sandbox.backends.native import cgroups
 from reachbox_guest import layout
+from tests.conftest import require
 from tests.sandbox.processes import eventually, is_gone, newest_keeper
 
 IN_MID_RUN = """
@@ -44,7 +45,7 @@ def cgroups_of(keeper):
 
 @pytest.mark.slow
 def test_mixed_runs_leave_nothing_and_see_nothing_of_each_other(backend):
-    assert soak.faults(backend, runs=200 if backend == "native" else 24) == []
+    assert soak.faults(backend, runs=24 if backend == "docker" else 200) == []
 
 
 def test_native_containers_die_with_a_killed_runner(native):
@@ -67,6 +68,25 @@ def test_a_new_runner_sweeps_a_dead_keepers_cgroups_but_not_a_live_ones(native):
         eventually(lambda: not cgroups_of(keeper))
         assert cgroups_of(alive.children()[0])
         assert "sleep" in [process.name() for process in alive.children(recursive=True)]
+
+
+def test_nested_containers_and_their_outer_one_die_with_a_killed_runner(engine):
+    from reachbox.sandbox.backends.docker import leftovers
+
+    with runner_in_mid_run(require("nested")) as runner:
+        listed = engine.containers(filters={"label": leftovers.LABEL})
+        (outer,) = (one for one in listed if f" {runner.pid} " in one["Labels"][leftovers.LABEL])
+        keeper = psutil.Process(engine.inspect_container(outer)["State"]["Pid"])
+        family = [keeper, *keeper.children(recursive=True)]
+        assert "sleep" in [process.name() for process in family]
+
+        def its_cgroups():
+            return [folder for folder, _, _ in os.walk(cgroups.ROOT) if outer["Id"] in folder]
+
+        assert any("/reachbox-1-" in folder for folder in its_cgroups())
+    eventually(lambda: all(map(is_gone, family)) and not its_cgroups())
+    eventually(lambda: not engine.containers(all=True, filters={"id": outer["Id"]}))
+    eventually(lambda: outer["Mounts"][0]["Name"] not in [one["Name"] for one in engine.volumes()["Volumes"] or ()])
 
 
 def test_docker_containers_die_with_a_killed_runner_and_the_unstarted_are_swept(engine):

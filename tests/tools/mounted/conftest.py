@@ -13,7 +13,7 @@ from reachbox.tools import builtin_toolsets
 from tests.conftest import require
 from tests.tools.conftest import SANDBOX, Agent
 
-WAYS = ["native-redirecting", "native-unprivileged"]
+WAYS = ["native-redirecting", "native-unprivileged", pytest.param("nested-redirecting", marks=pytest.mark.slow)]
 
 
 def mounting(agent):

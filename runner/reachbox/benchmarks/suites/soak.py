@@ -11,9 +11,11 @@ from pathlib import Path
 
 import psutil
 
-from reachbox.benchmarks.figures import Figure
+from reachbox.benchmarks.figures import Figure, left_out_on
 from reachbox.config.limits import Limits
+from reachbox.errors import Unavailable
 from reachbox.sandbox.backends.docker import client, leftovers
+from reachbox.sandbox.backends.nested.backend import NestedBackend
 from reachbox.sandbox.result import Result, Status
 from reachbox.sandbox.runner import AsyncRunner
 from reachbox_guest import layout
@@ -25,6 +27,10 @@ for folder in ("/tmp", "/dev/shm", os.environ["HOME"]):
     open(f"{folder}/{sys.argv[1]}", "w").close()
 print(*sorted(seen), flush=True)
 """
+_IN_OUTER_CONTAINER = """
+for run in /sys/fs/cgroup/reachbox-*/[0-9]* /sys/fs/cgroup/*/reachbox-*/[0-9]*; do [ -d $run ] && echo cgroup; done
+"""
+_FIRST_LINKS = 2
 # Kind -> its weight, how the script goes on, and how it should end.
 _KINDS = {
     "plain": (50, "", Status.OK),
@@ -40,8 +46,13 @@ _KINDS = {
 
 def measure(quick: bool = False) -> list[Figure]:
     runs = 100 if quick else 5000
-    found = faults("native", runs)
-    return [Figure(f"faults in {runs:,} mixed runs {'; '.join(found[:3])}", len(found), "", target="0", met=not found)]
+    figures = []
+    for backend in ("native", "nested"):
+        with left_out_on(Unavailable, f"the soak on {backend}"):
+            found = faults(backend, runs)
+            name = f"{backend}: faults in {runs:,} mixed runs {'; '.join(found[:3])}"
+            figures.append(Figure(name, len(found), "", target="0", met=not found))
+    return figures
 
 
 def faults(backend: str, runs: int) -> list[str]:
@@ -64,6 +75,7 @@ async def _soak(backend: str, runs: int) -> list[str]:
                     found.append(f"run {number} ({kind}): {fault}")
 
         await asyncio.gather(*(caller() for _ in range(4)))
+        found += await _left_in_outer_container(runner) if backend == "nested" else []
         keepers = {process.pid for process in set(psutil.Process().children()) - others}
     after = await _settled(backend, before, keepers)
     return [*found, *(f"left behind: {thing}" for thing in after - before)]
@@ -92,6 +104,22 @@ async def _play(runner: AsyncRunner, kind: str, mark: str, chance: random.Random
     )
 
 
+async def _left_in_outer_container(runner: AsyncRunner) -> list[str]:
+    """It takes all that is in it when it ends, so this looks before that."""
+    pool = (await runner.engine()).pool
+    assert isinstance(pool.backend, NestedBackend)
+    outer, deadline = pool.backend.keeper, time.monotonic() + 30
+    with client.connect() as api:
+        while True:
+            await asyncio.sleep(0.2)
+            pool.flush()
+            probe = api.exec_create(outer.identity, ["sh", "-c", _IN_OUTER_CONTAINER])
+            left = Counter((await asyncio.to_thread(api.exec_start, probe)).decode().split())
+            left["link"] = len(outer.stream.links) - _FIRST_LINKS
+            if not +left or time.monotonic() > deadline:
+                return [f"left in the outer container: {count} of {thing}" for thing, count in (+left).items()]
+
+
 async def _settled(backend: str, expected: Counter[str] | None, keepers: set[int]) -> Counter[str]:
     """Threads that close Docker's streams finish a moment after the runner does."""
     deadline = time.monotonic() + 5
@@ -106,7 +134,7 @@ async def _settled(backend: str, expected: Counter[str] | None, keepers: set[int
 def _inventory(backend: str, keepers: set[int]) -> Counter[str]:
     me = psutil.Process()
     things = Counter({"descriptor": me.num_fds(), "process": len(me.children())})
-    if backend == "docker":
+    if backend != "native":
         with client.connect() as api:
             labels = [
                 c["Labels"][leftovers.LABEL] for c in api.containers(all=True, filters={"label": leftovers.LABEL})

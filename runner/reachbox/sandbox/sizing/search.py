@@ -69,8 +69,8 @@ def size(open_runner: Open, script: SizedScript, named: dict[str, object], runs:
         if "error" in loading.statuses:  # its memory would be too low a figure
             return replace(sizing, problem=_why_not(loading, "that load the script's libraries"))
         unaided = trial(cold, script, ceiling, runs=1)
-        # A native run is not charged for its template; a Docker run is, and a one-shot run pays for its own imports.
-        loaded = loading.memory_bytes * (template != BARE and sizing.measured.backend == "native")
+        # A run is charged for its template only on the docker backend, and a one-shot run pays for its own imports.
+        loaded = loading.memory_bytes * (template != BARE and sizing.measured.backend != "docker")
         if not unaided.is_clean:
             return replace(sizing, problem=_why_not(unaided, "under the ceiling, with nothing preloaded"))
         limits = _recommend(sizing.measured, unaided, loaded, ceiling, template)
@@ -122,12 +122,14 @@ def _why_not(failed: Trial, where: str) -> str:
 
 
 def _backends(first: str, settings: Settings) -> Iterator[str]:
-    """The one that was measured, then the other if that needs no image built."""
+    """The one that was measured, then one that charges a run differently, if that needs no image built."""
     yield first
     if first == "native":
         with contextlib.suppress(Unavailable):
             require_image(settings)
             yield "docker"
+    elif first == "nested":
+        yield "docker"
     elif not settings.sandbox.runtime and not settings.sandbox.image:
         yield "native"
 

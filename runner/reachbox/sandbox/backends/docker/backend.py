@@ -1,7 +1,6 @@
 """Starts single-use containers on a Docker engine. Code, files and results all travel over the attach stream."""
 
 import asyncio
-import contextlib
 import json
 import os
 import stat
@@ -14,13 +13,14 @@ from typing import Any
 
 import docker
 
-from reachbox.config.settings import SandboxSettings
+from reachbox.concurrency.tasks import clean_up_on_a_thread
 from reachbox.errors import BadRequest, Unavailable
 from reachbox.sandbox.backends.base import Autopsy, Spec
 from reachbox.sandbox.backends.channel import SupervisorChannel, one_line
-from reachbox.sandbox.backends.docker import bundles, client, gvisor, image, leftovers
+from reachbox.sandbox.backends.docker import attach, client, gvisor, leftovers
 from reachbox.sandbox.backends.docker.attach import AttachStream
 from reachbox.sandbox.backends.docker.dialect import Dialect
+from reachbox.sandbox.backends.docker.host import MASKED, DockerHost, binds, samples
 from reachbox.sandbox.backends.docker.tunnels import Tunnels
 from reachbox.sandbox.backends.packages import Additions
 from reachbox.sandbox.host.data import HostPath, Shown
@@ -35,23 +35,12 @@ _MEMORY_TO_PRELOAD = {"pandas": 256 * MIB, "plot": 384 * MIB, "science": 512 * M
 class DockerBackend:
     name = "docker"
 
-    def __init__(self, settings: SandboxSettings, shown: Shown) -> None:
-        self._api = client.connect()
-        with client.translated("describe itself"):
-            info = self._api.info()
-            if info["OSType"] != "linux":
-                raise Unavailable("the engine runs Windows containers; switch it to Linux containers")
-            if settings.runtime and settings.runtime not in (known := info.get("Runtimes") or {}):
-                raise Unavailable(f"the engine has no runtime {settings.runtime!r}; it has {', '.join(sorted(known))}")
-            leftovers.sweep(self._api)
-            self._gvisor = gvisor.is_named(info, settings.runtime)
-            self._dialect = Dialect(self._api.version(), under_gvisor=self._gvisor)
-        self.cores: int = info["NCPU"]
-        self.memory: int = info["MemTotal"]
-        self._image = image.ensure(self._api, settings)
-        self._runtime, self._shown, self._owner = settings.runtime, shown, leftovers.owner()
+    def __init__(self, host: DockerHost, shown: Shown) -> None:
+        self._host, self._api, self.cores, self.memory = host, host.api, host.cores, host.memory
+        self._gvisor = gvisor.is_named(host.info, host.runtime)
+        self._dialect = Dialect(host.version, under_gvisor=self._gvisor)
+        self._shown, self._owner = shown, leftovers.owner()
         self._threads = ThreadPoolExecutor(max(8, 4 * self.cores), "reachbox-docker")
-        self._layers: dict[tuple[str, ...], str] = {}
         self._closed = False
 
     async def start(self, spec: Spec, *, ahead: bool) -> "DockerContainer":
@@ -68,25 +57,18 @@ class DockerBackend:
         return DockerContainer(self._api, identity, attachment, partial(self._shown.replaced, sources), gauges)
 
     async def layer(self, additions: Additions) -> str:
-        key = (*additions.requirements, *map(str, additions.wheels))
-        if key not in self._layers or additions.wheels:  # a wheel's file may have changed
-            self._layers[key] = await asyncio.to_thread(image.add_layer, self._api, self._image, additions)
-        return self._layers[key]
+        return await self._host.layer(additions)
 
     async def bundle(self, layer: str, beneath: str | None) -> Path:
-        return await asyncio.to_thread(bundles.make, self._api, layer, beneath or self._image, self._runtime)
+        return await self._host.bundle(layer, beneath)
 
     async def close(self) -> None:
         self._closed = True
-        try:
-            await asyncio.to_thread(self._clean_up)
-        except RuntimeError:  # the interpreter is exiting, and starts no more threads
-            self._clean_up()
+        await clean_up_on_a_thread(self._clean_up)
 
     def _clean_up(self) -> None:
         self._threads.shutdown()
-        with contextlib.suppress(Unavailable), client.translated("remove containers"):
-            leftovers.remove_all(self._api, self._owner)
+        self._host.remove_all(self._owner)
         self._api.close()
 
     def _remove(self, identity: str) -> None:
@@ -99,7 +81,7 @@ class DockerBackend:
         with client.translated("start a container"):
             identity = self._api.create_container_from_config(self._config(spec, template, sources))["Id"]
             try:
-                stream = self._api.attach_socket(identity, {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1})
+                stream = attach.open_stream(self._api, identity)
                 attachment = AttachStream(stream, partial(self._remove, identity))
             except BaseException:
                 leftovers.remove(self._api, identity)
@@ -119,12 +101,11 @@ class DockerBackend:
 
     def _config(self, spec: Spec, template: str, sources: dict[str, HostPath]) -> dict[str, Any]:
         variables = (f"{name}={value}" for name, value in layout.variables(spec.threads).items())
-        mounts = {inside: _sample(source.path) for inside, source in sources.items() if inside != layout.DATA}
         user, group = _user(sources)
         asked = vars(spec) | {
             "preload": template,
             "layer": None,
-            "mounts": mounts,
+            "mounts": samples(sources),
             "gvisor": self._gvisor,
             "user": user,
         }
@@ -132,7 +113,7 @@ class DockerBackend:
         files = {"Name": "nofile", "Soft": layout.MAX_OPEN_FILES, "Hard": layout.MAX_OPEN_FILES}
         writable = layout.tmpfs_options(spec.tmp, spec.work, user, group, home=spec.home)
         config: dict[str, Any] = {
-            "Image": spec.layer or self._image,
+            "Image": spec.layer or self._host.image,
             "Entrypoint": ["/usr/bin/env", "-i", *variables, *supervisor],  # not even the image's own variables
             "Cmd": [],
             "User": f"{user}:{group}",
@@ -140,22 +121,18 @@ class DockerBackend:
             "Hostname": layout.USER,
             "Labels": {leftovers.LABEL: self._owner},
             "Healthcheck": {"Test": ["NONE"]},
-            # When the runner's end of the stream closes, even by kill -9, the supervisor's stdin does, and it exits.
-            **dict.fromkeys(("OpenStdin", "StdinOnce", "AttachStdin", "AttachStdout", "AttachStderr"), True),
+            **attach.UNTIL_DETACHED,
             "HostConfig": {
                 "AutoRemove": True,
                 "Init": False,
-                "Runtime": self._runtime or "",
+                "Runtime": self._host.runtime or "",
                 "LogConfig": {"Type": "none"},
                 "NetworkMode": "none",
                 "ExtraHosts": [f"{layout.USER}:127.0.0.1"],
                 "IpcMode": "private",
                 "ReadonlyRootfs": True,
                 "Tmpfs": {path: f"rw,exec,nosuid,nodev,{options}" for path, options in writable.items()},
-                "Mounts": [
-                    {"Type": "bind", "Source": source.path, "Target": inside, "ReadOnly": True}
-                    for inside, source in sources.items()
-                ],
+                "Mounts": binds(sources),
                 "Memory": spec.memory,
                 "MemorySwap": spec.memory,
                 "CpuPeriod": _CPU_PERIOD,
@@ -164,7 +141,7 @@ class DockerBackend:
                 "Ulimits": [files, *({"Name": name, "Soft": 0, "Hard": 0} for name in ("core", "rtprio", "nice"))],
                 "CapDrop": ["ALL"],
                 "SecurityOpt": ["no-new-privileges"],
-                "MaskedPaths": [*layout.MASKED, "/sys/firmware", "/sys/devices/virtual/powercap"],
+                "MaskedPaths": MASKED,
                 "ReadonlyPaths": layout.READ_ONLY,
             },
         }
@@ -177,10 +154,6 @@ def _user(sources: dict[str, HostPath]) -> tuple[int, int]:
     modes = (os.stat(source.path).st_mode for source in sources.values())
     private = any(~mode & (0o005 if stat.S_ISDIR(mode) else 0o004) for mode in modes)
     return (os.getuid() if private and hasattr(os, "getuid") else 0) or layout.UID, layout.UID
-
-
-def _sample(path: str) -> list[str]:
-    return layout.some_names(path) if os.path.isdir(path) else []
 
 
 class DockerContainer:

@@ -72,7 +72,7 @@ class Tree:
         parents = own_folders()
         if self.version == 2:
             parents = dict.fromkeys(
-                parents, _take_scope(parents["cpu"]) if in_own_scope else _delegated(parents["cpu"])
+                parents, take_scope(parents["cpu"]) if in_own_scope else _delegated(parents["cpu"])
             )
         name = f"{PREFIX}{os.getpid()}-{os.urandom(4).hex()}"
         self._folders = {controller: f"{parent}/{name}" for controller, parent in parents.items()}
@@ -146,11 +146,11 @@ class Cgroup:
         return not self._distinct
 
 
-def _take_scope(scope: str) -> str:
+def take_scope(scope: str, lender: str = "systemd", fix: str = DELEGATE_FIX) -> str:
     """A v2 cgroup can have processes or children with limits, not both. So step aside into a leaf."""
     missing = set(_V2_CONTROLLERS) - set(_read(f"{scope}/cgroup.controllers").split())
     if missing:
-        raise Unavailable(f"systemd does not delegate the {' and '.join(sorted(missing))} controller; {DELEGATE_FIX}")
+        raise Unavailable(f"{lender} does not delegate the {' and '.join(sorted(missing))} controller; {fix}")
     os.mkdir(f"{scope}/keeper")
     _write(f"{scope}/keeper/cgroup.procs", 0)
     _enable_controllers(scope)

@@ -16,7 +16,7 @@ def take() -> None:
             if path in folders:
                 syscalls.mount("", path, "", MS_BIND | MS_REMOUNT | MS_NOSUID | MS_NODEV | MS_NOEXEC)
         if cgroups.version() == 2:
-            cgroups._take_scope(folders.pop())
+            cgroups.take_scope(folders.pop(), "the engine", "see `docker info`")
         elif not all(os.access(folder, os.W_OK) for folder in folders):
             raise PermissionError("they belong to another user, as when the engine remaps users")
     except OSError as error:

@@ -5,11 +5,13 @@ CAPABILITIES = (
     "SETUID",  # these two, to leave root
     "SETGID",
     "KILL",  # to end templates and containers, which are another user's
+    "SYS_CHROOT",  # for the mounter to enter a container's mount namespace
+    "DAC_OVERRIDE",  # an overlay works with its mounter's rights, in a folder that it makes with none for anyone
 )
 
 # With any arguments. Templates need most of them too, inside their own user namespaces.
 SYSTEM_CALLS = (
-    *("clone", "unshare", "sethostname"),
+    *("clone", "unshare", "setns", "sethostname"),
     *("mount", "umount2", "pivot_root", "open_tree", "move_mount", "mount_setattr"),
 )
 

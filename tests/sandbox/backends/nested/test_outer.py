@@ -1,0 +1,165 @@
+"""The outer container: what it may do, what runs see of it, and what happens when it is refused or lost."""
+
+import json
+import os
+from pathlib import Path
+
+import psutil
+import pytest
+
+from reachbox import ContainerLost, Runner, Unavailable
+from reachbox.config.settings import SandboxSettings, Settings
+from reachbox.sandbox import doctor
+from reachbox.sandbox.backends import choice, packages
+from reachbox.sandbox.backends.docker import leftovers
+from reachbox.sandbox.backends.nested import backend, folders
+from reachbox_guest import layout
+from tests.conftest import require
+from tests.sandbox.processes import eventually
+from tests.support.package_index import make_wheel
+
+FINGERPRINT = """
+import os
+[(top, sorted(os.listdir(top))) for top in ("/usr/share", "/usr/lib", "/etc/apt", "/var/log", "/opt/guest")]
+"""
+
+
+@pytest.fixture
+def outers(engine):
+    """`outers()` describes those that this process has started since the test began."""
+    require("nested")
+
+    def listed():
+        found = engine.containers(all=True, filters={"label": leftovers.LABEL})
+        return {one["Id"] for one in found if f" {os.getpid()} " in one["Labels"][leftovers.LABEL]}
+
+    before = listed()
+    return lambda: sorted(listed() - before)
+
+
+def status(process):
+    lines = Path(f"/proc/{process.pid}/status").read_text().splitlines()
+    return {name: value.strip() for name, _, value in (line.partition(":") for line in lines)}
+
+
+def test_only_the_keeper_holds_capabilities_and_everything_goes_with_the_runner(engine, outers):
+    with Runner("nested", pool=0) as runner, runner.session() as session:
+        assert session.run(f"import os\nos.listdir({folders.VOLUME!r})").value == "[]"
+        (outer,) = map(engine.inspect_container, outers())
+        keeper = psutil.Process(outer["State"]["Pid"])
+        others = [*map(status, keeper.children(recursive=True))]
+        assert int(status(keeper)["CapEff"], 16) == sum(1 << number for number in (1, 5, 6, 7, 18, 21))
+        assert (status(keeper)["Seccomp"], status(keeper)["NoNewPrivs"]) == ("2", "1")
+        assert {int(other["CapPrm"], 16) for other in others} == {0}
+        assert {int(other["Uid"].split()[0]) for other in others} == {layout.UID - step for step in range(3)}
+        assert (outer["HostConfig"]["Privileged"], outer["HostConfig"]["NetworkMode"]) == (False, "none")
+        (profile,) = (option[8:] for option in outer["HostConfig"]["SecurityOpt"] if option.startswith("seccomp="))
+        allowed = {
+            name for rule in json.loads(profile)["syscalls"] if "ALLOW" in rule["action"] for name in rule["names"]
+        }
+        assert not allowed & {"bpf", "ptrace", "open_by_handle_at", "init_module", "keyctl", "io_uring_setup"}
+        (volume,) = outer["Mounts"]
+    assert outers() == []
+    eventually(lambda: volume["Name"] not in [one["Name"] for one in engine.volumes()["Volumes"] or ()])
+
+
+@pytest.mark.parametrize(
+    ("settings", "names"),
+    [
+        ({}, "native nested docker"),
+        ({"image": "mine"}, "nested docker"),
+        ({"image": "mine", "runtime": "runsc"}, "docker"),
+        ({"backend": "nested"}, "nested"),
+    ],
+)
+def test_the_order_in_which_backends_are_tried(settings, names):
+    assert choice.candidates(SandboxSettings(**settings)) == tuple(names.split())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("withheld", "cause"),
+    [({"CapAdd": []}, "manage its own cgroups"), ({"CapAdd": ["SYS_ADMIN", "REFUSED"]}, "the engine refused")],
+)
+def test_an_engine_that_withholds_the_rights_falls_back_to_docker_and_doctor_says_why(
+    outers, on_create, monkeypatch, withheld, cause
+):
+    on_create(lambda config: config["HostConfig"].update(withheld if "CapAdd" in config["HostConfig"] else {}))
+    monkeypatch.setattr(choice, "NAMES", ("nested", "docker"))
+    with Runner(pool=0) as runner:
+        assert runner.run("1").backend == "docker"
+    assert cause in doctor.examine("nested", Settings()).missing
+    assert outers() == []
+
+
+@pytest.mark.slow
+def test_an_image_with_another_guest_is_to_be_rebuilt(outers, monkeypatch):
+    from reachbox.sandbox.backends.docker import image
+
+    name, files = image.tag(SandboxSettings()), packages.guest_files()
+    monkeypatch.setattr(packages, "guest_files", lambda: files | {"wire.py": b"newer"})
+    with Runner("nested", image=name) as runner, pytest.raises(Unavailable, match="rebuild it"):
+        runner.run("pass")
+
+
+def test_the_apparmor_profile_that_is_likelier_to_work_is_tried_first():
+    def order(system, *options):
+        return backend._apparmor_profiles({"OperatingSystem": system, "SecurityOptions": options})
+
+    assert order("Docker Desktop", "name=seccomp") == ("",)
+    assert order("Ubuntu 22.04.5 LTS", "name=apparmor") == ("unconfined", "rootlesskit")
+    assert order("Ubuntu 24.04.1 LTS", "name=apparmor") == ("rootlesskit", "unconfined")
+
+
+@pytest.mark.slow
+def test_a_run_sees_the_images_files_as_on_docker_and_none_of_the_engines(outers):
+    with Runner("nested", pool=0) as nested, Runner("docker", pool=0) as docker:
+        assert nested.run(FINGERPRINT).value == docker.run(FINGERPRINT).value
+        assert nested.run("cat /etc/hosts /etc/resolv.conf", lang="bash").stdout == layout.HOSTS
+
+
+@pytest.mark.slow
+def test_a_lost_outer_container_is_replaced_with_its_layers(engine, outers, wheel):
+    greet = {"code": "import greeting\ngreeting.TEXT", "packages": [wheel]}
+    with Runner("nested") as runner:
+        assert runner.run(**greet).value == "'hello'"
+        events = runner.stream("print(1)\nimport time\ntime.sleep(200)", timeout=250)
+        next(events)
+        engine.kill(*outers())
+        with pytest.raises(ContainerLost):
+            next(events)
+        assert runner.run(**greet).value == "'hello'"
+        eventually(lambda: len(outers()) == 1)
+        engine.kill(*outers())
+        assert runner.run("2").value == "2"
+    assert outers() == []
+
+
+@pytest.mark.slow
+def test_a_run_on_a_replaced_data_folder_finishes_and_then_its_outer_container_goes(outers, tmp_path):
+    (data := tmp_path / "data").mkdir()
+    (data / "old").touch()
+    code = (
+        "import os, time\nprint(1)\nwhile not os.path.exists('/data/go'): time.sleep(0.01)\nsorted(os.listdir('/data'))"
+    )
+    with Runner("nested", data=data) as runner:
+        next(events := runner.stream(code, timeout=200))
+        data.rename(tmp_path / "before")
+        data.mkdir()
+        (data / "new").touch()
+        assert runner.run("ls /data", lang="bash").stdout == "new\n"
+        assert len(outers()) == 2
+        (tmp_path / "before/go").touch()
+        assert [*events][-1].value == "['go', 'old']"
+        eventually(lambda: len(outers()) == 1)
+
+
+@pytest.mark.slow
+def test_an_added_wheel_replaces_the_images_version_whole(outers, tmp_path):
+    ((name, content),) = make_wheel("tabulate", "99.0", {"other.py": ""}).items()
+    (tmp_path / name).write_bytes(content)
+    code = "import importlib.metadata as m, importlib.util as u\n"
+    code += "[d.version for d in m.distributions(name='tabulate')] == ['99.0'], bool(u.find_spec('tabulate'))"
+    with Runner("nested", pool=0) as runner:
+        assert runner.run(code, packages=[tmp_path / name]).value == "(True, False)"
+        assert runner.run(code).value == "(False, True)"
