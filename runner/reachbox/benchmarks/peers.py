@@ -136,7 +136,7 @@ def sandlock_caller(workloads: Sequence[Workload]) -> Iterator[RunAny]:
         policies = {str(folder): _sandlock_policy(python, folder) for folder in folders.values()}
         variables = python.variables | {"PYTHONPATH": f"{python.variables['PYTHONPATH']}:{home}"}
         variables["TMPDIR"] = python.scratch
-        words = [python.executable, "-P", str(_SANDLOCK_CALLER), json.dumps(policies)]
+        words = [python.executable, "-P", "-Wignore", str(_SANDLOCK_CALLER), json.dumps(policies)]
         caller: Any = stack.enter_context(Popen(words, env=variables, stdin=PIPE, stdout=PIPE, text=True))
         if not caller.stdout.readline():
             raise Unavailable("its caller failed while warming up")
