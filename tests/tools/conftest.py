@@ -16,7 +16,9 @@ from tests.support.calls import *  # noqa: F403
 
 SANDBOX = {"sandbox:run", "sandbox:files"}
 shared_loop = pytest.mark.asyncio(loop_scope="package")
-on_both = pytest.mark.parametrize("agent", ["native", "docker"], indirect=True)
+on_both = pytest.mark.parametrize(
+    "agent", ["native", pytest.param("nested", marks=pytest.mark.slow), "docker"], indirect=True
+)
 
 
 @dataclass

@@ -10,12 +10,12 @@ from reachbox.sandbox.backends.docker import client, image
 
 @click.group("image")
 def command() -> None:
-    """The Docker backend's image."""
+    """The image of the nested and docker backends."""
 
 
 @command.command()
 @click.option("--base", metavar="IMAGE", help="Build on this image. It needs Python 3.11 or newer, pip and bash.")
-@click.option("--tag", metavar="NAME", help="Default: the name that the docker backend looks for.")
+@click.option("--tag", metavar="NAME", help="Default: the name that Reachbox looks for.")
 def build(base: str | None, tag: str | None) -> None:
     """Build Dockerfile.sandbox, and print the image's name."""
     settings = load_settings().sandbox

@@ -13,6 +13,7 @@ from reachbox.sandbox import doctor
 from reachbox.sandbox.backends import choice, packages
 from reachbox.sandbox.backends.docker import leftovers
 from reachbox.sandbox.backends.nested import backend, folders
+from reachbox.sandbox.backends.nested import outer as outer_module
 from reachbox_guest import layout
 from tests.conftest import require
 from tests.sandbox.processes import eventually
@@ -152,6 +153,23 @@ def test_a_run_on_a_replaced_data_folder_finishes_and_then_its_outer_container_g
         (tmp_path / "before/go").touch()
         assert [*events][-1].value == "['go', 'old']"
         eventually(lambda: len(outers()) == 1)
+
+
+@pytest.mark.slow
+def test_an_ordinary_users_run_reads_that_users_private_files_and_nobody_elses(outers, tmp_path, monkeypatch):
+    """The runner's user is simulated."""
+    if os.getuid():
+        pytest.skip("it needs root")
+    for module in (backend, outer_module):
+        monkeypatch.setattr(module, "own_user", lambda: 1234)
+    for owner, readable in ((1234, "secret"), (0, "")):
+        (data := tmp_path / str(owner)).mkdir()
+        (data / "private").write_text("secret")
+        (data / "private").chmod(0o600)
+        for path in (data, data / "private"):
+            os.chown(path, owner, owner)
+        with Runner("nested", data=data, pool=0) as runner:
+            assert runner.run("cat /data/private", lang="bash").stdout == readable
 
 
 @pytest.mark.slow

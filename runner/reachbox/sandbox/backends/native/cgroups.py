@@ -71,9 +71,7 @@ class Tree:
         self.version = version()
         parents = own_folders()
         if self.version == 2:
-            parents = dict.fromkeys(
-                parents, take_scope(parents["cpu"]) if in_own_scope else _delegated(parents["cpu"])
-            )
+            parents = dict.fromkeys(parents, take_scope(parents["cpu"]) if in_own_scope else _delegated(parents["cpu"]))
         name = f"{PREFIX}{os.getpid()}-{os.urandom(4).hex()}"
         self._folders = {controller: f"{parent}/{name}" for controller, parent in parents.items()}
         self._count = 0

@@ -36,7 +36,11 @@ def enter(view: dict[str, Any], spec: dict[str, Any], masks: dict[str, Mask]) ->
     trees = {inside: _read_only_copy(outside) for inside, outside in mounts.items()}
     image = view.get("root")  # an image's whole filesystem, to show in place of an empty root
     trees |= {f"/dev/{name}": _read_only_copy(f"/dev/{name}", devices=True) for name in _DEVICES}
-    named = {inside: named_copy(inside, *source) for inside, source in spec["sources"].items()}
+    runner = view.get("runner", 0)  # its user, if that may be another than this process's
+    named = {
+        inside: named_copy(inside, outside, identity, runner=runner)
+        for inside, (outside, identity) in spec["sources"].items()
+    }
     lowers = {inside: os.open(mask.outside, os.O_PATH) for inside, mask in masks.items()}
 
     _mount_tmpfs(_STAGE)
@@ -79,14 +83,15 @@ def _over_environment(added: str) -> int:
     return _read_only_copy(merged)
 
 
-def named_copy(inside: str, outside: str, identity: list[float]) -> int:
+def named_copy(inside: str, outside: str, identity: list[float], *, runner: int) -> int:
     """The data folder, or a path of ``sandbox.mounts``. It has no identity if an engine has mounted it already."""
     tree = _read_only_copy(outside)
     info = os.stat(tree)
     if identity and [info.st_dev, info.st_ino] != identity[:2]:
         raise OSError(f"{outside} was replaced just as the container started")
     # What its owner keeps private inside a public folder, such as the keys in /etc/ssl, stays private.
-    if not os.geteuid() and (inside == layout.DATA or not info.st_mode & stat.S_IROTH):
+    may_read = not os.geteuid() and runner in (0, info.st_uid)  # no run reads more than its runner could
+    if may_read and (inside == layout.DATA or not info.st_mode & stat.S_IROTH):
         with contextlib.suppress(OSError):  # where the filesystem cannot, the folder has to be readable by all
             syscalls.restrict_tree(tree, syscalls.ATTR_IDMAP, _owner_as_run_user(info))
     return tree

@@ -15,7 +15,7 @@ from reachbox.sandbox.backends.docker.host import DockerHost
 from reachbox.sandbox.backends.links import Link
 from reachbox.sandbox.backends.native.client import KeeperBackend, NativeContainer, keeper_settings
 from reachbox.sandbox.backends.nested import folders, rights
-from reachbox.sandbox.backends.nested.outer import OuterContainer
+from reachbox.sandbox.backends.nested.outer import OuterContainer, own_user
 from reachbox.sandbox.backends.packages import Additions
 from reachbox.sandbox.host.data import Shown
 
@@ -28,7 +28,7 @@ class NestedBackend(KeeperBackend[OuterContainer]):
     name = "nested"
 
     def __init__(self, outer: OuterContainer, host: DockerHost, settings: Settings, shown: Shown) -> None:
-        super().__init__(outer, _VIEW | keeper_settings(settings), shown)
+        super().__init__(outer, _VIEW | {"runner": own_user()} | keeper_settings(settings), shown)
         self._host, self.cores, self.memory = host, host.cores, host.memory
         self._retired: set[OuterContainer] = set()
         self._stopping = Background()

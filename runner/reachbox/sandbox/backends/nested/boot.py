@@ -21,7 +21,7 @@ def main() -> None:
     sys.path += path, guest
     from reachbox.sandbox.backends.nested import entry
 
-    entry.main(settings["shown"])
+    entry.main(settings["shown"], settings["runner"])
 
 
 def _has(path: str, checksum: int) -> bool:

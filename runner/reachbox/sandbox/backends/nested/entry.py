@@ -24,7 +24,7 @@ from reachbox_guest import layout, syscalls
 _RELAY, _UNPACKER = layout.UID - 1, layout.UID - 2
 
 
-def main(shown: dict[str, list[str]]) -> None:
+def main(shown: dict[str, list[str]], runner: int) -> None:
     """``shown``: the data folder and each path of ``sandbox.mounts``, with some of the host's names in it."""
     try:
         assembler = FilterAssembler()
@@ -34,7 +34,7 @@ def main(shown: dict[str, list[str]]) -> None:
         sys.exit(str(error))
     syscalls.numbers.update({name: assembler.number(name) for name in syscalls.UNWRAPPED})
     for path, names in shown.items():
-        if os.waitpid(_fork(_confirm, path, names), 0)[1]:
+        if os.waitpid(_fork(_confirm, path, names, runner), 0)[1]:
             sys.exit(1)
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
@@ -70,12 +70,12 @@ def _make_folders() -> None:
             file.write(text)
 
 
-def _confirm(path: str, names: list[str]) -> None:
+def _confirm(path: str, names: list[str], runner: int) -> None:
     """Look at it as a run would. A remote engine mounts a folder of its own machine that has the same path."""
     from reachbox_guest import docker, supervisor  # slow to import, and most runners show runs nothing
 
     syscalls.unshare(syscalls.CLONE_NEWNS)
-    syscalls.attach_tree(rootfs.named_copy(path, path, []), path)
+    syscalls.attach_tree(rootfs.named_copy(path, path, [], runner=runner), path)
     _leave_root(layout.UID)
     if path == layout.DATA:
         if not os.access(path, os.R_OK):

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import io
 import json
+import os
 import zipfile
 from binascii import crc32
 from pathlib import Path
@@ -132,10 +133,16 @@ class OuterContainer:
         }
 
 
+def own_user() -> int:
+    """On Windows, one that owns nothing."""
+    return os.geteuid() if hasattr(os, "geteuid") else -1
+
+
 def _source(sources: dict[str, HostPath]) -> bytes:
     root, packed = Path(reachbox.__file__).parent, io.BytesIO()
     settings = {
         "guest": {name: crc32(source) for name, source in packages.guest_files().items()},
+        "runner": own_user(),
         "if_outdated": OTHER_VERSION,
         "shown": {**dict.fromkeys(sources, ()), **samples(sources)},
     }
