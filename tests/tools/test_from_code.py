@@ -12,7 +12,7 @@ CATCH = (
 )
 
 
-@pytest.mark.parametrize("backend", ["native", "docker"])
+@pytest.mark.parametrize("backend", ["native", "nested", "docker"])
 async def test_refund_totals_by_region_take_one_call_and_a_twentieth_of_the_bytes(backend, configured, project, shop):
     project.add_shop(shop)
     agent, totals = await configured("reports:read", backend=backend), {}

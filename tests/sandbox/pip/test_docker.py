@@ -1,4 +1,4 @@
-"""On Docker the packages come from a derived image, and over the attach stream."""
+"""On an engine the packages come from a derived image, and over the attach stream."""
 
 import pytest
 
@@ -12,8 +12,9 @@ from tests.support.package_index import only_index
 
 @pytest.mark.slow
 def test_a_session_gains_a_whole_package():
-    with Runner(config=(chosen := settings("docker", pool=0))) as runner:
+    with Runner(config=(chosen := settings("docker", pool=0))) as runner, Runner(config=settings("nested")) as nested:
         runner.run("pass")  # the image comes from the user's own index
         with only_index(greeter()), client.connect() as api:
             check_hello(runner)
+            check_hello(nested)
             api.remove_image(image.add_layer(api, image.ensure(api, chosen.sandbox), Additions(("say_hello>=1",))))
