@@ -65,12 +65,16 @@ class Mounting:
             yield WorkFolder(limits_for(self._limits, _room(manifest, needed)))
             return
         engine = await (await self._ready()).engine()
-        layers = await self._layers(engine)
-        if layers and layers.mounter.overlay and (layers.has(workspace) or 4 * cost >= copy_cost(manifest)):
+        for _ in range(2):  # a mounter that has died may not be known to have until it is used
+            layers = await self._layers(engine)
+            if not (layers and layers.mounter.overlay and (layers.has(workspace) or 4 * cost >= copy_cost(manifest))):
+                break
             async with layers.lease(workspace, manifest) as layer:
                 if layer:
                     yield self._mounted(engine, layer, _later(manifest, layer), needed is None)
                     return
+            if not layers.mounter.lost:
+                break
         yield self._copied(engine, _room(manifest, needed))
 
     def forget(self, workspace: WorkspaceId) -> None:

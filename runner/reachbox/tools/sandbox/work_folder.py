@@ -12,7 +12,7 @@ from reachbox_guest import names, overlay
 _ABSENT = Attributes(0, 0)
 _NO_ROOM = ("No space left on device", "ENOSPC", "disk is full", "attempt to write a readonly database")
 _COPIED_UP = (
-    "One {} can write {} in /work, and a workspace file that it opens for writing{} counts in full. "
+    "One {} can write {} in /work, and a workspace file that it touches or opens for writing{} counts in full. "
     "Change fewer files at a time, and open the others read-only."
 )
 
@@ -57,7 +57,7 @@ class WorkFolder:
         if not self.layer or not ("disk" in result.limits_hit or any(text in errors for text in _NO_ROOM)):
             return [*self._notes]
         span = "call" if result.state_kept is None else "session"
-        also = ", moves, touches or gives a new mode" * (self.layer.mounter.overlay == overlay.UNPRIVILEGED)
+        also = ", moves or gives a new mode" * (self.layer.mounter.overlay == overlay.UNPRIVILEGED)
         return [_COPIED_UP.format(span, self.limits.describe("work"), also)]
 
     def ran(self, result: Result) -> None:

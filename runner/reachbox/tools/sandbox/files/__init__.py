@@ -57,7 +57,8 @@ async def run_file_tool(runtime: Runtime, call: Call) -> Outcome:
         await runtime.workspaces.remove(call.workspace, path)
         return Outcome({"deleted": path, **({"notes": notes} if notes else {})})
     run, needed = partial(_run, runtime, call, path), _needed(call, path, manifest)
-    if call.tool.writes:  # it would copy the file from a lower layer in any case
+    # A write would copy the file from a lower layer in any case, and a copy comes without the modes that shut it.
+    if call.tool.writes or not paths.are_readable(needed, manifest):
         limits = limits_for(runtime.limits, room_for(manifest[each].size for each in needed))
         result, manifest, limits = await run(WorkFolder(limits), manifest)
     else:

@@ -1,11 +1,14 @@
 """Which file a file tool's ``path`` means."""
 
 import posixpath
+import stat
+from collections.abc import Collection
 
 from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Fault
 from reachbox.tools.sandbox.runtime import among
 from reachbox.tools.workspaces import Manifest, own_path
+from reachbox.tools.workspaces.manifest import folders_of
 from reachbox_guest import layout
 from reachbox_guest.filetools import lookalikes
 
@@ -49,6 +52,13 @@ def entries_below(path: str, manifest: Manifest) -> dict[str, int]:
         elif name in manifest.attributes and not manifest.children(name):
             found[f"{name}/"] = 0
     return found
+
+
+def are_readable(files: Collection[str], manifest: Manifest) -> bool:
+    """Whether their modes, and those of their folders, let a script read them."""
+    folders = {folder for path in files for folder in folders_of(path)}
+    needs = ((files, stat.S_IRUSR), (folders, stat.S_IXUSR))
+    return all(manifest.attributes[path].mode & right for group, right in needs for path in group)
 
 
 def names_to_suggest(path: str, manifest: Manifest) -> list[str]:

@@ -128,7 +128,8 @@ class LowerLayers:
                     if manifest.version == layer.manifest.version:
                         raise ContentsMissing
         except MounterError as error:
-            logger.warning("workspaces are copied for the next %d s: %s", _PAUSE_S, error)
+            if not self.mounter.lost:
+                logger.warning("workspaces are copied for the next %d s: %s", _PAUSE_S, error)
             self._paused_until = time.monotonic() + _PAUSE_S
             self._drop(layer)
             return None

@@ -29,14 +29,13 @@ def cover(tmpfs: str, tree: int, kind: str) -> None:
 
 
 def first_that_works(kinds: list[str]) -> str:
-    """Raises the last one's OSError. It leaves a few files and mounts in the root, which is the mounter's own."""
-    *others, last = kinds
-    for kind in others:
-        try:
-            return _tried(kind)
-        except OSError:
-            continue
-    return _tried(last)
+    """Raises the last one's OSError. It leaves a few empty folders in the root, which is the mounter's own."""
+    with ThreadPoolExecutor(1) as thread:  # with which its mounts and its filter end
+        thread.submit(syscalls.unshare, syscalls.CLONE_NEWNS).result()
+        for kind in kinds:
+            if not (trial := thread.submit(_tried, kind)).exception():
+                break
+    return trial.result()
 
 
 def _tried(kind: str) -> str:
@@ -56,11 +55,6 @@ def _tried(kind: str) -> str:
     if kind == overlay.REDIRECTING:
         os.rename(f"{work}/renamed", f"{work}/new")
     else:
-        with ThreadPoolExecutor(1) as thread:  # the filter ends with its thread
-            thread.submit(_hear_renames).result()
+        syscalls.forbid_new_privileges()
+        os.close(renames.Renames().listener)
     return kind
-
-
-def _hear_renames() -> None:
-    syscalls.forbid_new_privileges()
-    os.close(renames.Renames().listener)
