@@ -66,6 +66,12 @@ print([link for link in links if not link.startswith(("pipe:", "/dev/null"))])""
 
 
 @shared_loop
+async def test_a_time_that_a_disk_cannot_hold_is_kept(mounted):
+    await shell(mounted, "mkdir d; echo a > a; touch -d 1700-06-01 a d")
+    assert (await shell(mounted, "stat -c %.4y a d; cat a"))["stdout"] == "1700\n1700\na\n"
+
+
+@shared_loop
 async def test_subjects_that_run_at_once_see_only_their_own_files(mounted):
     agents = [mounted.other() for _ in range(3)]
     for agent in agents:

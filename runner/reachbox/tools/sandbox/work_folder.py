@@ -23,8 +23,9 @@ class WorkFolder:
     def __init__(self, limits: Limits, layer: LowerLayer | None = None, notes: Collection[str] = ()) -> None:
         self.limits, self.layer, self._notes = limits, layer, notes
         self._base = layer.manifest if layer else Manifest()
-        self._unsure: set[str] = {*layer.shut} if layer else set()  # the paths at which it may differ from that
+        self._unsure: set[str] = set()  # the paths at which it may differ from that
         self._held: dict[str, File | None] = {}  # the files there; None for what may be no version of the workspace's
+        self._doubt(layer.inexact if layer else ())
 
     @property
     def container_options(self) -> ContainerOptions:

@@ -14,6 +14,7 @@ Reader = Callable[[Sequence[Piece]], Awaitable[list[bytes | None]]]  # None for 
 
 _BATCH_BYTES, _BATCH_STEPS = 8 * MIB, 256  # other workspaces' changes get their turn between batches
 _LISTABLE = stat.S_IRUSR | stat.S_IXUSR
+_LATEST_NS = (2**31 - 1) * 10**9
 
 
 class LowerLayer:
@@ -22,8 +23,9 @@ class LowerLayer:
         self.name = os.urandom(16).hex()  # whoever knows it can have it mounted
         self.manifest = Manifest()
         self.missing: set[str] = set()  # files of the manifest whose blobs had been replaced and collected
-        # Folders that the supervisor could not look into, had they their own modes. A run is sent those.
-        self.shut: set[str] = set()
+        # Paths whose attributes each run is sent: the supervisor must be able to look into every folder of the layer,
+        # and a disk holds fewer times than a tmpfs does.
+        self.inexact: set[str] = set()
         self.used_at = time.monotonic()
         self.forgotten = False  # its workspace was deleted
         self.patched = 0  # what runs have spent on being sent the difference to a later version
@@ -81,13 +83,12 @@ class LowerLayer:
     def _stamping(self, new: Manifest, paths: list[str]) -> Iterator[Step]:
         """The folders above too, whose times the other steps have moved."""
         for path in {*paths, *(path.rpartition("/")[0] for path in paths)}:
-            self.shut.discard(path)
+            self.inexact.discard(path)
             if attributes := new.attributes.get(path):
-                mode = stat.S_IMODE(attributes.mode)
-                if attributes.is_folder and mode & _LISTABLE != _LISTABLE:
-                    self.shut.add(path)
-                    mode |= _LISTABLE
-                yield "stamp", f"{self._root}/{path}", mode, attributes.mtime_ns
+                mode = attributes.mode | _LISTABLE * attributes.is_folder
+                if mode != attributes.mode or abs(attributes.mtime_ns) > _LATEST_NS:
+                    self.inexact.add(path)
+                yield "stamp", f"{self._root}/{path}", stat.S_IMODE(mode), attributes.mtime_ns
 
 
 class _Batches:
