@@ -7,7 +7,7 @@ import pytest
 
 from reachbox.benchmarks import servers
 from reachbox.benchmarks.interfaces import Mcp
-from reachbox.benchmarks.suites import files, gateways, wide
+from reachbox.benchmarks.suites import files, gateways, wide, workspaces
 from reachbox.cli.bench import SUITES
 from tests.conftest import require
 
@@ -34,6 +34,15 @@ def test_files_measures_transfers_and_the_data_folder(monkeypatch):
 
     assert_measured(figures)
     assert [figure.unit for figure in figures] == ["MiB/s", "MiB", "MiB/s", "MiB", "ms", "runs/s", "ms"]
+
+
+def test_workspaces_times_each_call_in_each_layout(monkeypatch):
+    require("native")
+    monkeypatch.setattr(workspaces, "BACKENDS", ("native",))
+    figures = workspaces.measure(quick=True)
+
+    assert_measured(figures)
+    assert sum(figure.met is not None for figure in figures) == 10
 
 
 def test_a_reply_with_an_image_is_read_over_mcp():

@@ -11,6 +11,7 @@ from reachbox.benchmarks.interfaces import expect
 from reachbox.benchmarks.large_workspaces import Bench
 from reachbox.errors import Unavailable
 
+BACKENDS = ("native", "nested")
 _SIZE = 100_000
 _PACE_S = 0.03  # time enough for the next container to be made
 _USED = "used.txt"
@@ -28,7 +29,7 @@ _CALLS: dict[str, tuple[str, dict[str, str], str, Any]] = {
 
 def measure(quick: bool = False) -> list[Figure]:
     figures = []
-    for backend in ("native", "nested"):
+    for backend in BACKENDS:
         with left_out_on(Unavailable, backend):
             figures += asyncio.run(_measure(backend, *((50, 2) if quick else (5000, 60))))
     return figures
