@@ -1,13 +1,12 @@
 """Mixed calls in mounted workspaces, each of which checks that it sees its own workspace, whole and up to date."""
 
 import asyncio
-import contextlib
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from reachbox.benchmarks import large_workspaces
 from reachbox.benchmarks.large_workspaces import Bench
+from reachbox.errors import Unavailable
 
 _FILES, _SIZE = 40, 30_000
 _CALLERS = (("one", "a"), ("one", "b"), ("two", "a"), ("three", "a"))  # a workspace, and the caller's folder in it
@@ -35,15 +34,14 @@ class _Expected:
     count: int = 0
 
 
-async def faults(backend: str, calls: int) -> list[str]:
+async def faults(bench: Bench, calls: int) -> list[str]:
     found: list[str] = []
     numbers, chance = iter(range(1, calls + 1)), random.Random(0)
-    async with large_workspaces.opened(backend) as bench:
-        for workspace, top in _CALLERS:
-            await bench.fill(workspace, [f"{top}/files/{number}" for number in range(_FILES)], _SIZE)
-            await bench.call(workspace, "run_shell", command=f"printf {workspace} > owner; printf 0 > {top}/count")
-            await bench.require_mounted(workspace)
-        await asyncio.gather(*(_play(bench, *caller, numbers, chance, found) for caller in _CALLERS))
+    for workspace, top in _CALLERS:
+        await bench.fill(workspace, [f"{top}/files/{number}" for number in range(_FILES)], _SIZE)
+        await bench.call(workspace, "run_shell", command=f"printf {workspace} > owner; printf 0 > {top}/count")
+        await bench.require_mounted(workspace)
+    await asyncio.gather(*(_play(bench, *caller, numbers, chance, found) for caller in _CALLERS))
     return found
 
 
@@ -56,11 +54,15 @@ async def _play(
         _, ending, saved = _KINDS[kind]
         args = {"session": top, "end_session": kind != "cell"} if "cell" in kind else {}
         code = (_BEGIN + ending).format_map(vars(now) | {"count": number})
-        with contextlib.suppress(TimeoutError):
+        try:
             async with asyncio.timeout(chance.random() / 20 if kind == "abandon" else None):
                 data = await bench.call(workspace, "run_python", code=code, **args)
-                if data["stdout"] != f"{workspace} count {now.folder} {_FILES} {now.count}\n":
-                    found.append(f"call {number} ({kind}) saw {data['stdout']!r} {data['stderr'][-200:]}")
+            if data["stdout"] != f"{workspace} count {now.folder} {_FILES} {now.count}\n":
+                found.append(f"call {number} ({kind}) saw {data['stdout']!r} {data['stderr'][-200:]}")
+        except Unavailable as error:
+            found.append(f"call {number} ({kind}): {error}")
+        except TimeoutError:
+            pass
         if saved:
             now = _Expected(top, f"files-{number}" if kind == "move" else now.folder, number)
     if (count := await bench.read(workspace, f"{top}/count")) != b"%d" % now.count:

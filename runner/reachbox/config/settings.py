@@ -88,7 +88,7 @@ class SandboxSettings(Block):
     session_idle: Duration = field(default=600, metadata={"least": 0.001})
     sessions: int = field(default=4, metadata={"least": 0})
     calls: int = field(default=200, metadata={"least": 0})
-    workspace_quota: Size = field(default="64m", metadata={"least": 1})
+    workspace_quota: Size = field(default="2g", metadata={"least": 1})
     workspaces: Literal["subject", "conversation"] = "subject"
     file_links: int = field(default=20, metadata={"least": 0})
     packages: tuple[str, ...] = ()

@@ -10,7 +10,7 @@ import sys
 import psutil
 import pytest
 
-from reachbox.benchmarks import workspace_soak
+from reachbox.benchmarks.suites import soak
 from reachbox.calls.workspace import WorkspaceId
 from reachbox.config.settings import state_dir
 from reachbox.units import MIB
@@ -182,5 +182,6 @@ def test_layers_go_with_a_killed_runner_or_are_swept_by_the_next():
 
 
 @pytest.mark.slow
-async def test_mixed_calls_see_their_own_workspace_whole():
-    assert await workspace_soak.faults(require("native"), 150) == []
+@pytest.mark.parametrize("name", ["native", "nested"])
+def test_mixed_calls_see_their_own_workspace_whole_and_leave_nothing(name):
+    assert soak.mounted_faults(require(name), 100) == []

@@ -8,7 +8,7 @@ import pytest
 from reachbox.calls.workspace import WorkspaceId
 from reachbox.units import MIB
 from tests.tools.conftest import shared_loop
-from tests.tools.mounted.conftest import mounting, shell
+from tests.tools.mounted.conftest import WAYS, mounting, shell
 
 
 async def manifest(agent):
@@ -16,6 +16,7 @@ async def manifest(agent):
 
 
 @shared_loop
+@pytest.mark.parametrize("mounted", WAYS[:2], indirect=True)  # the image has no git
 async def test_git_gzip_and_programs_work_from_one_call_to_the_next(mounted):
     git = "git -c user.name=a -c user.email=a@b.test"
     await shell(mounted, f"mkdir src; printf 'echo ran' > src/go; chmod +x src/go; seq 9 > n; {git} init -qb main")
@@ -43,8 +44,9 @@ async def test_a_database_is_saved_when_it_is_written_and_not_when_it_is_read(mo
 async def test_whiteouts_and_the_overlays_attributes_cannot_be_forged(mounted):
     await mounted.put(files := {"a": b"a", "d/b": b"b", "e/c": b"c"})
     code = """import contextlib, os, stat
+marks = ("d", "opaque", b"y"), ("e", "redirect", b"/d"), ("a", "whiteout", b""), ("a", "metacopy", b"")
 for space in "user", "trusted":
-    for path, name, value in ("d", "opaque", b"y"), ("e", "redirect", b"/d"), ("a", "whiteout", b""), ("a", "metacopy", b""):
+    for path, name, value in marks:
         with contextlib.suppress(OSError): os.setxattr(path, f"{space}.overlay.{name}", value)
 with contextlib.suppress(OSError): os.mknod("d/w", stat.S_IFCHR, 0)
 [sorted(os.listdir(folder)) for folder in "de"], open("a").read()"""

@@ -11,8 +11,10 @@ from pathlib import Path
 
 import psutil
 
+from reachbox.benchmarks import large_workspaces, workspace_soak
 from reachbox.benchmarks.figures import Figure, left_out_on
 from reachbox.config.limits import Limits
+from reachbox.config.settings import state_dir
 from reachbox.errors import Unavailable
 from reachbox.sandbox.backends.docker import client, leftovers
 from reachbox.sandbox.backends.nested.backend import NestedBackend
@@ -48,15 +50,32 @@ def measure(quick: bool = False) -> list[Figure]:
     runs = 100 if quick else 5000
     figures = []
     for backend in ("native", "nested"):
-        with left_out_on(Unavailable, f"the soak on {backend}"):
-            found = faults(backend, runs)
-            name = f"{backend}: faults in {runs:,} mixed runs {'; '.join(found[:3])}"
-            figures.append(Figure(name, len(found), "", target="0", met=not found))
+        for what, soak in (("runs", faults), ("calls in mounted workspaces", mounted_faults)):
+            with left_out_on(Unavailable, f"the soak of {what} on {backend}"):
+                found = soak(backend, runs)
+                name = f"{backend}: faults in {runs:,} mixed {what} {'; '.join(found[:3])}"
+                figures.append(Figure(name, len(found), "", target="0", met=not found))
     return figures
 
 
 def faults(backend: str, runs: int) -> list[str]:
     return asyncio.run(_soak(backend, runs))
+
+
+def mounted_faults(backend: str, calls: int) -> list[str]:
+    return asyncio.run(_mounted_soak(backend, calls))
+
+
+async def _mounted_soak(backend: str, calls: int) -> list[str]:
+    async with large_workspaces.opened(backend) as bench:  # whatever a process sets up once is not a leak
+        await bench.call("none", "run_python", code="pass")
+    before = await _settled(backend, None, set())
+    others, layers = set(psutil.Process().children()), {*state_dir().glob("mounted/*")}
+    async with large_workspaces.opened(backend) as bench:
+        found = await workspace_soak.faults(bench, calls)
+        keepers = {process.pid for process in set(psutil.Process().children()) - others}
+    left = [*(await _settled(backend, before, keepers) - before), *{*state_dir().glob("mounted/*")} - layers]
+    return [*found, *(f"left behind: {thing}" for thing in left)]
 
 
 async def _soak(backend: str, runs: int) -> list[str]:
