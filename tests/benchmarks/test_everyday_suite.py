@@ -1,5 +1,7 @@
 """The everyday scripts, and how their times become figures. No speed is asserted."""
 
+import os
+
 import pytest
 
 from reachbox import BadRequest, Runner
@@ -65,11 +67,12 @@ def test_every_script_prints_what_it_prints_under_docker_run(name, count):
 @pytest.mark.slow
 def test_a_quick_run_of_the_tuned_set_says_nothing_of_the_held_back(monkeypatch):
     require("native")
-    require("docker")
+    require("nested")
     monkeypatch.setenv("REACHBOX_BENCH_EVERYDAY", "tuned")
     found = {figure.name: figure.value for figure in suite.measure(quick=True)}
 
-    for contender in ("native", "native, first time", "the work alone"):
+    for contender in ("native", "native, first time", "nested", "the work alone"):
         assert found[f"everyday, tuned: {contender}, geometric mean"] > 0
     assert found["everyday: native, memory at the end (PSS)"] > 0
+    assert "everyday: nested, memory at the end (PSS)" in found or os.geteuid() != 0
     assert not any("held-back" in name for name in found)

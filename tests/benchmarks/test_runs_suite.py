@@ -24,12 +24,12 @@ def test_nested_and_an_added_package_are_judged_by_their_share_of_the_native_rat
 @pytest.mark.slow
 def test_a_quick_run_measures_the_contenders_that_are_asked_for(monkeypatch, caplog):
     require("native")
-    require("docker")
+    require("nested")
     groupby = workloads.standard()["groupby"]
     monkeypatch.setattr(workloads, "standard", lambda: {"groupby": groupby})
-    monkeypatch.setenv("REACHBOX_BENCH_CONTENDERS", f"{PACKAGE}, runsc")
+    monkeypatch.setenv("REACHBOX_BENCH_CONTENDERS", f"{PACKAGE}, nested, runsc")
     found = {figure.name: figure.value for figure in runs.measure(quick=True)}
 
-    assert found[f"groupby: {PACKAGE}, as a share of native's rate"] > 0
+    assert all(found[f"groupby: {name}, as a share of native's rate"] > 0 for name in (PACKAGE, "nested"))
     assert ("groupby: runsc, four callers" in found) != ("left out runsc on groupby: " in caplog.text)
     assert not any("docker" in name for name in found)
