@@ -3,6 +3,7 @@
 import posixpath
 import stat
 from collections.abc import Collection
+from itertools import filterfalse
 
 from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Fault
@@ -37,8 +38,15 @@ def true_path(path: str, manifest: Manifest) -> str:
     """As the workspace spells it, or as much of it as exists. The container finds those under /data."""
     if not path or path.startswith("/") or path in manifest.attributes:
         return path
+
+    def entries(folder: str) -> list[str]:
+        """A plain name looks only like itself, so in a large folder few have to be compared."""
+        names = manifest.children(folder)
+        return [*filterfalse(str.isascii, names), *(part for part in plain if part in names)]
+
+    plain = {part for part in lookalikes.fold(path).split("/") if part.isascii()}
     try:
-        return lookalikes.true_path(path, manifest.children)
+        return lookalikes.true_path(path, entries)
     except lookalikes.AmbiguousName as error:
         raise Fault(Code.INVALID_ARGS, str(error)) from None
 
