@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import hashlib
 import os
 import stat
 import subprocess
@@ -15,6 +16,7 @@ from reachbox.calls.workspace import WorkspaceId
 from reachbox.config.settings import state_dir
 from reachbox.units import MIB
 from tests.conftest import require
+from tests.jobs.conftest import s3  # noqa: F401
 from tests.sandbox.processes import eventually, is_gone, newest_keeper
 from tests.tools.mounted.conftest import mounting, shell
 from tests.tools.workspaces.agents import within
@@ -125,6 +127,18 @@ async def test_lost_contents_refuse_the_call_until_that_file_is_deleted(agent, d
     await settles_at(1)
 
 
+@pytest.mark.slow
+async def test_a_layer_is_made_from_a_bucket(s3, configured, monkeypatch):  # noqa: F811
+    for name, value in s3[0].items():
+        monkeypatch.setenv(name, value)
+    agent, files = await configured(), {"large": os.urandom(9 * MIB), "d/empty": b"", "d/small": b"small"}
+    await agent.put(files)
+    assert len(s3[1]()) == 3
+    digest = hashlib.sha256(b"".join(files.values())).hexdigest()
+    data = await shell(agent, "stat -fc %T .; cat large d/empty d/small | sha256sum")
+    assert data["stdout"].split() == ["overlayfs", digest, "-"]
+
+
 async def test_where_nothing_can_be_mounted_workspaces_are_copied(agent, caplog):
     (state_dir() / "mounted").write_text("in the way")
     for _ in range(2):
@@ -142,6 +156,7 @@ async def test_docker_says_when_a_workspace_is_too_large_to_copy(configured):
     await shell(agent, "true")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("victim", ["keeper", "mounter"])
 async def test_the_next_call_works_after_a_kill(agent, victim):
     await shell(agent, "echo 1 > n")

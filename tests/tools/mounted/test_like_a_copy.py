@@ -13,6 +13,7 @@ from tests.tools.conftest import shared_loop
 
 pytestmark = shared_loop
 
+SEEDS = [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, int(os.environ.get("REACHBOX_TEST_SEEDS", 4))))]
 NAMES = "abc"
 PRELUDE = """import ctypes, errno, mmap, os, shutil, stat, subprocess
 def write(path, text, mode="w"):
@@ -107,7 +108,7 @@ async def outcome(agent, args):
     return {"error": reply.error and reply.error.code, "files": files, **told, "after": after}
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("REACHBOX_TEST_SEEDS", 3))))
+@pytest.mark.parametrize("seed", SEEDS)
 async def test_a_mounted_workspace_behaves_as_a_copied_one(mounted, copied, seed):
     chance = random.Random(seed)
     tree = {f"{a}/{b}/{c}": f"{a}{b}{c};".encode() for a in "ab" for b in "ab" for c in "ab"}

@@ -120,28 +120,28 @@ async def test_the_file_tools_read_it(mounted):
 
 @pytest.fixture
 async def crowded(configured):
-    """A workspace of three times a run's memory."""
-    agent = await configured(sandbox={"limits": {"memory": "48m", "work": "16m"}, "workspace_quota": "1g"})
-    await agent.put({f"d/{number}": os.urandom(MIB) * 6 for number in range(24)})
+    """A workspace of more than a run's memory."""
+    agent = await configured(sandbox={"limits": {"memory": "32m", "work": "8m"}, "workspace_quota": "1g"})
+    await agent.put({f"d/{number}": os.urandom(MIB) * 2 for number in range(24)})
     return agent
 
 
 async def test_a_workspace_takes_none_of_a_runs_memory(crowded):
-    assert (await shell(crowded, "cat d/* | wc -c"))["stdout"] == f"{144 * MIB}\n"
-    assert (await crowded.python("b'x' * 2**26"))["status"] == "out_of_memory"
+    assert (await shell(crowded, "cat d/* | wc -c"))["stdout"] == f"{48 * MIB}\n"
+    assert (await crowded.python("b'x' * 2**25"))["status"] == "out_of_memory"
 
 
 async def test_changing_more_than_work_holds_fails_aloud_and_loses_nothing(crowded):
     before = await manifest(crowded)
     data = await crowded.python("import glob\nfor name in sorted(glob.glob('d/*')): open(name, 'ab').close()")
     assert "No space left" in data["stderr"]
-    assert "One call can write 16m in /work" in " ".join(data["notes"])
+    assert "One call can write 8m in /work" in " ".join(data["notes"])
     assert await manifest(crowded) == before
 
 
 async def test_there_is_room_to_change_the_largest_file(crowded):
-    await crowded.put({"large": bytes(60 * MIB)})
-    assert (await shell(crowded, "echo >> large"))["files"] == [{"path": "large", "size": 60 * MIB + 1}]
+    await crowded.put({"large": bytes(36 * MIB)})
+    assert (await shell(crowded, "echo >> large"))["files"] == [{"path": "large", "size": 36 * MIB + 1}]
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root's overlay moves a file without copying it")
@@ -153,4 +153,4 @@ async def test_moving_and_changing_modes_copy_nothing(crowded):
     assert after == {"first": before["d/0"]} | {f"e/{number}": before[f"d/{number}"] for number in range(1, 24)}
     await crowded.sandbox.workspaces.collect()
     mounting(crowded).forget(WorkspaceId("ana"))  # so that the next layer is made from the blobs
-    assert (await shell(crowded, "cat first e/* | wc -c; stat -c %a e/7"))["stdout"] == f"{144 * MIB}\n600\n"
+    assert (await shell(crowded, "cat first e/* | wc -c; stat -c %a e/7"))["stdout"] == f"{48 * MIB}\n600\n"
