@@ -267,6 +267,16 @@ workspace_entries = Table(  # files and folders
     Column("mtime_ns", BigInteger, nullable=False),
 )
 
+workspace_commits = Table(  # recent ones to large workspaces, by which another process reads only what has changed
+    "workspace_commits",
+    metadata,
+    Column("subject", Text, primary_key=True),
+    Column("version", BigInteger, primary_key=True, autoincrement=False),  # that it made
+    Column("workspace", BigInteger, nullable=False),  # its number
+    Column("previous", BigInteger, nullable=False),  # the version that it changed
+    Column("paths", Json, nullable=False),
+)
+
 workspace_packages = Table(  # what pip has added in a workspace, with which its later runs begin
     "workspace_packages",
     metadata,

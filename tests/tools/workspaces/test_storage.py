@@ -16,7 +16,7 @@ from reachbox.config.settings import state_dir
 from reachbox.store import Store
 from reachbox.store.blobs import FolderBlobs
 from reachbox.store.tables import loose_blobs, workspaces
-from reachbox.tools.workspaces import Conflict, OverQuota, Workspaces, quota
+from reachbox.tools.workspaces import Conflict, OverQuota, Workspaces, quota, rows
 from reachbox_guest import names
 
 ANA, CHAT = WorkspaceId("ana"), WorkspaceId("ana", "chat")
@@ -49,6 +49,28 @@ async def nodes(database, tmp_path):
         yield made
         for node in made:
             node.close()
+
+
+async def test_a_process_that_is_behind_reads_only_the_entries_that_changed(nodes, monkeypatch):
+    monkeypatch.setattr(rows, "LARGE", 3)
+    monkeypatch.setattr(rows, "_LISTED", 4)
+    chance, paths, caught_up = random.Random(2), ["a", "a/b", "a/b/c", "d", "d/e", "f"], 0
+    for _ in range(80):
+        one, two = chance.choices(nodes, [5, 1])[0], chance.choices(nodes, [5, 1])[0]
+        with contextlib.suppress(Conflict, NotFound):
+            if chance.random() < 0.05:
+                await one.delete(CHAT)
+            await one.commit(CHAT, None, {chance.choice(paths): b"x"}, chance.sample(paths, chance.randrange(3)))
+        known, whole = await two.manifest(CHAT), await two.store.read(lambda db: rows.manifest(db, CHAT))
+        assert (known, known.attributes, known.size, known.version) == (
+            whole,
+            whole.attributes,
+            whole.size,
+            whole.version,
+        )
+        assert sorted(known.below("")) == sorted(whole.attributes)
+        caught_up += two is not one and bool(known.edits)
+    assert caught_up > 5
 
 
 async def test_random_commits_match_a_dict_and_leave_no_blob_behind(nodes, tmp_path):

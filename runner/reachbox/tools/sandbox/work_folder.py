@@ -55,7 +55,8 @@ class WorkFolder:
     def notes(self, result: Result) -> list[str]:
         """A copy that fails for lack of room is undone, so /work may not be full afterwards."""
         errors = result.stdout[-4000:] + result.stderr[-4000:]
-        if not self.layer or not ("disk" in result.limits_hit or any(text in errors for text in _NO_ROOM)):
+        is_large = 4 * self._base.size > int(self.limits.work)
+        if not (self.layer and is_large and ("disk" in result.limits_hit or any(text in errors for text in _NO_ROOM))):
             return [*self._notes]
         span = "call" if result.state_kept is None else "session"
         also = ", moves or gives a new mode" * (self.layer.mounter.overlay == overlay.UNPRIVILEGED)

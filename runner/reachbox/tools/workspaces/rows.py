@@ -1,19 +1,29 @@
 """Workspaces in the database. Each function is a step of a transaction, and whatever writes first takes its turn."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from sqlalchemy import Connection, bindparam, literal, select, tuple_
 
 from reachbox.calls.workspace import WorkspaceId
 from reachbox.sandbox.result import Attributes
 from reachbox.store import NOW, insert_new
-from reachbox.store.tables import loose_blobs, workspace_entries, workspace_packages, workspace_totals, workspaces
+from reachbox.store.tables import (
+    loose_blobs,
+    workspace_commits,
+    workspace_entries,
+    workspace_packages,
+    workspace_totals,
+    workspaces,
+)
 from reachbox.tools.workspaces import quota
 from reachbox.tools.workspaces.manifest import File, Manifest
 from reachbox.tools.workspaces.quota import Totals
 
 UNUSED_S = 86400  # after which an empty workspace makes way for a new one
+LARGE = 200  # files and folders, from which a workspace's commits are listed
+_LISTED, _MOST_PATHS = 200, 500  # of a subject's commits, and in those that a process catches up with
 
 _NAMED = (workspaces.c.subject == bindparam("who")) & (workspaces.c.name == bindparam("called"))
 _VERSION = select(workspaces.c.version).where(_NAMED)
@@ -21,8 +31,13 @@ _ITS_OWN = (workspace_entries.c.subject == workspaces.c.subject) & (
     workspace_entries.c.workspace == workspaces.c.number
 )
 # One statement, so that it is of one moment.
-_MANIFEST = select(*workspaces.c["number", "version"], *workspace_entries.c["path", "blob", "size", "mode", "mtime_ns"])
-_MANIFEST = _MANIFEST.select_from(workspaces.outerjoin(workspace_entries, _ITS_OWN)).where(_NAMED)
+_ENTRIES = select(*workspaces.c["number", "version"], *workspace_entries.c["path", "blob", "size", "mode", "mtime_ns"])
+_MANIFEST = _ENTRIES.select_from(workspaces.outerjoin(workspace_entries, _ITS_OWN)).where(_NAMED)
+_AT_PATHS = _ITS_OWN & workspace_entries.c.path.in_(bindparam("paths", expanding=True))
+_PART = _ENTRIES.select_from(workspaces.outerjoin(workspace_entries, _AT_PATHS)).where(_NAMED)
+_DROP_COMMITS = workspace_commits.delete().where(
+    workspace_commits.c.subject == bindparam("who"), workspace_commits.c.version < bindparam("oldest")
+)
 _TOTALS = [workspace_totals.c[name] for name in Totals._fields]
 _OF_SUBJECT = workspace_totals.c.subject == bindparam("who")
 _TURN = workspace_totals.update().where(_OF_SUBJECT).values(commits=workspace_totals.c.commits + 1).returning(*_TOTALS)
@@ -43,12 +58,12 @@ class WorkspaceInfo:
 
 def manifest(db: Connection, workspace: WorkspaceId, known: Manifest | None = None) -> Manifest:
     """``known`` itself, if that is still the newest."""
-    if known is not None and known.version == (db.scalar(_VERSION, _named(workspace)) or 0):
-        return known
-    found = Manifest()
-    for found.number, found.version, path, blob, size, mode, mtime_ns in db.execute(_MANIFEST, _named(workspace)):
-        if path:
-            found.put(path, Attributes(mode, mtime_ns), File(blob, size) if blob else None)
+    if known is not None:
+        if known.version == (db.scalar(_VERSION, _named(workspace)) or 0):
+            return known
+        if len(known.attributes) >= LARGE and (newer := _caught_up(db, workspace, known)) is not None:
+            return newer
+    found = _read_into(Manifest(), db.execute(_MANIFEST, _named(workspace)))
     found.edits.clear()
     return found
 
@@ -95,6 +110,11 @@ def replace(db: Connection, workspace: WorkspaceId, before: Totals, old: Manifes
         db.execute(loose_blobs.insert().values(due_at=0), loose)
     if fresh := [own | _entry(new, path) for path in changed if path in new.attributes]:
         db.execute(workspace_entries.insert(), fresh)
+    if len(old.attributes) >= LARGE and len(changed) <= _MOST_PATHS:
+        db.execute(
+            workspace_commits.insert(), own | {"version": new.version, "previous": old.version, "paths": changed}
+        )
+        db.execute(_DROP_COMMITS, {"who": workspace.subject, "oldest": new.version - _LISTED})
     return new
 
 
@@ -108,10 +128,37 @@ def delete(db: Connection, workspace: WorkspaceId) -> bool:
     blobs = select(workspace_entries.c.blob, literal(0)).where(own, workspace_entries.c.blob.is_not(None))
     db.execute(loose_blobs.insert().from_select(["blob", "due_at"], blobs))
     db.execute(workspace_entries.delete().where(own))
+    db.execute(workspace_commits.delete().filter_by(subject=workspace.subject, workspace=row.number))
     db.execute(workspace_packages.delete().filter_by(subject=workspace.subject, workspace=workspace.name))
     left = Totals(before.commits, before.workspaces - 1, before.entries - row.entries, before.size - row.size)
     db.execute(_SET_TOTALS, {"who": workspace.subject, **left._asdict()})
     return True
+
+
+def _caught_up(db: Connection, workspace: WorkspaceId, known: Manifest) -> Manifest | None:
+    """None unless every commit since ``known`` is listed, up to the one whose entries are then read."""
+    since = select(*workspace_commits.c["previous", "version", "paths"]).order_by(workspace_commits.c.version)
+    since = since.filter_by(subject=workspace.subject, workspace=known.number)
+    version, paths = known.version, set()
+    for commit in db.execute(since.where(workspace_commits.c.version > known.version)).all():
+        paths.update(commit.paths)
+        if commit.previous != version or len(paths) > _MOST_PATHS:
+            return None
+        version = commit.version
+    rows = db.execute(_PART, _named(workspace) | {"paths": [*paths]}).all()
+    if not rows or rows[0].version != version:
+        return None
+    found, files = known.edited(), {row.path for row in rows if row.blob}
+    for path in paths - files:
+        found.drop(path)
+    return _read_into(found, rows)
+
+
+def _read_into(found: Manifest, rows: Iterable[Any]) -> Manifest:
+    for found.number, found.version, path, blob, size, mode, mtime_ns in rows:
+        if path:
+            found.put(path, Attributes(mode, mtime_ns), File(blob, size) if blob else None)
+    return found
 
 
 def _counted_in(db: Connection, subject: str, before: Totals) -> Totals:
