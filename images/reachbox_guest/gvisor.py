@@ -3,7 +3,7 @@
 import os
 import resource
 
-from reachbox_guest import layout, syscalls
+from reachbox_guest import layout, statx_shim, syscalls
 from reachbox_guest.channel import Channel
 from reachbox_guest.meters import Meters
 from reachbox_guest.supervisor import RunRefused
@@ -18,6 +18,7 @@ def confine(channel: Channel, user: int, pids: int) -> list[tuple[str, bool]]:
     gVisor lets a process open the descriptors of a non-dumpable one, and gives the channel's pipes to the user whom
     the container starts as. So that is root, in gVisor's kernel alone, and the pipes stay out of a script's reach.
     """
+    statx_shim.install_if_needed()
     syscalls.empty_bounding_set()
     os.setgroups([])
     os.setresgid(layout.UID, layout.UID, layout.UID)

@@ -63,7 +63,7 @@ def prove_limits(identity: str, pid: int, spec: Spec) -> meters.Meters:
         command, cgroup = (Path(f"/proc/{pid}/{name}").read_bytes() for name in ("cmdline", "cgroup"))
     except OSError:
         command = cgroup = b""
-    if identity.encode() not in command:
+    if identity.encode() not in command + cgroup:
         raise Unavailable(
             "the limits of gVisor cannot be proved, since this process does not see the engine's containers; "
             "run Reachbox on the engine's own machine, outside any container"
