@@ -133,7 +133,7 @@ async def _left_in_outer_container(runner: AsyncRunner) -> list[str]:
             await asyncio.sleep(0.2)
             pool.flush()
             probe = api.exec_create(outer.identity, ["sh", "-c", _IN_OUTER_CONTAINER])
-            left = Counter((await asyncio.to_thread(api.exec_start, probe)).decode().split())
+            left = Counter(api.exec_start(probe).decode().split())
             left["link"] = len(outer.stream.links) - _FIRST_LINKS
             if not +left or time.monotonic() > deadline:
                 return [f"left in the outer container: {count} of {thing}" for thing, count in (+left).items()]

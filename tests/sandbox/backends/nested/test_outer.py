@@ -1,7 +1,13 @@
 """The outer container: what it may do, what runs see of it, and what happens when it is refused or lost."""
 
+import contextlib
 import json
 import os
+import socket
+import socketserver
+import subprocess
+import sys
+import threading
 from pathlib import Path
 
 import psutil
@@ -11,7 +17,7 @@ from reachbox import ContainerLost, Runner, Unavailable
 from reachbox.config.settings import SandboxSettings, Settings
 from reachbox.sandbox import doctor
 from reachbox.sandbox.backends import choice, packages
-from reachbox.sandbox.backends.docker import leftovers
+from reachbox.sandbox.backends.docker import attach, leftovers
 from reachbox.sandbox.backends.nested import backend, folders
 from reachbox.sandbox.backends.nested import outer as outer_module
 from reachbox_guest import layout
@@ -181,3 +187,53 @@ def test_an_added_wheel_replaces_the_images_version_whole(outers, tmp_path):
     with Runner("nested", pool=0) as runner:
         assert runner.run(code, packages=[tmp_path / name]).value == "(True, False)"
         assert runner.run(code).value == "(False, True)"
+
+
+@pytest.mark.slow
+def test_the_outer_container_ends_with_a_runner_whose_forked_child_lives_on(engine, outers):
+    code = "import os, reachbox\nreachbox.Runner('nested').run('pass')\nif not os.fork(): os.read(0, 1)\nos._exit(0)"
+    with subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE) as process:
+        assert process.wait() == 0
+
+        def labels():
+            return [one["Labels"][leftovers.LABEL] for one in engine.containers(filters={"label": leftovers.LABEL})]
+
+        eventually(lambda: not any(f" {process.pid} " in label for label in labels()))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("threads", [False, True])
+def test_megabytes_cross_to_an_engine_behind_tcp_and_back(outers, monkeypatch, threads):
+    """With threads, the stream is carried as one over TLS, SSH or a Windows pipe is."""
+    if not (path := os.environ.get("DOCKER_HOST", "").removeprefix("unix://")).startswith("/"):
+        pytest.skip("it needs DOCKER_HOST to name a socket")
+
+    def pour(source, sink):
+        with contextlib.suppress(OSError):
+            while data := source.recv(2**16):
+                sink.sendall(data)
+        with contextlib.suppress(OSError):
+            sink.shutdown(socket.SHUT_WR)
+
+    class Forwarder(socketserver.BaseRequestHandler):
+        def handle(self):
+            with socket.socket(socket.AF_UNIX) as engine:
+                engine.connect(path)
+                (back := threading.Thread(target=pour, args=(engine, self.request), daemon=True)).start()
+                pour(self.request, engine)
+                back.join()
+
+    if threads:
+        monkeypatch.setattr(
+            attach, "framed_socket", lambda stream: attach.AttachStream(stream, int, framed=True).socket
+        )
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Forwarder) as server:
+        server.daemon_threads = True
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        monkeypatch.setenv("DOCKER_HOST", f"tcp://127.0.0.1:{server.server_address[1]}")
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        with Runner("nested") as runner:
+            data = os.urandom(2**24)
+            assert runner.run("cp in out", lang="bash", files={"in": data}, timeout=120).files == {"out": data}
+        server.shutdown()
+    assert outers() == []

@@ -4,9 +4,11 @@ The SDK's stream blocks, and may be a Unix socket, TLS, SSH or a Windows pipe, s
 """
 
 import contextlib
+import os
 import socket
 import struct
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -19,6 +21,19 @@ UNTIL_DETACHED = dict.fromkeys(("OpenStdin", "StdinOnce", "AttachStdin", "Attach
 
 _HEADER = struct.Struct(">BxxxI")  # the engine's own framing: which stream, and how many bytes
 _STDOUT = 1
+
+_attached: weakref.WeakSet[socket.socket] = weakref.WeakSet()
+
+
+def _let_go() -> None:
+    """A forked child's copy of a stream would keep its container alive after the runner was killed."""
+    for sock in _attached:
+        if (descriptor := sock.detach()) >= 0:
+            os.close(descriptor)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_let_go)
 
 
 class EngineOutput:
@@ -53,10 +68,9 @@ def framed_socket(stream: Any) -> socket.socket:
     """The stream with its framing left on. One that is a plain socket already needs no thread."""
     if type(engine := _beneath(stream)) is not socket.socket:
         return AttachStream(stream, lambda: None, framed=True).socket
-    try:
-        return engine.dup()
-    finally:
-        _close(stream)
+    _attached.add(sock := engine.dup())
+    _close(stream)
+    return sock
 
 
 class AttachStream:
@@ -65,6 +79,8 @@ class AttachStream:
         self._stream, self._when_closed = stream, when_closed
         self._engine = _beneath(stream)
         self._engine.settimeout(None)
+        if isinstance(self._engine, socket.socket):
+            _attached.add(self._engine)
         self.socket, self._near = socket.socketpair()
         self._buffer = memoryview(bytearray(wire.CHUNK))
         self._output, self._framed = EngineOutput(), framed

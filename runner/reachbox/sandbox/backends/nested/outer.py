@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import reachbox
-from reachbox.concurrency.tasks import clean_up_on_a_thread
+from reachbox.concurrency.tasks import Background, clean_up_on_a_thread
 from reachbox.concurrency.timeouts import while_awake
 from reachbox.errors import Unavailable
 from reachbox.sandbox.backends import packages
@@ -39,6 +39,7 @@ class OuterContainer:
         self.stream = Multiplexer(self._output.stdout)
         self.control: Link = self.stream.keeper
         self._layers: dict[str, asyncio.Task[None]] = {}
+        self._sending = Background()
         self.identity, self._attached = "", False
 
     @classmethod
@@ -55,7 +56,7 @@ class OuterContainer:
         """Once, however many containers wait for it."""
         sending = self._layers.get(name)
         if not sending or (sending.done() and sending.exception()):
-            sending = self._layers[name] = self.stream.pumps.start(self._send_layer(name, bundle))
+            sending = self._layers[name] = self._sending.start(self._send_layer(name, bundle))
         await asyncio.shield(sending)
 
     def has_layer(self, name: str) -> bool:
@@ -66,7 +67,9 @@ class OuterContainer:
         if self._attached:
             self.stream.abort()
             await self.stream.lost.wait()
+            self.stream.pumps.cancel()
             await self.stream.pumps.finish()
+            await self._sending.finish()
         await clean_up_on_a_thread(lambda: self._host.remove_all(self._owner))
 
     async def _start(self, apparmor: str) -> None:

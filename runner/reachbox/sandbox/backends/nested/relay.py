@@ -46,12 +46,12 @@ class Relay:
         self._last_number = 1
         self._poll = select.epoll()
         self._poll.register(incoming, select.EPOLLIN)
-        self._keeper = {number: self._add(number, sock, _PACKETS) for number, sock in sockets.items()}[frames.KEEPER]
+        self._first = [self._add(number, sock, _PACKETS) for number, sock in sockets.items()]
 
     def serve(self) -> None:
-        """Until the runner or the keeper hangs up."""
+        """Until the runner hangs up, or the peer of one of the first sockets does."""
         with self._poll, contextlib.suppress(ConnectionError):
-            while self._keeper.reading:
+            while all(end.reading for end in self._first):
                 for descriptor, events in self._poll.poll(maxevents=_MAX_EVENTS):
                     if descriptor == self._incoming:
                         self._hear()
