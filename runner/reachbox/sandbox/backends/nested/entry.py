@@ -60,6 +60,7 @@ def _make_folders() -> None:
     os.seteuid(_UNPACKER)
     os.mkdir(folders.LAYERS)
     os.seteuid(0)
+    syscalls.set_dumpable(True)  # as it was, or the keeper could not open the namespaces of its own children
     os.chmod(folders.VOLUME, 0o755)
     os.mkdir(folders.STORE)
     os.mkdir(folders.IMAGE)
