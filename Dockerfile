@@ -1,5 +1,5 @@
-# The service: `reachbox serve` and `reachbox worker`. Scripts run in Dockerfile.sandbox's image, never in this one.
-# The base needs Python 3.11 or newer, and pip.
+# The service: `reachbox serve` and `reachbox worker`. Under Compose, scripts see this image's programs.
+# The base needs Python 3.11 or newer, pip, bash and libseccomp.
 ARG BASE=python:3.13-slim
 FROM ${BASE}
 USER root

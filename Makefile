@@ -3,7 +3,7 @@ BIN := .venv/bin
 UV := $(BIN)/uv
 LOCK := $(UV) pip compile --quiet --universal --generate-hashes --no-header
 
-.PHONY: demo test test-slow lint docs test-vm bench lock
+.PHONY: demo test test-slow lint docs test-vm test-compose bench lock
 
 demo: .venv/.installed
 	$(BIN)/reachbox run examples/sales_report/report.py --file examples/sales_report/sales.csv --out out
@@ -26,6 +26,9 @@ docs: .venv/.dev
 
 test-vm: .venv/.dev
 	.ci/vm
+
+test-compose: .venv/.dev
+	.ci/compose
 
 bench: .venv/.dev
 	$(BIN)/reachbox bench $(ARGS)

@@ -2,12 +2,12 @@
 name: reachbox
 
 x-node: &node
-  build: .
-  init: true
+  build:
+    context: .
+    args: {BASE: "${REACHBOX_BASE_IMAGE:-python:3.13-slim}"}
   restart: unless-stopped
   stop_grace_period: 100s
   cap_drop: [ALL]
-  security_opt: ["no-new-privileges:true"]
   depends_on:
     postgres: {condition: service_healthy}
     redis: {condition: service_healthy}
@@ -23,6 +23,8 @@ services:
   server:
     <<: *node
     command: [serve, --host, 0.0.0.0, --allowed-host, "${REACHBOX_HOST:-localhost}"]
+    init: true
+    security_opt: ["no-new-privileges:true"]
     environment: *variables
     ports: ["127.0.0.1:8000:8000"]
     volumes:
@@ -30,19 +32,32 @@ services:
       - storage:/var/lib/reachbox/storage
       - egress:/var/lib/reachbox/state/egress
 
+  # It runs scripts in containers inside its own. Its first process and the keeper hold the rights below; the worker
+  # itself runs as the user reachbox, without them.
   worker:
     <<: *node
+    entrypoint: [python, -I, -m, reachbox.sandbox.backends.nested.worker_init]
     command: [worker]
+    user: root
+    init: false
+    cgroup: private
+    cap_add: [SYS_ADMIN, SETUID, SETGID, KILL, SYS_CHROOT, DAC_OVERRIDE]
+    security_opt:
+      - no-new-privileges:true
+      - seccomp=deploy/seccomp.json
+      - apparmor=${REACHBOX_APPARMOR:-unconfined}
+    read_only: true
+    tmpfs: ["/run:mode=755"]
     environment:
       <<: *variables
-      REACHBOX_BACKEND: docker
-    group_add: ["${DOCKER_GID:?set it in .env, from stat -c %g /var/run/docker.sock}"]
+      REACHBOX_BACKEND: native
     volumes:
       - config:/etc/reachbox
       - storage:/var/lib/reachbox/storage
       - egress:/var/lib/reachbox/state/egress
-      # Whoever holds this socket is root on the host. Only the worker gets it; scripts never see it.
-      - /var/run/docker.sock:/var/run/docker.sock
+      - cache:/var/cache/reachbox
+      - /var/lib/reachbox
+      - /tmp
 
   redis:
     image: redis:7-alpine
@@ -64,6 +79,7 @@ services:
     healthcheck: {test: "pg_isready -h 127.0.0.1 -U reachbox", interval: 2s, retries: 30}
 
 volumes:
+  cache:
   config:
   database:
   egress:

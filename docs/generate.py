@@ -1,9 +1,10 @@
-"""Renews the reference pages that are made from the code. Run it with ``make docs``.
+"""Renews the reference pages and the seccomp profile that are made from the code. Run it with ``make docs``.
 
 Each page begins with text that is written by hand. Everything after ``MARKER`` is replaced.
 """
 
 import inspect
+import json
 import re
 import subprocess
 import sys
@@ -19,11 +20,14 @@ import griffe
 
 from reachbox import Reach, cli
 from reachbox.config.settings import Settings
+from reachbox.sandbox.backends import seccomp
+from reachbox.sandbox.backends.nested import rights
 from reachbox.server.app import create_app
 
 ROOT = Path(__file__).parents[1]
 MARKER = "<!-- `make docs` writes the rest of this page from the code. -->\n"
 WIDTH = 120
+SECCOMP_PROFILE = "deploy/seccomp.json"
 
 
 @dataclass(frozen=True)
@@ -307,6 +311,14 @@ def renewed(page: str) -> str:
     return subprocess.check_output(formatter, input=whole, cwd=ROOT, encoding="utf-8")
 
 
+def seccomp_profile() -> str:
+    """For the worker of compose.yaml, in the form that old engines take too. Each rule has a line."""
+    profile: dict[str, Any] = seccomp.docker_profile(chooses_default_error=False, also_allowed=rights.SYSTEM_CALLS)
+    rules = ",\n".join(f"  {json.dumps(rule)}" for rule in profile["syscalls"])
+    return f'{{"defaultAction": "{profile["defaultAction"]}", "syscalls": [\n{rules}\n]}}\n'
+
+
 if __name__ == "__main__":
     for page in PAGES:
         (ROOT / page).write_text(renewed(page), "utf-8")
+    (ROOT / SECCOMP_PROFILE).write_text(seccomp_profile(), "utf-8")

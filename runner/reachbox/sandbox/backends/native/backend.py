@@ -19,6 +19,8 @@ from reachbox.sandbox.backends.packages import Additions
 from reachbox.sandbox.host.data import Shown
 from reachbox_guest import layout
 
+KEEPERS = "/run/reachbox-keepers"  # a socket, in a container whose first process starts the keepers
+
 _IMPORT_PATH = {str(Path(__file__).parents[4]), str(Path(layout.__file__).parents[1])}  # reachbox and its guest
 _KEEPER = (
     "import os, sys; sys.path += sys.argv[3:]; from reachbox.sandbox.backends.native.keeper import main; "
@@ -75,11 +77,13 @@ class NativeBackend(KeeperBackend["_KeeperClient"]):
 
 
 class _KeeperClient:
-    def __init__(self, process: subprocess.Popen[bytes], control: Link) -> None:
+    def __init__(self, process: subprocess.Popen[bytes] | None, control: Link) -> None:
         self._process, self.control = process, control
 
     @classmethod
     async def start(cls) -> "_KeeperClient":
+        if os.path.exists(KEEPERS):
+            return await cls._connect()
         try:
             return await cls._start(_scope_command())
         except _NoScope as refusal:  # a cgroup may be delegated all the same, as in a service with Delegate=yes
@@ -90,12 +94,11 @@ class _KeeperClient:
 
     @classmethod
     async def _start(cls, scope: list[str]) -> "_KeeperClient":
-        command = [environment.interpreter(), "-I", "-S", "-c", _KEEPER, str(os.getpid()), "scope" * bool(scope)]
         ours, theirs = socket.socketpair(type=PACKETS)
         with theirs:
             # In a session of its own, so that Ctrl-C reaches the runner alone, which then ends runs in good order.
             process = subprocess.Popen(
-                [*scope, *command, *_IMPORT_PATH],
+                [*scope, *keeper_command(os.getpid(), in_own_scope=bool(scope))],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.PIPE if scope else None,
@@ -112,14 +115,36 @@ class _KeeperClient:
                 raise _NoScope(one_line(process.stderr.read()))
         raise Unavailable(one_line(answer) or "its keeper process did not start")
 
+    @classmethod
+    async def _connect(cls) -> "_KeeperClient":
+        with contextlib.closing(sock := socket.socket(socket.AF_UNIX, PACKETS)):
+            if error := sock.connect_ex(KEEPERS):
+                raise Unavailable(f"cannot ask for a keeper at {KEEPERS}: {os.strerror(error)}")
+            keeper = cls(None, SocketLink(sock.dup()))
+        if (answer := await keeper.control.receive()) == b"ready":
+            return keeper
+        await keeper.stop()
+        raise Unavailable(one_line(answer) or "its keeper process did not start")
+
     async def stop(self) -> None:
+        if not self._process:  # it is not this process's child, so its end shows only on the socket
+            with contextlib.suppress(OSError):
+                self.control.finish()
+                while await self.control.receive():
+                    pass
         self.control.close()
-        while self._process.poll() is None:
+        while self._process and self._process.poll() is None:
             await asyncio.sleep(0.001)
 
 
 class _NoScope(Unavailable):
     pass
+
+
+def keeper_command(runner_pid: int, *, in_own_scope: bool) -> list[str]:
+    """The keeper takes its socket as standard input."""
+    arguments = str(runner_pid), "scope" * in_own_scope, *_IMPORT_PATH
+    return [environment.interpreter(), "-I", "-S", "-c", _KEEPER, *arguments]
 
 
 def _scope_command() -> list[str]:
