@@ -79,6 +79,7 @@ def cli():
     return run
 
 
+_OF_THE_IMAGE = ("libraries", "jupyter")  # folders that test what is in the image, which nested runs too
 _EVERY_TIME = {
     "nested": ("test_container.py", "test_guard_container.py"),
     "docker": ("test_limits.py", "test_container.py", "test_guard_container.py"),
@@ -88,9 +89,13 @@ _EVERY_TIME = {
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Nested shares most of its code with native, and a Docker container takes a hundred times as long as either."""
+
+    def backend_of(item):
+        return item.callspec.params.get("backend") if hasattr(item, "callspec") else None
+
+    items[:] = [item for item in items if backend_of(item) != "docker" or item.path.parent.name not in _OF_THE_IMAGE]
     for item in items:
-        backend = item.callspec.params.get("backend") if hasattr(item, "callspec") else None
-        if item.path.name not in _EVERY_TIME.get(backend, (item.path.name,)):
+        if item.path.name not in _EVERY_TIME.get(backend_of(item), (item.path.name,)):
             item.add_marker(pytest.mark.slow)
 
 

@@ -10,7 +10,6 @@ from binascii import crc32
 from pathlib import Path
 from typing import Any
 
-import reachbox
 from reachbox.concurrency.tasks import Background, clean_up_on_a_thread
 from reachbox.concurrency.timeouts import while_awake
 from reachbox.errors import Unavailable
@@ -142,7 +141,7 @@ def own_user() -> int:
 
 
 def _source(sources: dict[str, HostPath]) -> bytes:
-    root, packed = Path(reachbox.__file__).parent, io.BytesIO()
+    root, packed = Path(__file__).parents[3], io.BytesIO()
     settings = {
         "guest": {name: crc32(source) for name, source in packages.guest_files().items()},
         "runner": own_user(),
