@@ -132,7 +132,7 @@ async def _left_in_outer_container(runner: AsyncRunner) -> list[str]:
         while True:
             await asyncio.sleep(0.2)
             pool.flush()
-            probe = api.exec_create(outer.identity, ["sh", "-c", _IN_OUTER_CONTAINER])
+            probe = api.exec_create(outer.identity, ["sh", "-c", _IN_OUTER_CONTAINER])["Id"]
             left = Counter(api.exec_start(probe).decode().split())
             left["link"] = len(outer.stream.links) - _FIRST_LINKS
             if not +left or time.monotonic() > deadline:
