@@ -43,12 +43,12 @@ def test_an_engine_that_drops_a_limit_is_refused(on_create, dropped, named):
     ],
 )
 def test_a_cpu_quota_whose_period_cannot_be_read_is_not_taken_on_trust(tmp_path, version, files, holds):
-    from reachbox_guest import docker, meters
+    from reachbox_guest import meters
 
     for name, text in files.items():
         (tmp_path / name).write_text(text)
     folders = dict.fromkeys(meters.V1_CONTROLLERS, str(tmp_path))
-    checks = dict(docker._cgroup_checks({"memory": 2**29, "cpus": 1, "pids": 128}, version, folders))
+    checks = dict(meters.limit_checks({"memory": 2**29, "cpus": 1, "pids": 128}, version, folders))
     assert checks["the CPU limit"] is holds
 
 

@@ -14,7 +14,7 @@ from reachbox.sandbox.backends.docker.attach import EngineOutput, framed_socket
 from reachbox.sandbox.backends.links import PACKETS, STREAM, SocketLink
 from reachbox.sandbox.backends.nested import frames
 from reachbox.sandbox.backends.nested.multiplexer import Multiplexer
-from reachbox.sandbox.backends.nested.relay import Relay
+from reachbox.sandbox.backends.nested.relay import SocketRelay
 from reachbox_guest import wire
 
 MIB = 2**20
@@ -48,7 +48,7 @@ class Rig:
 @pytest.fixture
 async def rig():
     (near, far), (keeper, to_keeper) = socket.socketpair(), socket.socketpair(type=PACKETS)
-    relay = threading.Thread(target=Relay(far.fileno(), far.fileno(), {frames.KEEPER: to_keeper}).serve)
+    relay = threading.Thread(target=SocketRelay(far.fileno(), far.fileno(), {frames.KEEPER: to_keeper}).serve)
     relay.start()
     _, stream = await asyncio.get_running_loop().create_connection(Multiplexer, sock=near)
     rig = Rig(stream, keeper)

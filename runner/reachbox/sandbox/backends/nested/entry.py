@@ -17,7 +17,7 @@ from reachbox.errors import Unavailable
 from reachbox.sandbox.backends.native import keeper, rootfs
 from reachbox.sandbox.backends.nested import folders, frames, layers, own_cgroups
 from reachbox.sandbox.backends.nested.bpf import FilterAssembler
-from reachbox.sandbox.backends.nested.relay import Relay
+from reachbox.sandbox.backends.nested.relay import SocketRelay
 from reachbox_guest import layout, syscalls
 
 # Neither is a run's user, nor the other's.
@@ -62,6 +62,7 @@ def _make_folders() -> None:
     os.seteuid(0)
     syscalls.set_dumpable(True)  # as it was, or the keeper could not open the namespaces of its own children
     os.chmod(folders.VOLUME, 0o755)
+    os.makedirs("/tmp", exist_ok=True)  # where a template puts its root together; an image need not have it
     os.mkdir(folders.STORE)
     os.mkdir(folders.IMAGE)
     # The engine's own files are not in this. They would tell a run of its machine's hosts and name servers.
@@ -94,7 +95,7 @@ def _relay(incoming: int, outgoing: int, to_keeper: socket.socket, to_unpacker: 
             fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, 2**20)
     _close_all_but(incoming, outgoing, to_keeper.fileno(), to_unpacker.fileno())
     _leave_root(_RELAY)
-    Relay(incoming, outgoing, {frames.KEEPER: to_keeper, frames.LAYERS: to_unpacker}).serve()
+    SocketRelay(incoming, outgoing, {frames.KEEPER: to_keeper, frames.LAYERS: to_unpacker}).serve()
 
 
 def _unpack(bundles: socket.socket) -> None:

@@ -35,7 +35,7 @@ class _RelayedSocket:
         return self.reading and self.window.credit > 0 and self.passed < frames.MAX_PASSED
 
 
-class Relay:
+class SocketRelay:
     def __init__(self, incoming: int, outgoing: int, sockets: dict[int, socket.socket]) -> None:
         self._incoming, self._outgoing = incoming, outgoing
         self._frames = wire.Frames(frames.MAX_FRAME)
