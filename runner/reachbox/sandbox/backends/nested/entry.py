@@ -5,7 +5,6 @@ When it ends, the kernel kills all that is left in the container.
 
 import contextlib
 import fcntl
-import gc
 import os
 import resource
 import socket
@@ -15,6 +14,7 @@ from collections.abc import Callable
 
 from reachbox.errors import Unavailable
 from reachbox.sandbox.backends.native import keeper, rootfs
+from reachbox.sandbox.backends.native.mounter.process import close_all_but
 from reachbox.sandbox.backends.nested import folders, frames, layers, own_cgroups
 from reachbox.sandbox.backends.nested.bpf import FilterAssembler
 from reachbox.sandbox.backends.nested.relay import SocketRelay
@@ -93,13 +93,13 @@ def _relay(incoming: int, outgoing: int, to_keeper: socket.socket, to_unpacker: 
     for descriptor in (incoming, outgoing):
         with contextlib.suppress(OSError):  # it may be no pipe
             fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, 2**20)
-    _close_all_but(incoming, outgoing, to_keeper.fileno(), to_unpacker.fileno())
+    close_all_but(incoming, outgoing, to_keeper.fileno(), to_unpacker.fileno())
     _leave_root(_RELAY)
     SocketRelay(incoming, outgoing, {frames.KEEPER: to_keeper, frames.LAYERS: to_unpacker}).serve()
 
 
 def _unpack(bundles: socket.socket) -> None:
-    _close_all_but(bundles.fileno())
+    close_all_but(bundles.fileno())
     _leave_root(_UNPACKER)
     layers.serve(bundles)
 
@@ -115,13 +115,6 @@ def _fork(action: Callable[..., None], *arguments: object) -> int:
     except BaseException:
         traceback.print_exc()
     os._exit(1)
-
-
-def _close_all_but(*kept: int) -> None:
-    gc.freeze()  # or an object could be collected, and close a number that is in use again
-    for descriptor in {*map(int, os.listdir("/proc/self/fd"))} - {0, 1, 2, *kept}:
-        with contextlib.suppress(OSError):  # the listing's own
-            os.close(descriptor)
 
 
 def _leave_root(user: int) -> None:

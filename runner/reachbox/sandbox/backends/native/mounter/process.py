@@ -59,10 +59,15 @@ def enter_user_namespace() -> None:
 
 
 def _shed_keeper(*kept: int) -> None:
-    gc.freeze()  # or an object of the keeper's could be collected, and close a number that is in use again
     signal.set_wakeup_fd(-1)
     for number in (signal.SIGIO, signal.SIGTERM):  # the keeper ends it, once no run uses its files
         signal.signal(number, signal.SIG_IGN)
+    close_all_but(*kept)
+
+
+def close_all_but(*kept: int) -> None:
+    """In a forked child, whose standard streams stay open too."""
+    gc.freeze()  # or an object of its parent's could be collected, and close a number that is in use again
     for descriptor in {*map(int, os.listdir("/proc/self/fd"))} - {0, 1, 2, *kept}:
         with contextlib.suppress(OSError):  # the listing's own
             os.close(descriptor)
