@@ -92,6 +92,11 @@ def send(mime: str, data: bytes) -> None:
     _send(wire.DISPLAY, mime.encode() + b"\0" + data)
 
 
+def report_imports(names: list[str]) -> None:
+    """The host has later templates load them."""
+    _send(wire.IMPORTED, " ".join(names).encode(errors="replace"))
+
+
 def _show_value(value: object, show_forms: Callable[[object], str | None]) -> None:
     try:
         text = repr(value)

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from reachbox_guest import layout, meters
+from reachbox_guest import layout, meters, side_effects
 
 _SHARE, _SHARE_TO_SPILL = 0.65, 0.15  # of the free memory; the rest is for what DuckDB does not count, and for results
 _SPILL = f"{layout.HOME}/.duckdb-spill"  # not in /work, where it would be saved with the run's files
@@ -20,6 +20,8 @@ def adapt(duckdb: Any, execute: Callable[[Any], None]) -> None:
     execute(duckdb)
     if not {"_duckdb", "duckdb.duckdb"} & sys.modules.keys():  # a script's own duckdb.py
         return
+    if side_effects.loading:  # ahead of a script: forks would share its random numbers, and it has no run's limits
+        duckdb.default_connection().close()
     connect = duckdb.connect
 
     @functools.wraps(connect)

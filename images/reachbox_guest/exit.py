@@ -9,11 +9,12 @@ import _thread
 import gc
 import os
 import sys
+from collections.abc import Iterator
 from itertools import compress, filterfalse, islice
 from types import FunctionType, ModuleType
 from typing import Any, NoReturn
 
-from reachbox_guest import buffers, import_graph, layout, notebook, stack, syscalls
+from reachbox_guest import buffers, displays, import_graph, layout, notebook, stack, syscalls
 
 
 def finish(code: int, pid: int) -> NoReturn:
@@ -53,6 +54,8 @@ class _TakeOver:
             code = code if buffers.flush_streams() else 120
             for name in ("stdin", "stdout", "stderr"):
                 setattr(sys, name, getattr(sys, f"__{name}__", None))
+            if os.getpid() == self._pid and (loaded := [*filter(_is_text, _loaded_since_fork())]):
+                displays.report_imports(loaded)
             observed = any(map(_has_finalizer, {*map(type, things)}))
             del things
             _release_script(observed, self._in_threads)
@@ -92,10 +95,18 @@ def _release_script(observed: bool, in_threads: set[int]) -> None:
 
 
 def _script_modules() -> list[str]:
+    own = [name for name in _loaded_since_fork() if _is_scripts(sys.modules[name])]
+    return ["__main__", "__mp_main__", *reversed(own)]
+
+
+def _loaded_since_fork() -> Iterator[str]:
     """Those that the interpreter started with come first, and are passed over: touching one would copy its page."""
     latest = islice(reversed(sys.modules), max(len(sys.modules) - len(import_graph.STARTUP), 0))
-    added = filterfalse(import_graph.modules.__contains__, latest)
-    return ["__main__", "__mp_main__", *reversed([name for name in added if _is_scripts(sys.modules[name])])]
+    return filterfalse(import_graph.modules.__contains__, latest)
+
+
+def _is_text(name: object) -> bool:
+    return type(name) is str
 
 
 def _is_scripts(module: object) -> bool:

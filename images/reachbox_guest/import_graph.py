@@ -7,6 +7,8 @@ import _frozen_importlib as bootstrap
 import os
 import sys
 
+from reachbox_guest import side_effects
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Container, Iterable
@@ -16,7 +18,7 @@ if sys.version_info >= (3, 13) and sys.argv[0] == "-c":
     sys.modules.pop("linecache", None)  # `-c` loads it, and puts the command in it
 
 # What `python main.py` has before its first line.
-STARTUP = frozenset(sys.modules) - {"reachbox_guest.start", __name__}
+STARTUP = frozenset(sys.modules) - {"reachbox_guest.start", side_effects.__name__, __name__}
 STARTUP_PATH = [*sys.path]
 
 modules: "dict[str, Any]" = {}  # every other module that has been loaded
@@ -25,7 +27,7 @@ needs: dict[str, set[str]] = {}  # module -> all that it tried to import as it l
 readers: dict[str, set[str]] = {}  # environment variable -> the modules that read it as they loaded
 on_demand: set[str] = set()  # those first imported inside a function, which may have cached what it got
 
-_loading: list[str] = []
+_loading = side_effects.loading
 _importlib: "Any" = bootstrap
 _Environ: "Any" = type(os.environ)
 _find_and_load, _handle_fromlist, _getitem = (
@@ -40,6 +42,7 @@ def record() -> None:
     _importlib.ModuleSpec._initializing = property(_is_initializing, _set_initializing)
     _importlib._find_and_load, _importlib._handle_fromlist = _load, _load_from
     _Environ.__getitem__ = _read
+    side_effects.watch()
 
 
 def stop() -> None:
@@ -47,6 +50,7 @@ def stop() -> None:
         del _importlib.ModuleSpec._initializing
         _importlib._find_and_load, _importlib._handle_fromlist = _find_and_load, _handle_fromlist
         _Environ.__getitem__ = _getitem
+        side_effects.stop_watching()
 
 
 def reached(names: "Iterable[str]", loaded: "Container[str]" = ()) -> set[str]:
@@ -65,6 +69,7 @@ def _load(name: str, importer: "Any") -> "Any":
     if name in sys.modules:
         return _find_and_load(name, importer)
     _note_aliases()
+    side_effects.note()
     _loading.append(name)
     caller = sys._getframe().f_back
     while caller and caller.f_code.co_filename.startswith(("<frozen importlib", __file__)):
@@ -75,9 +80,11 @@ def _load(name: str, importer: "Any") -> "Any":
         _need(parent)
     try:
         modules[name] = module = _find_and_load(name, importer)
+        side_effects.loaded(name, module)
         return module
     finally:
         _note_aliases()
+        side_effects.note()
         _loading.pop()
 
 
@@ -86,6 +93,8 @@ def _load_from(package: "Any", names: "Any", *arguments: "Any", **options: "Any"
     for name in names:
         if (submodule := f"{package.__name__}.{name}") in sys.modules:
             _need(submodule)
+        elif submodule in modules and vars(package).get(name) is modules[submodule]:  # hidden, but left in its package
+            _load(submodule, __import__)
     return package
 
 

@@ -10,12 +10,12 @@ import os
 import sys
 import time
 from _frozen_importlib import ModuleSpec
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import Any
 
 from reachbox_guest import import_graph as graph
-from reachbox_guest import staleness
+from reachbox_guest import side_effects, staleness
 
 _NOTICE = (
     "reachbox: {} was loaded ahead of this code and cannot be loaded again, so it does not see {}. "
@@ -31,8 +31,12 @@ def _renumber_main_thread(threading: Any) -> None:
     threading.main_thread()._native_id = os.getpid()
 
 
-# What these modules noted as they loaded is of another time, or another process.
-_REFRESHERS = {"logging": _restart_clock, "threading": _renumber_main_thread}
+def _reseed_sympy(random: Any) -> None:
+    random.seed()
+
+
+# What these modules noted or drew as they loaded is of another time, or another process.
+_REFRESHERS = {"logging": _restart_clock, "threading": _renumber_main_thread, "sympy.core.random": _reseed_sympy}
 
 
 class Closure:
@@ -43,11 +47,13 @@ class Closure:
         self.aliases = {name: loaded.pop(name) for name in names & graph.aliases}
         self.modules = loaded
         self.missing = frozenset(name for name in names if name not in graph.modules and "." not in name)
+        self._effects = side_effects.due(loaded)
 
     def create_module(self, spec: ModuleSpec) -> Any:
         for name, refresh in _REFRESHERS.items():
             if name in self.modules and name not in sys.modules:
                 refresh(self.modules[name])
+        effects = [effect for name, effect in self._effects if name not in sys.modules]
         sys.modules.update(self.modules)
         for name, module in self.aliases.items():
             sys.modules.setdefault(name, sys.modules["__main__"] if name == "__mp_main__" else module)
@@ -55,6 +61,9 @@ class Closure:
             package, attribute = _detached[name]
             package.setdefault(attribute, self.modules[name])
         _shown.append(self)
+        if effects:
+            with staleness.overlooking_changes():
+                side_effects.redo(effects)
         return self.modules[spec.name]
 
     def exec_module(self, module: Any) -> None:
@@ -70,14 +79,14 @@ _said: set[str] = set()
 _indexed = 0
 
 
-def hide(likely: Container[str] = (), in_use: Iterable[str] = ()) -> None:
+def hide(is_likely: Callable[[str], bool] = lambda _: False, in_use: Iterable[str] = ()) -> None:
     """Leave ``sys.modules`` as a fresh interpreter has it.
 
     ``in_use`` are modules that may run without being imported again, since the guest or a library's cache holds them.
     """
     global _indexed
     graph.stop()
-    if len(sys.modules) == len(graph.STARTUP):
+    if len(sys.modules) == len(graph.STARTUP) and not in_use:
         return
     new = [*islice(graph.modules, _indexed, None)]
     _empty_lazy_attributes(new)
@@ -86,7 +95,8 @@ def hide(likely: Container[str] = (), in_use: Iterable[str] = ()) -> None:
         if name in graph.modules:
             graph.modules[name] = module
     _shown.clear()
-    _index(new, likely)
+    side_effects.undo()
+    _index(new, is_likely)
     _indexed = len(graph.modules)
     for name in graph.reached({*in_use, *graph.on_demand.intersection(new)}) & _detached.keys():
         package, attribute = _detached.pop(name)
@@ -111,12 +121,12 @@ def _empty_lazy_attributes(new: list[str]) -> None:
                         del package[attribute]
 
 
-def _index(new: list[str], likely: Container[str]) -> None:
+def _index(new: list[str], is_likely: Callable[[str], bool]) -> None:
     _names.update([(name, name.encode().decode()) for name in new])
     reached = functools.cache(lambda name: graph.reached([name]))
     for name in new:
         parent, _, attribute = name.rpartition(".")
-        if not parent or name in likely:
+        if not parent or is_likely(name):
             _closures[name] = Closure(reached(name))
         package = getattr(graph.modules.get(parent), "__dict__", {})
         if package.get(attribute) is not graph.modules[name] or name in graph.aliases:

@@ -21,10 +21,10 @@ COMMANDS = f"{HOME}/.local/bin"  # those of the packages that pip has added
 PYTHON = f"{ENVIRONMENT}/bin/python"
 HOSTS = f"127.0.0.1 localhost {USER}\n::1 localhost\n"  # the text of /etc/hosts
 
-BARE = "bare"
-TEMPLATES = ("science", "plot", "pandas", "standard", BARE)  # fattest first; `preload` says what each imports
-# Once the first is ready it serves for the second. Together they would be most of a runner's memory.
-SUPERSET, SUBSET = "science", "plot"
+# A template is named by its steps: the modules and the topics that it loads, between spaces.
+BARE = ""
+FINISHED = "+"  # as a step: it also finds each topic's hot pages and tidies its memory, for which no run should wait
+GROW = b">"  # begins a keeper's message that asks a template for a fuller one, whose steps follow
 
 PROXY_PORT = 61080  # above the ephemeral range, and unlikely to be one that a script wants
 TRUST = f"{HOME}/.proxy-ca.pem"
@@ -101,9 +101,10 @@ def variables(threads: int) -> dict[str, str]:
         "MPLBACKEND": "agg",
         # Libraries size their pools by the host's cores, which would spend the pids and the CPU quota at once.
         **dict.fromkeys((*pools, "POLARS_MAX_THREADS", "PYTHON_CPU_COUNT"), str(threads)),
-        # numexpr and Arrow's allocator would start threads on import, and a template must have only one when it forks.
+        # numexpr and the allocators of Arrow and polars would start threads on import, which a fork would lack.
         "NUMEXPR_NUM_THREADS": "1",
         "JE_ARROW_MALLOC_CONF": "background_thread:false",
+        "_RJEM_MALLOC_CONF": "background_thread:false",
         "ARROW_DEFAULT_MEMORY_POOL": "system",
         **dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"), proxy),
         **dict.fromkeys(("NO_PROXY", "no_proxy"), local),

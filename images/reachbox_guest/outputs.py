@@ -81,7 +81,7 @@ class Outputs:
                 info = os.fstat(descriptor)
                 if info.st_size > wire.MAX_DISPLAY:
                     self.dropped = True
-                elif stat.S_ISREG(info.st_mode) and kind and kind[0] in (wire.VALUE, wire.DISPLAY):
+                elif stat.S_ISREG(info.st_mode) and kind and kind[0] in (wire.VALUE, wire.DISPLAY, wire.IMPORTED):
                     self._channel.send(kind[0], os.pread(descriptor, info.st_size, 0))
             except OSError:
                 self.dropped = True

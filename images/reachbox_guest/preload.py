@@ -4,77 +4,95 @@ import contextlib
 import gc
 import os
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
-from reachbox_guest import import_graph, importer, layout, staleness, warmup
+from reachbox_guest import import_graph, importer, layout, staleness, syscalls, warmup
 
-_STANDARD = (
-    *("collections", "csv", "dataclasses", "datetime", "decimal", "fractions", "functools", "hashlib", "heapq"),
-    *("json", "math", "pathlib", "random", "re", "statistics", "string", "subprocess", "textwrap", "typing"),
-)
-_PANDAS = ("numpy", "numpy.random", "pandas")
-_PLOT = (*_PANDAS, "matplotlib.pyplot")
-_SKLEARN = ("linear_model", "metrics", "model_selection", "preprocessing")
-
-# Leanest first. A fatter one is slower to fork, so a script gets the first that covers its imports.
-MODULES: dict[str, tuple[str, ...]] = {
-    "bare": (),
-    "standard": _STANDARD,
-    "pandas": (*_STANDARD, *_PANDAS),
-    "plot": (*_STANDARD, *_PLOT),
-    "science": (*_STANDARD, *_PLOT, "scipy.stats", "seaborn", *(f"sklearn.{name}" for name in _SKLEARN)),
-}
-_WARM_UPS = {"numpy": warmup.arrays, "pandas": warmup.tables, "matplotlib.pyplot": warmup.charts}
+if TYPE_CHECKING:  # a bare template does without these
+    from reachbox_guest.preloading.growth import Guard
+    from reachbox_guest.preloading.hot_pages import HotPages
+    from reachbox_guest.preloading.layer import Layer
 
 # Variables that the interpreter or the C library reads as it starts.
 _READ_AT_START = ("PYTHON", "LD_", "LC_", "LANG", "TZ", "GLIBC_", "MALLOC_", "OPENSSL_", "KMP_")
-# Those that a library reads when it is first used, which a warm-up may have been.
+# Those that a library reads when it is first used, which a rehearsal may have been.
 _READ_AT_FIRST_USE = ("MPL", "MATPLOTLIB", "XDG_", "HOME", "TMP", "TEMP")
+
+Until = Callable[[], bool]
+
+
+def _never() -> bool:
+    return False
 
 
 class Preload:
-    def __init__(self, name: str) -> None:
-        self._modules = MODULES[name]
-        self._pending = list(self._modules)
-        self._frozen = False
+    """``steps`` are the names of modules and of topics, between spaces."""
 
-    def load(self, until: Callable[[], bool] = lambda: False) -> None:
+    def __init__(self, steps: str = layout.BARE) -> None:
+        self.born = time.time()  # forks of one root share it
+        self._steps = dict.fromkeys(steps.split())
+        self._pending = [*self._steps]
+        self._rehearsable = {*self._steps}
+        self._hot: dict[str, HotPages] = {}
+        self._layer: Layer | None = None
+        self._layer_differs = self._has_libraries = self._frozen = False
+
+    def load(self, until: Until = _never) -> None:
         """Import what is not yet imported, stopping early once ``until`` holds."""
         if self._frozen:
             importer.hide()  # what the supervisor has imported since
             return
-        gc.disable()
-        try:
+        with _collector_off():
             while self._pending and not until():
-                importer.hide(self._modules)  # so that each loads as it would in a fresh interpreter
-                import_graph.record()
-                # A user's own requirements may lack a library. A script that wants it then meets the error itself.
-                with contextlib.suppress(Exception):
-                    __import__(self._pending.pop(0))
-        finally:
-            gc.enable()
+                self._import(self._pending.pop(0))
         self.freeze()
 
-    def warm_up(self, until: Callable[[], bool] = lambda: False) -> None:
-        """Use each library once. That finishes its lazy imports and, after a fork, faults its pages in.
+    def grow(self, steps: str) -> None:
+        """In the fork of a template. It returns in a process that also has these steps, and is safe to fork."""
+        self._part("growth").grow(partial(self._take_steps, steps))
+        self.compare_with_layer()
 
-        In a waiting container it brings a groupby from 18 ms of CPU to 8, and a plot from 107 to 88.
-        """
-        before = {*import_graph.modules}
-        import_graph.record()
+    def warm_up(self, topics: Iterable[str] = (), until: Until = _never) -> None:
+        """In a waiting container: take the page faults of such work now, by its list of pages or by doing it."""
         warmup.plain()
-        for module, use in _WARM_UPS.items():
-            if module in self._modules and module in before and not until():
-                with contextlib.suppress(Exception):
-                    use()
-        self.freeze(in_use=import_graph.modules.keys() - before)
+        for topic in topics:
+            if until():
+                break
+            if topic in self._hot:
+                self._hot[topic].fault_in(until)
+            elif topic in self._rehearsable:
+                with self._part("rehearsals").silenced():
+                    self._rehearse(topic, until)
+        self.freeze()
 
     def freeze(self, in_use: Iterable[str] = ()) -> None:
         """Keep the collector off what is loaded: it would touch, and so copy, every page that a fork shares."""
-        importer.hide(self._modules, in_use)
+        importer.hide(self._is_likely, in_use)
         gc.freeze()
         self._frozen = True
+
+    def compare_with_layer(self) -> None:
+        """In a template, once it has loaded all that it will."""
+        if os.path.ismount(layout.LAYER):
+            self._layer = self._layer or self._part("layer").Layer()
+            self.freeze()
+            self._layer_differs = self._layer.changes({*import_graph.modules}.union(*import_graph.needs.values()))
+
+    def describe(self, installed: bool) -> dict[str, object]:
+        if installed:
+            return {"modules": self._part("module_list").names()}
+        with open("/proc/self/status") as file:
+            (kilobytes,) = (int(line.split()[1]) for line in file if line.startswith("RssAnon:"))
+        return {
+            "modules": [*import_graph.modules],
+            "memory": kilobytes * 1024,
+            "copied": {topic: pages.sample(syscalls.MADV_POPULATE_WRITE) for topic, pages in self._hot.items()},
+            "mapped": {topic: pages.sample(syscalls.MADV_POPULATE_READ) for topic, pages in self._hot.items()},
+            "sample_bytes": self._part("hot_pages").SAMPLE_BYTES,
+        }
 
     def reseed(self) -> None:
         """Forks would otherwise all draw the same numbers. The ``random`` module reseeds itself."""
@@ -86,18 +104,80 @@ class Preload:
     def would_differ(self, run: dict[str, Any]) -> bool:
         """Whether this run needs a fresh interpreter."""
         files = os.listdir(layout.WORK)
-        if os.path.ismount(layout.LAYER) or "matplotlibrc" in files or _shadows(layout.WORK, files):
+        if self._layer_differs or "matplotlibrc" in files or _shadows(layout.WORK, files):
             return True
         if any(name.startswith(_READ_AT_START) or _was_read(name) for name in run["env"]):
             return True
         # `importer` loads a stale module again, but cannot do that for a compiled library.
-        if not (hints := run["hints"]) or "numpy" not in import_graph.modules:
+        if not (hints := run["hints"]) or not self._has_libraries:
             return False
         return (
             hints["fresh"]
             or any(_was_read(name) and value != os.environ.get(name, ...) for name, value in hints["variables"])
             or (hints["folders"] is not None and any(_shadows(*found) for found in _folders(hints["folders"])))
         )
+
+    def _take_steps(self, steps: str, guard: "Guard") -> None:
+        known = {*self._steps, layout.FINISHED}
+        new = [step for step in steps.split() if step not in known]
+        self._steps |= dict.fromkeys(new)
+        hot_pages, rehearsals = self._part("hot_pages"), self._part("rehearsals")
+        with _collector_off():
+            for step in new:
+                if step not in import_graph.modules:
+                    guard(step, partial(self._import, step))
+        self.freeze()
+        for topic in filter(rehearsals.is_repeatable, new):
+            guard(f"{topic} in use", partial(self._rehearse, topic))
+        guard("the plainest run", warmup.plain)
+        self.freeze()
+        if layout.FINISHED in steps.split():
+            warmup.fill_holes()
+            for topic in filter(rehearsals.is_topic, self._steps):
+                self._hot[topic] = hot_pages.HotPages.of(partial(rehearsals.play_as_script, topic))
+            self.freeze()
+            warmup.tidy_memory()
+
+    def _is_likely(self, module: str) -> bool:
+        """Whether a script, rather than a library, will import it."""
+        return module.count(".") == 1 and "._" not in module and module in self._steps
+
+    def _import(self, step: str) -> None:
+        rehearsals = self._part("rehearsals")
+        self._has_libraries |= not rehearsals.is_standard(step)
+        for statement in rehearsals.imports(step):
+            importer.hide(self._is_likely)  # so that each loads as it would in a fresh interpreter
+            import_graph.record()
+            # A user's own requirements may lack a library. A script that wants it then meets the error itself.
+            with contextlib.suppress(Exception):
+                exec(statement, {"__name__": "__main__"})  # where Python shows a deprecated module's warning
+
+    def _rehearse(self, topic: str, until: Until = _never) -> None:
+        """That finishes the libraries' lazy imports, and fills their caches."""
+        if (rehearsals := self._part("rehearsals")).is_repeatable(topic):
+            self.freeze()
+            import_graph.record()
+            in_use = rehearsals.play(topic, until)
+            gc.collect()
+            self.freeze(in_use)
+            self._rehearsable.add(topic)
+
+    def _part(self, name: str) -> Any:
+        """A module of ``preloading``. Like any other, it is loaded under a record and then hidden."""
+        if (full := f"reachbox_guest.preloading.{name}") not in import_graph.modules:
+            import_graph.record()
+            __import__(full)
+            importer.hide(in_use=[full])
+        return import_graph.modules[full]
+
+
+@contextlib.contextmanager
+def _collector_off() -> Iterator[None]:
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 def _loaded(name: str) -> Any:

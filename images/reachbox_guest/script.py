@@ -27,8 +27,8 @@ def start(control: int, stdout: int, stderr: int, preload: "Preload") -> NoRetur
         preload.reseed()
         _open_streams()
         gc.freeze()  # what exists before the run is never finalised
-        while (run := _receive_run(waiting)) is None:
-            preload.warm_up(until=lambda: _run_is_waiting(waiting))
+        while "topics" in (run := _receive_run(waiting)):
+            preload.warm_up(run["topics"], until=lambda: _run_is_waiting(waiting))
         if "mounted" in run:  # over the folder in which this process has waited
             os.chdir(layout.WORK)
         if "install" in run:
@@ -58,20 +58,16 @@ def main() -> NoReturn:
     _run_python(run, _socket.socket(fileno=_CONTROL))
 
 
-def send_run(control: _socket.socket, run: dict[str, Any] | None, stdin: int | None) -> None:
-    """``None`` asks for a warm-up."""
-    if run is None:
-        control.send(b"w", _socket.MSG_DONTWAIT)
-    else:
-        displays.send_file(control, b"r", marshal.dumps(run), () if stdin is None else (stdin,), _socket.MSG_DONTWAIT)
+def send_run(control: _socket.socket, run: dict[str, Any], stdin: int | None) -> None:
+    """A run that has only ``topics`` asks for a warm-up."""
+    label = b"w" if "topics" in run else b"r"
+    displays.send_file(control, label, marshal.dumps(run), () if stdin is None else (stdin,), _socket.MSG_DONTWAIT)
 
 
-def _receive_run(control: _socket.socket) -> dict[str, Any] | None:
+def _receive_run(control: _socket.socket) -> dict[str, Any]:
     label, rights, _, _ = control.recvmsg(1, _socket.CMSG_LEN(8))
     if not label:
         os._exit(0)
-    if not rights:
-        return None
     descriptor, *stdin = memoryview(rights[0][2]).cast("i")
     run: dict[str, Any] = marshal.loads(os.pread(descriptor, os.fstat(descriptor).st_size, 0))
     os.close(descriptor)
@@ -162,9 +158,7 @@ def _run_cells(run: dict[str, Any], control: _socket.socket) -> NoReturn:
         if os.getpid() != cells.main.pid:
             os._exit(code & 255)  # a child that the cell forked
         control.send(bytes([code & 255]))
-        while (following := _receive_run(control)) is None:
-            pass
-        run = following
+        run = _receive_run(control)
         cells.take_variables(run["env"])
 
 

@@ -1,8 +1,10 @@
 """Finds where a fresh interpreter would load something other than a module that was loaded ahead."""
 
+import contextlib
 import os
 import sys
 from _frozen_importlib_external import PathFinder
+from collections.abc import Iterator
 from operator import is_not
 from typing import Any, NamedTuple
 
@@ -11,6 +13,7 @@ from reachbox_guest import import_graph as graph
 # Compiled code reads these as it loads, which no record shows.
 _READ_BY_COMPILED_CODE = {
     "numpy": ("OMP_", "GOTO_", "OPENBLAS_", "MKL_", "NPY_", "NUMPY_"),
+    "polars": ("POLARS_", "_RJEM_"),
     "pyarrow": ("ARROW_", "JE_"),
     "sklearn": ("OMP_", "GOMP_"),
 }
@@ -28,6 +31,14 @@ class Cause(NamedTuple):
 def remember_surroundings() -> None:
     global _variables, _finders
     _variables, _finders = _ENVIRON._data.copy(), [*sys.meta_path]
+
+
+@contextlib.contextmanager
+def overlooking_changes() -> Iterator[None]:
+    """For the variables that a preloaded module sets. What was loaded with it has seen them."""
+    before = _ENVIRON._data.copy()
+    yield
+    _variables.update(_ENVIRON._data.items() - before.items())
 
 
 def causes(name: str, path: Any, modules: dict[str, Any], missing: frozenset[str], ours: object) -> dict[str, Cause]:

@@ -83,7 +83,8 @@ class Supervisor:
             raise RunRefused(
                 "its user may not read the data folder; run chmod -R a+rX on that, or use --file"
             ) from None
-        self._channel.send(wire.READY, json.dumps({"version": wire.VERSION, "data": data}).encode())
+        ready = {"version": wire.VERSION, "data": data, "born": self._preload.born}
+        self._channel.send(wire.READY, json.dumps(ready).encode())
         while True:
             self._channel.flush()
             self._stdin = Stdin(self._channel)
@@ -113,8 +114,11 @@ class Supervisor:
             elif kind == wire.STDIN:
                 self._stdin.store(payload)
             elif kind == wire.WARM_UP:
-                self._python.tell(None)
+                self._python.tell({"topics": payload.decode().split()})
                 self._warm_up()
+            elif kind == wire.DESCRIBE:
+                self._channel.send(wire.CONTENTS, json.dumps(self._preload.describe(bool(payload))).encode())
+                self._channel.flush()
             elif kind == wire.RUN:
                 run: dict[str, Any] = json.loads(payload)
                 return run
@@ -285,7 +289,7 @@ class _Process:
         self.outcome: int | None = None  # the current run's exit code
         self.signalled = False  # a signal ended it; a script may also exit with such a code
 
-    def tell(self, run: dict[str, Any] | None, stdin: int | None = None) -> None:
+    def tell(self, run: dict[str, Any], stdin: int | None = None) -> None:
         """The run travels in a memory file, so that a process that does not read cannot block the supervisor."""
         self.outcome = self.status
         try:

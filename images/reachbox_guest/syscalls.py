@@ -17,7 +17,7 @@ CLONE_NEWNET = 0x40000000
 MS_RDONLY, MS_NOSUID, MS_NODEV, MS_NOEXEC, MS_REMOUNT = 1, 2, 4, 8, 32
 MS_BIND, MS_REC, MS_PRIVATE = 0x1000, 0x4000, 0x40000
 ATTR_RDONLY, ATTR_NOSUID, ATTR_NODEV, ATTR_IDMAP = 1, 2, 4, 0x100000
-MADV_DONTNEED, MADV_COLLAPSE = 4, 25
+MADV_DONTNEED, MADV_POPULATE_READ, MADV_POPULATE_WRITE, MADV_COLLAPSE = 4, 22, 23, 25
 _AT_FDCWD, _AT_EMPTY_PATH, _AT_RECURSIVE = -100, 0x1000, 0x8000
 _SIGCHLD = 17
 _MFD_CLOEXEC = 1
@@ -35,7 +35,8 @@ numbers |= {
 _libc = ctypes.PyDLL(None, use_errno=True)
 _mount, _unshare, _capset, _ioctl = _libc.mount, _libc.unshare, _libc.capset, _libc.ioctl
 _syscall, _prctl, _fflush, _sethostname = _libc.syscall, _libc.prctl, _libc.fflush, _libc.sethostname
-_memfd_create = _libc.memfd_create
+_memfd_create, _madvise = _libc.memfd_create, _libc.madvise
+_madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
 _mount.argtypes = (ctypes.c_char_p, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_ulong, ctypes.c_char_p)
 _prctl.argtypes = (ctypes.c_int, *[ctypes.c_ulong] * 4)
 
@@ -206,6 +207,10 @@ def rename(folder: int, old: str, new: str, mark: int) -> None:
     _raw("renameat2", folder, os.fsencode(old), folder, os.fsencode(new), 0, mark)
 
 
+allocate_object = _libc.PyObject_Malloc
+allocate_object.argtypes, allocate_object.restype = (ctypes.c_size_t,), ctypes.c_size_t
+
+
 def resident_share(address: int, length: int) -> float:
     pages = ctypes.create_string_buffer(length // os.sysconf("SC_PAGE_SIZE"))
     failed = _libc.mincore(ctypes.c_void_p(address), ctypes.c_size_t(length), pages)
@@ -213,7 +218,7 @@ def resident_share(address: int, length: int) -> float:
 
 
 def advise(address: int, length: int, advice: int) -> None:
-    _libc.madvise(ctypes.c_void_p(address), ctypes.c_size_t(length), advice)
+    _madvise(address, length, advice)
 
 
 _clone_running = _libc.clone

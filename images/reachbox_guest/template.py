@@ -1,4 +1,4 @@
-"""A native template: it imports libraries once, then clones a container for each request from the keeper.
+"""A native template: it clones a container for each request from the keeper, or forks a template that loads more.
 
 It starts already confined, and handles only limits and descriptors: a run's code and files reach the clone directly.
 """
@@ -8,56 +8,62 @@ import _socket
 import json
 import os
 import struct
-import sys
 from typing import Any, NoReturn
 
-from reachbox_guest import confine, layout, supervisor, syscalls, warmup
+from reachbox_guest import confine, layout, supervisor, syscalls
 from reachbox_guest.channel import Channel
 from reachbox_guest.connections import Connections
 from reachbox_guest.meters import Meters
 from reachbox_guest.preload import Preload
 
 KEEPER = 3  # the descriptor of the socket to the keeper
+_LONGEST = 2**16
 
 
 def main() -> None:
-    preload = Preload(sys.argv[1])
-    preload.load()
-    if sys.argv[1] != layout.BARE:
-        preload.warm_up()
-        if not _park_threads():
-            os.execv(layout.PYTHON, layout.command("template", layout.BARE))  # slower, but safe to clone
-        warmup.tidy_memory()
+    preload = Preload()
+    preload.compare_with_layer()
     keeper = _socket.socket(fileno=KEEPER)
-    setup = json.loads(keeper.recv(2**16))
+    setup = json.loads(keeper.recv(_LONGEST))
     syscalls.numbers.update(setup["numbers"])
     confinement = confine.Confinement(bytes.fromhex(setup["seccomp"]), setup["hierarchies"])
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    preload.freeze()
-    keeper.send(b"ready")
     while True:
-        message, rights, _, _ = keeper.recvmsg(4096, _socket.CMSG_SPACE(128))
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        preload.freeze()
+        keeper.send(b"ready")
+        steps = _serve(keeper, confinement, preload)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        preload.grow(steps)
+
+
+def _serve(keeper: _socket.socket, confinement: confine.Confinement, preload: Preload) -> str:
+    """It returns only in a fork that is to become a fuller template: with its steps, and with a socket of its own."""
+    while True:
+        message, rights, _, _ = keeper.recvmsg(_LONGEST, _socket.CMSG_SPACE(128), _socket.MSG_CMSG_CLOEXEC)
         if not message:
-            os._exit(0)  # this is PID 1 of a namespace around its containers, so they end with it
+            os._exit(0)  # a root is PID 1 of a namespace around the other templates and all containers
         descriptors = memoryview(rights[0][2]).cast("i").tolist()
         try:
-            pid = syscalls.clone(confine.NAMESPACES)
-            if not pid:
-                _become_container(message, descriptors, confinement, preload)
-            descriptors.append(syscalls.pidfd_open(pid))
-            keeper.sendmsg([b"cloned"], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack("i", descriptors[-1]))])
+            if not message.startswith(layout.GROW):
+                _clone(keeper, message, descriptors, confinement, preload)
+            elif not os.fork():
+                os.dup2(descriptors[0], KEEPER, inheritable=False)
+                return message.removeprefix(layout.GROW).decode()
         except OSError as error:
-            keeper.send(str(error).encode())
-        for descriptor in descriptors:
-            os.close(descriptor)
+            if not message.startswith(layout.GROW):  # there, the keeper sees the new socket close
+                keeper.send(str(error).encode())
+        finally:
+            for descriptor in descriptors:
+                os.close(descriptor)
 
 
-def _park_threads() -> bool:
-    """Whether only one thread is left. Thread pools such as OpenBLAS's stop at a fork, and restart when next used."""
-    if not (pid := os.fork()):
-        os._exit(0)
-    os.waitpid(pid, 0)
-    return len(os.listdir("/proc/self/task")) == 1
+def _clone(
+    keeper: _socket.socket, message: bytes, descriptors: list[int], confinement: confine.Confinement, preload: Preload
+) -> None:
+    if not (pid := syscalls.clone(confine.NAMESPACES)):
+        _become_container(message, descriptors, confinement, preload)
+    descriptors.append(syscalls.pidfd_open(pid))
+    keeper.sendmsg([b"cloned"], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack("i", descriptors[-1]))])
 
 
 def _become_container(

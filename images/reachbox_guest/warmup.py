@@ -1,11 +1,6 @@
-"""Gets preloaded libraries ready for a script: small, typical uses of each, and then a tidy memory.
-
-Neither leaves any state behind that a script could see. Each use imports its own library, which a
-template may not have.
-"""
+"""Gets an interpreter ready for a script: a run of the plainest kind, and a tidy memory. No script can tell."""
 
 import gc
-import io
 import os
 import sys
 from collections.abc import Iterator
@@ -20,8 +15,7 @@ with open(os.devnull, "w") as sink:
     print(f"{double(1)}", [letter for letter in "ab"], {"a": 1.5}, file=sink)
 print(end="")
 """
-_ROWS = "".join(f"2026-01-{day:02},{'abc'[day % 3]},{day},{day / 7:.2f}\n" for day in range(1, 29))
-_TABLE = f"day,kind,count,share\n{_ROWS}"
+_POOL, _POOL_HEADER, _MOST_HOLES = 2**14, 48, 200_000  # of Python's allocator for small objects
 _HUGE = 2**21
 _FULL_ENOUGH = 0.9  # a block that is mostly untouched would only waste memory
 
@@ -38,36 +32,16 @@ def plain() -> None:
     gc.collect()
 
 
-def arrays() -> None:
-    import numpy
-
-    numbers = numpy.arange(12.0).reshape(3, 4)
-    str((numbers * 2 + 1).mean(axis=0).round(2))
-
-
-def tables() -> None:
-    import pandas
-
-    table = pandas.read_csv(io.BytesIO(_TABLE.encode()))
-    table["value"] = table["count"] * table.share
-    totals = table[table.value > 1].groupby("kind").value.sum().round(2).sort_values()
-    str(totals.to_dict()), str(totals), str(table.head())
-    table.groupby(table.kind).agg({"count": "mean"}).reset_index().to_csv(io.StringIO())
-
-
-def charts() -> None:
-    import pandas
-    from matplotlib import pyplot
-
-    try:
-        axes = pandas.Series([1, 2], index=["a", "b"]).plot.bar(title="Warm-up")
-        axes.plot([0, 1], [1, 2])
-        axes.figure.savefig(io.BytesIO(), format="png")
-    finally:
-        pyplot.close("all")
-        # A script's first plot must import matplotlib, and load whichever backend the script has chosen.
-        pandas.plotting._core._backends.clear()
-        pyplot._backend_mod = None
+def fill_holes() -> None:
+    """Loading leaves small gaps all over the heap. Every few objects that went in them would cost a page fault."""
+    allocate = syscalls.allocate_object
+    for size in range(16, 513, 16):
+        in_a_row = last = 0
+        for _ in range(_MOST_HOLES):
+            in_a_row = in_a_row + 1 if (address := allocate(size)) == last + size else 0
+            last = address
+            if (in_a_row + 2) * size + _POOL_HEADER > _POOL:  # a whole pool was empty, so no other has a gap
+                break
 
 
 def tidy_memory() -> None:

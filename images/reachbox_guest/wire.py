@@ -2,7 +2,7 @@
 
 import struct
 
-VERSION = 3  # of all that the host expects of a guest: these frames, its self-checks and its file tools
+VERSION = 4  # of all that the host expects of a guest: these frames, its self-checks and its file tools
 HEADER = struct.Struct("<BI")
 TUNNEL = struct.Struct("<I")  # a connection's number, at the start of every tunnel frame
 STAT = struct.Struct("<Hq")  # of a file or a folder: its type and permissions, and its modification time in nanoseconds
@@ -19,10 +19,11 @@ STDIN = 10  # before RUN
 RUN = 11  # a run, as JSON
 CANCEL = 12
 REMOVE = 13  # the name of a file to delete
-WARM_UP = 14  # the host is idle: get ready for a run at leisure
+WARM_UP = 14  # the host is idle: get ready at leisure for a run with these topics
 MORE_STDIN = 15  # live standard input, in answer to WANTS_STDIN
 MORE_TIME = 16  # seconds, as text, that the script has waited for a download
 MOUNT = 17  # the name of the lower layer that /work is to show; ATTRIBUTES then come only for what is to differ
+DESCRIBE = 18  # asks for CONTENTS; with a payload, for the modules that are installed rather than loaded
 # To the host
 READY = 20
 REFUSED = 21  # why this container will not take, or go on with, a run
@@ -33,6 +34,8 @@ DISPLAY = 25  # a MIME type, a NUL, the bytes
 CONNECT = 26  # a connection arrived: its number, then TO_PROXY, TO_CALLER or TO_PIP
 WANTS_STDIN = 27
 DONE = 28  # the outcome, as JSON
+CONTENTS = 29  # what its template holds, as JSON
+IMPORTED = 30  # the modules that the script had to load for itself, between spaces
 
 TO_PROXY, TO_CALLER, TO_PIP = b"p", b"c", b"i"
 

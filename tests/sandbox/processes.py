@@ -36,3 +36,13 @@ def in_keeper(monkeypatch, code):
 
     prelude = f"import sys; sys.path += sys.argv[3:]; exec({code!r}, {{}}); "
     monkeypatch.setattr(backend, "_KEEPER", prelude + backend._KEEPER)
+
+
+def forked_templates():
+    """The newest keeper's templates, but for the roots. Unlike a container, each is in its root's pid namespace."""
+
+    def depth(process):
+        with contextlib.suppress(OSError), open(f"/proc/{process.pid}/status") as file:
+            return next(len(line.split()) for line in file if line.startswith("NSpid"))
+
+    return [other for root in newest_keeper().children() for other in root.children() if depth(other) == depth(root)]

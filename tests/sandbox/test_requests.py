@@ -5,10 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from reachbox import BadRequest, Limits, Runner
-from reachbox.sandbox.execution import templates
 from reachbox.sandbox.request import RunRequest
 from reachbox.units import format_size, parse_size
-from reachbox_guest import layout, preload
 
 
 @pytest.mark.parametrize(
@@ -73,23 +71,3 @@ def test_a_name_that_is_accepted_stays_under_work(name):
     except BadRequest:
         return
     assert posixpath.normpath(f"/work/{accepted}") == f"/work/{accepted}"
-
-
-@pytest.mark.parametrize(
-    ("code", "expected"),
-    [
-        ("print('import this')", "bare"),
-        ("import os, sys", "bare"),
-        ("import json", "standard"),
-        ("import os, numpy as np", "pandas"),
-        ("def f():\n    from pandas.api import types", "pandas"),
-        ("import pandas as pd; pd.Series([1]).plot()", "plot"),
-        ("import os; import matplotlib.pyplot", "plot"),
-        ("from sklearn.svm import SVC", "science"),
-        ("import mine", "pandas"),
-    ],
-)
-def test_a_script_gets_the_leanest_template_that_covers_it(code, expected):
-    files = {"mine.py": "import pandas"} if "mine" in code else {}
-    assert templates.choose(RunRequest(code, Limits(), files=files)) == expected
-    assert tuple(preload.MODULES) == layout.TEMPLATES[::-1]

@@ -36,4 +36,4 @@ async def test_another_timeout_takes_a_container_that_was_waiting(configured):
     for timeout in 10, 20:
         await agent.python("1", timeout=timeout)
     runtime = agent.sandbox.runtime
-    assert {*(await runtime.runner.engine()).pool._waiting} <= {Spec.of(runtime.limits, "bare")}
+    assert {kind.spec for kind in (await runtime.runner.engine()).pool._waiting} == {Spec.of(runtime.limits)}

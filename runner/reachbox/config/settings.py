@@ -85,6 +85,8 @@ class SandboxSettings(Block):
     concurrency: int | None = field(default=None, metadata={"least": 1})
     queue: int = field(default=256, metadata={"least": 0})
     pool: int = field(default=2, metadata={"least": 0})
+    preload: tuple[str, ...] = ()
+    preload_memory: Size = field(default="600m", metadata={"least": 1})
     session_idle: Duration = field(default=600, metadata={"least": 0.001})
     sessions: int = field(default=4, metadata={"least": 0})
     calls: int = field(default=200, metadata={"least": 0})

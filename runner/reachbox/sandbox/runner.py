@@ -15,13 +15,13 @@ from reachbox.errors import BadRequest
 from reachbox.sandbox.backends.choice import NAMES
 from reachbox.sandbox.execution.active_runs import ActiveRuns
 from reachbox.sandbox.execution.engine import Engine
+from reachbox.sandbox.execution.needs import PRESETS
 from reachbox.sandbox.execution.run import Run
 from reachbox.sandbox.host.data import Shown
 from reachbox.sandbox.request import ContainerOptions, RunOptions, RunRequest
 from reachbox.sandbox.result import Result
 from reachbox.sandbox.session import AsyncSession
 from reachbox.sandbox.stream import AsyncStream
-from reachbox_guest import layout
 
 if TYPE_CHECKING:
     from reachbox.sandbox.batch.run import MapOptions, Script
@@ -101,10 +101,11 @@ class AsyncRunner(AbstractAsyncContextManager["AsyncRunner"]):
         return results(requests(scripts, self.limits, options), self._runs, self.limits, fingerprint, options)
 
     async def warm(self, *templates: str) -> None:
-        """Loads the named templates, or all of them, so that no script has to wait for one."""
-        if unknown := set(templates) - set(layout.TEMPLATES):
-            raise BadRequest(f"there is no template {unknown.pop()!r}; choose from {', '.join(layout.TEMPLATES)}")
-        await (await self.engine()).warm(templates or reversed(layout.TEMPLATES))
+        """Loads libraries ahead, so that no script has to wait for them.
+
+        Each name is a preset, or modules between commas. With none, it loads every preset.
+        """
+        await (await self.engine()).warm(templates or PRESETS)
 
     async def capacity(self) -> tuple[int, int]:
         """Returns the number of cores and the bytes of memory that runs share. With Docker they are the engine's."""

@@ -24,7 +24,7 @@ from reachbox.sandbox.execution import pool
 from reachbox_guest import syscalls, wire
 from tests.conftest import require
 from tests.sandbox.backends.test_guard_container import mount_options
-from tests.sandbox.processes import eventually, in_keeper, is_gone, newest_keeper
+from tests.sandbox.processes import eventually, forked_templates, in_keeper, is_gone, newest_keeper
 from tests.sandbox.test_container import value
 
 SPEC = {"memory": 2**26, "cpus": 0.5, "pids": 9}
@@ -162,7 +162,7 @@ def test_a_template_and_a_supervisor_hold_nothing_that_leads_to_another_run_or_t
     with Runner("native") as runner, runner.session() as other, runner.session() as session:
         other.run("pass")
         session.run("import json")  # from a second template, which starts while the first has a container
-        newest = max(newest_keeper().children(), key=lambda template: template.cmdline()[-1] == "standard")
+        (newest,) = forked_templates()
         eventually(lambda: sorted(os.listdir(f"/proc/{newest.pid}/fd")) == ["0", "1", "2", "3"])
         *streams, to_keeper = (descriptors(newest)[number] for number in range(4))
         held = descriptors(min(newest.children(), key=lambda supervisor: supervisor.pid)).values()
@@ -279,7 +279,7 @@ def test_an_old_template_is_replaced_however_little_it_was_used(native, monkeypa
 
 def test_the_keeper_holds_a_bounded_number_of_templates(native, monkeypatch):
     """A template is for one number of threads, so two limits on CPUs need two."""
-    in_keeper(monkeypatch, "from reachbox.sandbox.backends.native import keeper\nkeeper._MAX_TEMPLATES = 1")
+    in_keeper(monkeypatch, "from reachbox.sandbox.backends.native import templates\ntemplates._ROOTS_KEPT = 1")
     with Runner(native, pool=0) as runner:
         runner.run("pass")
         (first,) = newest_keeper().children()
@@ -290,7 +290,7 @@ def test_the_keeper_holds_a_bounded_number_of_templates(native, monkeypatch):
 def test_a_container_that_was_given_up_while_it_was_cloned_is_killed():
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     with ours, theirs, subprocess.Popen(["sleep", "10"]) as clone:
-        template = keeper._Template(0, ours, {})
+        template = keeper.Template(ours, {"template": "", "threads": 1, "layer": None})
         template.cloning = container = keeper._KeptContainer({}, os.open(os.devnull, os.O_RDONLY), -1)
         container.wanted = False
         socket.send_fds(theirs, [b"cloned"], [handle := syscalls.pidfd_open(clone.pid)])
@@ -351,7 +351,7 @@ os.dup2(0, template.KEEPER)
 {setup}
 template.main()
 """
-    return subprocess.Popen([sys.executable, "-c", code, "standard"], stdin=to_keeper, stdout=subprocess.PIPE)
+    return subprocess.Popen([sys.executable, "-c", code], stdin=to_keeper, stdout=subprocess.PIPE)
 
 
 def test_a_template_ends_when_its_socket_to_the_keeper_closes():
@@ -363,13 +363,3 @@ def test_a_template_ends_when_its_socket_to_the_keeper_closes():
             assert (template.wait(30), ours.recv(99)) == (0, b"ready")
         finally:
             template.kill()
-
-
-def test_a_template_whose_libraries_left_a_thread_running_starts_again_without_them():
-    setup = """
-import threading
-threading.Thread(target=threading.Event().wait, daemon=True).start()
-os.execv = lambda _, words: sys.exit(print(words[-1]))
-"""
-    with unconfined_template(setup, subprocess.DEVNULL) as template:
-        assert template.stdout.read() == b"bare\n"

@@ -77,7 +77,7 @@ def test_an_engine_whose_containers_this_process_cannot_see_is_refused():
     """Such an engine names a pid that is another process here, or none."""
     for pid in 1, 2**22 + 1:
         with pytest.raises(Unavailable, match="on the engine's own machine"):
-            gvisor.prove_limits("f" * 64, pid, Spec.of(Limits(), "bare"))
+            gvisor.prove_limits("f" * 64, pid, Spec.of(Limits()))
 
 
 def test_running_out_of_memory_ends_the_session_and_says_so(runner):

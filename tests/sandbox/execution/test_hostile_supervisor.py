@@ -12,6 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 from reachbox import ContainerLost, Limits, Unavailable
+from reachbox.config.settings import SandboxSettings
 from reachbox.egress import Egress
 from reachbox.sandbox.backends.base import Autopsy, Spec
 from reachbox.sandbox.backends.channel import Broken, SupervisorChannel
@@ -19,6 +20,7 @@ from reachbox.sandbox.backends.docker.attach import AttachStream
 from reachbox.sandbox.backends.docker.tunnels import Tunnels
 from reachbox.sandbox.execution import collector
 from reachbox.sandbox.execution.collector import Capture
+from reachbox.sandbox.execution.needs import NOTHING
 from reachbox.sandbox.execution.pool import ContainerPool
 from reachbox.sandbox.execution.run import Run, Unseen
 from reachbox.sandbox.host.data import DataFolder
@@ -203,11 +205,13 @@ async def test_a_container_that_is_not_what_the_host_expects_gets_no_run(tmp_pat
     async def start(*_, **__):
         return container
 
-    pool = ContainerPool(SimpleNamespace(start=start), 0, DataFolder(tmp_path, []), lambda: True)
+    pool = ContainerPool(
+        SimpleNamespace(start=start, name="docker"), SandboxSettings(pool=0), DataFolder(tmp_path, []), lambda: True
+    )
     with container.theirs:
         container.theirs.sendall(wire.frame(wire.READY, ready if type(ready) is bytes else json.dumps(ready).encode()))
         with pytest.raises(Unavailable, match=cause):
-            await pool.take(Spec.of(Limits(), "bare"))
+            await pool.take(pool.plan.kind(Spec.of(Limits()), NOTHING))
 
 
 @pytest.mark.parametrize(

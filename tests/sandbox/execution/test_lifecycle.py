@@ -165,19 +165,3 @@ def test_a_runner_that_is_never_closed_still_exits_and_cleans_up(backend):
     code = f"import reachbox\nrunner = reachbox.Runner({backend!r})\nprint(runner.run('1').value)"
     done = subprocess.run([sys.executable, "-W", "error", "-c", code], capture_output=True, text=True, timeout=120)
     assert (done.returncode, done.stdout, done.stderr) == (0, "1\n", "")
-
-
-def test_an_idle_runner_keeps_few_containers_and_no_template_twice(native):
-    with Runner(native) as runner:
-        runner.warm()
-        runner.run("import matplotlib")
-
-        def waiting():
-            return {template.cmdline()[-1]: len(template.children()) for template in newest_keeper().children()}
-
-        def settled():
-            with contextlib.suppress(psutil.Error, IndexError):
-                return waiting() == {"bare": 1, "standard": 1, "pandas": 1, "science": 3}
-
-        eventually(settled)
-        assert runner.run("import matplotlib\n'sklearn' in open('/proc/self/maps').read()").value == "True"

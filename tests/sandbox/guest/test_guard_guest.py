@@ -76,7 +76,7 @@ def test_runs_do_not_share_their_templates_multiprocessing_key():
 import multiprocessing
 from reachbox_guest.preload import Preload
 inherited = bytes(multiprocessing.current_process().authkey)
-Preload("bare").reseed()
+Preload().reseed()
 print(multiprocessing.current_process().authkey == inherited)
 """
     assert printed(code) == "False\n"

@@ -2,9 +2,7 @@
 
 import pytest
 
-from reachbox import Limits, Runner
-from reachbox.sandbox.execution import templates
-from reachbox.sandbox.request import RunRequest
+from reachbox import Runner
 from tests.sandbox.guest.plain_python import under_plain_python
 from tests.sandbox.jupyter import on_native
 
@@ -185,22 +183,6 @@ for _ in range(60):
 """
     result = runner.run(code)
     assert (result.status, result.stderr) == ("ok", "")
-
-
-@pytest.mark.parametrize(
-    ("code", "expected"),
-    [
-        ("!ls", "standard"),
-        ("import os\nfiles = !ls", "standard"),
-        ("print(7 % 4 != 3)", "bare"),
-        ("%time import pandas", "pandas"),
-        ("%matplotlib inline\nimport matplotlib.pyplot as plt", "plot"),
-        ("import plotly.express as px", "pandas"),
-        ("import statsmodels.api as sm", "science"),
-    ],
-)
-def test_notebook_code_gets_the_template_of_its_libraries(code, expected):
-    assert templates.choose(RunRequest(code, Limits())) == expected
 
 
 @pytest.mark.slow

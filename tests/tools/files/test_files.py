@@ -4,9 +4,9 @@ import pytest
 
 from reachbox import BadRequest
 from reachbox.calls.caller import Forbidden, NotFound
-from reachbox.sandbox.execution import templates
-from reachbox.sandbox.request import RunRequest
+from reachbox.sandbox.execution.needs import Modules
 from reachbox.sandbox.runner import AsyncRunner
+from reachbox_guest.preloading import module_list
 from tests.tools.conftest import on_both, shared_loop
 
 pytestmark = shared_loop
@@ -57,22 +57,23 @@ async def test_a_workspace_file_cannot_stand_in_for_a_tool_or_its_libraries(agen
     assert (await agent.ok("inspect_table", path=module))["rows"] == 1
 
 
-@pytest.mark.parametrize(("name", "template"), [("read_file", "standard"), ("inspect_table", "pandas")])
-async def test_a_tool_gets_the_template_with_its_libraries(agent, monkeypatch, name, template):
-    chosen, run = set(), AsyncRunner.run
+@pytest.mark.parametrize(("name", "topics"), [("read_file", set()), ("inspect_table", {"@numpy", "@pandas"})])
+async def test_a_tool_gets_a_template_with_its_libraries(agent, monkeypatch, name, topics):
+    sources, run = [], AsyncRunner.run
 
     async def watched(runner, code, **options):
-        chosen.add(templates.choose(RunRequest(code, runner.limits, **options)))
+        sources.append(code.encode())
         return await run(runner, code, **options)
 
     monkeypatch.setattr(AsyncRunner, "run", watched)
     await agent.put({"a.csv": b"n\n1\n"})
     await agent.ok(name, path="a.csv")
-    assert chosen == {template}
+    needs = Modules([*module_list.names(), "pandas"]).needs(sources[-1])
+    assert needs.topics == topics and any(module.startswith("reachbox_guest.filetools.") for module in needs.modules)
 
 
 async def test_other_runs_load_no_file_tool(agent):
-    code = "import json, sys\nfrom reachbox_guest import import_graph\nprint(*sys.modules, *import_graph.modules)"
+    code = "import sys\nfrom reachbox_guest import import_graph\nprint(*sys.modules, *import_graph.modules)"
     loaded = (await agent.python(code))["stdout"]
     assert "reachbox_guest.script" in loaded
     assert "filetools" not in loaded

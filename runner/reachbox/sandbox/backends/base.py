@@ -9,12 +9,12 @@ from typing import Protocol
 from reachbox.concurrency.timeouts import while_awake
 from reachbox.config.limits import Limits
 from reachbox.errors import Unavailable
-from reachbox.sandbox.backends.channel import Broken, Ready, SupervisorChannel, parse
+from reachbox.sandbox.backends.channel import Broken, Contents, Ready, SupervisorChannel, parse
 from reachbox.sandbox.backends.packages import Additions
-from reachbox_guest import wire
+from reachbox_guest import layout, wire
 
 _SECONDS_TO_START = 120
-_OTHER_VERSION = "the image is from another version of Reachbox; rebuild it: reachbox image build"
+OTHER_VERSION = "the image is from another version of Reachbox; rebuild it: reachbox image build"
 
 
 @dataclass(frozen=True)
@@ -28,19 +28,17 @@ class Spec:
     work: int
     home: int
     threads: int
-    template: str
+    template: str  # its steps
     layer: str | None  # from Backend.layer
     sampled: bool
     overlay: str = ""  # the kind that the mounter is to put over its /work
 
     @classmethod
-    def of(
-        cls, limits: Limits, template: str, layer: str | None = None, *, sampled: bool = False, adding: bool = False
-    ) -> "Spec":
+    def of(cls, limits: Limits, layer: str | None = None, *, sampled: bool = False, adding: bool = False) -> "Spec":
         """``adding``: pip may add packages. They go in the home folder, which then only the memory limits."""
         memory, tmp, work = int(limits.memory), int(limits.tmp), int(limits.work)
         home = max(tmp, memory) if adding else tmp
-        return cls(memory, limits.cpus, limits.pids, tmp, work, home, limits.threads, template, layer, sampled)
+        return cls(memory, limits.cpus, limits.pids, tmp, work, home, limits.threads, layout.BARE, layer, sampled)
 
 
 @dataclass(frozen=True)
@@ -96,8 +94,18 @@ async def wait_until_ready(container: Container) -> Ready:
         autopsy = await container.autopsy()
         cause = "its memory limit is too low" if autopsy.out_of_memory else autopsy.cause or str(error)
         if "No module named 'reachbox_guest." in cause:
-            raise Unavailable(_OTHER_VERSION) from None
+            raise Unavailable(OTHER_VERSION) from None
         raise Unavailable(f"the container did not start: {cause or 'it gave no answer'}") from None
     if ready.version != wire.VERSION:
-        raise Unavailable(_OTHER_VERSION)
+        raise Unavailable(OTHER_VERSION)
     return ready
+
+
+async def contents_of(container: Container, *, installed: bool = False) -> Contents:
+    """What the template of an unused container has loaded, or else every module that a template could."""
+    await container.channel.send(wire.frame(wire.DESCRIBE, b"installed" * installed))
+    try:
+        async with while_awake(_SECONDS_TO_START):
+            return parse((await container.channel.receive())[1], Contents)
+    except (Broken, TimeoutError) as error:
+        raise Unavailable(f"the container did not say what it holds: {error or 'it gave no answer'}") from None

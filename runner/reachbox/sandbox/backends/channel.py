@@ -23,6 +23,16 @@ class Broken(Exception):
 class Ready(msgspec.Struct):
     version: int
     data: list[Text] = []
+    born: float = 0  # when its root template started
+
+
+class Contents(msgspec.Struct):
+    modules: list[str]
+    memory: Count = 0
+    # Topic -> a sample of the pages that a container copies to get ready for it, and of the code that it maps.
+    copied: dict[str, frozenset[int]] = {}
+    mapped: dict[str, frozenset[int]] = {}
+    sample_bytes: Count = 0  # what one of those pages stands for
 
 
 class Done(msgspec.Struct, forbid_unknown_fields=True):

@@ -1,6 +1,5 @@
 """Takes a run from the queue to a container to its result. Runs and sessions both go through here."""
 
-import asyncio
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
@@ -10,14 +9,14 @@ from reachbox.errors import BadRequest, SessionEnded, Unavailable
 from reachbox.sandbox.backends.base import Container, Spec
 from reachbox.sandbox.backends.choice import open_backend
 from reachbox.sandbox.backends.packages import Additions
-from reachbox.sandbox.execution import templates
 from reachbox.sandbox.execution.admission import Admission
+from reachbox.sandbox.execution.needs import NOTHING
 from reachbox.sandbox.execution.pool import ContainerPool
 from reachbox.sandbox.execution.run import Run, Unseen
+from reachbox.sandbox.execution.template_plan import Kind
 from reachbox.sandbox.host.data import Shown
 from reachbox.sandbox.pip.installer import Installer, check_entries
 from reachbox.sandbox.result import Result
-from reachbox_guest import layout
 
 _RUNS_A_CORE = 2  # scripts also wait: for files, the network, their own start
 _SHARE_OF_MEMORY = 0.8  # the rest is for the host, templates and waiting containers
@@ -36,31 +35,39 @@ class Engine:
         backend, sandbox = await open_backend(settings, shown), settings.sandbox
         slots = sandbox.concurrency or _RUNS_A_CORE * backend.cores
         admission = Admission(slots, int(backend.memory * _SHARE_OF_MEMORY), sandbox.queue)
-        pool = ContainerPool(backend, sandbox.pool, shown.data, is_idle=lambda: not admission.running)
-        return cls(settings, pool, admission, shown, egress)
+        pool = ContainerPool(backend, sandbox, shown.data, is_idle=lambda: not admission.running)
+        engine = cls(settings, pool, admission, shown, egress)
+        try:
+            if sandbox.preload and sandbox.pool:
+                pool.pin(await engine._kinds(sandbox.preload))
+        except BaseException:
+            await pool.close()
+            raise
+        return engine
 
-    async def warm(self, names: Iterable[str]) -> None:
-        for name in names:
-            spec = Spec.of(self._settings.sandbox.limits, name, adding=self._adding)
-            await asyncio.gather(*map(asyncio.shield, self.pool.fill(spec)))
-            self.pool.after_run(spec)
+    async def warm(self, entries: Iterable[str]) -> None:
+        await self.pool.prepare(await self._kinds(entries))
+
+    async def _kinds(self, entries: Iterable[str]) -> list[Kind]:
+        spec, modules = Spec.of(self._settings.sandbox.limits, adding=self._adding), await self.pool.modules()
+        return [self.pool.plan.kind(spec, modules.named(entry)) for entry in entries]
 
     async def run(self, run: Run, keep: Callable[[Container], None] | None = None) -> Result:
         """Play ``run`` in a new container, then destroy that, unless ``keep`` takes it over."""
-        spec = await self._spec(run)
-        await self.admission.enter(spec.memory)
+        kind = await self._kind(run)
+        await self.admission.enter(kind.spec.memory)
         try:
             await self._shown.check()
             try:
-                return await self._attempt(run, spec, keep)
+                return await self._attempt(run, kind, keep)
             except (Unseen, Unavailable):
                 # A template that died or an engine that restarted has taken every waiting container with it,
                 # and a data folder that was replaced has made them all stale.
                 self.pool.flush()
                 await self._shown.check()
-                return await self._attempt(run, spec, keep)
+                return await self._attempt(run, kind, keep)
         finally:
-            self.admission.leave(spec.memory)
+            self.admission.leave(kind.spec.memory)
 
     async def resume(self, run: Run, container: Container) -> Result:
         """Play a session's next cell."""
@@ -73,8 +80,8 @@ class Engine:
         finally:
             self.admission.leave(0)
 
-    async def _attempt(self, run: Run, spec: Spec, keep: Callable[[Container], None] | None) -> Result:
-        container = await self.pool.take(spec)
+    async def _attempt(self, run: Run, kind: Kind, keep: Callable[[Container], None] | None) -> Result:
+        container = await self.pool.take(kind)
         try:
             if path := container.replaced():
                 raise Unavailable(f"{path} was replaced just as the run started")
@@ -84,19 +91,19 @@ class Engine:
             raise
         if keep and not run.container_lost:
             keep(container)
-            self.pool.after_run(spec)
+            self.pool.after_run(kind)
         else:
-            self.pool.after_run(spec, container)
+            self.pool.after_run(kind, container, run.imported)
         return result
 
-    async def _spec(self, run: Run) -> Spec:
+    async def _kind(self, run: Run) -> Kind:
         request = run.request
         layer = await self.layer(request.packages) if request.packages else None
-        # With no pool, nothing starts ahead of a run, so a preload could only make it later.
-        preloading = self._settings.sandbox.pool and not self._installer.may_be_used_by(run.source)
-        template = templates.for_source(run.source) if preloading else layout.BARE
-        spec = Spec.of(request.limits, template, layer, sampled=bool(request.sample_every), adding=self._adding)
-        return replace(spec, overlay=request.lower.overlay) if request.lower else spec
+        spec = Spec.of(request.limits, layer, sampled=bool(request.sample_every), adding=self._adding)
+        spec = replace(spec, overlay=request.lower.overlay) if request.lower else spec
+        needs = NOTHING if self._installer.may_be_used_by(run.source) else await self.pool.needs(run.source)
+        # A later cell may change what a library reads as it loads, so a session gets none that it has not asked for.
+        return self.pool.plan.kind(spec, needs, exact=run.cell)
 
     async def layer(self, packages: tuple[str, ...]) -> str:
         """Installs them on first use."""

@@ -1,144 +1,303 @@
 """Containers started ahead of need. Each is handed out once and never comes back."""
 
 import asyncio
-from collections import OrderedDict, deque
-from collections.abc import Callable
-from functools import partial
+import contextlib
+import logging
+import sys
+from collections import deque
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from dataclasses import dataclass, replace
 
 from reachbox.concurrency.tasks import Background
-from reachbox.sandbox.backends.base import Backend, Container, Spec, wait_until_ready
+from reachbox.config.limits import Limits
+from reachbox.config.settings import SandboxSettings
+from reachbox.errors import ReachboxError
+from reachbox.sandbox.backends.base import Backend, Container, Spec, contents_of, wait_until_ready
+from reachbox.sandbox.execution import budget, source_scan
+from reachbox.sandbox.execution.needs import NOTHING, Modules, Needs
+from reachbox.sandbox.execution.template_plan import Kind, Template, TemplatePlan, may_take
 from reachbox.sandbox.host.data import DataFolder
 from reachbox.units import MIB
-from reachbox_guest import layout, wire
+from reachbox_guest import wire
 
-_MAX_SPECS = 8
+logger = logging.getLogger("reachbox.sandbox")
+
 _ROOM_TO_WARM_UP = 256 * MIB  # a warm-up's memory counts against the run's limit
 _SECONDS_TO_ANSWER = 0.004  # long enough for an interface to have sent the result on, too
 _SECONDS_UNTIL_IDLE = 0.01
-_SECONDS_UNTIL_PARKED = 0.5
+_SECONDS_BETWEEN_REVIEWS = 0.5
+_SECONDS_AFTER_FAILURE = 60
 _SECONDS_UNTIL_EMPTY = 600
 
-Starting = asyncio.Task[Container]
+
+@dataclass(eq=False)
+class _Waiting:
+    starting: asyncio.Task[Container]
+    template: Template
+    born: float  # the template's, when this was asked for
+    warmed: frozenset[str] | None = None  # the topics of its warm-up, once it has had one
+
+    def is_from(self, template: Template | None) -> bool:
+        return self.template is template and self.born == self.template.born
 
 
 class ContainerPool:
-    def __init__(self, backend: Backend, size: int, data: DataFolder | None, is_idle: Callable[[], bool]) -> None:
-        self.backend = backend
-        self._size, self._data, self._is_idle = size, data, is_idle
-        self._waiting: OrderedDict[Spec, deque[Starting]] = OrderedDict()  # the spec last used comes last
-        self._cold: set[Starting] = set()  # those that have had no warm-up
+    def __init__(
+        self, backend: Backend, settings: SandboxSettings, data: DataFolder | None, is_idle: Callable[[], bool]
+    ) -> None:
+        self.backend, self._forks = backend, backend.name != "docker"
+        self._size, self._budget, self._data, self._is_idle = settings.pool, int(settings.preload_memory), data, is_idle
+        self.plan = TemplatePlan(self._budget, forks=self._forks)
+        self._cpus = min(settings.limits.cpus, 1)
+        self._waiting: dict[Kind, deque[_Waiting]] = {}  # under the first kind of each group
+        self._groups: dict[Kind, budget.Group] = {}
+        self._fitted: set[tuple[Kind, Template, bool]] = set()  # what the groups were made from
+        self._untended: dict[Kind, None] = {}  # those that may lack a container or a warm-up; the latest comes last
         self._used: list[Container] = []
-        self._has_superset = False
+        self._modules: Modules | None = None if self._forks else Modules()
+        self._listing = asyncio.Lock()
         self._background = Background()
-        self._timers: list[asyncio.TimerHandle] = []
         self._loop = asyncio.get_running_loop()
+        self._timers: dict[Callable[[], None], asyncio.TimerHandle] = {}
+        self._finishing: asyncio.Task[None] | None = None
+        self._rest_until = 0.0  # no template is begun in the background before this
 
-    async def take(self, spec: Spec) -> Container:
-        waiting = self._waiting.get(spec)
-        starting = waiting.popleft() if waiting else self._start(spec, ahead=False)
-        self._cold.discard(starting)
-        if waiting is not None and not waiting:
-            self.fill(spec)  # calls are outrunning the pool, so this cannot wait for a lull
+    async def modules(self) -> Modules:
+        """A container lists them, since the host may not see its files."""
+        async with self._listing:
+            if self._modules is None:
+                container = await self._ready(Spec.of(Limits(cpus=self._cpus)), Template(), ahead=False)
+                with contextlib.closing(container):
+                    self._modules = Modules((await contents_of(container, installed=True)).modules)
+        return self._modules
+
+    async def needs(self, source: bytes) -> Needs:
+        """With no pool, nothing starts ahead of a run, so a preload could only make it later."""
+        if not self._size or not (self._modules or source_scan.imports(source)):
+            return NOTHING
+        return (self._modules or await self.modules()).needs(source)
+
+    async def take(self, kind: Kind) -> Container:
+        first = self._first_of(kind)
+        if owner := first if self._waiting.get(first) else self._nearest(kind):
+            starting = self._waiting[owner].popleft().starting
+            self._untended[owner] = None
+            if owner is first and not self._waiting[first] and self._wanted(first) > 1:
+                self._fill(first)  # calls are outrunning the pool, so this cannot wait for a lull
+        else:
+            starting = self._start(kind, self.plan.begin(kind), ahead=False).starting
         try:
             return starting.result() if starting.done() else await asyncio.shield(starting)
         except asyncio.CancelledError:
             _discard(starting)
             raise
 
-    def fill(self, spec: Spec) -> list[Starting]:
-        if not self._size:
-            return []
-        waiting = self._waiting.setdefault(spec, deque())
-        self._waiting.move_to_end(spec)
-        while len(waiting) < self._size:
-            self._add(spec, waiting)
-        while len(self._waiting) > _MAX_SPECS:
-            self._empty(self._waiting.popitem(last=False)[1])
-        return [*waiting]
-
-    def after_run(self, spec: Spec, used: Container | None = None) -> None:
+    def after_run(self, kind: Kind, used: Container | None = None, imported: Collection[str] = ()) -> None:
         """Destroy and replace what a run took, but only once its caller has had the processor to pick up the result."""
         self._used += [used] if used else []
-        self._loop.call_later(_SECONDS_TO_ANSWER, self._tidy, spec)
+        if imported and self._modules:
+            self.plan.learn(kind, self._modules.loadable(imported, kind.own))
+        self._loop.call_later(_SECONDS_TO_ANSWER, self._tidy, kind)
+
+    async def prepare(self, kinds: Sequence[Kind]) -> None:
+        """Return when each has a container waiting, from a finished template."""
+        if not self._size:
+            return
+        shared = [kind for kind in kinds if not (kind.fixed or kind.is_exact)]
+        for group in filter(None, (shared, *([kind] for kind in kinds if kind.is_exact))):
+            (await self._ready(group[0].spec, self.plan.begin(*group), ahead=True)).close()
+        if self._finishing:
+            await asyncio.shield(self._finishing)
+        while self._size and (due := self.plan.next_to_finish(kinds)):
+            await self._finish(*due)
+        self._regroup()
+        for kind in kinds:
+            self._renew(self._first_of(kind))
+            self._tidy(kind)
+        await asyncio.gather(*(asyncio.shield(one.starting) for line in self._waiting.values() for one in line))
+
+    def pin(self, kinds: Sequence[Kind]) -> None:
+        """Prepare them in the background, and keep them ready before any others."""
+        for kind in kinds:
+            kind.is_pinned = True
+        self._background.start(self._logging_failure(self.prepare(kinds)))
 
     def flush(self) -> None:
         """Destroy every waiting container."""
-        while self._waiting:
-            self._empty(self._waiting.popitem()[1])
+        self._untended |= dict.fromkeys(self._waiting if self._forks else ())
+        self._drop([*self._waiting])
 
     async def close(self) -> None:
         self._size = 0
-        self._cancel_timers()
+        for timer in self._timers.values():
+            timer.cancel()
         self.flush()
         while self._used:
             self._used.pop().close()
         await self.backend.close()
         await self._background.finish()
 
-    def _tidy(self, spec: Spec) -> None:
+    def _first_of(self, kind: Kind) -> Kind:
+        return self._groups[kind].kinds[0] if kind in self._groups else kind
+
+    def _topics(self, kind: Kind) -> frozenset[str]:
+        return self._groups[kind].topics if kind in self._groups else kind.topics
+
+    def _wanted(self, kind: Kind) -> int:
+        is_shared = kind in self._groups and len(self._groups[kind].kinds) > 1
+        return self._size if is_shared or self.plan.repeats(kind) else 1
+
+    def _nearest(self, kind: Kind) -> Kind | None:
+        """Another kind whose container will do, and is warmed up for the most of this one's topics."""
+        others = (other for other, line in self._waiting.items() if line and may_take(kind, other, line[0].template))
+        return max(others, key=lambda other: (len((its := self._topics(other)) & kind.topics), -len(its)), default=None)
+
+    def _tidy(self, kind: Kind) -> None:
         while self._used:
             self._used.pop().close()
-        if spec.template == layout.SUPERSET and not self._has_superset:
-            # The template that it serves for goes when its last container does.
-            self._has_superset = True
-            for subset in [other for other in self._waiting if other.template == layout.SUBSET]:
-                self._empty(self._waiting.pop(subset))
-        self._cancel_timers()
-        if self.fill(spec):
-            self._timers = [
-                self._loop.call_later(_SECONDS_UNTIL_IDLE, self._warm_up, spec),
-                self._loop.call_later(_SECONDS_UNTIL_PARKED, self._park),
-                self._loop.call_later(_SECONDS_UNTIL_EMPTY, self.flush),
-            ]
+        self._fill(kind := self._first_of(kind))
+        self._untended.pop(kind, None)
+        self._untended[kind] = None
+        self._later(_SECONDS_UNTIL_IDLE, self._tend)
+        self._later(_SECONDS_UNTIL_EMPTY, self._shrink)
+        if self._review not in self._timers:
+            self._later(_SECONDS_BETWEEN_REVIEWS, self._review)
 
-    def _warm_up(self, spec: Spec, *_: object) -> None:
-        """In a lull the next container uses its libraries once, which takes their page faults off the next run."""
-        if not self._is_idle() or not (waiting := self._waiting.get(spec)) or waiting[0] not in self._cold:
+    def _fill(self, kind: Kind) -> None:
+        if self._size and (template := self.plan.ready(kind)):
+            waiting = self._waiting.setdefault(kind, deque())
+            for _ in range(self._wanted(kind) - len(waiting)):
+                waiting.append(self._start(kind, template, ahead=True))
+
+    def _renew(self, kind: Kind) -> None:
+        """Replace the containers of a template that has had its day."""
+        template, waiting = self.plan.ready(kind), self._waiting.get(kind, deque())
+        for old in [one for one in waiting if not one.is_from(template)]:
+            waiting.remove(old)
+            _discard(old.starting)
+        self._fill(kind)
+
+    def _tend(self) -> None:
+        """In a lull, and for one kind at a time: start its next container, and have that take its page faults."""
+        if not self._untended or not self._is_idle():
             return
-        if spec.memory < _ROOM_TO_WARM_UP:
+        self._renew(kind := next(reversed(self._untended)))
+        first = next(iter(self._waiting.get(kind, ())), None)
+        if first and not first.starting.done():
+            first.starting.add_done_callback(lambda _: self._later(0, self._tend))
             return
-        if not (starting := waiting[0]).done():
-            starting.add_done_callback(partial(self._warm_up, spec))
-        elif not starting.exception():
-            self._cold.remove(starting)
-            self._background.start(starting.result().channel.send(wire.frame(wire.WARM_UP)))
+        del self._untended[kind]
+        if first and not first.starting.exception() and kind.spec.memory >= _ROOM_TO_WARM_UP:
+            self._warm_up(first, self._topics(kind) & first.template.topics)
+        if self._untended:
+            self._later(_SECONDS_UNTIL_IDLE, self._tend)
 
-    def _park(self) -> None:
-        """A warm-up costs memory, so every spec but the latest goes down to one container that has had none."""
-        for spec, waiting in [*self._waiting.items()][:-1]:
-            if len(waiting) > 1 or not self._cold.issuperset(waiting):
-                self._empty(waiting)
-                self._add(spec, waiting)
+    def _warm_up(self, waiting: _Waiting, topics: frozenset[str]) -> None:
+        if waiting.warmed is None or not topics <= waiting.warmed:
+            new, waiting.warmed = topics.difference(waiting.warmed or ()), topics.union(waiting.warmed or ())
+            frame = wire.frame(wire.WARM_UP, " ".join(sorted(new)).encode())
+            self._background.start(waiting.starting.result().channel.send(frame))
 
-    def _add(self, spec: Spec, waiting: deque[Starting]) -> None:
-        waiting.append(self._start(spec, ahead=True))
-        self._cold.add(waiting[-1])
+    def _review(self) -> None:
+        """Keep within the budget, and begin the next template that is due."""
+        self._regroup()
+        if self._finishing:
+            return
+        if self._loop.time() < self._rest_until:
+            self._later(self._rest_until - self._loop.time(), self._review)
+        elif due := self.plan.next_to_finish(self._groups):
+            self._finishing = self._background.start(self._finish_in_background(*due))
 
-    def _empty(self, waiting: deque[Starting]) -> None:
-        self._cold.difference_update(waiting)
-        while waiting:
-            _discard(waiting.pop())
+    def _regroup(self) -> None:
+        templates = self.plan.in_demand()
+        fitted = {(kind, template, kind.is_frequent) for kind, template in templates.items()}
+        if fitted != self._fitted or (templates and next(iter(templates)) not in self._groups):
+            groups = budget.fit(templates, self._budget if self._forks else sys.maxsize)
+            for group in groups:  # so that as few containers as can be are thrown away
+                group.kinds.sort(key=lambda kind: not self._waiting.get(kind))
+            self._fitted, self._groups = fitted, {kind: group for group in groups for kind in group.kinds}
+        firsts = dict.fromkeys(map(self._first_of, reversed(self._groups)))
+        self.plan.keep_only([*self._groups])
+        self._drop(self._waiting.keys() - firsts.keys())
+        for kind, waiting in self._waiting.items():
+            while len(waiting) > self._wanted(kind):
+                _discard(waiting.pop().starting)
+        self._untended = {kind: None for kind in firsts if not self._is_tended(kind)}
+        self._later(_SECONDS_UNTIL_IDLE, self._tend)
 
-    def _start(self, spec: Spec, *, ahead: bool) -> Starting:
-        return self._background.start(self._ready(spec, ahead))
+    def _is_tended(self, kind: Kind) -> bool:
+        waiting, template = self._waiting.get(kind), self.plan.ready(kind)
+        if not waiting or not all(one.is_from(template) for one in waiting):
+            return False
+        return not self._forks or self._topics(kind) <= (waiting[0].warmed or frozenset())
 
-    async def _ready(self, spec: Spec, ahead: bool) -> Container:
-        container = await self.backend.start(spec, ahead=ahead)
+    def _shrink(self) -> None:
+        """After a long lull, only one container stays for each template, which lasts as long as it has one."""
+        kept = {self.plan.ready(kind): kind for kind in self._waiting if self._forks}.values()
+        self._drop(self._waiting.keys() - {*kept, *(self._first_of(kind) for kind in self._groups if kind.is_pinned)})
+
+    def _drop(self, kinds: Collection[Kind]) -> None:
+        for kind in kinds:
+            for waiting in self._waiting.pop(kind):
+                _discard(waiting.starting)
+
+    async def _finish_in_background(self, kind: Kind, template: Template) -> None:
+        started = self._loop.time()
+        rest = 0 if await self._logging_failure(self._finish(kind, template)) else _SECONDS_AFTER_FAILURE
+        # Whatever callers import, this takes at most half of one core.
+        self._rest_until, self._finishing = 2 * self._loop.time() - started + rest, None
+        self._later(0, self._review)
+
+    async def _logging_failure(self, work: Awaitable[None]) -> bool:
         try:
+            await work
+        except ReachboxError as error:
+            logger.log(logging.WARNING if self._size else logging.DEBUG, "a template was not made: %s", error)
+            return False
+        return True
+
+    async def _finish(self, kind: Kind, template: Template) -> None:
+        waiting = self._start(kind, template, ahead=True)
+        try:
+            await asyncio.shield(waiting.starting)
+        finally:
+            _discard(waiting.starting)
+        self._renew(self._first_of(kind))
+
+    def _start(self, kind: Kind, template: Template, *, ahead: bool) -> _Waiting:
+        return _Waiting(self._background.start(self._ready(kind.spec, template, ahead=ahead)), template, template.born)
+
+    async def _ready(self, spec: Spec, template: Template, *, ahead: bool) -> Container:
+        is_new = self._forks and bool(template.steps) and not template.contents
+        with contextlib.ExitStack() as failed:
+            if is_new:
+                failed.callback(lambda: self.plan.made(template, template.contents))
+            container = await self.backend.start(replace(spec, template=template.text), ahead=ahead)
+            failed.callback(container.close)
             ready = await wait_until_ready(container)
             if self._data:
                 self._data.confirm(ready.data)
-        except BaseException:
-            container.close()
-            raise
+            template.born = max(template.born, ready.born * self._forks)
+            if is_new and not template.contents:
+                self.plan.made(template, await contents_of(container))
+                self._rest_until = max(self._rest_until, self._loop.time() + _SECONDS_BETWEEN_REVIEWS)
+            failed.pop_all()
         return container
 
-    def _cancel_timers(self) -> None:
-        for timer in self._timers:
-            timer.cancel()
+    def _later(self, seconds: float, step: Callable[[], None]) -> None:
+        """In place of any earlier appointment for that step."""
+
+        def take_step() -> None:
+            del self._timers[step]
+            step()
+
+        if earlier := self._timers.pop(step, None):
+            earlier.cancel()
+        if self._size:
+            self._timers[step] = self._loop.call_later(seconds, take_step)
 
 
-def _discard(starting: Starting) -> None:
+def _discard(starting: asyncio.Task[Container]) -> None:
     def close(_: object) -> None:
         if not starting.cancelled() and not starting.exception():
             starting.result().close()

@@ -17,7 +17,7 @@ from reachbox.egress import Egress, RunAccess
 from reachbox.errors import ContainerLost
 from reachbox.sandbox.backends.base import Container
 from reachbox.sandbox.backends.channel import Broken, Done
-from reachbox.sandbox.execution import templates
+from reachbox.sandbox.execution import source_scan
 from reachbox.sandbox.execution.collector import Collector
 from reachbox.sandbox.request import RunRequest, script_name
 from reachbox.sandbox.result import Display, Output, Result
@@ -34,6 +34,7 @@ _KILLED = 137
 _GRACE = 3.0  # seconds past the timeout, by when the supervisor has acted or is not going to
 _SLOWEST = 2 * MIB  # bytes a second, with a whole CPU
 _ENTRY = 4 * KIB  # bytes that take as long as a file or a folder does
+_MAX_IMPORTED = 64 * KIB
 _TUNNEL_FRAMES = (wire.TUNNEL_DATA, wire.TUNNEL_ACK, wire.TUNNEL_CLOSE)
 _TRUST_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS")
 
@@ -45,9 +46,10 @@ class Unseen(ContainerLost):
 class Run:
     def __init__(self, request: RunRequest, *, cell: bool = False) -> None:
         self.request, self.cell = request, cell
-        self.source = templates.python_source(request)
+        self.source = source_scan.python_source(request)
         self.run_id = os.urandom(8).hex()
         self.events: Events | None = None  # if it is streamed
+        self.imported: list[str] = []  # what it says that it had to load for itself
         self.cancelled = False
         self.container_lost = False
         self._container: Container | None = None
@@ -123,6 +125,8 @@ class Run:
                         self._connect(container, payload, access)
                     elif kind == wire.WANTS_STDIN and request.live_stdin:
                         self._send_stdin(container, request.live_stdin)
+                    elif kind == wire.IMPORTED:
+                        self.imported = payload[:_MAX_IMPORTED].decode(errors="replace").split()
                     elif kind in _TUNNEL_FRAMES:
                         container.tunnel(kind, payload)
                     elif event := collector.add(kind, payload, live):
@@ -204,7 +208,7 @@ class Run:
         }
         if request.install:
             fields["install"] = request.install
-        fields["hints"] = templates.hints(self.source)
+        fields["hints"] = source_scan.hints(self.source)
         fields |= {"script": script} if script else {"cell": request.code.decode(errors="surrogateescape")}
         if request.lower:
             fields["mounted"] = True

@@ -12,7 +12,8 @@ from reachbox.config.settings import Settings
 from reachbox.errors import BadRequest, Unavailable
 from reachbox.sandbox.blocking import Runner
 from reachbox.sandbox.doctor import require_image
-from reachbox.sandbox.execution import templates
+from reachbox.sandbox.execution import source_scan
+from reachbox.sandbox.execution.needs import Modules
 from reachbox.sandbox.request import RunOptions, RunRequest
 from reachbox.sandbox.sizing.trials import SizedScript, Trial, trial
 from reachbox.units import GIB, MIB
@@ -22,7 +23,7 @@ HEADROOM = 1.3
 SWEEPS = ("memory", "cpus", "concurrency")
 _PROOF_RUNS = 3
 _OWN_CPUS = 0.1  # at most what the supervisor, and its sampling, add to a script's own use
-_LOAD_TEMPLATE = "from reachbox_guest.preload import Preload\np = Preload({!r}); p.load(); p.warm_up()"
+_LOAD_TEMPLATE = "from reachbox_guest.preload import Preload\np = Preload({0!r}); p.load(); p.warm_up({0!r}.split())"
 
 Open = Callable[..., Runner]  # takes a runner's options
 
@@ -64,7 +65,8 @@ def size(open_runner: Open, script: SizedScript, named: dict[str, object], runs:
 
     with open_runner(pool=0) as cold:
         options: RunOptions = {**script.options, "limits": ceiling}
-        template = templates.choose(RunRequest(script.code, ceiling, **options))
+        source = source_scan.python_source(RunRequest(script.code, ceiling, **options))
+        template = " ".join(Modules().needs(source).topics)
         loading = trial(cold, SizedScript(_LOAD_TEMPLATE.format(template).encode(), {}), ceiling, runs=1)
         if "error" in loading.statuses:  # its memory would be too low a figure
             return replace(sizing, problem=_why_not(loading, "that load the script's libraries"))

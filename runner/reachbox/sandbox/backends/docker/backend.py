@@ -24,12 +24,10 @@ from reachbox.sandbox.backends.docker.host import MASKED, DockerHost, binds, sam
 from reachbox.sandbox.backends.docker.tunnels import Tunnels
 from reachbox.sandbox.backends.packages import Additions
 from reachbox.sandbox.host.data import HostPath, Shown
-from reachbox.units import MIB
 from reachbox_guest import layout
 from reachbox_guest.meters import Meters
 
 _CPU_PERIOD = 100_000
-_MEMORY_TO_PRELOAD = {"pandas": 256 * MIB, "plot": 384 * MIB, "science": 512 * MIB}
 
 
 class DockerBackend:
@@ -49,10 +47,8 @@ class DockerBackend:
         if spec.sampled and self._gvisor:
             raise BadRequest("gVisor shows a run none of its use over time; size or sample it without sandbox.runtime")
         # A caller who is waiting gains nothing by a preload: the script imports just what it needs.
-        # And here a preload counts against the memory limit, so it may take only a small share of that.
-        preloading = ahead and spec.memory >= _MEMORY_TO_PRELOAD.get(spec.template, 0)
         sources = self._shown.sources()
-        work = self._threads.submit(self._start, spec, spec.template if preloading else layout.BARE, sources)
+        work = self._threads.submit(self._start, spec, spec.template if ahead else layout.BARE, sources)
         identity, attachment, gauges = await asyncio.wrap_future(work)
         return DockerContainer(self._api, identity, attachment, partial(self._shown.replaced, sources), gauges)
 

@@ -17,7 +17,6 @@ from reachbox.sandbox.backends.base import Autopsy, Spec, wait_until_ready
 from reachbox.sandbox.backends.channel import Broken, SupervisorChannel, one_line
 from reachbox.sandbox.backends.links import PACKETS, STREAM, Link
 from reachbox.sandbox.host.data import HostPath, Shown
-from reachbox_guest import layout
 
 # Forks share their template's hash seed and address layout, so a template is replaced after this much use.
 TEMPLATE_SECONDS, TEMPLATE_CLONES = 600, 5000
@@ -90,7 +89,7 @@ class KeeperBackend(ABC, Generic[K]):
     async def _prove_start(self, settings: Settings) -> None:
         """So that ``auto`` passes over a backend on which no container starts."""
         limits = Limits(cpus=min(settings.sandbox.limits.cpus, 1))
-        container = await self.start(Spec.of(limits, layout.BARE), ahead=False)
+        container = await self.start(Spec.of(limits), ahead=False)
         try:
             await wait_until_ready(container)
         finally:

@@ -16,7 +16,6 @@ import signal
 import socket
 import sys
 import time
-from collections import deque
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Protocol
@@ -26,13 +25,13 @@ from reachbox.sandbox.backends.native import cgroups, launch
 from reachbox.sandbox.backends.native.libseccomp import Libseccomp
 from reachbox.sandbox.backends.native.masks import InstallWatcher
 from reachbox.sandbox.backends.native.mounter.process import Mounter, enter_user_namespace
+from reachbox.sandbox.backends.native.templates import Template, Templates
 from reachbox_guest import layout, syscalls
 
 READY = b"ready"
 _FEWEST_FILES = 256  # the guest keeps its socket to a script at descriptor 200
 OUT_OF_MEMORY = b"out of memory"
-
-_MAX_TEMPLATES = 12
+_SECONDS_BETWEEN_SWEEPS = 0.25
 
 
 class FilterCompiler(Protocol):
@@ -50,27 +49,12 @@ class _KeptContainer:
         self.verdict = b""
 
 
-class _Template:
-    def __init__(self, pid: int, control: socket.socket, spec: dict[str, Any]) -> None:
-        self.pid, self.control, self.spec = pid, control, spec
-        self.mask_folder: int | None = None
-        self.outdated = False  # something was installed on the host since it started
-        self.born, self.clones, self.ready = time.monotonic(), 0, False
-        self.queued: deque[_KeptContainer] = deque()
-        self.cloning: _KeptContainer | None = None
-        self.living: set[_KeptContainer] = set()
-        self.successor: _Template | None = None
-
-    def is_worn(self, seconds: float, clones: int) -> bool:
-        return self.outdated or self.clones >= clones or time.monotonic() - self.born > seconds
-
-
 class Keeper:
     def __init__(self, runner: socket.socket, tree: cgroups.Tree, setup: bytes) -> None:
         self._runner, self._tree, self._setup = runner, tree, setup
         self._view: dict[str, Any] = {}
-        self._current: dict[tuple[object, ...], _Template] = {}  # the one last used comes last
-        self._templates: set[_Template] = set()
+        self._templates = Templates(self._launch, self._fork)
+        self._next_sweep: float | None = None
         self._lingering: list[cgroups.Cgroup] = []
         self._sources: dict[str, Any] = {}
         self._mounter: Mounter | None = None
@@ -89,15 +73,19 @@ class Keeper:
         try:
             while True:
                 # One event at a time: handling it may close a descriptor, and open another with the same number.
-                for descriptor, _ in self._poll.poll(0.01 if self._lingering else -1, maxevents=1):
+                patience = 0.01 if self._lingering else _SECONDS_BETWEEN_SWEEPS if self._next_sweep else -1
+                for descriptor, _ in self._poll.poll(patience, maxevents=1):
                     self._handlers[descriptor]()
+                if self._next_sweep and time.monotonic() >= self._next_sweep:
+                    self._sweep()
                 self._lingering = [cgroup for cgroup in self._lingering if not cgroup.remove()]
         finally:
             signal.signal(signal.SIGIO, signal.SIG_IGN)  # Python restores the default as it exits, which kills
-            for template in self._templates:
-                os.kill(template.pid, signal.SIGKILL)
-            for template in self._templates:
-                os.waitpid(template.pid, 0)
+            roots = [template.pid for template in self._templates.all if template.pid]
+            for pid in roots:
+                os.kill(pid, signal.SIGKILL)
+            for pid in roots:
+                os.waitpid(pid, 0)
             if self._mounter:
                 self._mounter.stop()
 
@@ -131,49 +119,48 @@ class Keeper:
             self._mounter = Mounter(stream, self._view["store"], kinds)
             self._watch(self._mounter.control.fileno(), sys.exit)
 
-    def _template_for(self, spec: dict[str, Any]) -> _Template:
+    def _template_for(self, spec: dict[str, Any]) -> Template:
         if spec["sources"] != self._sources:  # the data folder or a mount was replaced
-            self._sources, self._current = spec["sources"], {}
-        names = spec["template"], layout.SUBSET, layout.SUPERSET
-        key, subset, superset = ((name, spec["threads"], spec["layer"]) for name in names)
-        if key in (subset, superset) and superset in self._current and self._current[superset].ready:
-            self._current.pop(subset, None)
-            key, spec = superset, spec | {"template": layout.SUPERSET}
-        template = self._current.pop(key, None) or self._launch(spec)
-        if template.successor and template.successor.ready:
-            template = template.successor
-        elif template.is_worn(*self._view["template_life"]) and not template.successor:
-            template.successor = self._launch(spec)
-        self._current[key] = template
-        if len(self._current) > _MAX_TEMPLATES:
-            del self._current[next(iter(self._current))]
-        return template
+            self._sources = spec["sources"]
+            self._templates.forget()
+        return self._templates.for_spec(spec, self._view["template_life"])
 
-    def _launch(self, spec: dict[str, Any]) -> _Template:
+    def _launch(self, spec: dict[str, Any]) -> Template:
         masks = self._watcher.masks(self._view, spec)
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
-            template = _Template(launch.template(self._view, spec, masks, theirs), ours, spec)
+            template = Template(ours, spec, pid=launch.template(self._view, spec, masks, theirs))
         with contextlib.suppress(OSError):  # it has failed already, and is about to say why
             ours.send(self._setup)
-        self._templates.add(template)
         self._watch(ours.fileno(), partial(self._hear, template))
+        return template
+
+    def _fork(self, parent: Template, spec: dict[str, Any]) -> Template:
+        """A parent that is still loading reads the message when it is ready."""
+        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with theirs, contextlib.suppress(OSError):  # its socket then closes at once, as if it had died
+            parent.control.setblocking(False)
+            try:
+                socket.send_fds(parent.control, [layout.GROW + spec["template"].encode()], [theirs.fileno()])
+            finally:
+                parent.control.setblocking(True)
+        self._watch(ours.fileno(), partial(self._hear, template := Template(ours, spec, parent.root)))
         return template
 
     def _follow_host(self, signals: int) -> None:
         """What was just installed is hidden at once, from containers that are waiting or at work too."""
         os.read(signals, 2**16)
-        for template in self._templates:
+        for template in self._templates.all:
             template.outdated = True
             self._update_masks(template)
 
-    def _update_masks(self, template: _Template) -> None:
+    def _update_masks(self, template: Template) -> None:
         if template.outdated and template.mask_folder is not None:
             for mask in self._watcher.masks(self._view, template.spec).values():
                 with contextlib.suppress(OSError):  # it could not be written before either, so no overlay uses it
                     mask.write(template.mask_folder)
 
-    def _advance(self, template: _Template) -> None:
+    def _advance(self, template: Template) -> None:
         """A template clones one container at a time."""
         while template.ready and template.queued and not template.cloning:
             container = template.queued.popleft()
@@ -182,7 +169,7 @@ class Keeper:
             except (OSError, Unavailable) as error:
                 self._refuse(container, str(error))
 
-    def _send_for_cloning(self, container: _KeptContainer, template: _Template) -> None:
+    def _send_for_cloning(self, container: _KeptContainer, template: Template) -> None:
         container.cgroup = self._tree.create(container.spec)
         with contextlib.ExitStack() as opened:
             gauges = opened.enter_context(contextlib.closing(container.cgroup.open_meters(container.spec["sampled"])))
@@ -201,14 +188,15 @@ class Keeper:
         template.cloning = container
         template.clones += 1
 
-    def _hear(self, template: _Template) -> None:
+    def _hear(self, template: Template) -> None:
         try:
             message, descriptors, _, _ = socket.recv_fds(template.control, 4096, 1)
         except OSError:
             return  # it exited with our message unread; what it said last comes next
         container = template.cloning
         if message == READY:
-            template.ready = True
+            template.ready, template.used = True, time.monotonic()
+            self._sweep_soon()
         elif message == launch.MASKS:
             os.set_inheritable(descriptors[0], False)
             template.mask_folder = descriptors[0]
@@ -218,6 +206,7 @@ class Keeper:
             os.close(container.channel)
             template.cloning, container.process = None, descriptors[0]
             template.living.add(container)
+            template.root.living.add(container)
             self._watch(container.process, partial(self._bury, container, template))
             if not container.wanted:
                 _kill(container)
@@ -237,18 +226,27 @@ class Keeper:
         else:
             _report(container)
 
-    def _bury(self, container: _KeptContainer, template: _Template) -> None:
+    def _bury(self, container: _KeptContainer, template: Template) -> None:
         assert container.process is not None and container.cgroup
         self._unwatch(container.process)
         os.close(container.process)
         template.living.remove(container)
+        template.root.living.discard(container)
+        template.used = time.monotonic()
         if not _has_hung_up(container.lifeline) and container.cgroup.ran_out_of_memory():
             container.verdict = OUT_OF_MEMORY
         self._finish(container)
-        in_use = {one for current in self._current.values() for one in (current, current.successor)}
-        for old in self._templates - in_use:
-            if not (old.living or old.queued or old.cloning):
-                self._dismiss(old, "")
+        self._sweep_soon()
+
+    def _sweep_soon(self) -> None:
+        self._next_sweep = self._next_sweep or time.monotonic() + _SECONDS_BETWEEN_SWEEPS
+
+    def _sweep(self) -> None:
+        self._next_sweep = None
+        for template, seconds in [*self._templates.unneeded()]:
+            if seconds <= 0:
+                self._dismiss(template, "")
+            self._sweep_soon()
 
     def _refuse(self, container: _KeptContainer, cause: str) -> None:
         os.close(container.channel)
@@ -262,17 +260,16 @@ class Keeper:
         if not container.wanted:
             _report(container)
 
-    def _dismiss(self, template: _Template, cause: str) -> None:
+    def _dismiss(self, template: Template, cause: str) -> None:
         self._unwatch(template.control.fileno())
         template.control.close()
         if template.mask_folder is not None:
             os.close(template.mask_folder)
-        os.kill(template.pid, signal.SIGKILL)
-        os.waitpid(template.pid, 0)
+        if template.pid:  # any other exits when its socket closes
+            os.kill(template.pid, signal.SIGKILL)
+            os.waitpid(template.pid, 0)
         self._templates.remove(template)
-        self._current = {key: other for key, other in self._current.items() if other is not template}
-        for other in self._templates:
-            other.successor = None if other.successor is template else other.successor
+        self._sweep_soon()
         for container in filter(None, (template.cloning, *template.queued)):
             self._refuse(container, cause)
 

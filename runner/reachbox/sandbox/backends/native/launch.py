@@ -29,7 +29,7 @@ def template(view: dict[str, Any], spec: dict[str, Any], masks: dict[str, Mask],
         socket.send_fds(control, [MASKS], [_confine(view, spec, masks)])
         _keep_only(control.fileno())
         variables = layout.variables(spec["threads"]) | view["variables"]
-        os.execve(layout.PYTHON, layout.command("template", spec["template"]), variables)
+        os.execve(layout.PYTHON, layout.command("template"), variables)
 
     return _in_new_namespaces(become, control)
 

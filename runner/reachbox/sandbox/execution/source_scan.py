@@ -1,15 +1,18 @@
-"""Chooses what a container should have imported before it gets a script. A wrong guess costs time, nothing else."""
+"""Reads from the text of a script what it will import, and what it may change before it does."""
 
 import re
 
 from reachbox.sandbox.request import RunRequest
 from reachbox.units import KIB
-from reachbox_guest.layout import BARE
 
-_IMPORTS = re.compile(rb"(?:^|[;:]|%time)[ \t]{0,80}(?:import[ \t]+([\w., \t]+)|from[ \t]+(\w+))", re.MULTILINE)
-_DRAWS = re.compile(rb"\.(?:plot|hist|boxplot)\b")
-_NOTEBOOK = re.compile(rb"(?:^|=)[ \t]{0,80}(?:!(?!=)|%%?[a-z]{2})|\bdisplay\(|get_ipython\(", re.MULTILINE)
-_ALWAYS_LOADED = {b"sys", b"os", b"time", b"io", b"itertools"}
+_IMPORTS = re.compile(
+    rb"(?:^|[;:]|%time)[ \t]{0,80}(?:import[ \t]+([\w., \t]+)"
+    rb"|from[ \t]{1,9}(\w[\w.]{0,200})[ \t]{1,9}import[ \t]{0,9}(?:\(([^()]{0,2000})|([\w*, \t]+)))",
+    re.MULTILINE,
+)
+_COMMENT = re.compile(rb"#.*")
+_NOTEBOOK = re.compile(rb"(?:^|=)[ \t]{0,80}(?:!(?!=)|%%?[a-z]{2})|get_ipython\(", re.MULTILINE)
+_ALWAYS_LOADED = {"sys", "os", "os.path", "time", "io", "itertools"}
 _SCANNED = 64 * KIB
 _SETS_VARIABLE = re.compile(
     rb"environ\s{0,9}(?:\[.{0,80}\]\s{0,9}\+?=[^=]|\|=|\.(?:update|setdefault|pop)\b)|del (?:os\.)?environ|putenv|%env"
@@ -18,42 +21,25 @@ _VARIABLE = re.compile(rb"""\b([A-Z][A-Z0-9_]{1,80})\b(?:["']?\]?\s{0,9}[=,:]\s{
 _FOLDER = re.compile(rb"""["'](/[^"'\n\0]{1,200})["']""")
 _SETS_MODULE = re.compile(rb"sys\.modules(?:\[.{0,80}\]\s{0,9}=[^=]|\.(?:update|setdefault)\b|[\"']?,\s{0,9}\{)")
 _NEEDS_FRESH = (b"matplotlibrc", b"meta_path")
-_MAX_HINTS = 500
+_MAX_HINTS = _MAX_IMPORTS = 500
 
 
 def python_source(request: RunRequest) -> bytes:
     """The start of the script and of its own modules, which is all that is scanned."""
-    if request.lang != "python" or request.packages:  # nothing that was loaded ahead serves these
+    if request.lang != "python":
         return b""
     own_modules = [data for name, data in request.files.items() if name.endswith(".py")][:16]
     return b"\n".join(code[:_SCANNED] for code in (request.code, *own_modules))
 
 
-def choose(request: RunRequest) -> str:
-    return for_source(python_source(request))
-
-
-def for_source(source: bytes) -> str:
-    if b"import" not in source:
-        return _for_no_library(source)
-    imported = {
-        word
-        for several, one in _IMPORTS.findall(source)
-        for item in (several or one).split(b",")
-        for word in item.replace(b".", b" ").split()[:1]
-    }
-    if imported & {b"scipy", b"seaborn", b"sklearn", b"statsmodels"}:
-        return "science"
-    if b"matplotlib" in imported or (b"pandas" in imported and _DRAWS.search(source)):
-        return "plot"
-    if imported & {b"pandas", b"numpy", b"plotly"}:
-        return "pandas"
-    return "standard" if imported - _ALWAYS_LOADED else _for_no_library(source)
-
-
-def _for_no_library(source: bytes) -> str:
-    """IPython imports much of the standard library."""
-    return "standard" if _NOTEBOOK.search(source) else BARE
+def imports(source: bytes) -> list[tuple[str, ...]]:
+    """For each name that is imported, the modules that it may be, likeliest first."""
+    found: list[tuple[str, ...]] = [("IPython",)] if _NOTEBOOK.search(source) else []
+    for several, package, in_brackets, on_the_line in _IMPORTS.findall(source) if b"import" in source else ():
+        items = _COMMENT.sub(b"", several or in_brackets or on_the_line).decode(errors="replace").split(",")
+        names, parent = (words[0] for words in map(str.split, items) if words), package.decode()
+        found += [(f"{parent}.{name}", parent) if parent else (name,) for name in names]
+    return [names for names in found[:_MAX_IMPORTS] if names[-1] not in _ALWAYS_LOADED]
 
 
 def hints(source: bytes) -> dict[str, object] | None:

@@ -1,0 +1,121 @@
+"""Holds back what a preloaded module does outside itself, until a script imports that module.
+
+Like `import_graph`, this imports nothing that an interpreter does not start with.
+"""
+
+import _warnings
+import os
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Container
+    from typing import Any
+
+# Module -> a function of its own that cannot be undone, and the package whose calls to it are part of its loading.
+_REGISTERS = {
+    "lxml.etree": ("register_namespace", "lxml"),
+    "matplotlib.cm": ("ColormapRegistry.register", "matplotlib"),
+    "mimetypes": ("add_type", "mimetypes"),
+    "polars._plr": ("__register_startup_deps", None),  # it starts a thread, and takes over Ctrl-C
+}
+
+_FILTERS: "list[Any]" = _warnings.filters
+_ENVIRON: "Any" = os.environ
+_START = [*_FILTERS], _ENVIRON._data.copy()
+
+loading: list[str] = []  # the modules that are being imported under a record, outermost first
+_held: "list[tuple[str, Callable[[], object]]]" = []  # in the order in which they happened
+_wrapped: "list[tuple[Any, str, Any, Any]]" = []  # an owner, a name in it, the function, and its stand-in
+_filters, _variables = _START
+_watching = False
+
+
+def note() -> None:
+    """Put what has changed since the last note down to the module that is loading."""
+    if loading and _filters != _FILTERS:
+        old = {*map(id, _filters)}
+        first = next((at for at, rule in enumerate(_FILTERS) if id(rule) in old), len(_FILTERS))
+        _held.extend((loading[-1], _filter_adder(rule, append=False)) for rule in reversed(_FILTERS[:first]))
+        last = (rule for rule in _FILTERS[first:] if id(rule) not in old)
+        _held.extend((loading[-1], _filter_adder(rule, append=True)) for rule in last)
+    if loading and _ENVIRON._data != _variables:
+        _held.extend((loading[-1], _setter(*pair)) for pair in _ENVIRON._data.items() - _variables.items())
+    _remember()
+
+
+def loaded(name: str, module: "Any") -> None:
+    """``module`` has just been imported under a record."""
+    if name in _REGISTERS:
+        dotted, package = _REGISTERS[name]
+        *path, attribute = dotted.split(".")
+        owner = getattr(module, path[0], None) if path else module
+        if (function := getattr(owner, attribute, None)) and not any(function in held for held in _wrapped):
+            _wrapped.append((owner, attribute, function, _holding_back(function, package)))
+            watch()
+
+
+def watch() -> None:
+    global _watching
+    _watching = True
+    for owner, attribute, _, stand_in in _wrapped:
+        setattr(owner, attribute, stand_in)
+
+
+def stop_watching() -> None:
+    global _watching
+    _watching = False
+    for owner, attribute, function, _ in _wrapped:
+        setattr(owner, attribute, function)
+
+
+def undo() -> None:
+    """Leave the warning filters and the environment as they are in a fresh interpreter."""
+    filters, variables = _START
+    _FILTERS[:] = filters
+    for name, _ in _ENVIRON._data.items() ^ variables.items():
+        if name in variables:
+            os.environb[name] = variables[name]
+        else:
+            del os.environb[name]
+    _remember()
+
+
+def due(modules: "Container[str]") -> "list[tuple[str, Callable[[], object]]]":
+    return [effect for effect in _held if effect[0] in modules]
+
+
+def redo(effects: "list[Callable[[], object]]") -> None:
+    for effect in effects:
+        effect()
+    _remember()  # under a record, these are not the doing of the module that is loading
+
+
+def _remember() -> None:
+    global _filters, _variables
+    _filters, _variables = [*_FILTERS], _ENVIRON._data.copy()
+
+
+def _filter_adder(rule: "Any", append: bool) -> "Callable[[], object]":
+    return lambda: __import__("warnings")._add_filter(*rule, append=append)
+
+
+def _setter(name: bytes, value: bytes) -> "Callable[[], object]":
+    return lambda: os.environb.__setitem__(name, value)
+
+
+def _holding_back(register: "Any", package: str | None) -> "Any":
+    def stand_in(*arguments: "Any", **options: "Any") -> "Any":
+        if not loading or loading[-1].partition(".")[0] == package:
+            return register(*arguments, **options)
+
+        def effect() -> None:
+            try:
+                if not _watching:
+                    register(*arguments, **options)
+            except ValueError:
+                return  # the script has taken the name
+
+        _held.append((loading[-1], effect))
+        return None
+
+    return stand_in
