@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from reachbox_guest import import_graph, importer, layout, staleness, syscalls, warmup
+from reachbox_guest import import_graph, importer, layout, staleness, syscalls, warmup, work_listing
 
 if TYPE_CHECKING:  # a bare template does without these
     from reachbox_guest.preloading.growth import Guard
@@ -103,7 +103,7 @@ class Preload:
 
     def would_differ(self, run: dict[str, Any]) -> bool:
         """Whether this run needs a fresh interpreter."""
-        files = os.listdir(layout.WORK)
+        files = work_listing.names_in(layout.WORK)
         if self._layer_differs or "matplotlibrc" in files or _shadows(layout.WORK, files):
             return True
         if any(name.startswith(_READ_AT_START) or _was_read(name) for name in run["env"]):

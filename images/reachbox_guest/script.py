@@ -10,7 +10,18 @@ import select
 import sys
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from reachbox_guest import buffers, displays, exit, import_graph, importer, languages, layout, notebook, syscalls
+from reachbox_guest import (
+    buffers,
+    displays,
+    exit,
+    import_graph,
+    importer,
+    languages,
+    layout,
+    notebook,
+    syscalls,
+    work_listing,
+)
 
 if TYPE_CHECKING:  # a fresh interpreter starts sooner without it
     from reachbox_guest.preload import Preload
@@ -31,6 +42,8 @@ def start(control: int, stdout: int, stderr: int, preload: "Preload") -> NoRetur
             preload.warm_up(run["topics"], until=lambda: _run_is_waiting(waiting))
         if "mounted" in run:  # over the folder in which this process has waited
             os.chdir(layout.WORK)
+        if "importable" in run:
+            work_listing.expect(run.pop("importable"))
         if "install" in run:
             from reachbox_guest import added
 

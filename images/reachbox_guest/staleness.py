@@ -9,6 +9,7 @@ from operator import is_not
 from typing import Any, NamedTuple
 
 from reachbox_guest import import_graph as graph
+from reachbox_guest import work_listing
 
 # Compiled code reads these as it loads, which no record shows.
 _READ_BY_COMPILED_CODE = {
@@ -88,7 +89,7 @@ def _names_added_to_path() -> list[str] | None:
             kept.append(entry)
         elif isinstance(entry, str):
             try:
-                names += [file.partition(".")[0] for file in os.listdir(entry or ".")]
+                names += [file.partition(".")[0] for file in work_listing.names_in(entry or ".")]
             except FileNotFoundError:
                 continue
             except OSError:

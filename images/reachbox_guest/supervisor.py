@@ -144,6 +144,8 @@ class Supervisor:
         if failure := self._workdir.finish("attributes" in run):  # as when a session's earlier cells have filled /work
             self._channel.send(wire.STDERR, f"Nothing ran: {failure}\n".encode())
             return {"exit_code": 1, "stopped_by": None, "wall": 0, "state_kept": session, "disk_full": True}
+        if not session:
+            self._workdir.hold(run["script"])
         if trust := run.pop("trust", None):
             _replace_file(layout.TRUST, trust.encode())
         if run["calls"]:

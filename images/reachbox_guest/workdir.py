@@ -4,7 +4,7 @@ import os
 import stat
 import time
 
-from reachbox_guest import names, wire
+from reachbox_guest import layout, names, wire
 from reachbox_guest.attributes import KeptAttributes
 from reachbox_guest.channel import Channel
 from reachbox_guest.overlay import Overlay
@@ -102,6 +102,10 @@ class Workdir:
         self._tree.lock()
         failure, self._failure = self._failure, None
         return failure
+
+    def hold(self, script: str) -> None:
+        """Its room stays taken, or a script that removes itself would free some of a full /work as it ends."""
+        os.open(f"{layout.WORK}/{script}", os.O_PATH)
 
     def _know(self, name: str, info: os.stat_result) -> None:
         self._attributes.know(name, info)

@@ -28,7 +28,7 @@ _KINDS = {
 
 
 @dataclass
-class _Expected:
+class _OwnFolder:
     top: str
     folder: str = "files"
     count: int = 0
@@ -48,7 +48,7 @@ async def faults(bench: Bench, calls: int) -> list[str]:
 async def _play(
     bench: Bench, workspace: str, top: str, numbers: Iterator[int], chance: random.Random, found: list[str]
 ) -> None:
-    now = _Expected(top)
+    now = _OwnFolder(top)
     for number in numbers:
         (kind,) = chance.choices([*_KINDS], [weight for weight, _, _ in _KINDS.values()])
         _, ending, saved = _KINDS[kind]
@@ -64,6 +64,6 @@ async def _play(
         except TimeoutError:
             pass
         if saved:
-            now = _Expected(top, f"files-{number}" if kind == "move" else now.folder, number)
+            now = _OwnFolder(top, f"files-{number}" if kind == "move" else now.folder, number)
     if (count := await bench.read(workspace, f"{top}/count")) != b"%d" % now.count:
         found.append(f"workspace {workspace} ended with {count!r}")

@@ -38,6 +38,7 @@ class Lower(NamedTuple):
 
     name: str
     overlay: str  # the kind that the mounter makes
+    importable: Sequence[str] | None = None  # of the names that will be in /work, if it has too many to list quickly
 
 
 class CellOptions(TypedDict, total=False):

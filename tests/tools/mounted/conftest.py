@@ -13,7 +13,8 @@ from reachbox.tools import builtin_toolsets
 from tests.conftest import require
 from tests.tools.conftest import SANDBOX, Agent
 
-WAYS = ["native-redirecting", "native-unprivileged", pytest.param("nested-redirecting", marks=pytest.mark.slow)]
+WAYS = ["native-redirecting"]
+WAYS += [pytest.param(way, marks=pytest.mark.slow) for way in ("native-unprivileged", "nested-redirecting")]
 
 
 def mounting(agent):

@@ -101,8 +101,12 @@ async def test_a_run_keeps_its_version_while_others_change_the_workspace(mounted
 
 
 @shared_loop
-async def test_the_script_takes_no_name_of_the_workspaces_and_its_modules_are_found(mounted):
-    await mounted.put({"main.py": b"mine = 1", "json.py": b"mine = 2"})
+@pytest.mark.parametrize("others", [0, 100])
+async def test_the_script_takes_no_name_of_the_workspaces_and_its_modules_are_found(mounted, others):
+    await shell(mounted, f"for n in $(seq {others}); do : > $n; done")
+    made = "open('csv.py', 'w').write('mine = 3')\nimport csv, os\nos.remove('csv.py')\ncsv.mine"
+    assert (await mounted.python(made))["value"] == "3"
+    await mounted.put({"main.py": b"mine = 1", "json/__init__.py": b"mine = 2"})
     data = await mounted.python("import json, main\nmain.mine, json.mine, __file__")
     assert (data["value"], data["files"]) == ("(1, 2, '/work/_main.py')", [])
 
@@ -137,6 +141,14 @@ async def test_changing_more_than_work_holds_fails_aloud_and_loses_nothing(crowd
     assert "No space left" in data["stderr"]
     assert "One call can write 8m in /work" in " ".join(data["notes"])
     assert await manifest(crowded) == before
+
+
+@pytest.mark.parametrize("ballast", [0, 2 * MIB])
+async def test_a_command_that_fills_work_saves_no_part_of_its_file(configured, ballast):
+    agent = await configured(sandbox={"limits": {"work": "8m"}})
+    await agent.put({"ballast": bytes(ballast)})
+    data = await agent.ok("run_shell", command="cat /dev/zero > cut; true")
+    assert (data["limits_hit"], [*await agent.files()]) == (["disk"], ["ballast"])
 
 
 async def test_there_is_room_to_change_the_largest_file(crowded):

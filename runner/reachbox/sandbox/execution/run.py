@@ -212,6 +212,8 @@ class Run:
         fields |= {"script": script} if script else {"cell": request.code.decode(errors="surrogateescape")}
         if request.lower:
             fields["mounted"] = True
+            if script and request.lower.importable is not None:
+                fields["importable"] = [*request.lower.importable, script]
             yield wire.frame(wire.MOUNT, request.lower.name.encode())
         if request.attributes is not None:
             fields["attributes"] = True

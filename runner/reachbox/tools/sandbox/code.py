@@ -24,7 +24,7 @@ from reachbox.tools.sandbox.runtime import Runtime, relay
 from reachbox.tools.sandbox.saving import save_changes
 from reachbox.tools.sandbox.sessions import NamedSession, NamedSessions
 from reachbox.tools.sandbox.tool_bridge import Bridge
-from reachbox.tools.sandbox.work_folder import WorkFolder
+from reachbox.tools.sandbox.work.folder import WorkFolder
 from reachbox.tools.workspaces import Manifest
 
 _UNSEEN = 'rm -- "$0"; '  # so that ls and grep do not find the command; on its first line, to keep the line numbers

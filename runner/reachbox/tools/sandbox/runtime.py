@@ -22,8 +22,8 @@ from reachbox.sandbox.runner import AsyncRunner
 from reachbox.sandbox.stream import AsyncStream
 from reachbox.tools.sandbox.delivery import Delivered, Delivery
 from reachbox.tools.sandbox.limits import usual_limits
-from reachbox.tools.sandbox.mounting import Mounting
 from reachbox.tools.sandbox.run_history import RunRecords
+from reachbox.tools.sandbox.work.mounting import Mounting
 from reachbox.tools.workspaces import Conflict, File, Manifest, Workspaces
 from reachbox.units import MIB
 from reachbox_guest import layout

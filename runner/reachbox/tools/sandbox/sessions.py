@@ -12,9 +12,9 @@ from reachbox.sandbox.request import INTERPRETER, CellOptions, OnCall, room_for
 from reachbox.sandbox.result import Result
 from reachbox.sandbox.runner import AsyncRunner
 from reachbox.sandbox.stream import AsyncStream
-from reachbox.tools.sandbox.mounting import Mounting
 from reachbox.tools.sandbox.runtime import relay
-from reachbox.tools.sandbox.work_folder import WorkFolder
+from reachbox.tools.sandbox.work.folder import WorkFolder
+from reachbox.tools.sandbox.work.mounting import Mounting
 from reachbox.tools.workspaces import Deleted, Manifest, Workspaces
 from reachbox.units import format_size
 

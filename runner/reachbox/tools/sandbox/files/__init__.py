@@ -16,7 +16,7 @@ from reachbox.tools.sandbox.attachments import image_headers
 from reachbox.tools.sandbox.files import paths
 from reachbox.tools.sandbox.limits import limits_for
 from reachbox.tools.sandbox.runtime import Runtime, why_unsaved
-from reachbox.tools.sandbox.work_folder import WorkFolder
+from reachbox.tools.sandbox.work.folder import WorkFolder
 from reachbox.tools.workspaces import Manifest
 from reachbox_guest import layout
 from reachbox_guest.filetools import globs, lookalikes

@@ -14,7 +14,7 @@ from collections.abc import AsyncIterator, Callable, Iterable
 
 from reachbox.calls.workspace import WorkspaceId
 from reachbox.concurrency.tasks import Background
-from reachbox.sandbox.backends.native.mounter.client import MounterClient, MounterError
+from reachbox.sandbox.backends.mounter_client import MounterClient, MounterError
 from reachbox.tools.workspaces.errors import ContentsMissing
 from reachbox.tools.workspaces.lower.layer import LowerLayer
 from reachbox.tools.workspaces.manifest import Manifest

@@ -5,10 +5,10 @@ import stat
 import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 
-from reachbox.sandbox.backends.native.mounter.client import MounterClient, Step
+from reachbox.sandbox.backends.mounter_client import MounterClient, Step
 from reachbox.tools.workspaces.manifest import File, Manifest, Piece
 from reachbox.units import MIB
-from reachbox_guest import overlay
+from reachbox_guest import overlay, work_listing
 
 Reader = Callable[[Sequence[Piece]], Awaitable[list[bytes | None]]]  # None for a blob that is gone
 
@@ -26,6 +26,7 @@ class LowerLayer:
         # Paths whose attributes each run is sent: the supervisor must be able to look into every folder of the layer,
         # and a disk holds fewer times than a tmpfs does.
         self.inexact: set[str] = set()
+        self.importable: set[str] = set()  # of the names at its top
         self.used_at = time.monotonic()
         self.forgotten = False  # its workspace was deleted
         self.patched = 0  # what runs have spent on being sent the difference to a later version
@@ -84,10 +85,13 @@ class LowerLayer:
         """The folders above too, whose times the other steps have moved."""
         for path in {*paths, *(path.rpartition("/")[0] for path in paths)}:
             self.inexact.discard(path)
+            self.importable.discard(path)
             if attributes := new.attributes.get(path):
                 mode = attributes.mode | _LISTABLE * attributes.is_folder
                 if mode != attributes.mode or abs(attributes.mtime_ns) > _LATEST_NS:
                     self.inexact.add(path)
+                if "/" not in path and (attributes.is_folder or work_listing.may_be_imported(path)):
+                    self.importable.add(path)
                 yield "stamp", f"{self._root}/{path}", stat.S_IMODE(mode), attributes.mtime_ns
 
 

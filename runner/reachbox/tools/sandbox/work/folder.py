@@ -10,6 +10,7 @@ from reachbox.tools.workspaces.lower.layer import LowerLayer
 from reachbox_guest import names, overlay
 
 _ABSENT = Attributes(0, 0)
+_QUICK_TO_LIST = 50  # names
 _NO_ROOM = ("No space left on device", "ENOSPC", "disk is full", "attempt to write a readonly database")
 _COPIED_UP = (
     "One {} can write {} in /work, and a workspace file that it touches or opens for writing{} counts in full. "
@@ -50,7 +51,11 @@ class WorkFolder:
         sent, remove = self.sending(manifest, files)
         while (script := script_name(stem, lang, ())) in manifest.attributes or script in self._unsure:
             stem = f"_{stem}"
-        return {**sent, **self.container_options, "remove": remove, "stem": stem}
+        options: RunOptions = {**sent, **self.container_options, "remove": remove, "stem": stem}
+        if self.layer and (lower := options["lower"]) and len(manifest.children("")) > _QUICK_TO_LIST:
+            changed = (path for path in self._unsure if "/" not in path)
+            options["lower"] = lower._replace(importable=[*self.layer.importable, *changed])
+        return options
 
     def notes(self, result: Result) -> list[str]:
         """A copy that fails for lack of room is undone, so /work may not be full afterwards."""

@@ -9,14 +9,13 @@ from typing import TypeVar
 from reachbox.calls.workspace import WorkspaceId
 from reachbox.config.limits import Limits
 from reachbox.errors import BadRequest, Unavailable
-from reachbox.sandbox.backends.native.client import KeeperBackend
-from reachbox.sandbox.backends.native.mounter.client import MounterClient, MounterError
+from reachbox.sandbox.backends.mounter_client import MounterClient, MounterError
 from reachbox.sandbox.execution.engine import Engine
 from reachbox.sandbox.execution.run import Unseen
 from reachbox.sandbox.request import room_for
 from reachbox.sandbox.runner import AsyncRunner
 from reachbox.tools.sandbox.limits import limits_for
-from reachbox.tools.sandbox.work_folder import WorkFolder
+from reachbox.tools.sandbox.work.folder import WorkFolder
 from reachbox.tools.workspaces import Manifest, Workspaces
 from reachbox.tools.workspaces.lower.cache import LowerLayers, copy_cost
 from reachbox.tools.workspaces.lower.layer import LowerLayer
@@ -122,6 +121,8 @@ class Mounting:
         return self.layers
 
     async def _open(self, engine: Engine) -> None:
+        from reachbox.sandbox.backends.native.client import KeeperBackend  # no backend is loaded before a run
+
         if self.layers:
             await self.layers.aclose()
             self.layers = None

@@ -1,0 +1,1 @@
+"""How a workspace gets into a container's /work."""
