@@ -80,6 +80,12 @@ def undo() -> None:
     _remember()
 
 
+def set_for_good(name: bytes, value: bytes) -> None:
+    """Set a variable as if the interpreter had started with it, so that `undo` leaves it."""
+    os.environb[name] = _START[1][name] = value
+    _remember()
+
+
 def due(modules: "Container[str]") -> "list[tuple[str, Callable[[], object]]]":
     return [effect for effect in _held if effect[0] in modules]
 

@@ -9,6 +9,8 @@ import errno
 import os
 import struct
 
+from reachbox_guest import side_effects
+
 _PATH = "/dev/.statx.so"  # in the one folder that root can write and a script cannot
 _AT_FDCWD, _AT_NO_AUTOMOUNT, _STATX = -100, 0x800, 332
 _CODE = (  # return syscall(SYS_statx, folder, path, flags & ~AT_NO_AUTOMOUNT, mask, answer)
@@ -32,7 +34,7 @@ def install_if_needed() -> None:
         with open(_PATH, "xb") as file:
             file.write(library())
         os.chmod(_PATH, 0o644)
-        os.environ["LD_PRELOAD"] = _PATH
+        side_effects.set_for_good(b"LD_PRELOAD", _PATH.encode())
 
 
 def library() -> bytes:

@@ -2,16 +2,18 @@
 
 import ast
 import errno
+import json
 from pathlib import Path
 
 import pytest
 
 from reachbox import BadRequest, Limits, Runner, Unavailable
-from reachbox.config.settings import SandboxSettings, Settings
+from reachbox.config.settings import Settings
 from reachbox.sandbox.backends.base import Spec
 from reachbox.sandbox.backends.docker import client, gvisor, leftovers
 from reachbox.sandbox.doctor import examine
 from tests.conftest import require
+from tests.docs.pages import block
 from tests.sandbox.execution.test_lifecycle import runner_in_mid_run
 from tests.sandbox.processes import eventually
 from tests.support.calls import *  # noqa: F403
@@ -48,8 +50,14 @@ def value(session, code):
     return ast.literal_eval(result.value)
 
 
-def test_doctor_proves_every_limit():
-    report = examine("docker", Settings(SandboxSettings(runtime="runsc")))
+def test_doctor_proves_every_limit_when_all_is_set_up_as_in_the_guide(engine, tmp_path):
+    page = "docs/guides/running/gvisor.md"
+    told = json.loads(block(page, "json"))["runtimes"]["runsc"]
+    assert engine.info()["Runtimes"]["runsc"]["runtimeArgs"] == told["runtimeArgs"]
+    (path := tmp_path / "reachbox.yaml").write_text(block(page, "yaml"))
+    settings = Settings.load(path)
+    assert settings.sandbox.runtime == "runsc"
+    report = examine("docker", settings)
     assert (report.missing, len(report.findings)) == (None, 11)
     assert [finding for finding in report.findings if not finding.holds] == []
 
