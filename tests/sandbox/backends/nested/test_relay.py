@@ -88,7 +88,7 @@ async def test_every_link_carries_its_own_bytes_in_order_both_ways(rig, seed):
         link.finish()
 
     async def exchange(link, far):
-        there, back = (chance.randbytes(chance.choice((0, 1, 70_000, 3 * MIB))) for _ in range(2))
+        there, back = (chance.randbytes(chance.choice((0, 1, 70_000, 5 * MIB))) for _ in range(2))
         _, _, *got = await asyncio.gather(pour(link, there), pour(far, back), read_all(far), read_all(link))
         assert got == [there, back]
         link.close()
@@ -113,10 +113,10 @@ async def test_packets_keep_their_bounds_and_an_answer_follows_a_half_close(rig)
 async def test_a_flood_that_nobody_reads_is_held_to_a_window_and_stalls_no_other_link(rig):
     link, far = await rig.pair()
     sent = 0
-    for _ in range(30):
+    for _ in range(100):
         sent += fill(far)
         await rig.round_trip()
-    assert MIB <= sent < 2 * MIB
+    assert 4 * MIB <= sent < 5 * MIB
     far.close()
     assert len(await read_all(link)) == sent
 
@@ -124,7 +124,7 @@ async def test_a_flood_that_nobody_reads_is_held_to_a_window_and_stalls_no_other
 async def test_a_container_that_does_not_read_holds_up_only_its_own_sender(rig):
     link, far = await rig.pair()
     sending = asyncio.create_task(link.send(bytes(8 * MIB)))
-    for _ in range(30):
+    for _ in range(100):
         await rig.round_trip()
     assert not sending.done()
     far.send(b"last words")
@@ -188,7 +188,7 @@ async def test_closing_a_lifeline_ends_its_connections(rig):
 @pytest.mark.parametrize(
     "said",
     [
-        frames.frame(frames.DATA, frames.KEEPER, bytes(wire.CHUNK)) * 6,
+        frames.frame(frames.DATA, frames.KEEPER, bytes(wire.CHUNK)) * 18,
         frames.frame(frames.PASS, frames.KEEPER, frames.passing([(frames.LAYERS, STREAM)], b"")),
         frames.frame(frames.CREDIT, frames.KEEPER, b"x"),
         wire.frame(frames.DATA, b"x"),

@@ -49,7 +49,7 @@ class Window:
     """Both directions of one link."""
 
     def __init__(self, number: int) -> None:
-        self.size = 2**18 if number % 2 else 2**20  # a run has one channel, and may have hundreds of connections
+        self.size = 2**18 if number % 2 else 2**22  # a run has one channel, and may have hundreds of connections
         self.credit = self.size
         self._taken = 0
 

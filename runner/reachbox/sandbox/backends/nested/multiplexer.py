@@ -87,7 +87,7 @@ class Multiplexer(asyncio.BufferedProtocol):
 
     def buffer_updated(self, nbytes: int) -> None:
         for data in self._unwrap(self._buffer[:nbytes]):
-            self._frames.feed(data)  # type: ignore[arg-type]
+            self._frames.feed(data)
         try:
             while frame := self._frames.next():
                 number, body = frames.split(frame[1])

@@ -14,7 +14,7 @@ from reachbox.concurrency.tasks import Background, clean_up_on_a_thread
 from reachbox.concurrency.timeouts import while_awake
 from reachbox.errors import Unavailable
 from reachbox.sandbox.backends import packages
-from reachbox.sandbox.backends.base import OTHER_VERSION as OTHER_VERSION
+from reachbox.sandbox.backends.base import OTHER_VERSION
 from reachbox.sandbox.backends.channel import one_line
 from reachbox.sandbox.backends.docker import attach, client, leftovers
 from reachbox.sandbox.backends.docker.dialect import Dialect

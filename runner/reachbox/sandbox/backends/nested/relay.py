@@ -66,7 +66,7 @@ class SocketRelay:
     def _hear(self) -> None:
         if not (size := os.readv(self._incoming, [self._buffer])):
             raise ConnectionError
-        self._frames.feed(self._buffer[:size])  # type: ignore[arg-type]
+        self._frames.feed(self._buffer[:size])
         while frame := self._frames.next():
             number, body = frames.split(frame[1])
             end, far_ends = self._by_number.get(number), []
