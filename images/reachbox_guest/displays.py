@@ -17,6 +17,9 @@ _READABLE_COLUMNS = 60
 # The `repr` of their objects tells a reader as much as any other form. Figures are shown at the end in any case.
 _PLAIN = ("builtins", "matplotlib", "numpy", "sklearn", "sympy")
 
+# `figures` sets this. It gives the PNG that the script has saved of a figure, if that still shows all of it as it is.
+as_saved: Callable[[Any], bytes | None] = lambda _: None  # noqa: E731
+
 _displayed: set[int] = set()  # hashes of the figures that `display` has shown in this cell
 
 
@@ -83,6 +86,8 @@ def draw_for_display(figure: Any) -> bytes:
 
 
 def _draw(figure: Any) -> bytes:
+    if saved := as_saved(figure):
+        return saved
     figure.savefig(image := io.BytesIO(), format="png", bbox_inches="tight", pil_kwargs={"compress_level": 3})
     return image.getvalue()
 

@@ -5,10 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 from reachbox_guest import displays
+from reachbox_guest.saved_figures import SavedFigures
 
 
 def adapt(pyplot: Any, execute: Callable[[Any], None]) -> None:
     execute(pyplot)
+    displays.as_saved = SavedFigures(pyplot).image_of
     _show_as_displays(pyplot)
 
 

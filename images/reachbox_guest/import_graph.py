@@ -93,8 +93,8 @@ def _load_from(package: "Any", names: "Any", *arguments: "Any", **options: "Any"
     for name in names:
         if (submodule := f"{package.__name__}.{name}") in sys.modules:
             _need(submodule)
-        elif submodule in modules and vars(package).get(name) is modules[submodule]:  # hidden, but left in its package
-            _load(submodule, __import__)
+        elif submodule in modules and submodule not in aliases and vars(package).get(name) is modules[submodule]:
+            _load(submodule, __import__)  # it was hidden, but had to be left in its package
     return package
 
 

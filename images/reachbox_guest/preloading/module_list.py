@@ -12,7 +12,17 @@ _OWN = ("filetools", "fonts")  # the parts of the guest that scripts import
 _LEFT_OUT = frozenset(
     (
         *("__main__", "conftest", "setup", "test", "tests", "testing", "_testing", "examples", "benchmarks", "scripts"),
-        *("experimental", "sandbox", "distutils", "f2py", "usedoctest", "_pyinstaller", "pip", "setuptools"),
+        *(
+            "experimental",
+            "sandbox",
+            "distutils",
+            "f2py",
+            "usedoctest",
+            "qt_for_kernel",
+            "_pyinstaller",
+            "pip",
+            "setuptools",
+        ),
         *("antigravity", "this", "idlelib", "lib2to3", "tkinter", "turtle", "turtledemo", "readline", "rlcompleter"),
     )
 )
