@@ -19,7 +19,7 @@ if TYPE_CHECKING:  # a bare template does without these
 # Variables that the interpreter or the C library reads as it starts.
 _READ_AT_START = ("PYTHON", "LD_", "LC_", "LANG", "TZ", "GLIBC_", "MALLOC_", "OPENSSL_", "KMP_")
 # Those that a library reads when it is first used, which a rehearsal may have been.
-_READ_AT_FIRST_USE = ("MPL", "MATPLOTLIB", "XDG_", "HOME", "TMP", "TEMP")
+_READ_AT_FIRST_USE = ("MPL", "MATPLOTLIB", "XDG_", "HOME", "TMP", "TEMP", "SSL_CERT_")
 
 Until = Callable[[], bool]
 
@@ -106,7 +106,8 @@ class Preload:
         files = work_listing.names_in(layout.WORK)
         if self._layer_differs or "matplotlibrc" in files or _shadows(layout.WORK, files):
             return True
-        if any(name.startswith(_READ_AT_START) or _was_read(name) for name in run["env"]):
+        given = (name for name, value in run["env"].items() if value != layout.TRUST or staleness.readers(name))
+        if any(name.startswith(_READ_AT_START) or _was_read(name) for name in given):
             return True
         # `importer` loads a stale module again, but cannot do that for a compiled library.
         if not (hints := run["hints"]) or not self._has_libraries:

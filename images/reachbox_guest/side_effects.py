@@ -48,10 +48,9 @@ def loaded(name: str, module: "Any") -> None:
     if name in _REGISTERS:
         dotted, package = _REGISTERS[name]
         *path, attribute = dotted.split(".")
-        owner = getattr(module, path[0], None) if path else module
-        if (function := getattr(owner, attribute, None)) and not any(function in held for held in _wrapped):
-            _wrapped.append((owner, attribute, function, _holding_back(function, package)))
-            watch()
+        _wrap(getattr(module, path[0], None) if path else module, attribute, lambda f: _holding_back(f, package))
+    elif name == "ssl":
+        _wrap(module, "get_default_verify_paths", lambda find: _with_the_proxys_roots(find, module))
 
 
 def watch() -> None:
@@ -96,6 +95,13 @@ def redo(effects: "list[Callable[[], object]]") -> None:
     _remember()  # under a record, these are not the doing of the module that is loading
 
 
+def _wrap(owner: "Any", attribute: str, make_stand_in: "Callable[[Any], Any]") -> None:
+    if (function := getattr(owner, attribute, None)) and not any(function in entry for entry in _wrapped):
+        _wrapped.append((owner, attribute, function, make_stand_in(function)))
+        if _watching:
+            watch()
+
+
 def _remember() -> None:
     global _filters, _variables
     _filters, _variables = [*_FILTERS], _ENVIRON._data.copy()
@@ -125,3 +131,30 @@ def _holding_back(register: "Any", package: str | None) -> "Any":
         return None
 
     return stand_in
+
+
+def _with_the_proxys_roots(find: "Any", ssl: "Any") -> "Any":
+    """Arrow notes the path of the trusted roots as it loads. A run can reach only hosts that it trusts by this one."""
+
+    def stand_in() -> "Any":
+        if loading[-1:] != ["pyarrow._fs"]:
+            return find()
+        from reachbox_guest.layout import TRUST
+
+        return ssl.DefaultVerifyPaths(TRUST, None, *ssl._ssl.get_default_verify_paths())
+
+    return stand_in
+
+
+def _noting_defaults(setdefault: "Any") -> "Any":
+    """A variable that another module has set already shows no change."""
+
+    def stand_in(environ: "Any", name: "Any", value: "Any") -> "Any":
+        if loading and name in environ:
+            _held.append((loading[-1], lambda: setdefault(environ, name, value)))
+        return setdefault(environ, name, value)
+
+    return stand_in
+
+
+_wrap(type(os.environ), "setdefault", _noting_defaults)

@@ -6,7 +6,7 @@ Each kind of run gets a container of its own if there is room. If not, kinds sha
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from reachbox.sandbox.execution.template_plan import Kind, Template
+from reachbox.sandbox.execution.template_plan import Kind, Template, TemplatePlan
 from reachbox.units import MIB
 
 _OVERHEAD = 24 * MIB  # the keeper, and a root template
@@ -32,7 +32,17 @@ class Group:
         self.copied |= self.template.copied(kind.topics)
 
 
-def fit(templates: Mapping[Kind, Template], budget: int) -> list[Group]:
+def fit(plan: TemplatePlan, budget: int) -> list[Group]:
+    """The groups to keep containers for. The plan forgets the templates that none of them uses."""
+    while True:
+        groups = _fit(wanted := plan.in_demand(), budget)
+        kept = [kind for group in groups for kind in group.kinds]
+        if len(kept) == len(wanted) or not plan.drop_a_lean_template():
+            plan.keep_only(kept)
+            return groups
+
+
+def _fit(templates: Mapping[Kind, Template], budget: int) -> list[Group]:
     """``templates`` is in order of importance. The first kind is kept whatever it costs."""
     for size in _SHARED_SIZES:
         groups = _grouped(templates, size)

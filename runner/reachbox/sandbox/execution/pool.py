@@ -212,12 +212,11 @@ class ContainerPool:
         templates = self.plan.in_demand()
         fitted = {(kind, template, kind.is_frequent) for kind, template in templates.items()}
         if fitted != self._fitted or (templates and next(iter(templates)) not in self._groups):
-            groups = budget.fit(templates, self._budget if self._forks else sys.maxsize)
+            groups = budget.fit(self.plan, self._budget if self._forks else sys.maxsize)
             for group in groups:  # so that as few containers as can be are thrown away
                 group.kinds.sort(key=lambda kind: not self._waiting.get(kind))
             self._fitted, self._groups = fitted, {kind: group for group in groups for kind in group.kinds}
         firsts = dict.fromkeys(map(self._first_of, reversed(self._groups)))
-        self.plan.keep_only([*self._groups])
         self._drop(self._waiting.keys() - firsts.keys())
         for kind, waiting in self._waiting.items():
             while len(waiting) > self._wanted(kind):

@@ -75,6 +75,7 @@ class Kind:
     steps: set[str]
     is_pinned: bool = False
     is_frequent: bool = False
+    is_crowded_out: bool = False  # while it has been frequent, its lean template has had to make room
 
     @property
     def wide_key(self) -> tuple[object, ...]:
@@ -142,7 +143,8 @@ class TemplatePlan:
         lines: dict[Line, Kind] = {}
         for kind in kinds:
             if not kind.fixed and (serving := self.ready(kind)):
-                is_lean = kind.lean_key in self._lines or (kind.is_frequent and serving.topics != kind.topics)
+                gains = kind.is_frequent and not kind.is_crowded_out and serving.topics != kind.topics
+                is_lean = gains or kind.lean_key in self._lines
                 line = self._lines.setdefault(kind.lean_key if is_lean else kind.wide_key, Line())
                 line.add(kind.steps)
                 lines.setdefault(line, kind)
@@ -163,11 +165,23 @@ class TemplatePlan:
                     line.wanted = {*line.current.steps} if line.current else set()
 
     def in_demand(self) -> dict[Kind, Template]:
-        """The kinds that have a template: the latest, then those that are pinned, then the rest by their last use."""
+        """The kinds that have a template: the latest, those that are pinned, the rest, and last those of sessions."""
         kinds = [*reversed(self._kinds.values())]
-        kinds[1:] = sorted(kinds[1:], key=lambda kind: not kind.is_pinned)
+        kinds[1:] = sorted(kinds[1:], key=lambda kind: (not kind.is_pinned, kind.is_exact))
         most = _MAX_IN_DEMAND if self._forks else _MAX_UNFORKED
         return dict(itertools.islice(((kind, ready) for kind in kinds if (ready := self.ready(kind))), most))
+
+    def drop_a_lean_template(self) -> bool:
+        """The one least recently used among those whose runs the wide template can take. False if there is none."""
+        needed = {kind.lean_key for kind in self._kinds.values() if kind.is_exact}
+        for kind in self._kinds.values():
+            wide = self._lines.get(kind.wide_key)
+            is_spare = kind.lean_key not in needed and wide and wide.current and _serves(wide.current, kind)
+            if is_spare and not kind.fixed and self._lines.pop(kind.lean_key, None):
+                for other in self._kinds.values():
+                    other.is_crowded_out |= other.lean_key == kind.lean_key
+                return True
+        return False
 
     def keep_only(self, kinds: list[Kind]) -> None:
         """Forget the templates that none of these uses, and the lean ones that are no longer in demand."""
@@ -185,6 +199,7 @@ class TemplatePlan:
         if len(self._recent) > _RECENT_RUNS:
             self._counts[old := self._recent.popleft()] -= 1
             old.is_frequent &= self._counts[old] >= _SELDOM
+            old.is_crowded_out &= old.is_frequent
             if not self._counts[old]:
                 del self._counts[old]
 
