@@ -14,7 +14,7 @@ _PLAIN_SETTINGS = {"savefig.transparent": False, "savefig.facecolor": "auto", "s
 _AS_ON_SCREEN = _PLAIN_SETTINGS | {"savefig.dpi": "figure", "savefig.bbox": None}
 
 
-class _Saved(NamedTuple):
+class _Png(NamedTuple):
     image: bytes
     is_tight: bool
     artists: int
@@ -24,7 +24,7 @@ class _Saved(NamedTuple):
 class SavedFigures:
     def __init__(self, pyplot: Any) -> None:
         self._pyplot = pyplot
-        self._saved: weakref.WeakKeyDictionary[Any, _Saved] = weakref.WeakKeyDictionary()
+        self._saved: weakref.WeakKeyDictionary[Any, _Png] = weakref.WeakKeyDictionary()
         pyplot.Figure.savefig = self._for_figure(pyplot.Figure.savefig)
         pyplot.savefig = self._for_pyplot(pyplot.savefig)
 
@@ -61,7 +61,7 @@ class SavedFigures:
         box = options.get("bbox_inches") or self._pyplot.rcParams["savefig.bbox"]
         is_plain = options.keys() <= _PLAIN_OPTIONS and self._has(_PLAIN_SETTINGS) and isinstance(box, str | None)
         if is_plain and not self._pyplot.isinteractive() and _is_png(path) and (image := _read_if_small(path)):
-            self._saved[figure] = _Saved(image, box == "tight", len(figure.findobj()), figure.stale_callback)
+            self._saved[figure] = _Png(image, box == "tight", len(figure.findobj()), figure.stale_callback)
             figure.stale_callback = self._forget
 
     def _forget(self, figure: Any, *_: object) -> None:

@@ -18,6 +18,7 @@ pytestmark = pytest.mark.slow
         "running/batches",
         "running/data-and-packages",
         "running/libraries",
+        "running/preloading",
         "running/backends",
         "running/allowing-hosts",
         "tools/mcp",

@@ -290,7 +290,7 @@ def test_the_keeper_holds_a_bounded_number_of_templates(native, monkeypatch):
 def test_a_container_that_was_given_up_while_it_was_cloned_is_killed():
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     with ours, theirs, subprocess.Popen(["sleep", "10"]) as clone:
-        template = keeper.Template(ours, {"template": "", "threads": 1, "layer": None})
+        template = keeper.TemplateProcess(ours, {"template": "", "threads": 1, "layer": None})
         template.cloning = container = keeper._KeptContainer({}, os.open(os.devnull, os.O_RDONLY), -1)
         container.wanted = False
         socket.send_fds(theirs, [b"cloned"], [handle := syscalls.pidfd_open(clone.pid)])

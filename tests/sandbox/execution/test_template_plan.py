@@ -6,7 +6,7 @@ import pytest
 
 from reachbox import Limits
 from reachbox.sandbox.backends.base import Spec
-from reachbox.sandbox.backends.channel import Contents
+from reachbox.sandbox.backends.channel import TemplateContents
 from reachbox.sandbox.execution import budget, source_scan
 from reachbox.sandbox.execution.needs import NOTHING, Modules, Needs
 from reachbox.sandbox.execution.template_plan import TemplatePlan
@@ -54,7 +54,7 @@ def test_the_scan_finds_every_import_however_it_is_laid_out(seed):
 def make(plan, template):
     """Each topic takes 30 MiB in a template, and has a container copy 12 MiB, of which half is the same for all."""
     pages = {topic: frozenset([*range(6), *range(own := 9 * int(topic[1:]) + 9, own + 6)]) for topic in template.topics}
-    plan.made(template, Contents([], 30 * MIB * len(pages), pages if template.finished else {}, {}, MIB))
+    plan.made(template, TemplateContents([], 30 * MIB * len(pages), pages if template.finished else {}, {}, MIB))
 
 
 def run(plan, *topics):

@@ -49,7 +49,7 @@ def measure(quick: bool = False) -> list[Figure]:
     if only and only not in everyday.SETS:
         raise BadRequest(f"REACHBOX_BENCH_EVERYDAY must be {' or '.join(everyday.SETS)}, not {only!r}")
     sets = {name: everyday.workloads(name, 1 if quick else None) for name in ([only] if only else everyday.SETS)}
-    trial = _Trial(sets, rounds=1 if quick else 3, passes=1 if quick else 2)
+    trial = _Measurement(sets, rounds=1 if quick else 3, passes=1 if quick else 2)
     with contextlib.ExitStack() as stack:
         for backend in filter(contenders.is_wanted, BACKENDS):
             with left_out_on(ReachboxError, f"everyday scripts on {backend}"):
@@ -62,7 +62,7 @@ def measure(quick: bool = False) -> list[Figure]:
     return [*figures(sets, trial.times), *memory]
 
 
-class _Trial:
+class _Measurement:
     def __init__(self, sets: Sets, rounds: int, passes: int) -> None:
         self._sets, self._rounds, self._passes = sets, rounds, passes
         self._scripts = [script for scripts in sets.values() for script in scripts]

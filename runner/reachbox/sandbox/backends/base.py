@@ -9,7 +9,7 @@ from typing import Protocol
 from reachbox.concurrency.timeouts import while_awake
 from reachbox.config.limits import Limits
 from reachbox.errors import Unavailable
-from reachbox.sandbox.backends.channel import Broken, Contents, Ready, SupervisorChannel, parse
+from reachbox.sandbox.backends.channel import Broken, Ready, SupervisorChannel, TemplateContents, parse
 from reachbox.sandbox.backends.packages import Additions
 from reachbox_guest import layout, wire
 
@@ -101,11 +101,11 @@ async def wait_until_ready(container: Container) -> Ready:
     return ready
 
 
-async def contents_of(container: Container, *, installed: bool = False) -> Contents:
+async def contents_of(container: Container, *, installed: bool = False) -> TemplateContents:
     """What the template of an unused container has loaded, or else every module that a template could."""
     await container.channel.send(wire.frame(wire.DESCRIBE, b"installed" * installed))
     try:
         async with while_awake(_SECONDS_TO_START):
-            return parse((await container.channel.receive())[1], Contents)
+            return parse((await container.channel.receive())[1], TemplateContents)
     except (Broken, TimeoutError) as error:
         raise Unavailable(f"the container did not say what it holds: {error or 'it gave no answer'}") from None

@@ -26,7 +26,7 @@ class Ready(msgspec.Struct):
     born: float = 0  # when its root template started
 
 
-class Contents(msgspec.Struct):
+class TemplateContents(msgspec.Struct):
     modules: list[str]
     memory: Count = 0
     # Topic -> a sample of the pages that a container copies to get ready for it, and of the code that it maps.

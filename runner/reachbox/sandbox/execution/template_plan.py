@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from reachbox.sandbox.backends.base import Spec
-from reachbox.sandbox.backends.channel import Contents
+from reachbox.sandbox.backends.channel import TemplateContents
 from reachbox.sandbox.execution.needs import NOTHING, Needs
 from reachbox.units import KIB, MIB
 from reachbox_guest import layout
@@ -30,7 +30,7 @@ class Template:
         # A private module comes after the public ones, which import it in the order that their package expects.
         ordered = sorted(self.steps, key=lambda step: (step not in self.topics, "._" in f".{step}", step))
         self.text = " ".join([*ordered, *[layout.FINISHED] * finished])  # for Spec.template
-        self.contents: Contents | None = None  # once a container of it has said
+        self.contents: TemplateContents | None = None  # once a container of it has said
         self.has = self.steps
         self.born = 0.0  # it changes when the keeper replaces a worn process
 
@@ -154,7 +154,7 @@ class TemplatePlan:
                 return kind, line.coming
         return None
 
-    def made(self, template: Template, contents: Contents | None) -> None:
+    def made(self, template: Template, contents: TemplateContents | None) -> None:
         """``None``: it could not be made."""
         template.contents, template.has = contents, template.steps.union(contents.modules if contents else ())
         for line in self._lines.values():

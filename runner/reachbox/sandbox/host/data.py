@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from reachbox.errors import BadRequest, Unavailable
-from reachbox.sandbox.host.special_files import Found, SpecialFileSearch
+from reachbox.sandbox.host.special_files import SpecialFile, SpecialFileSearch
 from reachbox_guest import layout
 
 # A mount may lie in the first few of a container's own places, but in none of the rest, and may hold none at all.
@@ -108,7 +108,7 @@ class DataFolder:
                 if self._search:
                     self._search.search()
                     self.devices = self._search.filesystems
-            except Found as found:
+            except SpecialFile as found:
                 raise BadRequest(
                     f"{self._called} holds a {found.kind}, {found.path!r}, that a run could talk through; move it out"
                 ) from None

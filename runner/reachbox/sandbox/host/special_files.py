@@ -24,7 +24,7 @@ _CHANGES = inotify.CREATE | inotify.MOVED_TO | inotify.MOVED_FROM | inotify.MOVE
 _KINDS = {stat.S_IFSOCK: "socket", stat.S_IFIFO: "pipe"}
 
 
-class Found(Exception):
+class SpecialFile(Exception):
     def __init__(self, path: str, mode: int) -> None:
         self.path, self.kind = path, _KINDS.get(stat.S_IFMT(mode), "device")
 
@@ -77,7 +77,7 @@ class SpecialFileSearch:
             return False
 
     def search(self) -> None:
-        """Raises Found, or OSError for a folder that a run could enter but that cannot be listed."""
+        """Raises SpecialFile, or OSError for a folder that a run could enter but that cannot be listed."""
         self._clean = False
         try:
             self._take_mounts()
@@ -86,7 +86,7 @@ class SpecialFileSearch:
             self._look_at_unseen()
             while self._take_mounts():  # a look may have made an automounter mount something
                 self._look_at_unseen()
-        except (Found, OSError):
+        except (SpecialFile, OSError):
             raise  # the next search goes on from there
         except BaseException:
             self._begin()
@@ -136,7 +136,7 @@ class SpecialFileSearch:
                     self._look_at(path)
             except (FileNotFoundError, NotADirectoryError):
                 self._forget(path)
-            except (Found, OSError):
+            except (SpecialFile, OSError):
                 heapq.heappush(self._unseen, path)
                 raise
             if self._may_watch and len(self._folders) > FEW_FOLDERS:
@@ -217,4 +217,4 @@ def _stamp(info: os.stat_result) -> tuple[int, ...]:
 
 def _require_plain(path: str, mode: int) -> None:
     if not stat.S_ISREG(mode) and not stat.S_ISLNK(mode):
-        raise Found(path, mode)
+        raise SpecialFile(path, mode)

@@ -25,7 +25,7 @@ from reachbox.sandbox.backends.native import cgroups, launch
 from reachbox.sandbox.backends.native.libseccomp import Libseccomp
 from reachbox.sandbox.backends.native.masks import InstallWatcher
 from reachbox.sandbox.backends.native.mounter.process import Mounter, enter_user_namespace
-from reachbox.sandbox.backends.native.templates import Template, Templates
+from reachbox.sandbox.backends.native.templates import TemplateProcess, Templates
 from reachbox_guest import layout, syscalls
 
 READY = b"ready"
@@ -119,23 +119,23 @@ class Keeper:
             self._mounter = Mounter(stream, self._view["store"], kinds)
             self._watch(self._mounter.control.fileno(), sys.exit)
 
-    def _template_for(self, spec: dict[str, Any]) -> Template:
+    def _template_for(self, spec: dict[str, Any]) -> TemplateProcess:
         if spec["sources"] != self._sources:  # the data folder or a mount was replaced
             self._sources = spec["sources"]
             self._templates.forget()
         return self._templates.for_spec(spec, self._view["template_life"])
 
-    def _launch(self, spec: dict[str, Any]) -> Template:
+    def _launch(self, spec: dict[str, Any]) -> TemplateProcess:
         masks = self._watcher.masks(self._view, spec)
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
-            template = Template(ours, spec, pid=launch.template(self._view, spec, masks, theirs))
+            template = TemplateProcess(ours, spec, pid=launch.template(self._view, spec, masks, theirs))
         with contextlib.suppress(OSError):  # it has failed already, and is about to say why
             ours.send(self._setup)
         self._watch(ours.fileno(), partial(self._hear, template))
         return template
 
-    def _fork(self, parent: Template, spec: dict[str, Any]) -> Template:
+    def _fork(self, parent: TemplateProcess, spec: dict[str, Any]) -> TemplateProcess:
         """A parent that is still loading reads the message when it is ready."""
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs, contextlib.suppress(OSError):  # its socket then closes at once, as if it had died
@@ -144,7 +144,7 @@ class Keeper:
                 socket.send_fds(parent.control, [layout.GROW + spec["template"].encode()], [theirs.fileno()])
             finally:
                 parent.control.setblocking(True)
-        self._watch(ours.fileno(), partial(self._hear, template := Template(ours, spec, parent.root)))
+        self._watch(ours.fileno(), partial(self._hear, template := TemplateProcess(ours, spec, parent.root)))
         return template
 
     def _follow_host(self, signals: int) -> None:
@@ -154,13 +154,13 @@ class Keeper:
             template.outdated = True
             self._update_masks(template)
 
-    def _update_masks(self, template: Template) -> None:
+    def _update_masks(self, template: TemplateProcess) -> None:
         if template.outdated and template.mask_folder is not None:
             for mask in self._watcher.masks(self._view, template.spec).values():
                 with contextlib.suppress(OSError):  # it could not be written before either, so no overlay uses it
                     mask.write(template.mask_folder)
 
-    def _advance(self, template: Template) -> None:
+    def _advance(self, template: TemplateProcess) -> None:
         """A template clones one container at a time."""
         while template.ready and template.queued and not template.cloning:
             container = template.queued.popleft()
@@ -169,7 +169,7 @@ class Keeper:
             except (OSError, Unavailable) as error:
                 self._refuse(container, str(error))
 
-    def _send_for_cloning(self, container: _KeptContainer, template: Template) -> None:
+    def _send_for_cloning(self, container: _KeptContainer, template: TemplateProcess) -> None:
         container.cgroup = self._tree.create(container.spec)
         with contextlib.ExitStack() as opened:
             gauges = opened.enter_context(contextlib.closing(container.cgroup.open_meters(container.spec["sampled"])))
@@ -188,7 +188,7 @@ class Keeper:
         template.cloning = container
         template.clones += 1
 
-    def _hear(self, template: Template) -> None:
+    def _hear(self, template: TemplateProcess) -> None:
         try:
             message, descriptors, _, _ = socket.recv_fds(template.control, 4096, 1)
         except OSError:
@@ -226,7 +226,7 @@ class Keeper:
         else:
             _report(container)
 
-    def _bury(self, container: _KeptContainer, template: Template) -> None:
+    def _bury(self, container: _KeptContainer, template: TemplateProcess) -> None:
         assert container.process is not None and container.cgroup
         self._unwatch(container.process)
         os.close(container.process)
@@ -260,7 +260,7 @@ class Keeper:
         if not container.wanted:
             _report(container)
 
-    def _dismiss(self, template: Template, cause: str) -> None:
+    def _dismiss(self, template: TemplateProcess, cause: str) -> None:
         self._unwatch(template.control.fileno())
         template.control.close()
         if template.mask_folder is not None:

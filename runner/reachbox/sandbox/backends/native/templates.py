@@ -19,8 +19,8 @@ Spec = dict[str, Any]
 Key = tuple[str, int, str | None]
 
 
-class Template:
-    def __init__(self, control: socket.socket, spec: Spec, root: "Template | None" = None, pid: int = 0) -> None:
+class TemplateProcess:
+    def __init__(self, control: socket.socket, spec: Spec, root: "TemplateProcess | None" = None, pid: int = 0) -> None:
         self.control, self.spec, self.root, self.pid = control, spec, root or self, pid  # only a root has its pid here
         self.key = _key(spec)
         self.steps = frozenset(spec["template"].split()) - {layout.FINISHED}
@@ -31,7 +31,7 @@ class Template:
         self.queued: deque[Any] = deque()
         self.cloning: Any = None
         self.living: set[Any] = set()
-        self.successor: Template | None = None
+        self.successor: TemplateProcess | None = None
 
     @property
     def is_busy(self) -> bool:
@@ -42,12 +42,14 @@ class Template:
 
 
 class Templates:
-    def __init__(self, launch: Callable[[Spec], Template], fork: Callable[[Template, Spec], Template]) -> None:
+    def __init__(
+        self, launch: Callable[[Spec], TemplateProcess], fork: Callable[[TemplateProcess, Spec], TemplateProcess]
+    ) -> None:
         self._launch, self._fork = launch, fork
-        self._current: dict[Key, Template] = {}  # the one last used comes last
-        self.all: set[Template] = set()
+        self._current: dict[Key, TemplateProcess] = {}  # the one last used comes last
+        self.all: set[TemplateProcess] = set()
 
-    def for_spec(self, spec: Spec, life: tuple[float, int]) -> Template:
+    def for_spec(self, spec: Spec, life: tuple[float, int]) -> TemplateProcess:
         """One that is worn goes on serving until its successor is ready."""
         template = self._use(_key(spec)) or self._make(spec)
         self._current[template.key] = template
@@ -63,13 +65,13 @@ class Templates:
         """None of them will serve again."""
         self._current = {}
 
-    def remove(self, template: Template) -> None:
+    def remove(self, template: TemplateProcess) -> None:
         self.all.remove(template)
         self._current = {key: other for key, other in self._current.items() if template not in (other, other.root)}
         for other in self.all:
             other.successor = None if other.successor is template else other.successor
 
-    def unneeded(self) -> Iterator[tuple[Template, float]]:
+    def unneeded(self) -> Iterator[tuple[TemplateProcess, float]]:
         """Each with the seconds until it may go."""
         roots = [template for template in self._current.values() if template is template.root][-_ROOTS_KEPT:]
         wanted = {template.key for template in (*roots, *(template for template in self.all if template.is_busy))}
@@ -80,16 +82,16 @@ class Templates:
                 continue
             yield template, template.used + _SECONDS_UNUSED * (template in serving) - time.monotonic()
 
-    def _use(self, key: Key) -> Template | None:
+    def _use(self, key: Key) -> TemplateProcess | None:
         template = self._current.pop(key, None)
         return template.successor if template and template.successor and template.successor.ready else template
 
-    def _root(self, spec: Spec) -> Template:
+    def _root(self, spec: Spec) -> TemplateProcess:
         key = _key(bare := spec | {"template": layout.BARE})
         root = self._current[key] = self._use(key) or self._add(self._launch(bare))
         return root
 
-    def _make(self, spec: Spec, root: Template | None = None) -> Template:
+    def _make(self, spec: Spec, root: TemplateProcess | None = None) -> TemplateProcess:
         """Forked from the fullest one that has nothing else. ``root``: only its own descendants will do."""
         parent = root or self._root(spec)
         if not (steps := frozenset(spec["template"].split())):
@@ -102,7 +104,7 @@ class Templates:
                     parent = other
         return self._add(self._fork(parent, spec))
 
-    def _add(self, template: Template) -> Template:
+    def _add(self, template: TemplateProcess) -> TemplateProcess:
         self.all.add(template)
         return template
 
