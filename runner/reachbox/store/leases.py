@@ -11,6 +11,7 @@ from reachbox.store.tables import blob_leases, loose_blobs
 LEASE_S = 60
 
 _EXPIRED = blob_leases.c.ends_at < NOW
+_ONE_EXPIRED = select(blob_leases.c.id).where(_EXPIRED).limit(1)
 
 
 def renew(db: Connection, lease: str, **values: object) -> bool:
@@ -23,7 +24,7 @@ def end(db: Connection, lease: str) -> None:
 
 
 def any_expired(db: Connection) -> bool:
-    return bool(db.execute(select(blob_leases.c.id).where(_EXPIRED).limit(1)).first())
+    return bool(db.execute(_ONE_EXPIRED).first())
 
 
 def end_expired(db: Connection) -> None:

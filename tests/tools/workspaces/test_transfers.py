@@ -14,6 +14,7 @@ from reachbox.store.blobs import FolderBlobs
 from reachbox.store.tables import blob_leases, loose_blobs
 from reachbox.tools.workspaces import Conflict, OverQuota, Workspaces, transfers
 from reachbox.tools.workspaces.transfers import Transfers
+from reachbox_guest import names
 from tests.support.calls import until
 
 ANA, QUOTA = WorkspaceId("ana"), 100
@@ -131,12 +132,15 @@ async def test_random_transfers_match_a_dict_keep_to_the_quota_and_leave_nothing
     assert outcomes == {"saved", OverQuota, ConnectionError}
 
 
-async def test_an_upload_that_cannot_be_saved_is_refused_unread(nodes):
+async def test_an_upload_that_cannot_be_saved_is_refused_unread(nodes, monkeypatch):
     await nodes[0].upload(ANA, "a", bytes(60))
     with pytest.raises(OverQuota, match="at least 41 bytes, but there is room for 40"):
         await Upload(nodes[1], "b", 41).send()
     with pytest.raises(Conflict, match="both a file and a folder"):
         await Upload(nodes[1], "a/b", 10).send()
+    monkeypatch.setattr(names, "MAX_FILES", 1)
+    with pytest.raises(OverQuota, match="2 files"):
+        await Upload(nodes[1], "b", 10).send()
 
 
 async def test_an_upload_of_unknown_size_is_refused_as_it_passes_the_quota(nodes):

@@ -19,6 +19,7 @@ from reachbox.store.blobs import Blobs
 from reachbox.tools.workspaces.changes import Changes
 from reachbox.tools.workspaces.errors import ContentsMissing
 from reachbox.tools.workspaces.manifest import File
+from reachbox.tools.workspaces.quota import Totals, check
 from reachbox.tools.workspaces.reservations import Reservation
 from reachbox.tools.workspaces.storage import Workspaces, database_errors
 from reachbox.units import KIB, MIB
@@ -65,7 +66,8 @@ class Transfers:
             return len(pending)
         blob, size = new_id(), max(size, len(pending))
         changes = partial(Changes, None, deleted=(), attributes=None)
-        changes({path: File(blob, size)}, now_ns=0).applied_to(await self._workspaces.manifest(workspace))  # a clash
+        current = await self._workspaces.manifest(workspace)  # so that a clash, or one file too many, is refused unread
+        check(Totals(), current, changes({path: File(blob, 0)}, now_ns=0).applied_to(current), self._workspaces.quota)
         async with self._reserved(Reservation(new_id(), blob, workspace, path, uploading=True), size) as reservation:
             size = await self._write(reservation, size, pending, chunks)
             saving = self._workspaces.commit_staged(workspace, changes({path: File(blob, size)}, now_ns=time.time_ns()))

@@ -65,8 +65,9 @@ def _in_the_sandbox(times: Times, shop: int, backend: str, quick: bool) -> None:
             for size in _sizes(case, backend, quick):
                 case.lay_out(rest, size)
                 for interface in _chosen(interfaces, case, turn if quick else None):
-                    # A template or the proxy may be yet to load. A command or a Docker run always starts cold.
-                    warm_up = backend != "docker" and not isinstance(interface, Cli) and size == case.sizes[0]
+                    # A template, the proxy or a workspace may be yet to load. A command or a Docker run starts cold.
+                    unloaded = size == case.sizes[0] or bool(case.workspace)
+                    warm_up = backend != "docker" and not isinstance(interface, Cli) and unloaded
                     ms = _ms(partial(case.ready, Setting(interface, size, rest, website)), warm_up, quick)
                     times[case.name, case.unit, f"{interface.name}, {backend}"][size] = ms
 
