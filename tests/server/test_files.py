@@ -44,6 +44,7 @@ async def under_way(served, count):
     await until(reached)
 
 
+@pytest.mark.slow
 async def test_a_large_file_goes_up_and_down_in_little_memory(project, serve):
     project.settings(sandbox={"workspace_quota": "64m"})
     ana, piece, size = await (await serve()).user(), random.Random(1).randbytes(MIB), 0

@@ -93,7 +93,9 @@ def way(request, monkeypatch):
         monkeypatch.setattr(inotify, "_REPORTING", set())
 
 
-@pytest.mark.parametrize("meanwhile", [False, True], ids=["between checks", "during them too"])
+@pytest.mark.parametrize(
+    "meanwhile", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["between checks", "during them too"]
+)
 def test_random_changes_are_judged_as_a_walk_would(tmp_path, way, meanwhile, monkeypatch):
     chance, refusals, before = random.Random(1), 0, watches()
     (root := tmp_path / "data").mkdir()
