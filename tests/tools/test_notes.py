@@ -32,6 +32,8 @@ async def notes(agent, code, **args):
         ("import fitz", "`fitz` is not installed. Instead, read a PDF's text and tables with pdfplumber"),
         ("import pdfrw\nimport imutils", "(PdfReader, PdfWriter). The module `imutils` is not installed"),
         ("import pdf2image\npdf2image.convert_from_bytes(b'', poppler_path='/none')", "pypdfium2.PdfDocument"),
+        ("import easyocr", "pytesseract.image_to_string"),
+        ("from pytesseract import pytesseract as p\np.tesseract_cmd = '/none'\np.get_languages()", "Do not set"),
         ("try: import lightgbm\nexcept ImportError as error: print(error)", "HistGradientBoostingClassifier"),
         ("import no_such_thing", "is not installed. pip can add nothing here"),
         ("$ python -m docx2txt a.docx", "python-docx"),

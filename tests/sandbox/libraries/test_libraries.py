@@ -72,6 +72,19 @@ def test_a_scripts_own_module_may_have_a_librarys_name(runner):
 
 
 @pytest.mark.slow
+def test_shap_explains_a_model_within_the_default_limits(runner):
+    code = """
+import numpy as np, shap, xgboost
+x = np.random.default_rng(0).random((300, 3))
+model = xgboost.XGBRegressor(n_estimators=20).fit(x, 5 * x[:, 1])
+why = shap.TreeExplainer(model)(x)
+shap.plots.beeswarm(why)
+int(abs(why.values).mean(0).argmax()), np.allclose(why.values.sum(1) + why.base_values, model.predict(x), atol=1e-4)
+"""
+    assert quiet_value(runner, code) == "(1, True)"
+
+
+@pytest.mark.slow
 def test_duckdb_reads_the_usual_formats_with_no_network(runner):
     code = """
 import duckdb, pandas as pd

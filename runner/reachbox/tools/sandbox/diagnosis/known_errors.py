@@ -41,8 +41,12 @@ _SANDBOX = {
         "Use `fig.write_html(name)`, which the user's browser draws."
     ),
     r"PDFInfoNotInstalledError|Is poppler installed": (
-        "pdf2image needs Poppler, which is not installed. "
-        "Render a page with `pypdfium2.PdfDocument(path)[0].render(scale=2).to_pil()`."
+        "pdf2image did not find its commands. Leave out `poppler_path`, "
+        "or render a page with `pypdfium2.PdfDocument(path)[0].render(scale=2).to_pil()`."
+    ),
+    r"TesseractNotFoundError|tesseract(?:\.exe)? is not installed or": (
+        "pytesseract did not find its command. Do not set `tesseract_cmd`. "
+        "If you did not, look at the scan yourself: show it with Pillow's `Image.open(path).show()`, and read it."
     ),
     r"nltk\.download\(|MissingCorpusError": (
         "NLTK's corpora are not installed. Split words with `re` or `nltk.wordpunct_tokenize`, and take stop words "

@@ -24,6 +24,7 @@ _OCR = {
     "pdfplumber": "get a PDF's own text, if it has any, with pdfplumber",
     "PIL": "look at a scan yourself: show it with Pillow's `Image.open(path).show()`, and read it",
 }
+_TESSERACT = {"pytesseract": "read the text in an image with `pytesseract.image_to_string(image)`"}
 _GRAPHS = {"networkx": "draw the graph with networkx and matplotlib (`nx.draw_networkx`)"}
 _CHARTS = {"matplotlib": "draw it with matplotlib"}
 _ANIMATION = {"PIL": "write an animated GIF with Pillow, or with matplotlib's `writer='pillow'`"}
@@ -42,7 +43,7 @@ MODULES = _table(
     ("textract markitdown unstructured docling", _PDF_TEXT | _WORD | _SLIDES),
     ("python_pptx", _SLIDES),
     ("xlwt xlutils xlwings pyexcel win32com formulas pycel", _WORKBOOKS),
-    ("pytesseract easyocr paddleocr ocrmypdf tesserocr", _OCR),
+    ("pytesseract easyocr paddleocr ocrmypdf tesserocr", _TESSERACT | _OCR),
     ("cv2 skimage imageio imutils", _IMAGES | {"scipy": "filter, label and measure them with scipy.ndimage"}),
     ("pillow image", _IMAGES),
     ("moviepy ffmpeg av", _ANIMATION),
@@ -54,7 +55,13 @@ MODULES = _table(
         },
     ),
     ("torch tensorflow keras jax", {"sklearn": "use MLPClassifier or MLPRegressor from sklearn.neural_network"}),
-    ("shap lime eli5", {"sklearn": "use permutation_importance and PartialDependenceDisplay from sklearn.inspection"}),
+    (
+        "shap lime eli5",
+        {
+            "shap": "use shap",
+            "sklearn": "use permutation_importance and PartialDependenceDisplay from sklearn.inspection",
+        },
+    ),
     ("imblearn", {"sklearn": "pass `class_weight='balanced'`, or use sklearn.utils.resample"}),
     ("umap hdbscan", {"sklearn": "use sklearn.manifold.TSNE or sklearn.cluster.HDBSCAN"}),
     ("optuna hyperopt skopt", {"sklearn": "use sklearn.model_selection.RandomizedSearchCV"}),
@@ -128,7 +135,8 @@ COMMANDS = _table(
     ("pdftotext pdfinfo", _PDF_TEXT),
     ("pdftoppm pdftocairo pdfimages mutool", _PDF_IMAGES),
     ("qpdf pdftk pdfunite pdfseparate gs", _PDF_PAGES),
-    ("tesseract ocrmypdf", _OCR),
+    ("tesseract", _OCR),
+    ("ocrmypdf", _TESSERACT | _OCR),
     ("convert magick identify mogrify exiftool", _IMAGES),
     ("ffmpeg", _ANIMATION),
     ("dot neato mmdc", _GRAPHS),

@@ -1,0 +1,30 @@
+"""Reads a command line. argparse would take an unknown option, such as ``-o``, as short for one that it knows."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+Known = Mapping[str, Callable[[str], Any] | None]  # option -> what reads its value, or None if it takes none
+
+
+class Refused(Exception):
+    """The command cannot do what it was asked. The message says what to do instead."""
+
+
+def parse(words: list[str], known: Known, instead: str) -> tuple[dict[str, Any], list[str]]:
+    """The options, and the other words. An option whose value is a dictionary may be repeated."""
+    options: dict[str, Any] = {}
+    others, rest = [], iter(words)
+    for word in rest:
+        if word == "-" or not word.startswith("-"):
+            others.append(word)
+        elif word not in known:
+            raise Refused(f"{word} is not supported here. The options are {' '.join(known)}. {instead}")
+        elif read := known[word]:
+            try:
+                value = read(next(rest))
+            except (StopIteration, ValueError):
+                raise Refused(f"the value of {word} is missing or not valid") from None
+            options[word] = options.get(word, {}) | value if isinstance(value, dict) else value
+        else:
+            options[word] = True
+    return options, others
