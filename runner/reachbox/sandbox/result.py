@@ -3,7 +3,7 @@
 import base64
 import stat
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -134,7 +134,8 @@ class Result:
 
     @classmethod
     def from_json(cls, plain: Mapping[str, Any]) -> "Result":
-        return msgspec.convert(plain, cls)
+        # msgspec leaves an absent field to the class's default, where `to_json` would not find it.
+        return replace(msgspec.convert(plain, cls))
 
 
 RunEvent = Output | Display | Result
