@@ -133,7 +133,7 @@ def test_a_file_that_is_swapped_after_the_listing_leads_nowhere_and_holds_nothin
 
 
 def test_the_listing_of_work_stops_at_its_bound_and_says_so(work, monkeypatch):
-    monkeypatch.setattr(workdir, "_MAX_ENTRIES", 3)
+    monkeypatch.setattr("reachbox_guest.names.MAX_ENTRIES", 3)
     for name in "abcde":
         (work / name).mkdir()
     report = workdir.Workdir(2**20).send_changes(None)
