@@ -20,7 +20,7 @@ _MAX_BUNDLE = 16 * GIB
 def make(api: docker.APIClient, layer: str, beneath: str, runtime: str | None) -> Path:
     def run(name: str, arguments: list[str], out: BinaryIO, limit: int) -> None:
         with client.translated("pack the packages"):
-            container = api.create_container_from_config(_config(name, arguments, runtime))["Id"]
+            container = client.patient(api).create_container_from_config(_config(name, arguments, runtime))["Id"]
             try:
                 output = api.attach(container, stdout=True, stderr=False, stream=True)
                 api.start(container)

@@ -19,6 +19,8 @@ from docker.utils import config, proxy
 
 from reachbox.errors import Unavailable
 
+_WHOLE_IMAGE_S = 3600
+
 
 def connect() -> docker.APIClient:
     """Follows DOCKER_HOST, else the current Docker context, and negotiates the API's version."""
@@ -40,6 +42,13 @@ def connect() -> docker.APIClient:
     # A socket, a pipe or SSH takes no proxy, and looking for one fails if another thread removes a variable meanwhile.
     api.trust_env = not api.base_url.startswith("http+docker://")
     return api
+
+
+def patient(api: docker.APIClient) -> docker.APIClient:
+    """The same connection, for calls that the engine answers only once it has copied or deleted an image's files."""
+    twin = object.__new__(type(api))  # `copy` would keep only what a requests session has
+    vars(twin).update(vars(api), timeout=_WHOLE_IMAGE_S)
+    return twin
 
 
 def pull(api: docker.APIClient, name: str) -> Iterator[dict[str, Any]]:

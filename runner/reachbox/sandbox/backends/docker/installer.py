@@ -51,7 +51,7 @@ def install(
     api: docker.APIClient, base: str, name: str, arguments: list[str], files: dict[str, bytes]
 ) -> Iterator[str]:
     """Make the image ``name`` by ``pip install`` on ``base``, and yield pip's output. ``files`` are in `FOLDER`."""
-    indexes = Indexes.of_user()
+    api, indexes = client.patient(api), Indexes.of_user()
     # The pages of an index on disk link to files beside its folder.
     local = [(path, address in indexes.links) for address in indexes.addresses if (path := local_path(address))]
     folders = {path if is_flat and path.is_dir() else path.parent for path, is_flat in local}
