@@ -18,7 +18,6 @@ _ADAPTED = {
     "pandas": "pandas_defaults",
     "pandas._libs.tslibs.offsets": "pandas_defaults",
     "pdf2image.pdf2image": "programs.for_pdf2image",
-    "tesserocr": "programs.for_tesserocr",
     "PIL.ImageFont": "fonts.for_pillow",
     "PIL.ImageText": "fonts.for_pillow",
     "reportlab.pdfgen.textobject": "fonts.for_reportlab",

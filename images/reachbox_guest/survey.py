@@ -18,4 +18,5 @@ def main(*, dependencies: bool) -> None:
 
         required = required.union(*(required_by(Distribution.at(path)) for path in records.values()))
     languages = [language for language, program in _PROGRAMS.items() if shutil.which(program)]
-    print(json.dumps({"installed": [*records], "dependencies": [*required], "languages": languages}))
+    usable = [name for name in records if name != "pytesseract" or shutil.which("tesseract")]
+    print(json.dumps({"installed": usable, "dependencies": [*required], "languages": languages}))

@@ -72,7 +72,10 @@ async def test_the_default_packages_and_the_languages_are_those_that_a_run_finds
     agent = await configured()
     before = await packages(agent)
     agent.sandbox.prepare()
-    assert await packages(agent) == before
+    after = await packages(agent)
+    assert [name for name in after if name != "pytesseract"] == before
+    has_tesseract = (await agent.ok("run_shell", command="command -v tesseract; true")).get("stdout")
+    assert ("pytesseract" in after) == bool(has_tesseract)
     assert {"pandas", "duckdb", "python-docx", "odfpy"} <= {*before}
     assert not {"six", "manimgx-fonts"} & {*before}
     await agent.python(f"import importlib.metadata\n[*map(importlib.metadata.version, {before})];")

@@ -7,7 +7,7 @@ import sys
 
 from reachbox_guest.programs.options import Refused
 
-_MODULES = {"tesseract": "tesseract", "pdfinfo": "pdfinfo", "pdftoppm": "pdftoppm", "pdftocairo": "pdftoppm"}
+_MODULES = {"pdfinfo": "pdfinfo", "pdftoppm": "pdftoppm", "pdftocairo": "pdftoppm"}
 
 
 def main(name: str) -> None:

@@ -11,7 +11,7 @@ class Refused(Exception):
 
 
 def parse(words: list[str], known: Known, instead: str) -> tuple[dict[str, Any], list[str]]:
-    """The options, and the other words. An option whose value is a dictionary may be repeated."""
+    """The options, and the other words."""
     options: dict[str, Any] = {}
     others, rest = [], iter(words)
     for word in rest:
@@ -21,10 +21,9 @@ def parse(words: list[str], known: Known, instead: str) -> tuple[dict[str, Any],
             raise Refused(f"{word} is not supported here. The options are {' '.join(known)}. {instead}")
         elif read := known[word]:
             try:
-                value = read(next(rest))
+                options[word] = read(next(rest))
             except (StopIteration, ValueError):
                 raise Refused(f"the value of {word} is missing or not valid") from None
-            options[word] = options.get(word, {}) | value if isinstance(value, dict) else value
         else:
             options[word] = True
     return options, others

@@ -1,4 +1,4 @@
-"""OCR and pdf2image work on a system that has neither Tesseract nor Poppler, and refuse what they cannot do."""
+"""pdf2image works with no Poppler and refuses what it cannot do. pytesseract works with the system's Tesseract."""
 
 import ast
 
@@ -59,9 +59,10 @@ writer.write(locked := io.BytesIO())
     }
 
 
+@pytest.mark.parametrize("backend", ["native"], indirect=True)  # the host has Debian's tesseract-ocr
 def test_pytesseract_reads_a_scan(runner):
     code = """
-import tesserocr
+os.environ["PATH"] += ":/usr/bin"
 first, _, third = pdf2image.convert_from_path("a.pdf", 300, last_page=3)
 first.save("scan.tif", save_all=True, append_images=[third])
 data = pytesseract.image_to_data("scan.tif", output_type="dict")
@@ -70,24 +71,14 @@ texts = [
     pytesseract.image_to_string(first),
     pytesseract.image_to_string(first, "eng", "--oem 3 --psm 6 -c preserve_interword_spaces=1"),
     searchable.pages[0].extract_text(),
-    tesserocr.image_to_text(first),
 ]
 [text.strip().splitlines()[0].strip() for text in texts], [row for row in zip(data["page_num"], data["text"]) if "7" in row[1]]
 """
-    assert answer(runner, code) == (["Invoice number 17 is overdue"] * 4, [(1, "17"), (2, "37")])
+    assert answer(runner, code) == (["Invoice number 17 is overdue"] * 3, [(1, "17"), (2, "37")])
 
 
 def test_what_cannot_be_done_is_refused_with_the_fix(runner):
     refusals = {
-        "tesseract p.png - -l eng+deu": "'deu' is not installed",
-        "tesseract p.png - --oem 0": "Use --oem 1",
-        "tesseract p.png - --psm 2": "--psm 2 is not supported",
-        "tesseract p.png - --psm": "the value of --psm is missing",
-        "tesseract p.png - -c no_such=1": "-c no_such is not supported",
-        "tesseract p.png - -c tessedit_create_lstmbox=1": "is not supported",
-        "tesseract p.png - lstm.train": "Use -c NAME=VALUE",
-        "tesseract a.pdf -": "pdf2image or pdftoppm",
-        "tesseract none.png -": "No such file",
         "pdftoppm -o -png a.pdf p": "-o is not supported here. The options are",
         "pdftoppm -f 11 a.pdf p": "The pages are 1 to 10",
         "pdftocairo -svg a.pdf": "import pypdfium2",
@@ -108,6 +99,18 @@ def test_pdf2image_raises_when_pages_were_not_drawn(runner):
 
 
 def test_the_systems_own_commands_come_first(runner):
-    script = """mkdir own; printf '#!/bin/sh\\necho own "$@"\\n' > own/tesseract; chmod +x own/*; cp own/{tesseract,pdftoppm}
-PATH=/opt/sandbox/bin:$PWD/own; tesseract -l deu; pdftoppm -mono"""
-    assert runner.run(script, lang="bash").stdout == "own -l deu\nown -mono\n"
+    script = """mkdir own; printf '#!/bin/sh\\necho own "$@"\\n' > own/pdfinfo; chmod +x own/*; cp own/{pdfinfo,pdftoppm}
+PATH=/opt/sandbox/bin:$PWD/own; pdfinfo -box; pdftoppm -mono"""
+    assert runner.run(script, lang="bash").stdout == "own -box\nown -mono\n"
+
+
+def test_the_survey_names_pytesseract_only_with_tesseract(runner):
+    code = """
+import os
+from reachbox_guest import survey
+os.environ["PATH"] = "/work"
+survey.main(dependencies=False)
+os.symlink("/bin/true", "tesseract")
+survey.main(dependencies=False)
+"""
+    assert ['"pytesseract"' in line for line in runner.run(code).stdout.splitlines()] == [False, True]

@@ -45,8 +45,9 @@ _SANDBOX = {
         "or render a page with `pypdfium2.PdfDocument(path)[0].render(scale=2).to_pil()`."
     ),
     r"TesseractNotFoundError|tesseract(?:\.exe)? is not installed or": (
-        "pytesseract did not find its command. Do not set `tesseract_cmd`. "
-        "If you did not, look at the scan yourself: show it with Pillow's `Image.open(path).show()`, and read it."
+        "pytesseract did not find Tesseract. If you set `tesseract_cmd`, leave it out. Otherwise there is no OCR here: "
+        "show the scan with Pillow's `Image.open(path).show()` and read it yourself, or get a PDF's own text with "
+        "pdfplumber. Tell the user that the operator can install the system package tesseract-ocr."
     ),
     r"nltk\.download\(|MissingCorpusError": (
         "NLTK's corpora are not installed. Split words with `re` or `nltk.wordpunct_tokenize`, and take stop words "

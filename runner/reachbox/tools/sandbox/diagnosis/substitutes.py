@@ -22,9 +22,10 @@ _WORKBOOKS = {"openpyxl": "read or write an .xlsx file with openpyxl, working ou
 _IMAGES = {"PIL": "open, resize, draw on and convert images with Pillow (`from PIL import Image`)"}
 _OCR = {
     "pdfplumber": "get a PDF's own text, if it has any, with pdfplumber",
-    "PIL": "look at a scan yourself: show it with Pillow's `Image.open(path).show()`, and read it",
+    "PIL": "look at a scan yourself: show it with Pillow's `Image.open(path).show()`, and read it "
+    "(for OCR, the operator can install the system package tesseract-ocr)",
 }
-_TESSERACT = {"pytesseract": "read the text in an image with `pytesseract.image_to_string(image)`"}
+_TESSERACT = {"pytesseract": "try `pytesseract.image_to_string(image)`, which needs the system's tesseract-ocr"}
 _GRAPHS = {"networkx": "draw the graph with networkx and matplotlib (`nx.draw_networkx`)"}
 _CHARTS = {"matplotlib": "draw it with matplotlib"}
 _ANIMATION = {"PIL": "write an animated GIF with Pillow, or with matplotlib's `writer='pillow'`"}
@@ -135,8 +136,7 @@ COMMANDS = _table(
     ("pdftotext pdfinfo", _PDF_TEXT),
     ("pdftoppm pdftocairo pdfimages mutool", _PDF_IMAGES),
     ("qpdf pdftk pdfunite pdfseparate gs", _PDF_PAGES),
-    ("tesseract", _OCR),
-    ("ocrmypdf", _TESSERACT | _OCR),
+    ("tesseract ocrmypdf", _OCR),
     ("convert magick identify mogrify exiftool", _IMAGES),
     ("ffmpeg", _ANIMATION),
     ("dot neato mmdc", _GRAPHS),
