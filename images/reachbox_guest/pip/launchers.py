@@ -1,7 +1,8 @@
-"""Gives a new environment the commands that install packages, and ``python -m pip``."""
+"""Gives a new environment the commands that install packages, ``python -m pip``, and those of ``programs``."""
 
 import sys
 import sysconfig
+from importlib.util import find_spec
 from pathlib import Path
 
 from reachbox_guest import layout
@@ -13,6 +14,7 @@ def main(args=None):
     from reachbox_guest.pip import commands
     return commands.main(args)
 """
+_PROGRAM = "from reachbox_guest.programs import main\nmain({!r})\n"
 
 
 def write() -> None:
@@ -23,6 +25,9 @@ def write() -> None:
     for name in ("uv", "conda", "mamba", "apt", "apt-get"):
         if not (scripts / name).exists():
             _replace(scripts / name, f"#!{layout.PYTHON}\n{_START.format(name)}")
+    for name in ("pdfinfo", "pdftoppm", "pdftocairo"):
+        if find_spec("pypdfium2") and find_spec("PIL") and not (scripts / name).exists():
+            _replace(scripts / name, f"#!{layout.PYTHON}\n{_PROGRAM.format(name)}")
     if not module.exists():
         module.mkdir()
         _replace(module / "__init__.py", _MODULE)

@@ -41,8 +41,13 @@ _SANDBOX = {
         "Use `fig.write_html(name)`, which the user's browser draws."
     ),
     r"PDFInfoNotInstalledError|Is poppler installed": (
-        "pdf2image needs Poppler, which is not installed. "
-        "Render a page with `pypdfium2.PdfDocument(path)[0].render(scale=2).to_pil()`."
+        "pdf2image did not find its commands. Leave out `poppler_path`, "
+        "or render a page with `pypdfium2.PdfDocument(path)[0].render(scale=2).to_pil()`."
+    ),
+    r"TesseractNotFoundError|tesseract(?:\.exe)? is not installed or": (
+        "pytesseract did not find Tesseract. If you set `tesseract_cmd`, leave it out. Otherwise there is no OCR here: "
+        "show the scan with Pillow's `Image.open(path).show()` and read it yourself, or get a PDF's own text with "
+        "pdfplumber. Tell the user that the operator can install the system package tesseract-ocr."
     ),
     r"nltk\.download\(|MissingCorpusError": (
         "NLTK's corpora are not installed. Split words with `re` or `nltk.wordpunct_tokenize`, and take stop words "
