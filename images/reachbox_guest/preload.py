@@ -5,7 +5,7 @@ import gc
 import os
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -35,7 +35,7 @@ class Preload:
         self.born = time.time()  # forks of one root share it
         self._steps = dict.fromkeys(steps.split())
         self._pending = [*self._steps]
-        self._rehearsable = {*self._steps}
+        self._rehearsable = {*self._steps}  # none in a fork, whose template has done that
         self._hot: dict[str, HotPages] = {}
         self._layer: Layer | None = None
         self._layer_differs = self._has_libraries = self._frozen = False
@@ -55,9 +55,11 @@ class Preload:
         self._part("growth").grow(partial(self._take_steps, steps))
         self.compare_with_layer()
 
-    def warm_up(self, topics: Iterable[str] = (), until: Until = _never) -> None:
+    def warm_up(self, topics: Collection[str] = (), until: Until = _never) -> None:
         """In a waiting container: take the page faults of such work now, by its list of pages or by doing it."""
         warmup.plain()
+        if not self._hot.keys().isdisjoint(topics):
+            warmup.reserve_memory()
         for topic in topics:
             if until():
                 break
@@ -161,7 +163,6 @@ class Preload:
             in_use = rehearsals.play(topic, until)
             gc.collect()
             self.freeze(in_use)
-            self._rehearsable.add(topic)
 
     def _part(self, name: str) -> Any:
         """A module of ``preloading``. Like any other, it is loaded under a record and then hidden."""

@@ -17,7 +17,7 @@ CLONE_NEWNET = 0x40000000
 MS_RDONLY, MS_NOSUID, MS_NODEV, MS_NOEXEC, MS_REMOUNT = 1, 2, 4, 8, 32
 MS_BIND, MS_REC, MS_PRIVATE = 0x1000, 0x4000, 0x40000
 ATTR_RDONLY, ATTR_NOSUID, ATTR_NODEV, ATTR_IDMAP = 1, 2, 4, 0x100000
-MADV_DONTNEED, MADV_POPULATE_READ, MADV_POPULATE_WRITE, MADV_COLLAPSE = 4, 22, 23, 25
+MADV_DONTNEED, MADV_HUGEPAGE, MADV_POPULATE_READ, MADV_POPULATE_WRITE, MADV_COLLAPSE = 4, 14, 22, 23, 25
 _AT_FDCWD, _AT_EMPTY_PATH, _AT_RECURSIVE = -100, 0x1000, 0x8000
 _SIGCHLD = 17
 _MFD_CLOEXEC = 1
@@ -207,8 +207,9 @@ def rename(folder: int, old: str, new: str, mark: int) -> None:
     _raw("renameat2", folder, os.fsencode(old), folder, os.fsencode(new), 0, mark)
 
 
-allocate_object = _libc.PyObject_Malloc
-allocate_object.argtypes, allocate_object.restype = (ctypes.c_size_t,), ctypes.c_size_t
+allocate_object, malloc, free = _libc.PyObject_Malloc, _libc.malloc, _libc.free
+allocate_object.argtypes = malloc.argtypes = free.argtypes = (ctypes.c_size_t,)
+allocate_object.restype = malloc.restype = ctypes.c_size_t
 
 
 def resident_share(address: int, length: int) -> float:

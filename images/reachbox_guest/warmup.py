@@ -16,8 +16,11 @@ with open(os.devnull, "w") as sink:
 print(end="")
 """
 _POOL, _POOL_HEADER, _MOST_HOLES = 2**14, 48, 200_000  # of Python's allocator for small objects
-_HUGE = 2**21
+_PAGE, _HUGE = os.sysconf("SC_PAGE_SIZE"), 2**21
+_RESERVE = 4 * _HUGE
 _FULL_ENOUGH = 0.9  # a block that is mostly untouched would only waste memory
+
+_kept: list[bytes] = []
 
 
 def plain() -> None:
@@ -30,6 +33,18 @@ def plain() -> None:
     buffers.flush_streams()
     exit.warm_up()
     gc.collect()
+
+
+def reserve_memory() -> None:
+    """Leave both allocators some memory that is in place already, for a script's first objects and buffers."""
+    if not _kept:
+        _kept.extend([bytes(400) for _ in range(5000)][::1000])  # an arena goes when its last object does
+        syscalls.free(syscalls.malloc(_RESERVE + _HUGE))  # the C library then takes such sizes from its heap
+        block = syscalls.malloc(_RESERVE)
+        start = -(-block // _HUGE) * _HUGE
+        syscalls.advise(start, (block + _RESERVE - start) // _HUGE * _HUGE, syscalls.MADV_HUGEPAGE)
+        syscalls.advise(block // _PAGE * _PAGE, _RESERVE, syscalls.MADV_POPULATE_WRITE)
+        syscalls.free(block)
 
 
 def fill_holes() -> None:

@@ -1,6 +1,7 @@
 """Carries out a template's steps: the import of a module, or the imports and the rehearsal of a topic."""
 
 import ast
+import atexit
 import contextlib
 import io
 import os
@@ -64,6 +65,7 @@ def play_as_script(topic: str) -> None:
     with silenced():
         warmup.plain()
         notebook.MainModule().run_source(_TOPICS[topic].code.encode(), "<rehearsal>")
+        atexit._run_exitfuncs()
 
 
 @contextlib.contextmanager
