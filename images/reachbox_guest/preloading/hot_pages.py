@@ -38,7 +38,7 @@ class HotPages:
         if not (pid := os.fork()):
             try:
                 signal.alarm(_SECONDS)
-                os.nice(10)
+                os.nice(5)
                 regions = _regions()  # what the work maps is not there to be faulted in
                 work()
                 with open(theirs, "wb") as pipe:

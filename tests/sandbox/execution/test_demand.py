@@ -56,11 +56,11 @@ def test_a_run_cannot_have_a_template_load_what_is_not_on_the_list(forking, modu
     assert [kind for kind in plan.in_demand() if module in kind.steps] == []
 
 
-def test_a_session_gets_no_library_that_it_has_not_asked_for(forking):
-    forking.run("import jinja2")
-    with forking.session() as session:
-        holds = session.run("import yaml\nfrom reachbox_guest import import_graph\nprint(*import_graph.modules)").stdout
-    assert "yaml" in holds.split() and "jinja2" not in holds.split()
+def test_sessions_share_a_few_templates_whatever_they_import(native):
+    holds = "from reachbox_guest import import_graph\nprint(*import_graph.modules)"
+    with Runner(native) as runner, runner.session() as one, runner.session() as other:
+        first, second = one.run(f"import yaml\n{holds}").stdout, other.run(f"import jinja2, uuid\n{holds}").stdout
+    assert "json" in first.split() and not {"yaml", "jinja2", "uuid"} & {*first.split(), *second.split()}
 
 
 def test_a_runner_that_has_run_only_plain_code_has_no_template_but_its_root(native):

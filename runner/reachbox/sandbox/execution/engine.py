@@ -10,7 +10,7 @@ from reachbox.sandbox.backends.base import Container, Spec
 from reachbox.sandbox.backends.choice import open_backend
 from reachbox.sandbox.backends.packages import Additions
 from reachbox.sandbox.execution.admission import Admission
-from reachbox.sandbox.execution.needs import NOTHING
+from reachbox.sandbox.execution.needs import NOTHING, for_session
 from reachbox.sandbox.execution.pool import ContainerPool
 from reachbox.sandbox.execution.run import Run, Unseen
 from reachbox.sandbox.execution.template_plan import Kind
@@ -102,8 +102,7 @@ class Engine:
         spec = Spec.of(request.limits, layer, sampled=bool(request.sample_every), adding=self._adding)
         spec = replace(spec, overlay=request.lower.overlay) if request.lower else spec
         needs = NOTHING if self._installer.may_be_used_by(run.source) else await self.pool.needs(run.source)
-        # A later cell may change what a library reads as it loads, so a session gets none that it has not asked for.
-        return self.pool.plan.kind(spec, needs, exact=run.cell)
+        return self.pool.plan.kind(spec, for_session(needs) if run.cell else needs, exact=run.cell)
 
     async def layer(self, packages: tuple[str, ...]) -> str:
         """Installs them on first use."""

@@ -18,6 +18,11 @@ PRESETS = {
     "plot": "import pandas, matplotlib.pyplot; pandas.DataFrame().plot()",
     "science": "import pandas, matplotlib.pyplot, scipy.stats, seaborn, sklearn",
 }
+_SIGNS = {
+    "science": ("statistics", "scipy", "scikit-learn", "seaborn", "statsmodels"),
+    "plot": ("matplotlib",),
+    "pandas": ("numpy",),
+}
 
 # Packages that any script may find loaded, since what importing them does to others is known, and is held back until
 # the script imports them. tests/sandbox/guest/test_shared_libraries.py checks that.
@@ -93,6 +98,22 @@ class Modules:
                 found |= _with_what_they_need([name])
         own = frozenset(self._named.intersection(map(_package, names)))
         return Needs(frozenset(found), frozenset(self.loadable(names, own)), own)
+
+
+def for_session(needs: Needs) -> Needs:
+    """The preset for a first cell. A session keeps its template in memory for long, so all share these few.
+
+    Nor does it get the wide one, since a later cell may change what one of its many libraries read as it loaded.
+    """
+    if needs == NOTHING:
+        return needs
+    preset = next((name for name, signs in _SIGNS.items() if needs.topics.intersection(_marked(signs))), "standard")
+    return _preset_topics(preset)
+
+
+@functools.cache
+def _preset_topics(preset: str) -> Needs:
+    return Modules().needs(f"{PRESETS['standard']}\n{PRESETS[preset]}".encode())
 
 
 @functools.cache

@@ -83,7 +83,7 @@ class Kind:
 
     @property
     def lean_key(self) -> tuple[object, ...]:
-        return *self.wide_key, self.topics, self.own
+        return *self.wide_key, self.topics, self.own, self.is_exact
 
 
 class TemplatePlan:
@@ -173,10 +173,9 @@ class TemplatePlan:
 
     def drop_a_lean_template(self) -> bool:
         """The one least recently used among those whose runs the wide template can take. False if there is none."""
-        needed = {kind.lean_key for kind in self._kinds.values() if kind.is_exact}
         for kind in self._kinds.values():
             wide = self._lines.get(kind.wide_key)
-            is_spare = kind.lean_key not in needed and wide and wide.current and _serves(wide.current, kind)
+            is_spare = not kind.is_exact and wide and wide.current and _serves(wide.current, kind)
             if is_spare and not kind.fixed and self._lines.pop(kind.lean_key, None):
                 for other in self._kinds.values():
                     other.is_crowded_out |= other.lean_key == kind.lean_key
