@@ -49,7 +49,8 @@ class Engine:
         await self.pool.prepare(await self._kinds(entries))
 
     async def _kinds(self, entries: Iterable[str]) -> list[Kind]:
-        spec, modules = Spec.of(self._settings.sandbox.limits, adding=self._adding), await self.pool.modules()
+        spec = Spec.of(self._settings.sandbox.limits, adding=self._adding)
+        modules = await self.pool.starter.list_modules()
         return [self.pool.plan.kind(spec, modules.named(entry)) for entry in entries]
 
     async def run(self, run: Run, keep: Callable[[Container], None] | None = None) -> Result:

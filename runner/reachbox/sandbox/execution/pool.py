@@ -1,20 +1,19 @@
 """Containers started ahead of need. Each is handed out once and never comes back."""
 
 import asyncio
-import contextlib
 import logging
 import sys
 from collections import deque
 from collections.abc import Awaitable, Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from reachbox.concurrency.tasks import Background
-from reachbox.config.limits import Limits
 from reachbox.config.settings import SandboxSettings
 from reachbox.errors import ReachboxError
-from reachbox.sandbox.backends.base import Backend, Container, Spec, contents_of, wait_until_ready
+from reachbox.sandbox.backends.base import Backend, Container
 from reachbox.sandbox.execution import budget, source_scan
-from reachbox.sandbox.execution.needs import NOTHING, Modules, Needs
+from reachbox.sandbox.execution.needs import NOTHING, Needs
+from reachbox.sandbox.execution.starter import ContainerStarter
 from reachbox.sandbox.execution.template_plan import Kind, Template, TemplatePlan, may_take
 from reachbox.sandbox.host.data import DataFolder
 from reachbox.units import MIB
@@ -45,37 +44,25 @@ class ContainerPool:
     def __init__(
         self, backend: Backend, settings: SandboxSettings, data: DataFolder | None, is_idle: Callable[[], bool]
     ) -> None:
-        self.backend, self._forks = backend, backend.name != "docker"
-        self._size, self._budget, self._data, self._is_idle = settings.pool, int(settings.preload_memory), data, is_idle
-        self.plan = TemplatePlan(self._budget, forks=self._forks)
-        self._cpus = min(settings.limits.cpus, 1)
+        self._size, self._budget, self._is_idle = settings.pool, int(settings.preload_memory), is_idle
+        self.backend, self.plan = backend, TemplatePlan(self._budget, forks=backend.name != "docker")
+        self.starter = ContainerStarter(backend, self.plan, data, settings.limits)
         self._waiting: dict[Kind, deque[_Waiting]] = {}  # under the first kind of each group
         self._groups: dict[Kind, budget.Group] = {}
         self._fitted: set[tuple[Kind, Template, bool]] = set()  # what the groups were made from
         self._untended: dict[Kind, None] = {}  # those that may lack a container or a warm-up; the latest comes last
         self._used: list[Container] = []
-        self._modules: Modules | None = None if self._forks else Modules()
-        self._listing = asyncio.Lock()
         self._background = Background()
         self._loop = asyncio.get_running_loop()
         self._timers: dict[Callable[[], None], asyncio.TimerHandle] = {}
         self._finishing: asyncio.Task[None] | None = None
         self._rest_until = 0.0  # no template is begun in the background before this
 
-    async def modules(self) -> Modules:
-        """A container lists them, since the host may not see its files."""
-        async with self._listing:
-            if self._modules is None:
-                container = await self._ready(Spec.of(Limits(cpus=self._cpus)), Template(), ahead=False)
-                with contextlib.closing(container):
-                    self._modules = Modules((await contents_of(container, installed=True)).modules)
-        return self._modules
-
     async def needs(self, source: bytes) -> Needs:
         """With no pool, nothing starts ahead of a run, so a preload could only make it later."""
-        if not self._size or not (self._modules or source_scan.imports(source)):
+        if not self._size or not (self.starter.modules or source_scan.imports(source)):
             return NOTHING
-        return (self._modules or await self.modules()).needs(source)
+        return (self.starter.modules or await self.starter.list_modules()).needs(source)
 
     async def take(self, kind: Kind) -> Container:
         first = self._first_of(kind)
@@ -95,8 +82,8 @@ class ContainerPool:
     def after_run(self, kind: Kind, used: Container | None = None, imported: Collection[str] = ()) -> None:
         """Destroy and replace what a run took, but only once its caller has had the processor to pick up the result."""
         self._used += [used] if used else []
-        if imported and self._modules:
-            self.plan.learn(kind, self._modules.loadable(imported, kind.own))
+        if imported and self.starter.modules:
+            self.plan.learn(kind, self.starter.modules.loadable(imported, kind.own))
         self._loop.call_later(_SECONDS_TO_ANSWER, self._tidy, kind)
 
     async def prepare(self, kinds: Sequence[Kind]) -> None:
@@ -105,7 +92,7 @@ class ContainerPool:
             return
         shared = [kind for kind in kinds if not (kind.fixed or kind.is_exact)]
         for group in filter(None, (shared, *([kind] for kind in kinds if kind.is_exact))):
-            (await self._ready(group[0].spec, self.plan.begin(*group), ahead=True)).close()
+            (await self.starter.start(group[0].spec, self.plan.begin(*group), ahead=True)).close()
         if self._finishing:
             await asyncio.shield(self._finishing)
         while self._size and (due := self.plan.next_to_finish(kinds)):
@@ -124,7 +111,7 @@ class ContainerPool:
 
     def flush(self) -> None:
         """Destroy every waiting container."""
-        self._untended |= dict.fromkeys(self._waiting if self._forks else ())
+        self._untended |= dict.fromkeys(self._waiting if self.plan.forks else ())
         self._drop([*self._waiting])
 
     async def close(self) -> None:
@@ -203,8 +190,10 @@ class ContainerPool:
         self._regroup()
         if self._finishing:
             return
-        if self._loop.time() < self._rest_until:
-            self._later(self._rest_until - self._loop.time(), self._review)
+        # One library that is new often comes with others, and a run should not wait behind the template for the first.
+        rest = max(self._rest_until, self.starter.last_made + _SECONDS_BETWEEN_REVIEWS) - self._loop.time()
+        if rest > 0:
+            self._later(rest, self._review)
         elif due := self.plan.next_to_finish(self._groups):
             self._finishing = self._background.start(self._finish_in_background(*due))
 
@@ -212,7 +201,7 @@ class ContainerPool:
         templates = self.plan.in_demand()
         fitted = {(kind, template, kind.is_frequent) for kind, template in templates.items()}
         if fitted != self._fitted or (templates and next(iter(templates)) not in self._groups):
-            groups = budget.fit(self.plan, self._budget if self._forks else sys.maxsize)
+            groups = budget.fit(self.plan, self._budget if self.plan.forks else sys.maxsize)
             for group in groups:  # so that as few containers as can be are thrown away
                 group.kinds.sort(key=lambda kind: not self._waiting.get(kind))
             self._fitted, self._groups = fitted, {kind: group for group in groups for kind in group.kinds}
@@ -228,11 +217,11 @@ class ContainerPool:
         waiting, template = self._waiting.get(kind), self.plan.ready(kind)
         if not waiting or not all(one.is_from(template) for one in waiting):
             return False
-        return not self._forks or self._topics(kind) <= (waiting[0].warmed or frozenset())
+        return not self.plan.forks or self._topics(kind) <= (waiting[0].warmed or frozenset())
 
     def _shrink(self) -> None:
         """After a long lull, only one container stays for each template, which lasts as long as it has one."""
-        kept = {self.plan.ready(kind): kind for kind in self._waiting if self._forks}.values()
+        kept = {self.plan.ready(kind): kind for kind in self._waiting if self.plan.forks}.values()
         self._drop(self._waiting.keys() - {*kept, *(self._first_of(kind) for kind in self._groups if kind.is_pinned)})
 
     def _drop(self, kinds: Collection[Kind]) -> None:
@@ -264,24 +253,9 @@ class ContainerPool:
         self._renew(self._first_of(kind))
 
     def _start(self, kind: Kind, template: Template, *, ahead: bool) -> _Waiting:
-        return _Waiting(self._background.start(self._ready(kind.spec, template, ahead=ahead)), template, template.born)
-
-    async def _ready(self, spec: Spec, template: Template, *, ahead: bool) -> Container:
-        is_new = self._forks and bool(template.steps) and not template.contents
-        with contextlib.ExitStack() as failed:
-            if is_new:
-                failed.callback(lambda: self.plan.made(template, template.contents))
-            container = await self.backend.start(replace(spec, template=template.text), ahead=ahead)
-            failed.callback(container.close)
-            ready = await wait_until_ready(container)
-            if self._data:
-                self._data.confirm(ready.data)
-            template.born = max(template.born, ready.born * self._forks)
-            if is_new and not template.contents:
-                self.plan.made(template, await contents_of(container))
-                self._rest_until = max(self._rest_until, self._loop.time() + _SECONDS_BETWEEN_REVIEWS)
-            failed.pop_all()
-        return container
+        return _Waiting(
+            self._background.start(self.starter.start(kind.spec, template, ahead=ahead)), template, template.born
+        )
 
     def _later(self, seconds: float, step: Callable[[], None]) -> None:
         """In place of any earlier appointment for that step."""

@@ -89,7 +89,7 @@ class Kind:
 class TemplatePlan:
     def __init__(self, budget: int, *, forks: bool) -> None:
         """``forks``: containers are forks of templates. If not, each loads its own libraries while it waits."""
-        self._budget, self._forks = budget, forks
+        self._budget, self.forks = budget, forks
         self._kinds: OrderedDict[tuple[object, ...], Kind] = OrderedDict()  # the one last used comes last
         self._lines: dict[tuple[object, ...], Line] = {}
         self._recent: deque[Kind] = deque()
@@ -97,7 +97,7 @@ class TemplatePlan:
 
     def kind(self, spec: Spec, needs: Needs, *, exact: bool = False) -> Kind:
         """Also notes that it is in demand."""
-        follows = self._forks and needs != NOTHING
+        follows = self.forks and needs != NOTHING
         exact = follows and (exact or bool(needs.own))
         if (kind := self._kinds.get(key := (spec, needs.topics, needs.own, follows, exact))) is None:
             fixed = None if follows else Template(_affordable(needs.topics, spec.memory))
@@ -168,7 +168,7 @@ class TemplatePlan:
         """The kinds that have a template: the latest, those that are pinned, the rest, and last those of sessions."""
         kinds = [*reversed(self._kinds.values())]
         kinds[1:] = sorted(kinds[1:], key=lambda kind: (not kind.is_pinned, kind.is_exact))
-        most = _MAX_IN_DEMAND if self._forks else _MAX_UNFORKED
+        most = _MAX_IN_DEMAND if self.forks else _MAX_UNFORKED
         return dict(itertools.islice(((kind, ready) for kind in kinds if (ready := self.ready(kind))), most))
 
     def drop_a_lean_template(self) -> bool:
