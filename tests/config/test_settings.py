@@ -49,7 +49,7 @@ def test_variables_override_the_file(tmp_path, monkeypatch):
         ("sandbox:\n  max_limits:\n    ram: 1g", r":3: sandbox.max_limits.ram: unknown key"),
         ("sandbox:\n  pool: true", r":2: sandbox.pool: expected a whole number, not True"),
         ("sandbox: {pool: 1.5}", "expected a whole number, not 1.5"),
-        ("sandbox: {backend: podman}", "expected auto or native or docker, not 'podman'"),
+        ("sandbox: {backend: podman}", "expected auto or native or nested or docker, not 'podman'"),
         ("sandbox: {workspace_quota: 0}", "workspace_quota must be at least 1"),
         ("sandbox: fast", ":1: sandbox: expected keys with values"),
         ("tools: tools/", r"expected a list in \[brackets\], each item a path, not 'tools/'"),

@@ -107,7 +107,7 @@ async def test_an_oversized_body_is_refused_before_it_is_sent(served):
     ana = await served.user()
     for line in ("POST /v1/call", "POST /mcp", "PUT /v1/workspace/big"):
         reader, writer = await asyncio.open_connection("127.0.0.1", ana.base_url.port)
-        head = f"{line} HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer {ana.key}\r\ncontent-length: {2**31}"
+        head = f"{line} HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer {ana.key}\r\ncontent-length: {2**32}"
         writer.write(f"{head}\r\n\r\n".encode())
         assert b" 413 " in await reader.readline()
         writer.close()
