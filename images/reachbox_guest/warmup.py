@@ -17,7 +17,7 @@ print(end="")
 """
 _POOL, _POOL_HEADER, _MOST_HOLES = 2**14, 48, 200_000  # of Python's allocator for small objects
 _PAGE, _HUGE = os.sysconf("SC_PAGE_SIZE"), 2**21
-_RESERVE = 4 * _HUGE
+_RESERVE = 3 * _HUGE
 _FULL_ENOUGH = 0.9  # a block that is mostly untouched would only waste memory
 
 _kept: list[bytes] = []

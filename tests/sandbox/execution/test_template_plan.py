@@ -57,10 +57,12 @@ def make(plan, template):
     plan.made(template, TemplateContents([], 30 * MIB * len(pages), pages if template.finished else {}, {}, MIB))
 
 
-def run(plan, *topics):
+def run(plan, *topics, waits=False):
     kind = plan.kind(SPEC, Needs(frozenset(f"@{topic}" for topic in topics)) if topics else NOTHING)
     if not plan.ready(kind):
         make(plan, plan.begin(kind))
+    if waits:
+        plan.waited(kind)
     return kind
 
 
@@ -73,10 +75,14 @@ def settle(plan, room):
     raise AssertionError("it goes on making templates")
 
 
-def test_rare_kinds_share_one_template_and_a_frequent_one_gets_a_lean_one_until_it_is_rare():
+def test_rare_kinds_share_one_template_and_one_that_outruns_its_containers_has_a_lean_one_while_it_does():
     plan = TemplatePlan(600 * MIB, forks=True)
     rare, other = run(plan, 1), run(plan, 2, 3)
-    often = [run(plan, 4) for _ in range(12)][-1]
+    often = [run(plan, 4) for _ in range(30)][-1]
+    settle(plan, 600 * MIB)
+    assert plan.ready(often) is plan.ready(rare)
+    for _ in range(12):
+        run(plan, 4, waits=True)
     settle(plan, 600 * MIB)
     assert plan.ready(rare) is plan.ready(other) and plan.ready(often).topics == {"@4"}
     for _ in range(64):
@@ -90,6 +96,7 @@ def test_kinds_share_a_container_only_when_there_is_no_room_for_one_each():
     for topic in range(8):
         run(plan, topic)
     assert [len(settle(plan, room * MIB)) for room in (600, 400, 340)] == [8, 3, 1]
+    assert [len(group.kinds) for group in settle(plan, 320 * MIB)] == [8]  # though it is warmed up for only some
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -98,7 +105,7 @@ def test_under_any_traffic_each_run_is_served_and_the_rest_fit_the_budget(seed):
     room = chance.choice((1, 100, 300, 600)) * MIB
     plan, mixes = TemplatePlan(room, forks=True), [chance.sample(range(16), chance.randrange(4)) for _ in range(9)]
     for _ in range(150):
-        kind = run(plan, *chance.choices(mixes, weights=range(1, 10))[0])
+        kind = run(plan, *chance.choices(mixes, weights=range(1, 10))[0], waits=chance.random() < 0.8)
         assert kind.topics <= plan.ready(kind).topics
         if chance.random() < 0.2:
             groups = settle(plan, room)

@@ -73,6 +73,8 @@ class ContainerPool:
                 self._fill(first)  # calls are outrunning the pool, so this cannot wait for a lull
         else:
             starting = self._start(kind, self.plan.begin(kind), ahead=False).starting
+        if not starting.done() and self.plan.ready(kind):
+            self.plan.waited(kind)
         try:
             return starting.result() if starting.done() else await asyncio.shield(starting)
         except asyncio.CancelledError:

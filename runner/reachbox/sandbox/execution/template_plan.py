@@ -1,11 +1,12 @@
 """Plans which templates exist, by what runs ask for. It starts nothing itself.
 
 Most scripts share one wide template, which grows by each library that they bring, so that a new mix of known libraries
-finds them all loaded. A fatter template is slower to fork, so a kind of script that comes often gets a lean one too.
+finds them all loaded. A fatter template is slower to fork, so a kind whose runs come faster than its containers
+gets a lean one too.
 """
 
 import itertools
-from collections import Counter, OrderedDict, deque
+from collections import OrderedDict, deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -16,7 +17,7 @@ from reachbox.units import KIB, MIB
 from reachbox_guest import layout
 from reachbox_guest.preloading.topics import MARK
 
-_RECENT_RUNS, _OFTEN, _SELDOM = 64, 12, 4
+_RECENT_RUNS, _MANY_WAITS = 64, 12
 _MAX_KINDS, _MAX_IN_DEMAND, _MAX_UNFORKED = 256, 64, 8
 _MAX_STEPS_OF_A_KIND, _MAX_TEXT = 600, 48 * KIB  # a spec has to fit in a packet
 _WIDEST = 0.6  # of the budget
@@ -74,6 +75,7 @@ class Kind:
     is_exact: bool  # it never takes the wide template
     steps: set[str]
     is_pinned: bool = False
+    waits: deque[int] = field(default_factory=lambda: deque(maxlen=_MANY_WAITS))  # its runs that found none ready
     is_frequent: bool = False
     is_crowded_out: bool = False  # while it has been frequent, its lean template has had to make room
 
@@ -92,8 +94,8 @@ class TemplatePlan:
         self._budget, self.forks = budget, forks
         self._kinds: OrderedDict[tuple[object, ...], Kind] = OrderedDict()  # the one last used comes last
         self._lines: dict[tuple[object, ...], Line] = {}
-        self._recent: deque[Kind] = deque()
-        self._counts: Counter[Kind] = Counter()
+        self._latest: deque[Kind] = deque(maxlen=4)
+        self._runs = 0
 
     def kind(self, spec: Spec, needs: Needs, *, exact: bool = False) -> Kind:
         """Also notes that it is in demand."""
@@ -105,7 +107,8 @@ class TemplatePlan:
             if len(self._kinds) > _MAX_KINDS:
                 del self._kinds[min(self._kinds, key=lambda key: self._kinds[key].is_pinned)]
         self._kinds.move_to_end(key)
-        self._count(kind)
+        self._latest.append(kind)
+        self._runs += 1
         self.learn(kind, needs.modules)
         return kind
 
@@ -114,9 +117,13 @@ class TemplatePlan:
         if not kind.fixed and not modules <= kind.steps:
             kind.steps.update(sorted(modules - kind.steps)[: max(_MAX_STEPS_OF_A_KIND - len(kind.steps), 0)])
 
+    def waited(self, kind: Kind) -> None:
+        """Its template was ready for the latest run, but no container was."""
+        kind.waits.append(self._runs)
+        kind.is_frequent |= len(kind.waits) == _MANY_WAITS and self._runs - kind.waits[0] < _RECENT_RUNS
+
     def repeats(self, kind: Kind) -> bool:
-        latest = [*itertools.islice(reversed(self._recent), 4)]
-        return 2 * latest.count(kind) > len(latest)
+        return 2 * self._latest.count(kind) > len(self._latest)
 
     def ready(self, kind: Kind) -> Template | None:
         """The template for its next container, if that needs no wait."""
@@ -167,6 +174,9 @@ class TemplatePlan:
     def in_demand(self) -> dict[Kind, Template]:
         """The kinds that have a template: the latest, those that are pinned, the rest, and last those of sessions."""
         kinds = [*reversed(self._kinds.values())]
+        for kind in kinds:
+            if kind.is_frequent and self._runs - kind.waits[-1] >= _RECENT_RUNS:
+                kind.is_frequent = kind.is_crowded_out = False
         kinds[1:] = sorted(kinds[1:], key=lambda kind: (not kind.is_pinned, kind.is_exact))
         most = _MAX_IN_DEMAND if self.forks else _MAX_UNFORKED
         return dict(itertools.islice(((kind, ready) for kind in kinds if (ready := self.ready(kind))), most))
@@ -190,17 +200,6 @@ class TemplatePlan:
         for key, line in [*self._lines.items()]:
             if not line.coming and not (key in lean or (key in wide and line.current in used)):
                 del self._lines[key]
-
-    def _count(self, kind: Kind) -> None:
-        self._recent.append(kind)
-        self._counts[kind] += 1
-        kind.is_frequent |= self._counts[kind] >= _OFTEN
-        if len(self._recent) > _RECENT_RUNS:
-            self._counts[old := self._recent.popleft()] -= 1
-            old.is_frequent &= self._counts[old] >= _SELDOM
-            old.is_crowded_out &= old.is_frequent
-            if not self._counts[old]:
-                del self._counts[old]
 
 
 def may_take(kind: Kind, other: Kind, template: Template) -> bool:

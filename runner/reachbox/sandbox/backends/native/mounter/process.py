@@ -101,6 +101,10 @@ def _run(stream: socket.socket, control: socket.socket, parent: str, kinds: list
 
 def _confine(folder: str) -> int:
     """From here on its folder is all that it sees, and its files are a run's. Returns its mount namespace."""
+    # Or they would get the group or the access list of a shared folder above, which an overlay cannot copy.
+    os.chmod(folder, 0o700)
+    with contextlib.suppress(OSError):
+        os.removexattr(folder, "system.posix_acl_default")
     syscalls.unshare(syscalls.CLONE_NEWNS)
     home = os.open("/proc/self/ns/mnt", os.O_RDONLY)
     syscalls.mount("", "/", "", syscalls.MS_REC | syscalls.MS_PRIVATE)
