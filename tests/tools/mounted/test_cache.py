@@ -49,6 +49,14 @@ async def agent(configured):
     return agent
 
 
+async def test_a_state_folder_that_hands_down_its_group_does_not_stop_the_mounting(configured):
+    (state_dir() / "mounted").mkdir(parents=True)
+    (state_dir() / "mounted").chmod(0o2775)
+    agent = await configured()
+    await agent.put(BALLAST | {"a/b": b"1"})
+    assert (await shell(agent, "rm a/b; stat -fc %T ."))["stdout"] == "overlayfs\n"
+
+
 async def test_a_small_workspace_is_copied_and_a_large_one_is_kept_privately_until_the_end(configured):
     agent = await configured()
     await agent.put({"a": b"a"})

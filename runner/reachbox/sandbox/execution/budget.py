@@ -101,7 +101,9 @@ def _bytes(groups: Iterable[Group]) -> int:
     for group in groups:
         topics[group.template] = topics.get(group.template, frozenset()) | group.topics
         one = _CONTAINER + group.template.memory // _PAGE_TABLES
-        total += 2 * one + _RESERVE * bool(group.copied) + group.template.bytes_of(group.copied)  # the next in line has had no warm-up
+        total += (
+            2 * one + _RESERVE * bool(group.copied) + group.template.bytes_of(group.copied)
+        )  # the next in line has had no warm-up
     # Libraries' code is in memory once, whichever templates map it.
     code = max((template.bytes_of(template.mapped(its)) for template, its in topics.items()), default=0)
     return total + code + sum(template.memory for template in topics)
