@@ -153,7 +153,7 @@ class Preload:
             import_graph.record()
             # A user's own requirements may lack a library. A script that wants it then meets the error itself.
             with contextlib.suppress(Exception):
-                exec(statement, {"__name__": "__main__"})  # where Python shows a deprecated module's warning
+                rehearsals.run_import(statement)
 
     def _rehearse(self, topic: str, until: Until = _never) -> None:
         """That finishes the libraries' lazy imports, and fills their caches."""

@@ -85,6 +85,10 @@ def set_for_good(name: bytes, value: bytes) -> None:
     _remember()
 
 
+def hold(module: str, effect: "Callable[[], object]") -> None:
+    _held.append((module, effect))
+
+
 def due(modules: "Container[str]") -> "list[tuple[str, Callable[[], object]]]":
     return [effect for effect in _held if effect[0] in modules]
 

@@ -3,12 +3,15 @@ import shutil
 import sys
 
 import psutil
+import pytest
 
 from reachbox import Caller, Reach
 from reachbox.adapters.base.health import check_health
 from tests.adapters.rigs import ROOT, outcome
 from tests.support.calls import until
 from tests.support.services import CHROMIUM_FLAGS, free_port, serving
+
+pytestmark = pytest.mark.slow
 
 EXAMPLE = ROOT / "examples" / "browser"
 ANA, BO = (Caller(name, {"seats:book", "seats:read"}) for name in ("ana", "bo"))

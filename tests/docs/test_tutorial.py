@@ -1,7 +1,11 @@
 import json
 
+import pytest
+
 from tests.conftest import require
 from tests.docs.reader import Reader
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_tutorial_leads_to_a_chart_an_allowed_host_and_one_refund(tmp_path):

@@ -28,6 +28,8 @@ from reachbox.server.app import create_app
 from reachbox.store import Store
 from tests.support.calls import read_tool, until
 
+pytestmark = pytest.mark.slow
+
 
 def rules(*hosts):
     return "version: 1\nrules:\n" + "".join(f"  - host: {host}\n" for host in hosts)

@@ -22,6 +22,8 @@ from tests.sandbox.host.test_out import tree
 from tests.tools.conftest import SANDBOX
 from tests.tools.workspaces.agents import InWorkspace, within
 
+pytestmark = pytest.mark.slow
+
 NAMES = ["a.txt", "b.txt", "c", "d/e.txt", "d/f"]
 FOLDERS = ["empty", "d/g"]
 WORKSPACES = [None, None, "one", "two"]

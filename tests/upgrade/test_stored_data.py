@@ -7,6 +7,8 @@ import pytest
 
 from tests.upgrade.conftest import eventually
 
+pytestmark = pytest.mark.slow
+
 KINDS = ["plain", "keyed", "fields", "path", "caller"]
 
 

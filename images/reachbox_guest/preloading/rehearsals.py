@@ -3,6 +3,7 @@
 import ast
 import atexit
 import contextlib
+import contextvars
 import io
 import os
 import sys
@@ -10,7 +11,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from reachbox_guest import import_graph, notebook, warmup
+from reachbox_guest import import_graph, notebook, side_effects, warmup
 from reachbox_guest.preloading import topics
 
 _TOPICS = topics.table()
@@ -26,6 +27,15 @@ def imports(step: str) -> list[str]:
         for statement in statements
         for name in statement.names
     ]
+
+
+def run_import(statement: str) -> None:
+    """As a script's own, since Python shows a deprecated module's warning there. What it sets in its context waits."""
+    (context := contextvars.Context()).run(exec, statement, {"__name__": "__main__"})
+    for variable, value in context.items():
+        # `decimal` sets its variable on a mere look, and that must not later replace the script's own settings.
+        if variable.name != "decimal_context" or (value.prec, value.rounding) != (28, "ROUND_HALF_EVEN"):
+            side_effects.hold(statement.split()[1], partial(variable.set, value))
 
 
 def is_standard(step: str) -> bool:
@@ -45,14 +55,14 @@ def play(topic: str, until: Callable[[], bool]) -> set[str]:
     """Returns the modules that the libraries imported as they worked, which their caches may now hold."""
     namespace = {"__name__": "__main__", "print": partial(print, file=io.StringIO())}
     first, *rest = _paragraphs(topic)
-    before = None
+    before, context = None, contextvars.Context()  # `decimal`, for one, keeps its state in a context
     with contextlib.suppress(Exception):  # another version of a library may lack what is used here
         exec(first, namespace)
         before = {*sys.modules}
         try:
             for paragraph in rest:
                 if not until():
-                    exec(paragraph, namespace)
+                    context.run(exec, paragraph, namespace)
         finally:
             exec(_TOPICS[topic].tidy, namespace)
     if tempfile := import_graph.modules.get("tempfile"):

@@ -13,6 +13,8 @@ import pytest
 from reachbox import BadRequest, Runner, Unavailable
 from reachbox.sandbox.backends.docker import leftovers
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("dropped", "named"),
@@ -168,7 +170,6 @@ def own_engine(engine, monkeypatch):
         shutil.rmtree(folder, ignore_errors=True)
 
 
-@pytest.mark.slow
 def test_a_restarted_engine_heals(own_engine):
     for backend in ("nested", "docker"):
         heals(backend, *own_engine)

@@ -90,6 +90,7 @@ def test_a_script_sees_the_side_effects_of_its_own_imports_and_no_others(run, ru
         "import duckdb; print(duckdb.sql(\"select current_setting('threads')\").fetchall())",
         "import os, tempfile; os.mkdir('t'); os.environ['TMPDIR'] = '/work/t'; print(tempfile.gettempdir())",
         "import PyPDF2",
+        "import contextvars; print([*contextvars.copy_context()])",
     ],
 )
 def test_what_other_libraries_register_or_count_does_not_show(run, runner, code):

@@ -2,10 +2,14 @@
 
 import re
 
+import pytest
+
 from reachbox import Caller
 from tests.egress.upstream import CSV
 from tests.server.console.conftest import AGENT
 from tests.support.calls import BOSS, until
+
+pytestmark = pytest.mark.slow
 
 MARKUP = """"'></textarea></pre><img src=x class=planted onerror=alert(1)><script class=planted>alert(1)</script>"""
 
