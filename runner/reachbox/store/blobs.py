@@ -51,12 +51,6 @@ class Blobs(Protocol):
     def read(self, name: str, start: int, end: int) -> bytes:
         """The bytes from ``start`` up to ``end``, which must be past it."""
 
-    def copy(self, name: str, target: Path) -> None:
-        """Makes a file with its contents, in little memory. After an OSError a part may be there."""
-
-    def local_path(self, name: str) -> Path | None:
-        """Its file, to read or link to, if blobs are kept in a folder. Never change its contents."""
-
     def delete(self, names: Collection[str]) -> None:
         """One that is absent is no error."""
 
@@ -93,12 +87,6 @@ class FolderBlobs:
         with (self._folder / name).open("rb") as file:
             file.seek(start)
             return file.read(end - start)
-
-    def copy(self, name: str, target: Path) -> None:
-        shutil.copyfile(self._folder / name, target)
-
-    def local_path(self, name: str) -> Path | None:
-        return self._folder / name
 
     def delete(self, names: Collection[str]) -> None:
         for name in names:
@@ -186,16 +174,6 @@ class RemoteBlobs:
     def read(self, name: str, start: int, end: int) -> bytes:
         with _as_os_errors():
             return bytes(self._files.cat_file(f"{self._root}/{name}", start=start, end=end))
-
-    def copy(self, name: str, target: Path) -> None:
-        with _as_os_errors():
-            size = self._files.size(f"{self._root}/{name}")
-        with target.open("wb") as file:
-            for start in range(0, size, self.read_size):
-                file.write(self.read(name, start, min(start + self.read_size, size)))
-
-    def local_path(self, name: str) -> Path | None:
-        return None
 
     def delete(self, names: Collection[str]) -> None:
         for name in names:
