@@ -108,3 +108,12 @@ def pytest_sessionfinish(session):
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
     if os.environ.get("REACHBOX_TEST_NO_SKIPS") and reporter and reporter.stats.get("skipped"):
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.fixture
+def engine():
+    from reachbox.sandbox.backends.docker import client
+
+    require("docker")
+    with client.connect() as api:
+        yield api

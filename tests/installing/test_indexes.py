@@ -105,15 +105,6 @@ def native():
     return require("native")
 
 
-@pytest.fixture(scope="module")
-def engine():
-    from reachbox.sandbox.backends.docker import client
-
-    require("docker")
-    with client.connect() as api:
-        yield api
-
-
 BOTH = "import reachboxtestbase, reachboxtestextra\nreachboxtestbase.ORIGIN, reachboxtestextra.ORIGIN"
 
 

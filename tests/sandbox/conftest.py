@@ -11,15 +11,6 @@ def native():
 
 
 @pytest.fixture
-def engine():
-    from reachbox.sandbox.backends.docker import client
-
-    require("docker")
-    with client.connect() as api:
-        yield api
-
-
-@pytest.fixture
 def on_create(engine, monkeypatch):
     """`on_create(look)` shows `look` each request for a container, which it may change, on its way to the engine."""
     create = type(engine).create_container_from_config

@@ -20,6 +20,15 @@ def is_gone(process):
         return True
 
 
+def living(read, processes):
+    """`read` of each that has not ended meanwhile, as templates and waiting containers may at any time."""
+    found = []
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess, FileNotFoundError, ProcessLookupError):
+            found.append(read(process))
+    return found
+
+
 def newest_keeper():
     """That of the last native runner which this process started and has not closed."""
     keepers = []
@@ -28,6 +37,15 @@ def newest_keeper():
             if any("native.keeper" in word for word in child.cmdline()):
                 keepers.append(child)
     return max(keepers, key=psutil.Process.create_time)
+
+
+def outer_container_of(runner, engine):
+    """The engine's description of it. `runner` is the process of a nested runner."""
+    from reachbox.sandbox.backends.docker import leftovers
+
+    listed = engine.containers(filters={"label": leftovers.LABEL})
+    (outer,) = (one for one in listed if f" {runner.pid} " in one["Labels"][leftovers.LABEL])
+    return engine.inspect_container(outer)
 
 
 def in_keeper(monkeypatch, code):
@@ -45,4 +63,7 @@ def forked_templates():
         with contextlib.suppress(OSError), open(f"/proc/{process.pid}/status") as file:
             return next(len(line.split()) for line in file if line.startswith("NSpid"))
 
-    return [other for root in newest_keeper().children() for other in root.children() if depth(other) == depth(root)]
+    def forks(root):
+        return [other for other in root.children() if depth(other) == depth(root)]
+
+    return [other for others in living(forks, newest_keeper().children()) for other in others]

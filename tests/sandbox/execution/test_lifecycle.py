@@ -14,7 +14,7 @@ from reachbox.benchmarks.suites import soak
 from reachbox.sandbox.backends.native import cgroups
 from reachbox_guest import layout
 from tests.conftest import require
-from tests.sandbox.processes import eventually, is_gone, newest_keeper
+from tests.sandbox.processes import eventually, is_gone, living, newest_keeper, outer_container_of
 
 IN_MID_RUN = """
 import os, sys, time, reachbox
@@ -51,7 +51,7 @@ def test_mixed_runs_leave_nothing_and_see_nothing_of_each_other(backend):
 def test_native_containers_die_with_a_killed_runner(native):
     with runner_in_mid_run(native) as runner:
         family = runner.children(recursive=True)
-        assert "sleep" in [process.name() for process in family]
+        assert "sleep" in living(psutil.Process.name, family)
         assert cgroups_of(family[0])
     eventually(lambda: all(map(is_gone, family)))
     assert cgroups_of(family[0]) == []
@@ -67,18 +67,15 @@ def test_a_new_runner_sweeps_a_dead_keepers_cgroups_but_not_a_live_ones(native):
             sweeper.run("pass")
         eventually(lambda: not cgroups_of(keeper))
         assert cgroups_of(alive.children()[0])
-        assert "sleep" in [process.name() for process in alive.children(recursive=True)]
+        assert "sleep" in living(psutil.Process.name, alive.children(recursive=True))
 
 
 def test_nested_containers_and_their_outer_one_die_with_a_killed_runner(engine):
-    from reachbox.sandbox.backends.docker import leftovers
-
     with runner_in_mid_run(require("nested")) as runner:
-        listed = engine.containers(filters={"label": leftovers.LABEL})
-        (outer,) = (one for one in listed if f" {runner.pid} " in one["Labels"][leftovers.LABEL])
-        keeper = psutil.Process(engine.inspect_container(outer)["State"]["Pid"])
+        outer = outer_container_of(runner, engine)
+        keeper = psutil.Process(outer["State"]["Pid"])
         family = [keeper, *keeper.children(recursive=True)]
-        assert "sleep" in [process.name() for process in family]
+        assert "sleep" in living(psutil.Process.name, family)
 
         def its_cgroups():
             return [folder for folder, _, _ in os.walk(cgroups.ROOT) if outer["Id"] in folder]
@@ -136,8 +133,8 @@ def test_a_template_is_confined_and_knows_nothing_of_the_host(native, monkeypatc
         assert os.statvfs(proc / "root").f_flag & os.ST_RDONLY
         assert not (proc / "root" / __file__.lstrip("/")).exists()
         eventually(lambda: sorted(os.listdir(proc / "fd")) == ["0", "1", "2", "3"])  # once it is not cloning
-        for process in (template, *template.children(recursive=True)):
-            assert 0 not in process.uids()
+        users = living(psutil.Process.uids, (template, *template.children(recursive=True)))
+        assert len(users) > 1 and not any(0 in each for each in users)
         for kind in ("net", "mnt", "pid", "ipc", "uts"):
             assert os.readlink(proc / "ns" / kind) != os.readlink(f"/proc/self/ns/{kind}")
 

@@ -7,6 +7,7 @@ import os
 import stat
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
@@ -17,7 +18,7 @@ from reachbox.config.settings import state_dir
 from reachbox.units import MIB
 from tests.conftest import require
 from tests.jobs.conftest import s3  # noqa: F401
-from tests.sandbox.processes import eventually, is_gone, newest_keeper
+from tests.sandbox.processes import eventually, is_gone, newest_keeper, outer_container_of
 from tests.tools.mounted.conftest import mounting, shell
 from tests.tools.workspaces.agents import within
 
@@ -177,8 +178,8 @@ async def test_the_next_call_works_after_a_kill(agent, victim):
 
 
 @contextlib.contextmanager
-def runner_in_mid_call():
-    variables = os.environ | {"REACHBOX_BACKEND": require("native")}
+def runner_in_mid_call(backend="native"):
+    variables = os.environ | {"REACHBOX_BACKEND": require(backend)}
     with subprocess.Popen([sys.executable, "-c", IN_MID_CALL], stdout=subprocess.PIPE, env=variables) as process:
         try:
             assert process.stdout.readline() == b"overlayfs\n"
@@ -202,6 +203,15 @@ def test_layers_go_with_a_killed_runner_or_are_swept_by_the_next():
         assert (left.exists(), len(layers())) == (False, 1)
     eventually(lambda: all(map(is_gone, family)))
     assert os.listdir(state_dir() / "mounted") == []
+
+
+@pytest.mark.slow
+def test_on_nested_the_layers_go_with_a_killed_runner(engine):
+    with runner_in_mid_call("nested") as runner:
+        outer = outer_container_of(runner, engine)
+        volume = Path(outer["Mounts"][0]["Source"])
+        assert [*volume.rglob("lower/ballast")]
+    eventually(lambda: not engine.containers(all=True, filters={"id": outer["Id"]}) and not volume.exists())
 
 
 @pytest.mark.slow

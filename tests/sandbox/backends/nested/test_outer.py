@@ -22,7 +22,7 @@ from reachbox.sandbox.backends.nested import backend, folders
 from reachbox.sandbox.backends.nested import outer as outer_module
 from reachbox_guest import layout
 from tests.conftest import require
-from tests.sandbox.processes import eventually
+from tests.sandbox.processes import eventually, living
 from tests.support.package_index import make_wheel
 
 FINGERPRINT = """
@@ -54,7 +54,7 @@ def test_only_the_keeper_holds_capabilities_and_everything_goes_with_the_runner(
         assert session.run(f"import os\nos.listdir({folders.VOLUME!r})").value == "[]"
         (outer,) = map(engine.inspect_container, outers())
         keeper = psutil.Process(outer["State"]["Pid"])
-        others = [*map(status, keeper.children(recursive=True))]
+        others = living(status, keeper.children(recursive=True))
         assert int(status(keeper)["CapEff"], 16) == sum(1 << number for number in (1, 5, 6, 7, 18, 21))
         assert (status(keeper)["Seccomp"], status(keeper)["NoNewPrivs"]) == ("2", "1")
         assert {int(other["CapPrm"], 16) for other in others} == {0}
