@@ -99,6 +99,18 @@ def test_kinds_share_a_container_only_when_there_is_no_room_for_one_each():
     assert [len(group.kinds) for group in settle(plan, 320 * MIB)] == [8]  # though it is warmed up for only some
 
 
+def test_a_wide_template_that_is_full_keeps_what_is_pinned_and_recent_and_no_run_waits_for_those():
+    plan = TemplatePlan(300 * MIB, forks=True)
+    pinned, *others = [run(plan, topic) for topic in range(7)]
+    pinned.is_pinned = True
+    settle(plan, 900 * MIB)
+    newcomer = run(plan, 7)
+    assert plan.ready(newcomer).topics == {"@7"} and all(map(plan.ready, [pinned, *others]))
+    settle(plan, 900 * MIB)
+    assert plan.ready(newcomer) is plan.ready(pinned)
+    assert plan.ready(pinned).topics == {"@0", "@4", "@5", "@6", "@7"}
+
+
 @pytest.mark.parametrize("seed", range(30))
 def test_under_any_traffic_each_run_is_served_and_the_rest_fit_the_budget(seed):
     chance = random.Random(seed)

@@ -129,21 +129,47 @@ class TemplatePlan:
         """The template for its next container, if that needs no wait."""
         if kind.fixed:
             return kind.fixed
-        lines = (self._lines.get(key) for key in (kind.lean_key, *[kind.wide_key] * (not kind.is_exact)))
-        return next((line.current for line in lines if line and line.current and _serves(line.current, kind)), None)
+        templates = (line.current for line in self._lines_of(kind))
+        return next((template for template in templates if template and _serves(template, kind)), None)
 
     def begin(self, *kinds: Kind) -> Template:
         """The template for a run that is waiting, which may have to be made first. It serves the others as well."""
         kind, steps = kinds[0], set[str]().union(*(each.steps for each in kinds))
         if all(map(self.ready, kinds)) and (template := self.ready(kind)):
             return template
+        for line in self._lines_of(kind):
+            if line.coming and not line.coming.finished and all(_serves(line.coming, each) for each in kinds):
+                return line.coming
         line = self._lines.setdefault(kind.lean_key if kind.is_exact else kind.wide_key, Line())
-        if line.coming and not line.coming.finished and all(_serves(line.coming, each) for each in kinds):
-            return line.coming
         if (line.current and line.current.memory > _WIDEST * self._budget) or not line.add(steps):
-            line.wanted = steps  # it starts afresh, and other kinds join it as they come again
+            line.wanted = {*steps}
+            if not kind.is_exact:  # the wide one serves on until a smaller is made, and this run waits for neither
+                self._keep_the_latest(line, kinds)
+                line = self._lines.setdefault(kind.lean_key, Line())
+                line.wanted = steps
         line.coming = Template(line.wanted)
         return line.coming
+
+    def _keep_the_latest(self, wide: Line, newcomers: tuple[Kind, ...]) -> None:
+        """It is to hold the pinned kinds, and the later half of the others. The rest join it if they come again."""
+        its = [
+            (key, kind)
+            for key, kind in self._kinds.items()
+            if kind.wide_key == newcomers[0].wide_key and kind not in newcomers and self._wide_serves(kind)
+        ]
+        its.sort(key=lambda pair: pair[1].is_pinned)
+        dropped = (sum(not kind.is_pinned for _, kind in its) + 1) // 2
+        for at, (key, kind) in reversed([*enumerate(its)]):
+            if at < dropped or not (wide.add(kind.steps) or kind.is_pinned):
+                del self._kinds[key]
+
+    def _lines_of(self, kind: Kind) -> list[Line]:
+        keys = (kind.lean_key, *[kind.wide_key] * (not kind.is_exact))
+        return [self._lines[key] for key in keys if key in self._lines]
+
+    def _wide_serves(self, kind: Kind) -> bool:
+        wide = None if kind.is_exact or kind.fixed else self._lines.get(kind.wide_key)
+        return bool(wide and wide.current and _serves(wide.current, kind))
 
     def next_to_finish(self, kinds: Iterable[Kind]) -> tuple[Kind, Template] | None:
         """A template to make in the background, with all that has been learnt and with its lists of hot pages."""
@@ -184,9 +210,8 @@ class TemplatePlan:
     def drop_a_lean_template(self) -> bool:
         """The one least recently used among those whose runs the wide template can take. False if there is none."""
         for kind in self._kinds.values():
-            wide = self._lines.get(kind.wide_key)
-            is_spare = not kind.is_exact and wide and wide.current and _serves(wide.current, kind)
-            if is_spare and not kind.fixed and self._lines.pop(kind.lean_key, None):
+            if self._wide_serves(kind) and kind.lean_key in self._lines:
+                del self._lines[kind.lean_key]
                 for other in self._kinds.values():
                     other.is_crowded_out |= other.lean_key == kind.lean_key
                 return True
@@ -194,7 +219,7 @@ class TemplatePlan:
 
     def keep_only(self, kinds: list[Kind]) -> None:
         """Forget the templates that none of these uses, and the lean ones that are no longer in demand."""
-        lean = {kind.lean_key for kind in kinds if kind.is_frequent or kind.is_exact}
+        lean = {kind.lean_key for kind in kinds if kind.is_frequent or not self._wide_serves(kind)}
         used = {self.ready(kind) for kind in kinds}
         wide = {kind.wide_key for kind in kinds if not kind.is_exact and not kind.fixed}
         for key, line in [*self._lines.items()]:
