@@ -101,9 +101,9 @@ def _join_cgroups(cgroups: list[int]) -> None:
     syscalls.unshare(syscalls.CLONE_NEWCGROUP)  # hides the host's cgroup names
 
 
-def map_user(outer_user: int, outer_group: int) -> None:
+def map_user(outer_user: int, outer_group: int, user: int = layout.UID, group: int = layout.UID) -> None:
     """One user that is not root is all that this namespace knows."""
-    maps = {"setgroups": "deny", "uid_map": f"{layout.UID} {outer_user} 1", "gid_map": f"{layout.UID} {outer_group} 1"}
+    maps = {"setgroups": "deny", "uid_map": f"{user} {outer_user} 1", "gid_map": f"{group} {outer_group} 1"}
     for name, text in maps.items():
         descriptor = os.open(f"/proc/self/{name}", os.O_WRONLY)
         os.write(descriptor, text.encode())

@@ -131,7 +131,7 @@ def _holding_back(register: "Any", package: str | None) -> "Any":
             except ValueError:
                 return  # the script has taken the name
 
-        _held.append((loading[-1], effect))
+        hold(loading[-1], effect)
         return None
 
     return stand_in
@@ -155,7 +155,7 @@ def _noting_defaults(setdefault: "Any") -> "Any":
 
     def stand_in(environ: "Any", name: "Any", value: "Any") -> "Any":
         if loading and name in environ:
-            _held.append((loading[-1], lambda: setdefault(environ, name, value)))
+            hold(loading[-1], lambda: setdefault(environ, name, value))
         return setdefault(environ, name, value)
 
     return stand_in

@@ -69,7 +69,7 @@ class Workspaces(Repository):
         manifest, earlier = await self.manifest(workspace) if recent is None else recent, None
         while manifest.version != earlier:
             chosen = {path: manifest[path].blob for path in wanted(manifest) if path in manifest}
-            with contextlib.suppress(FileNotFoundError), _read_errors():  # else replaced and collected meanwhile
+            with contextlib.suppress(FileNotFoundError), read_errors():  # else replaced and collected meanwhile
                 contents = await self._cache.get(chosen.values())
                 return manifest, {path: contents[blob] for path, blob in chosen.items()}
             manifest, earlier = await self.manifest(workspace), manifest.version
@@ -88,7 +88,7 @@ class Workspaces(Repository):
             if (held := self._cache.peek(piece.file.blob) if piece.end else b"") is not None:
                 found[piece] = held[piece.start : piece.end]
         rest = [piece for piece in pieces if piece not in found]
-        with _read_errors():
+        with read_errors():
             await asyncio.gather(*(asyncio.to_thread(fetch, rest[at::_READERS]) for at in range(len(rest[:_READERS]))))
         return [found[each] if each in found and len(found[each]) == each.end - each.start else None for each in pieces]
 
@@ -226,7 +226,7 @@ def database_errors() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _read_errors() -> Iterator[None]:
+def read_errors() -> Iterator[None]:
     try:
         yield
     except FileNotFoundError:

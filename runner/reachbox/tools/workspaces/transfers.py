@@ -21,7 +21,7 @@ from reachbox.tools.workspaces.errors import ContentsMissing
 from reachbox.tools.workspaces.manifest import File
 from reachbox.tools.workspaces.quota import Totals, check
 from reachbox.tools.workspaces.reservations import Reservation
-from reachbox.tools.workspaces.storage import Workspaces, database_errors
+from reachbox.tools.workspaces.storage import Workspaces, database_errors, read_errors
 from reachbox.units import KIB, MIB
 
 T = TypeVar("T")
@@ -99,11 +99,10 @@ class Transfers:
 
     async def _read(self, blob: str, start: int, end: int) -> bytes:
         try:
-            data = await self._on_thread(self._blobs.read, blob, start, end) if end > start else b""
+            with read_errors():
+                data = await self._on_thread(self._blobs.read, blob, start, end) if end > start else b""
         except FileNotFoundError:
             raise ContentsMissing from None
-        except OSError as error:
-            raise Unavailable(f"the workspace cannot be read: {error.strerror}") from None
         if len(data) != end - start:
             raise ContentsMissing
         return data

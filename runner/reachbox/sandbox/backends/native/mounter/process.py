@@ -13,7 +13,7 @@ from functools import partial
 
 from reachbox.sandbox.backends.native import locked_folders
 from reachbox.sandbox.backends.native.mounter import overlays, writer
-from reachbox_guest import layout, overlay, syscalls, wire
+from reachbox_guest import confine, layout, overlay, syscalls, wire
 
 _CAP_DAC_OVERRIDE, _CAP_DAC_READ_SEARCH, _CAP_SYS_CHROOT, _CAP_SYS_ADMIN = 1, 2, 18, 21
 _CAPABILITIES = sum(1 << each for each in (_CAP_DAC_OVERRIDE, _CAP_DAC_READ_SEARCH, _CAP_SYS_CHROOT, _CAP_SYS_ADMIN))
@@ -53,9 +53,7 @@ def enter_user_namespace() -> None:
     user, group = os.geteuid(), os.getegid()
     if user:
         syscalls.unshare(syscalls.CLONE_NEWUSER)
-        for name, text in {"setgroups": "deny", "uid_map": f"{user} {user} 1", "gid_map": f"{group} {group} 1"}.items():
-            with open(f"/proc/self/{name}", "w") as file:
-                file.write(text)
+        confine.map_user(user, group, user, group)
 
 
 def _shed_keeper(*kept: int) -> None:
