@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import signal
 import socket
 from collections.abc import Callable, Iterator, Sequence
@@ -58,6 +59,8 @@ def serve(reach: Reach, listening: socket.socket, allowed_hosts: Sequence[str], 
             await reach.jobs.start()
             if sandbox := Sandbox.among(reach.toolsets):
                 sandbox.prepare()
+            gc.collect()
+            gc.freeze()  # or each full collection would walk every module and tool, and hold up all calls for 0.1 s
             on_ready()
             await server.serve([listening])
 
