@@ -13,7 +13,7 @@ from reachbox.errors import Unavailable
 from reachbox.sandbox.backends.docker import client, leftovers
 from reachbox.units import MIB
 
-BUDGET_MIB = 600
+_BUDGET_MIB = 600
 
 
 class Footprint:
@@ -24,14 +24,23 @@ class Footprint:
         self._others = set(self._processes())
 
     def figure(self, name: str, limit: float | None = None) -> Figure:
+        own, rest, count = self._read()
+        figure = Figure.under(f"{name} (PSS)", own + rest, "MiB", limit)
+        return replace(figure, note=f"{own:.0f} in the caller's process, {rest:.0f} in {count} others")
+
+    def against_budget(self, name: str) -> Figure:
+        """``sandbox.preload_memory`` covers every process but the caller's."""
+        own, rest, count = self._read()
+        figure = Figure.under(f"{name} (PSS)", rest, "MiB", _BUDGET_MIB)
+        return replace(figure, note=f"in {count} processes; the caller's has {own:.0f} more")
+
+    def _read(self) -> tuple[float, float, int]:
         if not (processes := set(self._processes()) - self._others):
             raise Unavailable("the runner's processes are not on this machine")
         try:
-            own, rest = _mib([psutil.Process()]), _mib(processes)
+            return _mib([psutil.Process()]), _mib(processes), len(processes)
         except psutil.AccessDenied:
             raise Unavailable("only root can read the memory of the runner's processes") from None
-        figure = Figure.under(f"{name} (PSS)", own + rest, "MiB", limit)
-        return replace(figure, note=f"{own:.0f} in the caller's process, {rest:.0f} in {len(processes)} others")
 
 
 def _children() -> Iterable[psutil.Process]:

@@ -14,7 +14,7 @@ from statistics import geometric_mean, median
 from reachbox.benchmarks import contenders, everyday, peers, timing
 from reachbox.benchmarks.contenders import BASELINE, RunAny
 from reachbox.benchmarks.figures import Figure, left_out_on
-from reachbox.benchmarks.footprint import BUDGET_MIB, Footprint
+from reachbox.benchmarks.footprint import Footprint
 from reachbox.benchmarks.workloads import Workload
 from reachbox.errors import BadRequest, ReachboxError, Unavailable
 from reachbox.sandbox.blocking import Runner
@@ -100,7 +100,7 @@ class _Measurement:
     def memory(self) -> Iterator[Figure]:
         for backend in self.runners:
             with left_out_on(Unavailable, f"the memory of {backend}"):
-                yield self._footprints[backend].figure(f"everyday: {backend}, memory at the end", BUDGET_MIB)
+                yield self._footprints[backend].against_budget(f"everyday: {backend}, memory at the end")
 
     def time_the_work_alone(self) -> None:
         runner = next(iter(self.runners.values()))

@@ -7,7 +7,7 @@ from functools import partial
 
 from reachbox.benchmarks import contenders, everyday, timing, workloads
 from reachbox.benchmarks.figures import Figure
-from reachbox.benchmarks.footprint import BUDGET_MIB, Footprint
+from reachbox.benchmarks.footprint import Footprint
 from reachbox.benchmarks.processes import peak_growth
 from reachbox.benchmarks.workloads import Workload
 from reachbox.sandbox.blocking import Runner
@@ -20,20 +20,22 @@ def measure(quick: bool = False) -> list[Figure]:
     scripts = [script for name in everyday.SETS for script in everyday.scripts(name)[: 1 if quick else None]] * passes
     random.Random(0).shuffle(scripts)
 
-    def idle_after(traffic: Sequence[Workload], name: str, limit: float | None) -> Figure:
+    def play(traffic: Sequence[Workload]) -> None:
         timing.paced_each([partial(contenders.printed_by, runner, workload) for workload in traffic])
         time.sleep(seconds_to_settle)
-        return footprint.figure(f"an idle native runner {name}", limit)
 
     footprint = Footprint("native")
     with Runner("native") as runner:
-        hello = idle_after([standard["hello"]] * 3 * passes, "that has only run hello", None)
+        play([standard["hello"]] * 3 * passes)
+        hello = footprint.figure("an idle native runner that has only run hello")
         runner.warm()
-        warmed = idle_after([*standard.values()], "after warm()", 350)
+        play([*standard.values()])
+        warmed = footprint.figure("an idle native runner after warm()", 350)
         with peak_growth() as grown:
             runner.run(f"import os\nfor _ in range({flood}): os.write(1, bytes(2**20))")
     with Runner("native") as runner:
-        mixed = idle_after(scripts, "after mixed everyday scripts", BUDGET_MIB)
+        play(scripts)
+        mixed = footprint.against_budget("an idle native runner after mixed everyday scripts")
     return [
         hello,
         warmed,

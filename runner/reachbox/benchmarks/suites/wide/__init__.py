@@ -23,7 +23,7 @@ from reachbox.errors import Unavailable
 BACKENDS: dict[str, dict[str, Any]] = {"native": {}, "nested": {}, "docker": {"pool": 0}}
 SLACK = 1.25  # "about" ten times
 _ROOMY: dict[str, Any] = {"workspace_quota": "2g", "limits": {"memory": "1g", "timeout": 120}}
-_SECONDS_A_FIGURE, _MOST_SAMPLES = 0.1, 25
+_SECONDS_A_FIGURE, _SECONDS_FOR_THREE, _MOST_SAMPLES = 0.1, 0.25, 25
 _COMMANDS = (
     ("reachbox --help", "--help", "Usage"),
     ("first-time set-up: the native backend", "setup --no-proxy", "native backend is ready"),
@@ -118,11 +118,13 @@ def _interfaces(home: Home, *options: str) -> Iterator[tuple[Rest, list[Interfac
 
 
 def _ms(ready: Callable[[], Timed], warm_up: bool, once: bool) -> float:
-    """The median of as many samples as a tenth of a second allows."""
+    """The median of as many samples as a tenth of a second allows, or of up to three in a quarter of a second."""
     if warm_up:
         ready()()
     samples: list[float] = []
-    deadline = time.perf_counter() + _SECONDS_A_FIGURE
-    while not samples or (not once and len(samples) < _MOST_SAMPLES and time.perf_counter() < deadline):
+    started = time.perf_counter()
+    while True:
         samples.append(timing.ms(ready()))
-    return median(samples)
+        allowed = _SECONDS_FOR_THREE if len(samples) < 3 else _SECONDS_A_FIGURE
+        if once or len(samples) == _MOST_SAMPLES or time.perf_counter() - started > allowed:
+            return median(samples)

@@ -12,7 +12,11 @@ from reachbox.calls.results.links import FILE_PREFIX
 
 KB, MB = 10**3, 10**6
 _ROW = "north,123\n"
-_TOTAL = "import os\nprint(sum(len(open(name, 'rb').read()) for name in os.listdir() if name.endswith('.csv')))"
+# In pieces, or the script's own first touch of so much memory would be timed.
+_TOTAL = (
+    "import os\nfiles = (open(name, 'rb') for name in os.listdir() if name.endswith('.csv'))\n"
+    "print(sum(len(piece) for file in files for piece in iter(lambda: file.read(2**16), b'')))"
+)
 _EMPTY = "import os\nfor name in os.listdir(): os.remove(name)\n"
 _SCRIPTS = {
     "scipy": ("from scipy import stats\nprint(stats.norm.cdf(0))", "0.5"),
