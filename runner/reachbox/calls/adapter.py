@@ -13,6 +13,7 @@ from reachbox.calls.spec import ConnectionSpec, Model, ToolSpec
 from reachbox.clock import SYSTEM, Clock
 from reachbox.config.settings import Settings
 from reachbox.egress import Egress
+from reachbox.snapshots import Snapshots
 from reachbox.store import Store
 from reachbox.store.blobs import Blobs, blobs_for
 
@@ -60,7 +61,13 @@ class Services:
     def blobs(self) -> Blobs:
         return blobs_for(self.settings)
 
+    @cached_property
+    def snapshots(self) -> Snapshots:
+        return Snapshots(self.store, self.blobs, self.settings)
+
     async def aclose(self) -> None:
+        if "snapshots" in vars(self):
+            self.snapshots.close()
         if "egress" in vars(self) and not self.egress.closed:
             await self.egress.close()
 

@@ -91,6 +91,8 @@ class SandboxSettings(Block):
     sessions: int = field(default=4, metadata={"least": 0})
     calls: int = field(default=200, metadata={"least": 0})
     workspace_quota: Size = field(default="2g", metadata={"least": 1})
+    snapshot_quota: Size = field(default="8g", metadata={"least": 1})
+    snapshot_expiry: Duration = field(default=7 * 86400, metadata={"least": 0.001})
     workspaces: Literal["subject", "conversation"] = "subject"
     file_links: int = field(default=20, metadata={"least": 0})
     packages: tuple[str, ...] = ()

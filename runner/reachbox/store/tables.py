@@ -306,6 +306,29 @@ blob_leases = Table(  # uploads and downloads that are under way
     Column("ends_at", Double, nullable=False),
 )
 
+snapshots = Table(
+    "snapshots",
+    metadata,
+    Column("id", Text, primary_key=True),  # which also names its blobs
+    Column("subject", Text, nullable=False),
+    Column("complete", Boolean, nullable=False),  # until then it is a draft, which has only the next three columns
+    Column("size", BigInteger, nullable=False),  # that it takes of the quota
+    Column("created_at", Double, nullable=False),
+    Column("expires_at", Double, nullable=False, index=True),
+    Column("workspace", Json),  # with `session`, the name under which a later one replaces it
+    Column("session", Json),
+    Column("state_size", BigInteger),
+    Column("files", Integer),
+    Column("files_size", BigInteger),
+    Column("index_size", Integer),
+    Column("skipped", Json),
+    Column("details", Json),
+    Column("state_checksums", LargeBinary),
+    Column("files_checksums", LargeBinary),
+    Index(None, "subject", "created_at"),
+    Index(None, "subject", "workspace", "session"),
+)
+
 jobs = Table(
     "jobs",
     metadata,

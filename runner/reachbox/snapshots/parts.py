@@ -1,0 +1,117 @@
+"""Writes and reads one blob of a snapshot in checked blocks, with one batch under way while the next is handled."""
+
+import asyncio
+import contextlib
+import struct
+import zlib
+from collections.abc import AsyncIterator, Callable
+
+from reachbox.concurrency.tasks import to_the_end
+from reachbox.errors import Unavailable
+from reachbox.snapshots.errors import SnapshotDamaged
+from reachbox.snapshots.medium import Medium
+from reachbox.snapshots.records import BLOCK, StoredPart
+from reachbox.store.blobs import BlobWriter
+from reachbox.units import KIB, MIB
+
+BATCH = 4 * MIB
+_JOIN_BELOW = 32 * KIB  # smaller pieces are cheaper to copy than to keep and write apart
+_CHECKSUM = struct.Struct("<I")
+
+
+class PartWriter:
+    def __init__(self, medium: Medium, blob: str, most: int) -> None:
+        self.size = self.waiting = 0  # in all, and since the last flush
+        self._medium, self._blob, self._most = medium, blob, most
+        self._pieces: list[bytes | bytearray] = []
+        self._writer: BlobWriter | None = None
+        self._writing: asyncio.Future[None] | None = None
+        self._checksums: list[int] = []
+        self._written = 0
+
+    @property
+    def checksums(self) -> bytes:
+        return b"".join(map(_CHECKSUM.pack, self._checksums))
+
+    def add(self, data: bytes | bytearray | memoryview) -> None:
+        if not (data := bytes(data)):  # a copy of what its owner may change
+            return
+        if len(data) >= _JOIN_BELOW:
+            self._pieces.append(data)
+        elif self._pieces and isinstance(last := self._pieces[-1], bytearray):
+            last += data
+        else:
+            self._pieces.append(bytearray(data))
+        self.size += len(data)
+        self.waiting += len(data)
+
+    async def flush(self, last: bool = False) -> None:
+        """Starts to write what was added. After the ``last``, wait for it to be ``written``."""
+        await self.written()
+        if self.size:
+            pieces, self._pieces, self.waiting = self._pieces, [], 0
+            self._writing = self._medium.on_thread(self._write, pieces, last)
+
+    async def written(self) -> None:
+        try:
+            if self._writing:
+                await to_the_end(self._writing, then_cancel=True)
+        except OSError as error:
+            raise Unavailable(f"the snapshot cannot be saved: {error.strerror}") from None
+
+    async def abandon(self) -> None:
+        with contextlib.suppress(Unavailable):
+            await self.written()
+        if self._writer:
+            with contextlib.suppress(Unavailable):
+                await self._medium.on_thread(self._writer.abandon)
+
+    def _write(self, pieces: list[bytes | bytearray], last: bool) -> None:
+        self._writer = self._writer or self._medium.blobs.writer(self._blob, self._most)
+        for piece in pieces:
+            self._sum(memoryview(piece))
+            self._writer.write(piece)
+        if last:
+            self._writer.finish()
+
+    def _sum(self, rest: memoryview) -> None:
+        while rest:
+            if not (filled := self._written % BLOCK):
+                self._checksums.append(0)
+            head, rest = rest[: BLOCK - filled], rest[BLOCK - filled :]
+            self._checksums[-1] = zlib.crc32(head, self._checksums[-1])
+            self._written += len(head)
+
+
+class PartReader:
+    """Gives out no byte before its block has been checked."""
+
+    def __init__(self, medium: Medium, part: StoredPart, damaged: Callable[[str], SnapshotDamaged]) -> None:
+        self.size = part.size
+        self._medium, self._part, self._damaged = medium, part, damaged
+        self._step = max(medium.blobs.read_size, BLOCK)
+        self._last = -1, b""  # where the last piece began, and that piece, which may hold the next file too
+
+    async def pieces(self, start: int, end: int) -> AsyncIterator[bytes]:
+        for at in range(start - start % self._step, end if end > start else 0, self._step):
+            yield (await self.piece(at))[max(start - at, 0) : end - at]
+
+    async def piece(self, at: int) -> bytes:
+        if self._last[0] != at:
+            self._last = at, await self._medium.on_thread(self._read, at, min(at + self._step, self.size))
+        return self._last[1]
+
+    def _read(self, start: int, end: int) -> bytes:
+        try:
+            data = self._medium.blobs.read(self._part.blob, start, end) if end > start else b""
+        except FileNotFoundError:
+            raise self._damaged("is missing from the storage") from None
+        except OSError as error:
+            raise Unavailable(f"the snapshot cannot be read: {error.strerror}") from None
+        if len(data) != end - start:
+            raise self._damaged("has been cut short")
+        for at in range(0, len(data), BLOCK):
+            (expected,) = _CHECKSUM.unpack_from(self._part.checksums, (start + at) // BLOCK * _CHECKSUM.size)
+            if zlib.crc32(memoryview(data)[at : at + BLOCK]) != expected:
+                raise self._damaged("does not match its checksum")
+        return data

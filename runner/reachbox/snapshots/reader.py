@@ -1,0 +1,51 @@
+"""Reads one snapshot in pieces, whatever becomes of it meanwhile."""
+
+from collections.abc import AsyncIterator
+from functools import partial
+
+from reachbox.snapshots import index
+from reachbox.snapshots.errors import SnapshotDamaged, SnapshotNotFound
+from reachbox.snapshots.medium import Medium
+from reachbox.snapshots.parts import PartReader
+from reachbox.snapshots.records import SnapshotEntry, SnapshotInfo, StoredPart
+
+
+class SnapshotReader:
+    """Reading raises SnapshotDamaged or Unavailable. Damage to the state leaves the files readable."""
+
+    def __init__(self, medium: Medium, info: SnapshotInfo, state: StoredPart, files: StoredPart) -> None:
+        self.info = info
+        self._state = PartReader(medium, state, partial(self._damaged, "state"))
+        self._files = PartReader(medium, files, partial(self._damaged, "archive of files"))
+        self._entries: dict[str, SnapshotEntry] | None = None
+
+    def state(self) -> AsyncIterator[bytes]:
+        return self._state.pieces(0, self._state.size)
+
+    async def entries(self) -> list[SnapshotEntry]:
+        """Folders, each before what it holds, and then files, in the order in which they are quickest to read."""
+        return sorted((await self._index()).values(), key=lambda entry: (not entry.is_folder, entry.offset))
+
+    async def file(self, path: str) -> SnapshotEntry:
+        if not (entry := (await self._index()).get(path)) or entry.is_folder:
+            raise SnapshotNotFound(f"the snapshot {self.info.id} has no file {path!r:.200}")
+        return entry
+
+    def read(self, file: SnapshotEntry, start: int = 0, end: int | None = None) -> AsyncIterator[bytes]:
+        end = file.size if end is None else min(end, file.size)
+        return self._files.pieces(file.offset + start, file.offset + end)
+
+    async def fetch(self) -> None:
+        """Reads the first piece of each part ahead, which is all of a small snapshot."""
+        for part in self._state, self._files:
+            if part.size:
+                await part.piece(0)
+
+    async def _index(self) -> dict[str, SnapshotEntry]:
+        if self._entries is None:
+            pieces = self._files.pieces(self.info.files_size, self._files.size)
+            self._entries = index.decode(b"".join([piece async for piece in pieces]))
+        return self._entries
+
+    def _damaged(self, part: str, fault: str) -> SnapshotDamaged:
+        return SnapshotDamaged(f"the snapshot {self.info.id} is damaged: its {part} {fault}")

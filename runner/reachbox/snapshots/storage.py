@@ -1,0 +1,134 @@
+"""``Snapshots``: each subject's snapshots, shared by every process that has the same database and blobs."""
+
+import contextlib
+import os
+from collections.abc import AsyncIterator
+from functools import partial
+
+from sqlalchemy import ColumnElement
+
+from reachbox.clock import SYSTEM, Clock
+from reachbox.concurrency.tasks import Periodic, to_the_end
+from reachbox.config.settings import Settings
+from reachbox.errors import Unavailable
+from reachbox.snapshots import rows
+from reachbox.snapshots.errors import SnapshotDamaged, SnapshotNotFound
+from reachbox.snapshots.medium import Medium, logger
+from reachbox.snapshots.reader import SnapshotReader
+from reachbox.snapshots.records import BLOCK, SessionName, SnapshotInfo
+from reachbox.snapshots.writer import SnapshotWriter
+from reachbox.store import Store
+from reachbox.store.blobs import Blobs, blobs_for
+from reachbox.store.large_values import LargeValues
+
+COLLECT_S = 60
+
+
+class Snapshots:
+    """Another subject's snapshot, or one that has expired, is not found."""
+
+    def __init__(self, store: Store, blobs: Blobs, settings: Settings) -> None:
+        self.quota, self._keep_s = int(settings.sandbox.snapshot_quota), settings.sandbox.snapshot_expiry
+        self._medium = Medium(store, blobs)
+
+    @classmethod
+    @contextlib.asynccontextmanager
+    async def opened(cls, settings: Settings, clock: Clock = SYSTEM) -> AsyncIterator["Snapshots"]:
+        """For a program that has no ``Reach``, which would open the database and collect what has expired."""
+        blobs = blobs_for(settings)
+        async with contextlib.AsyncExitStack() as stack:
+            store = await stack.enter_async_context(Store(settings.database_url, clock))
+            snapshots = stack.enter_context(contextlib.closing(cls(store, blobs, settings)))
+            chores = Periodic(lambda error: logger.warning("old snapshots were not removed: %s", error))
+            stack.push_async_callback(chores.attempt, snapshots.collect)
+            stack.push_async_callback(chores.aclose)
+            await chores.attempt(snapshots.collect)
+            chores.every(COLLECT_S, snapshots.collect)
+            yield snapshots
+
+    def close(self) -> None:
+        self._medium.close()
+
+    def writer(
+        self, subject: str | None, name: SessionName | None = None, keep_s: float | None = None
+    ) -> SnapshotWriter:
+        """With a ``name``, its commit replaces the subject's snapshot of that name."""
+        keep_s = self._keep_s if keep_s is None else keep_s
+        return SnapshotWriter(self._medium, rows.owner_of(subject), name, self.quota, keep_s)
+
+    @contextlib.asynccontextmanager
+    async def open(self, subject: str | None, snapshot_id: str) -> AsyncIterator[SnapshotReader]:
+        """A small snapshot is read at once. A large one is held by a lease, so either can be deleted meanwhile."""
+        owner, medium = rows.owner_of(subject), self._medium
+        if not (found := await medium.read(partial(rows.parts, which=rows.with_id(owner, snapshot_id)))):
+            raise SnapshotNotFound.of(snapshot_id)
+        reader, (info, *parts) = SnapshotReader(medium, *found), found
+        if max(found[1].size, found[2].size) <= BLOCK:
+            with contextlib.suppress(SnapshotDamaged):  # or just deleted, which a lease tells
+                await reader.fetch()
+                parts = []
+        async with self._leased(owner, info) if parts else contextlib.nullcontext():
+            yield reader
+
+    async def get(self, subject: str | None, snapshot_id: str) -> SnapshotInfo:
+        if info := await self._medium.read(partial(rows.find, which=rows.with_id(rows.owner_of(subject), snapshot_id))):
+            return info
+        raise SnapshotNotFound.of(snapshot_id)
+
+    async def named(self, subject: str | None, name: SessionName) -> SnapshotInfo | None:
+        return await self._medium.read(partial(rows.find, which=rows.with_name(rows.owner_of(subject), name)))
+
+    async def listed(
+        self, subject: str | None, *, named: bool | None = None, limit: int | None = None, after: str | None = None
+    ) -> list[SnapshotInfo]:
+        """The newest first. ``named`` keeps to those that have a name, or to those that have none."""
+        return await self._medium.read(lambda db: rows.listed(db, rows.owner_of(subject), named, limit, after))
+
+    async def used(self, subject: str | None) -> int:
+        """The bytes that count against the subject's quota."""
+        return (await self._medium.read(lambda db: rows.usage(db, rows.owner_of(subject))))[1]
+
+    async def delete(self, subject: str | None, snapshot_id: str) -> bool:
+        """False if there was none. Of several processes that delete one at once, only one gets True."""
+        owner = rows.owner_of(subject)
+        try:
+            return bool(await self._delete(owner, rows.with_id(owner, snapshot_id)))
+        except SnapshotNotFound:
+            return False
+
+    async def delete_named(self, subject: str | None, workspace: str, session: str | None = None) -> int:
+        """Deletes the snapshot of one session, or those of all in a workspace, and returns their number."""
+        owner = rows.owner_of(subject)
+        if session is None:
+            return await self._delete(owner, rows.in_workspace(owner, workspace))
+        return await self._delete(owner, rows.with_name(owner, SessionName(workspace, session)))
+
+    async def sweep(self) -> None:
+        """Hands the collector what has expired, and what a killed writer left."""
+        store = self._medium.store
+        while await store.read(rows.any_expired):
+            await store.write(rows.drop_expired)
+
+    async def collect(self) -> None:
+        await self.sweep()
+        await LargeValues(self._medium.store, self._medium.blobs).collect()
+
+    async def _delete(self, owner: str, which: ColumnElement[bool]) -> int:
+        count, unused = await self._medium.write(partial(rows.delete, owner=owner, which=which))
+        await self._medium.delete(unused)
+        return count
+
+    @contextlib.asynccontextmanager
+    async def _leased(self, owner: str, info: SnapshotInfo) -> AsyncIterator[None]:
+        async def end() -> None:
+            await renewals.aclose()
+            with contextlib.suppress(Unavailable):  # then it expires
+                await self._medium.write(partial(rows.end_reading, lease=lease))
+
+        lease = os.urandom(16).hex()
+        renewals = self._medium.renewing(partial(rows.keep_reading, lease=lease))
+        try:
+            await self._medium.write(partial(rows.begin_reading, owner=owner, lease=lease, info=info, quota=self.quota))
+            yield
+        finally:
+            await to_the_end(end(), then_cancel=True)
