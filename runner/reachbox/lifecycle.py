@@ -29,6 +29,7 @@ async def opened(parts: Parts) -> AsyncIterator[None]:
     async def sweep() -> None:
         await parts.ledger.entries.sweep()
         await parts.results.stored.sweep()
+        await parts.services.snapshots.sweep()
         await parts.results.large_values.collect()
         await parts.stages.context.sweep()
         await parts.ledger.inbox.sweep()
