@@ -356,6 +356,19 @@ jobs = Table(
     Index(None, "state", "due_at"),
 )
 
+sessions = Table(  # those of run_python, awake or asleep
+    "sessions",
+    metadata,
+    Column("subject", Text, primary_key=True),
+    Column("workspace", Text, primary_key=True),
+    Column("name", Json, primary_key=True),
+    Column("holder", Text, index=True),  # the process in which it is awake
+    Column("held_until", Double, nullable=False),  # the end of that one's lease, or when it let go
+    Column("request", Text),  # what another process has asked of the holder
+    Column("snapshot", Text),  # the id of its latest
+    Column("problem", Json),  # why that one lacks its latest variables
+)
+
 session_homes = Table(
     "session_homes",
     metadata,

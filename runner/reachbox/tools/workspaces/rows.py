@@ -11,6 +11,7 @@ from reachbox.sandbox.result import Attributes
 from reachbox.store import NOW, insert_new
 from reachbox.store.tables import (
     loose_blobs,
+    sessions,
     workspace_commits,
     workspace_entries,
     workspace_packages,
@@ -121,6 +122,7 @@ def replace(db: Connection, workspace: WorkspaceId, before: Totals, old: Manifes
 def delete(db: Connection, workspace: WorkspaceId) -> bool:
     """False if there is no such workspace."""
     before = take_turn(db, workspace.subject)
+    db.execute(sessions.delete().filter_by(subject=workspace.subject, workspace=workspace.name))
     removal = workspaces.delete().where(_NAMED).returning(*workspaces.c["number", "entries", "size"])
     if not (row := db.execute(removal, _named(workspace)).first()):
         return False
