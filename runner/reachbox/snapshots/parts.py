@@ -8,8 +8,8 @@ from collections.abc import AsyncIterator, Callable
 
 from reachbox.concurrency.tasks import to_the_end
 from reachbox.errors import Unavailable
+from reachbox.snapshots.access import StorageAccess
 from reachbox.snapshots.errors import SnapshotDamaged
-from reachbox.snapshots.medium import Medium
 from reachbox.snapshots.records import BLOCK, StoredPart
 from reachbox.store.blobs import BlobWriter
 from reachbox.units import KIB, MIB
@@ -20,9 +20,9 @@ _CHECKSUM = struct.Struct("<I")
 
 
 class PartWriter:
-    def __init__(self, medium: Medium, blob: str, most: int) -> None:
+    def __init__(self, access: StorageAccess, blob: str, most: int) -> None:
         self.size = self.waiting = 0  # in all, and since the last flush
-        self._medium, self._blob, self._most = medium, blob, most
+        self._access, self._blob, self._most = access, blob, most
         self._pieces: list[bytes | bytearray] = []
         self._writer: BlobWriter | None = None
         self._writing: asyncio.Future[None] | None = None
@@ -50,7 +50,7 @@ class PartWriter:
         await self.written()
         if self.size:
             pieces, self._pieces, self.waiting = self._pieces, [], 0
-            self._writing = self._medium.on_thread(self._write, pieces, last)
+            self._writing = self._access.on_thread(self._write, pieces, last)
 
     async def written(self) -> None:
         try:
@@ -64,10 +64,10 @@ class PartWriter:
             await self.written()
         if self._writer:
             with contextlib.suppress(Unavailable):
-                await self._medium.on_thread(self._writer.abandon)
+                await self._access.on_thread(self._writer.abandon)
 
     def _write(self, pieces: list[bytes | bytearray], last: bool) -> None:
-        self._writer = self._writer or self._medium.blobs.writer(self._blob, self._most)
+        self._writer = self._writer or self._access.blobs.writer(self._blob, self._most)
         for piece in pieces:
             self._sum(memoryview(piece))
             self._writer.write(piece)
@@ -86,10 +86,10 @@ class PartWriter:
 class PartReader:
     """Gives out no byte before its block has been checked."""
 
-    def __init__(self, medium: Medium, part: StoredPart, damaged: Callable[[str], SnapshotDamaged]) -> None:
+    def __init__(self, access: StorageAccess, part: StoredPart, damaged: Callable[[str], SnapshotDamaged]) -> None:
         self.size = part.size
-        self._medium, self._part, self._damaged = medium, part, damaged
-        self._step = max(medium.blobs.read_size, BLOCK)
+        self._access, self._part, self._damaged = access, part, damaged
+        self._step = max(access.blobs.read_size, BLOCK)
         self._last = -1, b""  # where the last piece began, and that piece, which may hold the next file too
 
     async def pieces(self, start: int, end: int) -> AsyncIterator[bytes]:
@@ -98,12 +98,12 @@ class PartReader:
 
     async def piece(self, at: int) -> bytes:
         if self._last[0] != at:
-            self._last = at, await self._medium.on_thread(self._read, at, min(at + self._step, self.size))
+            self._last = at, await self._access.on_thread(self._read, at, min(at + self._step, self.size))
         return self._last[1]
 
     def _read(self, start: int, end: int) -> bytes:
         try:
-            data = self._medium.blobs.read(self._part.blob, start, end) if end > start else b""
+            data = self._access.blobs.read(self._part.blob, start, end) if end > start else b""
         except FileNotFoundError:
             raise self._damaged("is missing from the storage") from None
         except OSError as error:

@@ -4,19 +4,19 @@ from collections.abc import AsyncIterator
 from functools import partial
 
 from reachbox.snapshots import index
+from reachbox.snapshots.access import StorageAccess
 from reachbox.snapshots.errors import SnapshotDamaged, SnapshotNotFound
-from reachbox.snapshots.medium import Medium
 from reachbox.snapshots.parts import PartReader
-from reachbox.snapshots.records import SnapshotEntry, SnapshotInfo, StoredPart
+from reachbox.snapshots.records import BLOCK, SnapshotEntry, SnapshotInfo, StoredPart
 
 
 class SnapshotReader:
     """Reading raises SnapshotDamaged or Unavailable. Damage to the state leaves the files readable."""
 
-    def __init__(self, medium: Medium, info: SnapshotInfo, state: StoredPart, files: StoredPart) -> None:
+    def __init__(self, access: StorageAccess, info: SnapshotInfo, state: StoredPart, files: StoredPart) -> None:
         self.info = info
-        self._state = PartReader(medium, state, partial(self._damaged, "state"))
-        self._files = PartReader(medium, files, partial(self._damaged, "archive of files"))
+        self._state = PartReader(access, state, partial(self._damaged, "state"))
+        self._files = PartReader(access, files, partial(self._damaged, "archive of files"))
         self._entries: dict[str, SnapshotEntry] | None = None
 
     def state(self) -> AsyncIterator[bytes]:
@@ -35,11 +35,17 @@ class SnapshotReader:
         end = file.size if end is None else min(end, file.size)
         return self._files.pieces(file.offset + start, file.offset + end)
 
-    async def fetch(self) -> None:
-        """Reads the first piece of each part ahead, which is all of a small snapshot."""
-        for part in self._state, self._files:
-            if part.size:
-                await part.piece(0)
+    async def read_if_small(self) -> bool:
+        """Whether all of it is now in memory."""
+        if max(self._state.size, self._files.size) > BLOCK:
+            return False
+        try:
+            for part in self._state, self._files:
+                if part.size:
+                    await part.piece(0)
+        except SnapshotDamaged:  # or it has just been deleted
+            return False
+        return True
 
     async def _index(self) -> dict[str, SnapshotEntry]:
         if self._entries is None:

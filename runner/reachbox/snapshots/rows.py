@@ -9,12 +9,13 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, func, select
+from sqlalchemy import ColumnElement, Connection, func, literal, select
 
 from reachbox.errors import Unavailable
 from reachbox.snapshots.errors import SnapshotNotFound, SnapshotOverQuota
 from reachbox.snapshots.records import SessionName, SnapshotInfo, StoredPart, blobs_of
 from reachbox.store import NOW, leases, listing, locks
+from reachbox.store.sql import Json
 from reachbox.store.tables import blob_leases, loose_blobs, snapshots
 from reachbox.units import format_size
 
@@ -24,8 +25,9 @@ _READERS = ""  # the subject of their leases, which are no downloads from a work
 
 _ROW = snapshots.c
 _CURRENT = _ROW.expires_at > NOW
-_INFO = _ROW["id", "workspace", "session", "size", "state_size", "files", "files_size", "skipped", "details"]
-_INFOS = select(*_INFO, _ROW.created_at, _ROW.expires_at).where(_ROW.complete, _CURRENT)
+_BRIEF = _ROW["id", "workspace", "session", "size", "state_size", "files", "files_size", "created_at", "expires_at"]
+_INFOS = select(*_BRIEF, _ROW.skipped, _ROW.details).where(_ROW.complete, _CURRENT)
+_BRIEFS = _INFOS.with_only_columns(*_BRIEF, literal({}, Json).label("skipped"), literal({}, Json).label("details"))
 _EXPIRED = select(_ROW.id).where(~_CURRENT).limit(_CHUNK)
 
 
@@ -67,8 +69,10 @@ def parts(db: Connection, which: ColumnElement[bool]) -> tuple[SnapshotInfo, Sto
     )
 
 
-def listed(db: Connection, owner: str, named: bool | None, limit: int | None, after: str | None) -> list[SnapshotInfo]:
-    query = _INFOS.where(_ROW.subject == owner)
+def listed(
+    db: Connection, owner: str, named: bool | None, brief: bool, limit: int | None, after: str | None
+) -> list[SnapshotInfo]:
+    query = (_BRIEFS if brief else _INFOS).where(_ROW.subject == owner)
     if named is not None:
         query = query.where(_ROW.session.is_not(None) if named else _ROW.session.is_(None))
     if after and not db.scalar(select(_ROW.id).where(with_id(owner, after))):
@@ -190,7 +194,7 @@ def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def _info(row: Row[Any]) -> SnapshotInfo:
+def _info(row: Any) -> SnapshotInfo:
     name = None if row.session is None else SessionName(row.workspace, row.session)
     sizes = row.size, row.state_size, row.files, row.files_size
     return SnapshotInfo(row.id, name, *sizes, row.skipped, row.details, row.created_at, row.expires_at)

@@ -12,10 +12,10 @@ from reachbox.concurrency.tasks import Periodic, to_the_end
 from reachbox.config.settings import Settings
 from reachbox.errors import Unavailable
 from reachbox.snapshots import rows
-from reachbox.snapshots.errors import SnapshotDamaged, SnapshotNotFound
-from reachbox.snapshots.medium import Medium, logger
+from reachbox.snapshots.access import StorageAccess, logger
+from reachbox.snapshots.errors import SnapshotNotFound
 from reachbox.snapshots.reader import SnapshotReader
-from reachbox.snapshots.records import BLOCK, SessionName, SnapshotInfo
+from reachbox.snapshots.records import SessionName, SnapshotInfo
 from reachbox.snapshots.writer import SnapshotWriter
 from reachbox.store import Store
 from reachbox.store.blobs import Blobs, blobs_for
@@ -29,7 +29,7 @@ class Snapshots:
 
     def __init__(self, store: Store, blobs: Blobs, settings: Settings) -> None:
         self.quota, self._keep_s = int(settings.sandbox.snapshot_quota), settings.sandbox.snapshot_expiry
-        self._medium = Medium(store, blobs)
+        self._access = StorageAccess(store, blobs)
 
     @classmethod
     @contextlib.asynccontextmanager
@@ -47,46 +47,51 @@ class Snapshots:
             yield snapshots
 
     def close(self) -> None:
-        self._medium.close()
+        self._access.close()
 
     def writer(
         self, subject: str | None, name: SessionName | None = None, keep_s: float | None = None
     ) -> SnapshotWriter:
         """With a ``name``, its commit replaces the subject's snapshot of that name."""
         keep_s = self._keep_s if keep_s is None else keep_s
-        return SnapshotWriter(self._medium, rows.owner_of(subject), name, self.quota, keep_s)
+        return SnapshotWriter(self._access, rows.owner_of(subject), name, self.quota, keep_s)
 
     @contextlib.asynccontextmanager
     async def open(self, subject: str | None, snapshot_id: str) -> AsyncIterator[SnapshotReader]:
         """A small snapshot is read at once. A large one is held by a lease, so either can be deleted meanwhile."""
-        owner, medium = rows.owner_of(subject), self._medium
-        if not (found := await medium.read(partial(rows.parts, which=rows.with_id(owner, snapshot_id)))):
+        owner, access = rows.owner_of(subject), self._access
+        if not (found := await access.read(partial(rows.parts, which=rows.with_id(owner, snapshot_id)))):
             raise SnapshotNotFound.of(snapshot_id)
-        reader, (info, *parts) = SnapshotReader(medium, *found), found
-        if max(found[1].size, found[2].size) <= BLOCK:
-            with contextlib.suppress(SnapshotDamaged):  # or just deleted, which a lease tells
-                await reader.fetch()
-                parts = []
-        async with self._leased(owner, info) if parts else contextlib.nullcontext():
+        reader = SnapshotReader(access, *found)
+        async with contextlib.nullcontext() if await reader.read_if_small() else self._leased(owner, reader.info):
             yield reader
 
     async def get(self, subject: str | None, snapshot_id: str) -> SnapshotInfo:
-        if info := await self._medium.read(partial(rows.find, which=rows.with_id(rows.owner_of(subject), snapshot_id))):
+        if info := await self._access.read(partial(rows.find, which=rows.with_id(rows.owner_of(subject), snapshot_id))):
             return info
         raise SnapshotNotFound.of(snapshot_id)
 
     async def named(self, subject: str | None, name: SessionName) -> SnapshotInfo | None:
-        return await self._medium.read(partial(rows.find, which=rows.with_name(rows.owner_of(subject), name)))
+        return await self._access.read(partial(rows.find, which=rows.with_name(rows.owner_of(subject), name)))
 
     async def listed(
-        self, subject: str | None, *, named: bool | None = None, limit: int | None = None, after: str | None = None
+        self,
+        subject: str | None,
+        *,
+        named: bool | None = None,
+        brief: bool = False,
+        limit: int | None = None,
+        after: str | None = None,
     ) -> list[SnapshotInfo]:
-        """The newest first. ``named`` keeps to those that have a name, or to those that have none."""
-        return await self._medium.read(lambda db: rows.listed(db, rows.owner_of(subject), named, limit, after))
+        """The newest first. ``named`` keeps to those that have a name, or to those that have none.
+
+        ``brief`` leaves ``skipped`` and ``details`` empty, since they may be long.
+        """
+        return await self._access.read(lambda db: rows.listed(db, rows.owner_of(subject), named, brief, limit, after))
 
     async def used(self, subject: str | None) -> int:
         """The bytes that count against the subject's quota."""
-        return (await self._medium.read(lambda db: rows.usage(db, rows.owner_of(subject))))[1]
+        return (await self._access.read(lambda db: rows.usage(db, rows.owner_of(subject))))[1]
 
     async def delete(self, subject: str | None, snapshot_id: str) -> bool:
         """False if there was none. Of several processes that delete one at once, only one gets True."""
@@ -105,17 +110,17 @@ class Snapshots:
 
     async def sweep(self) -> None:
         """Hands the collector what has expired, and what a killed writer left."""
-        store = self._medium.store
+        store = self._access.store
         while await store.read(rows.any_expired):
             await store.write(rows.drop_expired)
 
     async def collect(self) -> None:
         await self.sweep()
-        await LargeValues(self._medium.store, self._medium.blobs).collect()
+        await LargeValues(self._access.store, self._access.blobs).collect()
 
     async def _delete(self, owner: str, which: ColumnElement[bool]) -> int:
-        count, unused = await self._medium.write(partial(rows.delete, owner=owner, which=which))
-        await self._medium.delete(unused)
+        count, unused = await self._access.write(partial(rows.delete, owner=owner, which=which))
+        await self._access.delete(unused)
         return count
 
     @contextlib.asynccontextmanager
@@ -123,12 +128,12 @@ class Snapshots:
         async def end() -> None:
             await renewals.aclose()
             with contextlib.suppress(Unavailable):  # then it expires
-                await self._medium.write(partial(rows.end_reading, lease=lease))
+                await self._access.write(partial(rows.end_reading, lease=lease))
 
         lease = os.urandom(16).hex()
-        renewals = self._medium.renewing(partial(rows.keep_reading, lease=lease))
+        renewals = self._access.renewing(partial(rows.keep_reading, lease=lease))
         try:
-            await self._medium.write(partial(rows.begin_reading, owner=owner, lease=lease, info=info, quota=self.quota))
+            await self._access.write(partial(rows.begin_reading, owner=owner, lease=lease, info=info, quota=self.quota))
             yield
         finally:
             await to_the_end(end(), then_cancel=True)

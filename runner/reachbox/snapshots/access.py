@@ -19,10 +19,11 @@ T = TypeVar("T")
 
 logger = logging.getLogger("reachbox.sandbox")
 
+RENEW_S = leases.LEASE_S / 4
 THREADS = 16  # of their own, since a slow disk or bucket would hold up all that the event loop's threads do
 
 
-class Medium:
+class StorageAccess:
     def __init__(self, store: Store, blobs: Blobs) -> None:
         self.store, self.blobs = store, blobs
         self._threads = ThreadPoolExecutor(THREADS, "reachbox-snapshot")
@@ -53,7 +54,7 @@ class Medium:
 
     def renewing(self, renew: Callable[[Connection], None]) -> Periodic:
         renewals = Periodic(lambda _: None)  # the next may get through, and a lease that is lost ends in an error
-        renewals.every(leases.LEASE_S / 4, partial(self.store.write, renew))
+        renewals.every(RENEW_S, partial(self.store.write, renew))
         return renewals
 
 

@@ -1,0 +1,2 @@
+from tests.support.calls import *  # noqa: F403
+from tests.support.server import *  # noqa: F403
