@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 PATH = "/v1/workspace/a"
 
 
-async def test_files_stream_through_s3_and_a_killed_upload_leaves_no_part(cluster, s3, monkeypatch, tmp_path):
+async def test_files_stream_through_s3_and_a_killed_upload_leaves_no_part(cluster, s3, monkeypatch):
     import s3fs
 
     variables, objects = s3
@@ -37,8 +37,7 @@ async def test_files_stream_through_s3_and_a_killed_upload_leaves_no_part(cluste
 
     await one.put(PATH, content=old)
     (blob,) = set(objects()) - before
-    RemoteBlobs(variables["REACHBOX_STORAGE_URL"]).copy(blob.rpartition("/")[2], tmp_path / "copy")
-    assert (tmp_path / "copy").read_bytes() == old
+    assert RemoteBlobs(variables["REACHBOX_STORAGE_URL"]).get(blob.rpartition("/")[2]) == old
     assert (await two.get(PATH, headers={"range": "bytes=-5"})).content == old[-5:]
     async with one.stream("GET", PATH) as response:
         await two.put(PATH, content=b"new")
