@@ -13,6 +13,7 @@ from reachbox.calls.envelope import Code, Fault, Problem, Reply
 from reachbox.calls.review.decisions import AlreadyDecided
 from reachbox.errors import BadRequest, ConfigError, ReachboxError
 from reachbox.server.requests import TooLarge, Unauthenticated
+from reachbox.snapshots import SnapshotDamaged, SnapshotNotFound, SnapshotOverQuota
 from reachbox.store import StoreError
 from reachbox.tools.sandbox import Conflict, OverQuota
 
@@ -29,11 +30,14 @@ _ERRORS: dict[type[Exception], tuple[int, Code]] = {
     Unauthenticated: (401, Code.PERMISSION_DENIED),
     Forbidden: (403, Code.PERMISSION_DENIED),
     NotFound: (404, Code.NOT_FOUND),
+    SnapshotNotFound: (404, Code.NOT_FOUND),
+    SnapshotDamaged: (409, Code.CONFLICT),
     AlreadyDecided: (409, Code.CONFLICT),
     Conflict: (409, Code.CONFLICT),
     ConfigError: (409, Code.CONFLICT),
     TooLarge: (413, Code.INVALID_ARGS),
     OverQuota: (413, Code.INVALID_ARGS),
+    SnapshotOverQuota: (413, Code.INVALID_ARGS),
     BadRequest: (400, Code.INVALID_ARGS),
     ReachboxError: (503, Code.UNAVAILABLE),
 }

@@ -18,7 +18,7 @@ from reachbox.tools.sandbox.specs import FILES
 
 router = APIRouter(prefix="/v1", tags=["sandbox"], route_class=ParsedRoute)
 
-_BYTES: dict[str, Any] = {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
+BYTES: dict[str, Any] = {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
 
 
 def _describe_run(schema: dict[str, Any]) -> None:
@@ -105,7 +105,7 @@ async def list_files(visit: Visiting, sandbox: WithSandbox, workspace: Workspace
     return JsonResponse({"files": files, "used": sum(sizes.values()), "quota": sandbox.quota})
 
 
-@router.put("/workspace/{path:path}", openapi_extra={"requestBody": _BYTES})
+@router.put("/workspace/{path:path}", openapi_extra={"requestBody": BYTES})
 async def upload(
     request: Request, visit: Visiting, sandbox: WithSandbox, name: Name, workspace: Workspace
 ) -> JsonResponse:
@@ -115,7 +115,7 @@ async def upload(
     return JsonResponse({"path": name, "size": size})
 
 
-@router.get("/workspace/{path:path}", response_class=Response, responses={200: _BYTES})
+@router.get("/workspace/{path:path}", response_class=Response, responses={200: BYTES})
 async def download(visit: Visiting, sandbox: WithSandbox, name: Name, workspace: Workspace) -> Response:
     """Give the bytes of a file in a workspace, or the part that a `Range` header names."""
     return FileDownload(sandbox.open(visit.caller, name, workspace=workspace))
