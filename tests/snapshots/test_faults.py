@@ -114,7 +114,7 @@ async def test_damage_to_one_part_is_named_and_leaves_the_other_readable(node, s
         (os.unlink, "missing"),
     ):
         first, second = [await put(node, data, {"a": data}) for _ in range(2)]
-        harm(folder / f"{first.id}.state")
+        harm(node.state_file(first))
         harm(folder / f"{second.id}.files")
         async with node.open("ana", first.id) as one, node.open("ana", second.id) as two:
             with pytest.raises(SnapshotDamaged, match=f"{first.id} is damaged: its state .*{said}"):
@@ -146,4 +146,5 @@ async def test_snapshots_stream_through_s3_and_a_killed_writer_leaves_no_part(s3
             await node.collect()
             assert (await joined(opened.state()), await files_of(opened)) == (data, files)
         assert await contents(node, small) == (b"small", {})
+        assert node.state_file(small) is None
     assert objects() == [f"bucket/reachbox/{small.id}.state"]

@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections.abc import AsyncIterator
 from functools import partial
+from pathlib import Path
 
 from sqlalchemy import ColumnElement
 
@@ -15,7 +16,7 @@ from reachbox.snapshots import rows
 from reachbox.snapshots.access import StorageAccess, logger
 from reachbox.snapshots.errors import SnapshotNotFound
 from reachbox.snapshots.reader import SnapshotReader
-from reachbox.snapshots.records import SessionName, SnapshotInfo
+from reachbox.snapshots.records import SessionName, SnapshotInfo, blobs_of
 from reachbox.snapshots.writer import SnapshotWriter
 from reachbox.store import Store
 from reachbox.store.blobs import Blobs, blobs_for
@@ -29,7 +30,7 @@ class Snapshots:
 
     def __init__(self, store: Store, blobs: Blobs, settings: Settings) -> None:
         self.quota, self._keep_s = int(settings.sandbox.snapshot_quota), settings.sandbox.snapshot_expiry
-        self._access = StorageAccess(store, blobs)
+        self._access, self._folder = StorageAccess(store, blobs), settings.blob_folder
 
     @classmethod
     @contextlib.asynccontextmanager
@@ -65,6 +66,10 @@ class Snapshots:
         reader = SnapshotReader(access, *found)
         async with contextlib.nullcontext() if await reader.read_if_small() else self._leased(owner, reader.info):
             yield reader
+
+    def state_file(self, info: SnapshotInfo) -> Path | None:
+        """The file of the state's bytes, unchecked, if blobs are in a folder. It goes when the snapshot does."""
+        return self._folder / blobs_of(info.id)[0] if self._folder and info.state_size else None
 
     async def get(self, subject: str | None, snapshot_id: str) -> SnapshotInfo:
         if info := await self._access.read(partial(rows.find, which=rows.with_id(rows.owner_of(subject), snapshot_id))):
