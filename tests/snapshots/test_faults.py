@@ -1,5 +1,6 @@
 """A kill, a full disk or damage to the storage harms only the snapshot that it meets, and is reported."""
 
+import errno
 import os
 import random
 import shutil
@@ -72,6 +73,20 @@ async def test_a_full_disk_leaves_the_previous_snapshot_whole(small_disk, node, 
             await put(node, state, files, name=CHAT)
         assert (await contents(node, old), blobs(), await node.used("ana")) == (OLD, before, old.size)
     assert await contents(node, await put(node, b"new", name=CHAT)) == (b"new", {})
+
+
+async def test_a_sync_that_fails_once_in_the_background_fails_the_snapshot(node, monkeypatch):
+    def fail_once(_):
+        monkeypatch.setattr(os, "fsync", fsync)
+        raise OSError(errno.EIO, "Input/output error")
+
+    fsync = os.fsync
+    monkeypatch.setattr("reachbox.store.blobs._SYNC_EVERY", 5)
+    monkeypatch.setattr(os, "fsync", fail_once)
+    with pytest.raises(Unavailable, match="Input/output error"):
+        await put(node, b"0123456789")
+    assert blobs() == []
+    assert await contents(node, await put(node, *OLD)) == OLD
 
 
 @pytest.mark.parametrize("committed", [False, True])

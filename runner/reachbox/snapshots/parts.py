@@ -25,9 +25,9 @@ class PartWriter:
         self._access, self._blob, self._most = access, blob, most
         self._pieces: list[bytes | bytearray] = []
         self._writer: BlobWriter | None = None
-        self._writing: asyncio.Future[None] | None = None
+        self._steps: list[asyncio.Future[None]] = []  # for the batch that is under way
         self._checksums: list[int] = []
-        self._written = 0
+        self._summed = 0
 
     @property
     def checksums(self) -> bytes:
@@ -50,12 +50,13 @@ class PartWriter:
         await self.written()
         if self.size:
             pieces, self._pieces, self.waiting = self._pieces, [], 0
-            self._writing = self._access.on_thread(self._write, pieces, last)
+            self._steps = [self._access.on_thread(self._write, pieces, last)]
+            self._steps.append(self._access.on_thread(self._sum, pieces))
 
     async def written(self) -> None:
         try:
-            if self._writing:
-                await to_the_end(self._writing, then_cancel=True)
+            for step in self._steps:
+                await to_the_end(step, then_cancel=True)
         except OSError as error:
             raise Unavailable(f"the snapshot cannot be saved: {error.strerror}") from None
 
@@ -69,18 +70,18 @@ class PartWriter:
     def _write(self, pieces: list[bytes | bytearray], last: bool) -> None:
         self._writer = self._writer or self._access.blobs.writer(self._blob, self._most)
         for piece in pieces:
-            self._sum(memoryview(piece))
             self._writer.write(piece)
         if last:
             self._writer.finish()
 
-    def _sum(self, rest: memoryview) -> None:
-        while rest:
-            if not (filled := self._written % BLOCK):
-                self._checksums.append(0)
-            head, rest = rest[: BLOCK - filled], rest[BLOCK - filled :]
-            self._checksums[-1] = zlib.crc32(head, self._checksums[-1])
-            self._written += len(head)
+    def _sum(self, pieces: list[bytes | bytearray]) -> None:
+        for rest in map(memoryview, pieces):
+            while rest:
+                if not (filled := self._summed % BLOCK):
+                    self._checksums.append(0)
+                head, rest = rest[: BLOCK - filled], rest[BLOCK - filled :]
+                self._checksums[-1] = zlib.crc32(head, self._checksums[-1])
+                self._summed += len(head)
 
 
 class PartReader:

@@ -8,7 +8,7 @@ import posixpath
 import shutil
 from collections import OrderedDict
 from collections.abc import Collection, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -103,27 +103,32 @@ class FolderBlobs:
 class _FileWriter:
     def __init__(self, path: Path) -> None:
         self._path, self._file, self._synced = path, path.open("xb"), 0
+        self._syncer = ThreadPoolExecutor(1, "reachbox-sync")  # so that the disk is busy while more is written
+        self._syncing: Future[None] | None = None
 
     def write(self, data: bytes | bytearray) -> None:
         _check_room(self._path.parent, len(data))
         self._file.write(data)
         if self._file.tell() >= self._synced + _SYNC_EVERY:
-            self._sync()
+            self._flush()
+            self._syncing, self._synced = self._syncer.submit(os.fsync, self._file.fileno()), self._file.tell()
 
     def finish(self) -> None:
-        self._sync()
+        self._flush()
+        os.fsync(self._file.fileno())
+        self._syncer.shutdown()
         self._file.close()
         _sync_folder(self._path.parent)
 
     def abandon(self) -> None:
-        for step in (self._file.close, self._path.unlink):
+        for step in (self._syncer.shutdown, self._file.close, self._path.unlink):
             with contextlib.suppress(OSError):
                 step()
 
-    def _sync(self) -> None:
+    def _flush(self) -> None:
         self._file.flush()
-        os.fsync(self._file.fileno())
-        self._synced = self._file.tell()
+        if self._syncing:
+            self._syncing.result()  # a later sync would not report its error again
 
 
 def _check_room(folder: Path, size: int) -> None:
