@@ -5,7 +5,7 @@ import os
 import shutil
 import sys
 
-from reachbox_guest.programs.options import Refused
+from reachbox_guest.programs.options import BadCommand
 
 _MODULES = {"pdfinfo": "pdfinfo", "pdftoppm": "pdftoppm", "pdftocairo": "pdftoppm"}
 
@@ -18,5 +18,5 @@ def main(name: str) -> None:
         os.execv(later[0], [later[0], *sys.argv[1:]])
     try:
         importlib.import_module(f"{__name__}.{_MODULES[name]}").main(name, sys.argv[1:])
-    except (Refused, OSError) as error:
+    except (BadCommand, OSError) as error:
         sys.exit(f"{name}: {error}")

@@ -6,7 +6,7 @@ from typing import Any
 Known = Mapping[str, Callable[[str], Any] | None]  # option -> what reads its value, or None if it takes none
 
 
-class Refused(Exception):
+class BadCommand(Exception):
     """The command cannot do what it was asked. The message says what to do instead."""
 
 
@@ -18,12 +18,12 @@ def parse(words: list[str], known: Known, instead: str) -> tuple[dict[str, Any],
         if word == "-" or not word.startswith("-"):
             others.append(word)
         elif word not in known:
-            raise Refused(f"{word} is not supported here. The options are {' '.join(known)}. {instead}")
+            raise BadCommand(f"{word} is not supported here. The options are {' '.join(known)}. {instead}")
         elif read := known[word]:
             try:
                 options[word] = read(next(rest))
             except (StopIteration, ValueError):
-                raise Refused(f"the value of {word} is missing or not valid") from None
+                raise BadCommand(f"the value of {word} is missing or not valid") from None
         else:
             options[word] = True
     return options, others

@@ -5,7 +5,7 @@ from typing import Any
 
 import pypdfium2
 
-from reachbox_guest.programs.options import Known, Refused
+from reachbox_guest.programs.options import BadCommand, Known
 
 OPTIONS: Known = {"-f": int, "-l": int, "-upw": str, "-opw": str, "-v": None}
 INSTEAD = "For more, `import pypdfium2`."
@@ -22,14 +22,14 @@ def open_document(path: str, options: dict[str, Any]) -> Any:
         try:
             return pypdfium2.PdfDocument(source, password)
         except FileNotFoundError:
-            raise Refused(f"No such file or directory: '{path}'") from None
+            raise BadCommand(f"No such file or directory: '{path}'") from None
         except pypdfium2.PdfiumError as error:
             cause = error
-    raise Refused(f"cannot open {path}: {cause}")
+    raise BadCommand(f"cannot open {path}: {cause}")
 
 
 def page_numbers(document: Any, options: dict[str, Any]) -> range:
     first, last = max(options.get("-f", 1), 1), options.get("-l", 0)
     if not (numbers := range(first, (min(last, len(document)) if last > 0 else len(document)) + 1)):
-        raise Refused(f"-f and -l choose no page. The pages are 1 to {len(document)}.")
+        raise BadCommand(f"-f and -l choose no page. The pages are 1 to {len(document)}.")
     return numbers

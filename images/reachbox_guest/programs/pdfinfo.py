@@ -6,7 +6,7 @@ from typing import Any
 import pypdfium2
 
 from reachbox_guest.programs import pdf
-from reachbox_guest.programs.options import Refused, parse
+from reachbox_guest.programs.options import BadCommand, parse
 
 _OPTIONS = {**pdf.OPTIONS, "-rawdates": None}  # dates are always as the file has them
 
@@ -17,7 +17,7 @@ def main(name: str, words: list[str]) -> None:
         pdf.print_version(name)
         return
     if len(others) != 1:
-        raise Refused(f"give one file, as in `{name} report.pdf`")
+        raise BadCommand(f"give one file, as in `{name} report.pdf`")
     for key, value in [*_fields(pdf.open_document(others[0], options), options)]:
         print(f"{key + ':':<16}", *str(value).split())
 

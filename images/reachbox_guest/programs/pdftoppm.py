@@ -11,7 +11,7 @@ from PIL import Image
 from pypdfium2 import raw
 
 from reachbox_guest.programs import pdf
-from reachbox_guest.programs.options import Known, Refused, parse
+from reachbox_guest.programs.options import BadCommand, Known, parse
 
 _FORMATS = {"-png": ("PNG", "png"), "-jpeg": ("JPEG", "jpg"), "-tiff": ("TIFF", "tif")}
 _EVERYWHERE = (-1e6, -1e6, 1e6, 1e6)  # PDFium cuts a crop box down to the media box, even to one that is inherited
@@ -47,10 +47,10 @@ def main(name: str, words: list[str]) -> None:
         return
     formats, is_cairo = [_FORMATS[option] for option in options if option in _FORMATS], name == "pdftocairo"
     if len(others) not in (1, 2) or len(formats) > 1 or (is_cairo and not formats):
-        raise Refused(f"give one format, a file and a prefix, as in `{name} -png report.pdf page`")
+        raise BadCommand(f"give one format, a file and a prefix, as in `{name} -png report.pdf page`")
     kind, suffix = formats[0] if formats else ("PPM", "pgm" if "-gray" in options else "ppm")
     if "-transp" in options and kind not in ("PNG", "TIFF"):
-        raise Refused("-transp needs -png or -tiff")
+        raise BadCommand("-transp needs -png or -tiff")
     prefix = others[1] if others[1:] else os.path.splitext(os.path.basename(others[0]))[0] if is_cairo else "-"
 
     document, is_single = pdf.open_document(others[0], options), "-singlefile" in options
@@ -59,7 +59,7 @@ def main(name: str, words: list[str]) -> None:
         try:
             image, dpi = _render(document, number, options)
         except pypdfium2.PdfiumError as error:
-            raise Refused(f"cannot draw page {number}: {error}") from None
+            raise BadCommand(f"cannot draw page {number}: {error}") from None
         if prefix == "-":
             image.save(encoded := io.BytesIO(), kind, dpi=dpi, **options.get("-jpegopt", {}))  # a pipe cannot seek
             sys.stdout.buffer.write(encoded.getbuffer())
@@ -81,7 +81,7 @@ def _render(document: Any, number: int, options: dict[str, Any]) -> tuple[Image.
     left, top = options.get("-x", 0), options.get("-y", 0)
     shown = min(options.get("-W") or width, width - left), min(options.get("-H") or height, height - top)
     if min(shown) <= 0:
-        raise Refused(f"-x, -y, -W and -H leave nothing of page {number}, which has {width} by {height} pixels")
+        raise BadCommand(f"-x, -y, -W and -H leave nothing of page {number}, which has {width} by {height} pixels")
 
     is_clear = "-transp" in options
     bitmap = pypdfium2.PdfBitmap.new_native(*shown, raw.FPDFBitmap_BGRA if is_clear else raw.FPDFBitmap_BGR)
