@@ -19,7 +19,8 @@ _MAGIC = b"reachbox state\n\0"
 _FOOTER = len(_MAKER) + 4 * 8 + len(_MAGIC)
 _PAGE = 4096
 _CHECKED_WHOLE = 2**20  # of all the buffers together
-_SAMPLES, _SAMPLE = 16, 256
+_SAMPLES, _SAMPLE = 8, 256
+MAPPED_FROM = 4 * _PAGE  # a smaller buffer goes inside a pickle
 
 
 class Refused(Exception):
@@ -27,17 +28,13 @@ class Refused(Exception):
 
 
 def write_state(write: Write, index: dict[str, Any], pickles: list[bytes], buffers: list[memoryview]) -> None:
-    """Buffers that are the same memory are written once."""
-    offsets: dict[int, int] = {}
-    size = 0
+    extents, size = [], 0
     for buffer in buffers:
-        if id(buffer) not in offsets:
-            offsets[id(buffer)] = size
-            write(buffer)
-            if padding := -len(buffer) % _PAGE:
-                write(bytes(padding))
-            size += len(buffer) + padding
-    extents = [(offsets[id(buffer)], len(buffer)) for buffer in buffers]
+        extents.append((size, len(buffer)))
+        write(buffer)
+        if padding := -len(buffer) % _PAGE:
+            write(bytes(padding))
+        size += len(buffer) + padding
     listing = marshal.dumps((index, extents, _sample(buffers)))
     numbers = size, sum(map(len, pickles)), len(listing)
     pieces = [*pickles, listing, _MAKER + b"".join(number.to_bytes(8) for number in numbers)]
