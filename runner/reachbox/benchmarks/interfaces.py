@@ -58,11 +58,16 @@ def expect(found: object, wanted: object) -> None:
 
 
 def mcp_call(tool: str, args: dict[str, Any]) -> dict[str, Any]:
-    return _mcp_request("tools/call", {"name": tool, "arguments": args})
+    return mcp_request("tools/call", {"name": tool, "arguments": args})
 
 
-def _mcp_request(method: str, params: dict[str, Any]) -> dict[str, Any]:
+def mcp_request(method: str, params: dict[str, Any]) -> dict[str, Any]:
     return {"jsonrpc": "2.0", "id": 1, "method": method, "params": params | {"_meta": _META}}
+
+
+def mcp_headers(method: str, params: dict[str, Any]) -> dict[str, str]:
+    headers = {"accept": "application/json, text/event-stream", "mcp-protocol-version": _PROTOCOL, "mcp-method": method}
+    return headers | ({"mcp-name": name} if (name := params.get("name") or params.get("uri")) else {})
 
 
 class Http(Interface):
@@ -125,11 +130,9 @@ class Mcp(Http):
         return self.ask("tools/call", {"name": tool, "arguments": args}, path)
 
     def ask(self, method: str, params: dict[str, Any], path: str = "/mcp") -> Any:
-        headers = {"accept": "application/json, text/event-stream", "mcp-protocol-version": _PROTOCOL}
-        named = {"mcp-name": name} if (name := params.get("name") or params.get("uri")) else {}
-        reply = self.post(path, _mcp_request(method, params), headers | {"mcp-method": method} | named)
+        reply = self.post(path, mcp_request(method, params), headers := mcp_headers(method, params))
         if "result" not in reply:
-            raise AssertionError(f"{name or method} gave {reply!r:.300}")
+            raise AssertionError(f"{headers.get('mcp-name', method)} gave {reply!r:.300}")
         return reply["result"]
 
     def envelope(self, tool: str, args: dict[str, Any]) -> Any:
