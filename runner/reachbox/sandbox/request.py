@@ -69,6 +69,7 @@ class ContainerOptions(TypedDict, total=False):
 class RunOptions(CellOptions, ContainerOptions, total=False):
     stem: str  # of the script's own name in /work
     remove: Sequence[str]  # files of ``lower``
+    file_tool: bool  # it may use the slots that are kept for file tools
 
 
 class RunRequest:
@@ -95,6 +96,7 @@ class RunRequest:
         install: Sequence[str] = (),
         attributes: Mapping[str, Attributes] | None = None,
         lower: Lower | None = None,
+        file_tool: bool = False,
     ) -> None:
         if not isinstance(lang, str) or lang not in LANGUAGES:
             raise BadRequest(f"lang must be python, bash, javascript or r, not {lang!r}")
@@ -122,7 +124,7 @@ class RunRequest:
         self.install = _words(install, "install")
         self.allow = _words(allow, "allow")
         self.remove = tuple(map(_name, _words(remove, "remove")))
-        self.stem, self.attributes, self.lower = _name(stem), attributes, lower
+        self.stem, self.attributes, self.lower, self.file_tool = _name(stem), attributes, lower, file_tool
         _check_sizes(self)
 
     @property

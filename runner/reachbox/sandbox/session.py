@@ -13,6 +13,7 @@ from reachbox.sandbox.backends.base import Container
 from reachbox.sandbox.execution.active_runs import ActiveRuns
 from reachbox.sandbox.execution.engine import Engine
 from reachbox.sandbox.execution.run import Run
+from reachbox.sandbox.execution.session_memory import Held
 from reachbox.sandbox.request import CellOptions, ContainerOptions, RunRequest
 from reachbox.sandbox.result import Result
 from reachbox.sandbox.stream import AsyncStream
@@ -36,7 +37,7 @@ class AsyncSession(AbstractAsyncContextManager["AsyncSession"]):
         self._runs, self._open_sessions = runs, open_sessions
         self._turn = asyncio.Lock()
         self._cells: dict[Run, asyncio.Task[Result]] = {}
-        self._held: tuple[Container, Engine] | None = None
+        self._held: tuple[Container, Held] | None = None
         self._idle: asyncio.TimerHandle | None = None
         self.ended: str | None = None  # why, once it has
 
@@ -112,9 +113,8 @@ class AsyncSession(AbstractAsyncContextManager["AsyncSession"]):
         return SessionEnded(f"this session has ended, and its state is gone: {self.ended}; start a new one")
 
     def _keep(self, engine: Engine, container: Container) -> None:
-        self._held = container, engine
+        self._held = container, engine.admission.hold(int(self._limits.memory))
         self._open_sessions.add(self)
-        engine.admission.hold(int(self._limits.memory))
 
     def _end(self, reason: str) -> None:
         self.ended = self.ended or reason
@@ -122,6 +122,6 @@ class AsyncSession(AbstractAsyncContextManager["AsyncSession"]):
         if self._idle:
             self._idle.cancel()
         if self._held:
-            (container, engine), self._held = self._held, None
+            (container, memory), self._held = self._held, None
             container.close()
-            engine.admission.hold(-int(self._limits.memory))
+            memory.release()

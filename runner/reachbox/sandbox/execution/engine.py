@@ -34,7 +34,7 @@ class Engine:
         check_entries(settings.sandbox.packages)
         backend, sandbox = await open_backend(settings, shown), settings.sandbox
         slots = sandbox.concurrency or _RUNS_A_CORE * backend.cores
-        admission = Admission(slots, int(backend.memory * _SHARE_OF_MEMORY), sandbox.queue)
+        admission = Admission(slots, int(backend.memory * _SHARE_OF_MEMORY), sandbox.queue, int(sandbox.limits.memory))
         pool = ContainerPool(backend, sandbox, shown.data, is_idle=lambda: not admission.running)
         engine = cls(settings, pool, admission, shown, egress)
         try:
@@ -56,7 +56,7 @@ class Engine:
     async def run(self, run: Run, keep: Callable[[Container], None] | None = None) -> Result:
         """Play ``run`` in a new container, then destroy that, unless ``keep`` takes it over."""
         kind = await self._kind(run)
-        await self.admission.enter(kind.spec.memory)
+        await self.admission.enter(kind.spec.memory, run.request.subject, run.request.file_tool)
         try:
             await self._shown.check()
             try:
@@ -68,18 +68,18 @@ class Engine:
                 await self._shown.check()
                 return await self._attempt(run, kind, keep)
         finally:
-            self.admission.leave(kind.spec.memory)
+            self.admission.leave(kind.spec.memory, run.request.subject, run.request.file_tool)
 
     async def resume(self, run: Run, container: Container) -> Result:
         """Play a session's next cell."""
-        await self.admission.enter(0)
+        await self.admission.enter(0, run.request.subject)
         try:
             await self._shown.check()
             if path := container.replaced():
                 raise SessionEnded(f"{path} was replaced, and it could only go on reading the old one")
             return await run.play(container, self.name, self._egress, self._installer)
         finally:
-            self.admission.leave(0)
+            self.admission.leave(0, run.request.subject)
 
     async def _attempt(self, run: Run, kind: Kind, keep: Callable[[Container], None] | None) -> Result:
         container = await self.pool.take(kind)
