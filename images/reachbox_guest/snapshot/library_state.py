@@ -3,6 +3,8 @@
 Each function here reads some of it, and gives the calls that will set it again.
 """
 
+import abc
+import copyreg
 import os
 import re
 import sys
@@ -13,6 +15,7 @@ from typing import Any
 
 from reachbox_guest import layout
 from reachbox_guest.snapshot.modules import imported, look_up
+from reachbox_guest.snapshot.reducers.definitions import virtual_subclasses
 
 Calls = Iterator[Callable[[], object]]
 
@@ -139,6 +142,18 @@ def _locale(locale: Any) -> Calls:
     yield _call(locale, "setlocale", locale.LC_ALL, locale.setlocale(locale.LC_ALL))
 
 
+def _registrations(_: Any) -> Calls:
+    """Of the session's classes, as in ``Sequence.register(Rows)``."""
+    for module in filter(None, map(sys.modules.get, ("_collections_abc", "numbers"))):
+        for base in (value for value in vars(module).values() if type(value) is abc.ABCMeta):
+            yield from (partial(base.register, kind) for kind in virtual_subclasses(base) if _is_sessions(kind))
+    yield from (partial(copyreg.pickle, *pair) for pair in copyreg.dispatch_table.items() if _is_sessions(pair[1]))
+
+
+def _is_sessions(definition: object) -> bool:
+    return getattr(definition, "__module__", None) == "__main__"
+
+
 def _display(builtins: Any) -> Calls:
     if hasattr(builtins, "display"):
         yield partial(setattr, builtins, "display", builtins.display)
@@ -165,6 +180,7 @@ def _set_filters(rules: list[tuple[Any, ...]]) -> None:
 # A name for the report, a module, and what reads its state. They are set in this order, after the variables.
 _SETTINGS: list[tuple[str, str, Callable[[Any], Calls]]] = [
     ("the function display", "builtins", _display),
+    ("the registered classes", "builtins", _registrations),
     ("NumPy's options", "numpy", _numpy),
     ("pandas' options", "pandas", _pandas),
     ("polars' options", "polars", _polars),

@@ -7,7 +7,10 @@ from typing import Any
 
 from reachbox_guest import ADDED, import_graph, layout
 
-INSTALLED = (*filter(None, import_graph.STARTUP_PATH), ADDED, layout.GUEST)
+_KEPT = (layout.WORK, layout.DATA, *layout.ALIASES)
+_TEMPORARY = ("/tmp", "/dev/shm", layout.HOME)
+_STARTUP = (folder for folder in import_graph.STARTUP_PATH if folder and not folder.startswith(_KEPT + _TEMPORARY))
+INSTALLED = (*_STARTUP, ADDED, layout.GUEST)  # not what PYTHONPATH added
 _MOST_OWN = 100  # a package with more modules is a library that was unpacked there
 
 
@@ -24,12 +27,12 @@ class LoadedModules:
     def is_importable(self, name: str) -> bool:
         """In a new container, which has none of the files in /tmp."""
         place = _place(sys.modules.get(name.partition(".")[0]))
-        return not place.startswith(("/tmp/", "/dev/shm/", layout.HOME)) or place.startswith(INSTALLED)
+        return not place.startswith(_TEMPORARY) or place.startswith(INSTALLED)
 
     def import_again(self, module: ModuleType) -> bool:
         """Treat its package as a library, if its files will be there."""
         package = module.__name__.partition(".")[0]
-        kept = _place(module).startswith((f"{layout.WORK}/", f"{layout.DATA}/"))
+        kept = _place(module).startswith(_KEPT)
         if again := kept and is_registered(module) and package in sys.modules:
             self.own = [other for other in self.own if other.__name__.partition(".")[0] != package]
         return again
@@ -93,10 +96,10 @@ def is_module(value: object) -> bool:
 
 def _own_modules(main: ModuleType) -> list[ModuleType]:
     found: dict[int, ModuleType] = {}
-    late = sys.modules.keys() - import_graph.modules.keys() - import_graph.STARTUP
-    roots = {name for name in late if "." not in name and _is_outside(sys.modules[name])}
-    for root in sorted(roots):
-        members = [sys.modules[name] for name in sorted(late) if name.partition(".")[0] == root]
+    everything, ahead = sys.modules.copy(), import_graph.modules
+    roots = (name for name, module in everything.items() if "." not in name and ahead.get(name) is not module)
+    for root in [name for name in roots if name not in import_graph.STARTUP and _is_outside(everything[name])]:
+        members = [module for name, module in everything.items() if name == root or name.startswith(f"{root}.")]
         if len(members) <= _MOST_OWN and all(_is_plain(member) for member in members):
             found |= {id(member): member for member in members}
     for value in [*vars(main).values()]:

@@ -8,6 +8,7 @@ import sys
 import warnings
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -40,11 +41,10 @@ _ANCHORS = {
 }
 _CHOOSERS = [part.choose for part in (for_stdlib, for_numpy, for_pandas, for_arrow, for_formulas, for_documents)]
 # What these pickle, they can load. Anything else gets a trial.
-_RELIABLE = {"numpy", "pandas", "pyarrow", "polars", "scipy", "sklearn", "xgboost", "matplotlib", "cycler"}
-_RELIABLE |= {"dateutil", "pytz", "reachbox_guest"}
+_RELIABLE = {"numpy", "pandas", "pyarrow", "polars", "sklearn", "xgboost", "cycler", "dateutil", "pytz", "weakref"}
 _RELIABLE |= {"builtins", "types", "typing", "collections", "_collections", "dataclasses", "enum", "functools", "re"}
 _RELIABLE |= {"array", "datetime", "decimal", "fractions", "logging", "operator", "pathlib", "random", "uuid"}
-_RELIABLE |= {"zoneinfo", "_io", "__future__", "_frozen_importlib", "_frozen_importlib_external"}
+_RELIABLE |= {"zoneinfo", "_weakrefset", "_io", "__future__", "_frozen_importlib", "_frozen_importlib_external"}
 
 
 class _Postponed:
@@ -66,7 +66,8 @@ class StatePickler(_pickle.Pickler):
         self._reducers: dict[type, _OwnReducer] = {Deferred: lambda _, deferred: deferred.call, _Postponed: _postponed}
         self._shared: dict[Hashable, Any] = {}
         self._culprit: type | None = None
-        super().__init__(SimpleNamespace(write=self.pieces.append), 5, buffer_callback=self._take_buffer)
+        # Nothing here may refer back to the pickler, or its memo would keep the session's objects alive.
+        super().__init__(SimpleNamespace(write=self.pieces.append), 5, buffer_callback=partial(_take, self.buffers))
 
     def add(self, value: object, *, deep: bool) -> None:
         """The instances in a ``deep`` value get their attributes afterwards, so a chain may be of any length."""
@@ -114,17 +115,14 @@ class StatePickler(_pickle.Pickler):
         packages = [package_of(base) for base in kind.__mro__]
         self.packages.update(packages)
         chosen = next(filter(None, (choose(kind) for choose in _CHOOSERS)), None)
-        usual = _reduce_as_usual if packages[0] in _RELIABLE else _reduce_in_doubt
-        reducer = chosen or instances.choose(kind, self.modules) or usual
+        reliable = packages[0] in _RELIABLE or "enum" in packages
+        if chosen:
+            reducer: _OwnReducer = chosen if reliable else partial(_doubting, chosen)
+        else:
+            reducer = instances.choose(kind, self.modules) or (_reduce_as_usual if reliable else _reduce_in_doubt)
         if packages[0] == "builtins" or self.modules.is_own(kind.__module__):
             return reducer
         return _unless_constant(reducer, str(kind.__module__), self.modules)
-
-    def _take_buffer(self, buffer: _pickle.PickleBuffer) -> bool:
-        """Whether it goes inside the pickle instead."""
-        if not (small := len(memory := buffer.raw()) < MAPPED_FROM):
-            self.buffers.append(memory)
-        return small
 
 
 class StateUnpickler(_pickle.Unpickler):
@@ -150,6 +148,13 @@ def undisturbed() -> Iterator[None]:
         sys.setrecursionlimit(depth)
         if collecting:
             gc.enable()
+
+
+def _take(buffers: list[memoryview], buffer: _pickle.PickleBuffer) -> bool:
+    """Whether it goes inside the pickle instead."""
+    if not (small := len(memory := buffer.raw()) < MAPPED_FROM):
+        buffers.append(memory)
+    return small
 
 
 def _anchors(modules: LoadedModules) -> dict[int, object]:
@@ -205,6 +210,11 @@ def _reduce_as_usual(pickler: StatePickler, thing: Any) -> Any:
     if isinstance(reduced, str) and pickler.modules.is_own(getattr(thing, "__module__", None)):
         return instances.reduce_named(pickler, thing)
     return reduced
+
+
+def _doubting(reducer: _OwnReducer, pickler: StatePickler, thing: Any) -> Any:
+    pickler.doubtful = True
+    return reducer(pickler, thing)
 
 
 def _reduce_in_doubt(pickler: StatePickler, thing: Any) -> Any:

@@ -95,7 +95,7 @@ def _pickle(modules: LoadedModules, entries: list[StateEntry]) -> tuple[StatePic
     """The pickler has them all only if none failed."""
     pickler, failed, doubtful = StatePickler(modules), {}, []
     for entry in entries:
-        start = len(pickler.pieces)
+        pieces, buffers = len(pickler.pieces), len(pickler.buffers)
         try:
             pickler.add(entry.value, deep=entry.deep)
         except Uncarried as error:
@@ -104,13 +104,14 @@ def _pickle(modules: LoadedModules, entries: list[StateEntry]) -> tuple[StatePic
         except KeyboardInterrupt as interrupt:
             interrupt.add_note(f"It was saving {entry.label}.")
             raise
-        if pickler.doubtful and _has_room_for_trial(sum(map(len, pickler.pieces[start:]))):
+        if pickler.doubtful and _has_room_for_trial(pickler.pieces[pieces:], pickler.buffers[buffers:]):
             doubtful.append(entry.label)
     return pickler, failed, doubtful
 
 
-def _has_room_for_trial(size: int) -> bool:
-    return size < 2**18 or size * _GROWTH < meters.free_memory()
+def _has_room_for_trial(pieces: list[bytes], buffers: list[memoryview]) -> bool:
+    needed = _GROWTH * sum(map(len, pieces)) + sum(map(len, buffers))
+    return needed < 2**23 or needed < meters.free_memory()
 
 
 def _variables(modules: LoadedModules) -> list[StateEntry]:

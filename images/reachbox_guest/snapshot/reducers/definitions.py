@@ -17,7 +17,8 @@ from reachbox_guest.snapshot.reduction import Deferred, Pickling, Uncarried, in_
 _ANNOTATIONS = ("__annotations__",) if sys.version_info < (3, 14) else ("__annotate__",)
 _FUNCTION = ("__name__", "__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__", "__dict__")
 _FUNCTION_PARTS = (*_FUNCTION, *_ANNOTATIONS, *(("__type_params__",) if sys.version_info >= (3, 12) else ()))
-_AT_CREATION = ("__module__", "__doc__", "__slots__", "__orig_bases__")
+# What the creation of a class needs, and what cannot be assigned to one afterwards.
+_AT_CREATION = ("__module__", "__doc__", "__slots__", "__orig_bases__", "__dict__", "__class__", "__name__")
 _ROUTINES = (FunctionType, staticmethod, classmethod, property)
 
 
@@ -51,14 +52,14 @@ def reduce_class(pickler: Pickling, kind: Any) -> Any:
     if is_compiled(kind):
         raise Uncarried(f"no import gives {kind.__qualname__}")
     carried = [base for base in (*kind.__mro__[1:], *type(kind).__mro__) if not pickler.modules.home_of(base)]
-    if any(base not in carried and package_of(base) not in PLAIN_PACKAGES for base in (*kind.__mro__[1:], type(kind))):
-        pickler.doubtful = True
+    foreign = (base for base in kind.__mro__[1:] if base not in carried)
+    pickler.doubtful |= any(package_of(base) not in PLAIN_PACKAGES for base in (*foreign, type(kind)))
     first = {name: body.pop(name) for name in _AT_CREATION if name in body} | {"__qualname__": kind.__qualname__}
     hooked = [base for base in carried if "__init_subclass__" in vars(base)]
     arguments = pickler.once(id(kind), []), type(kind), kind.__name__, kind.__bases__, first, hooked
     # Methods come first, since the rest may hold instances, which are hashed as they load.
     methods = {name: value for name, value in body.items() if type(value) in _ROUTINES}
-    state = Deferred(_set_attributes, kind, methods), body, _virtual_subclasses(kind)
+    state = Deferred(_set_attributes, kind, methods), body, virtual_subclasses(kind)
     return in_two_steps(_make_class, arguments, _fill_class, state)
 
 
@@ -82,7 +83,7 @@ def _comes_with_class(kind: type, name: str, value: Any) -> bool:
     return (made and value.__name__ == name) or name in ("_abc_impl", "__slotnames__")
 
 
-def _virtual_subclasses(kind: type) -> list[type]:
+def virtual_subclasses(kind: type) -> list[type]:
     references = abc._get_dump(kind)[0] if "_abc_impl" in vars(kind) else ()  # type: ignore[attr-defined]
     return [subclass for reference in references if (subclass := reference())]
 

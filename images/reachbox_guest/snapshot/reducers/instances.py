@@ -7,7 +7,7 @@ Pickle would call an exception's ``__init__`` with the wrong arguments, pass a d
 import copyreg
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable
-from types import MemberDescriptorType, MethodDescriptorType, WrapperDescriptorType
+from types import FunctionType, MemberDescriptorType, MethodDescriptorType, WrapperDescriptorType
 from typing import Any
 
 from reachbox_guest.snapshot.modules import LoadedModules
@@ -33,13 +33,19 @@ def choose(kind: type, modules: LoadedModules) -> Reducer | None:
     if kind in carried:
         plain = all(base in carried or package_of(base) in PLAIN_PACKAGES for base in kind.__mro__)
         written = carried if plain else [base for base in kind.__mro__ if base not in _BASES]
-    elif issubclass(kind, dict | list | set | deque) or hasattr(kind, "__getattr__"):  # pickle would call their methods
+    elif _would_be_called(kind):
         written = [base for base in kind.__mro__ if base not in _BASES]
     else:
         return None
     if hasattr(kind, "fileno") or any(not _CUSTOM.isdisjoint(vars(base)) for base in written):
         return None
     return _reducer_of(kind, hashed=any(vars(base).get("__hash__") for base in kind.__mro__[:-1]))
+
+
+def _would_be_called(kind: type) -> bool:
+    """Whether pickle would run a library's code that was not written for an object that is half made."""
+    needs_arguments = type(kind.__new__) is FunctionType and not any("getnewargs" in name for name in dir(kind))
+    return issubclass(kind, dict | list | set | deque) or hasattr(kind, "__getattr__") or needs_arguments
 
 
 def reduce_named(pickler: Pickling, thing: Any) -> Any:
@@ -110,6 +116,7 @@ def slot_values(thing: object, slots: list[Any]) -> list[tuple[Any, Any]]:
 def _reducer_of(kind: type, hashed: bool) -> Reducer:
     base: Any = next(base for base in kind.__mro__ if base in _BASES)
     slots, has_dict = slots_of(kind), bool(kind.__dictoffset__)
+    uses_globals = hashed and any(_uses_variables(method) for method in (kind.__hash__, kind.__eq__))
 
     def reduce(pickler: Pickling, thing: Any) -> Any:
         attributes, values = _attributes(thing) if has_dict else None, slot_values(thing, slots)
@@ -123,11 +130,15 @@ def _reducer_of(kind: type, hashed: bool) -> Reducer:
             simple = {name: value for name, value in (attributes or {}).items() if _is_simple(value)}
             early = simple or None, [pair for pair in values if _is_simple(pair[1])], None
             complete = len(simple) + len(early[1]) == len(attributes or ()) + len(values)
-            pickler.doubtful |= not complete and "_name_" not in simple  # an enum's member is hashed by that
+            pickler.doubtful |= uses_globals or not (complete or "_name_" in simple)  # an enum is hashed by that
         arguments = kind, base, _arguments(base, thing), early
         return in_two_steps(_make, arguments, _fill, (attributes, values, _contents(base, thing)))
 
     return reduce
+
+
+def _uses_variables(method: Any) -> bool:
+    return type(method) is FunctionType and not method.__globals__.keys().isdisjoint(method.__code__.co_names)
 
 
 def _is_simple(value: object) -> bool:
