@@ -18,14 +18,13 @@ from reachbox_guest.snapshot.state_file import Refused, read_state
 def load(main: ModuleType, descriptor: int) -> Report:
     """The caller may close ``descriptor`` afterwards. The file must never change."""
     index, file, buffers = read_state(descriptor)
-    unpickler = StateUnpickler(file, buffers=buffers)
-    unpickler.namespaces = namespaces = [main, *(ModuleType(name) for name, _ in index["own"])]
+    namespaces = [main, *(ModuleType(name) for name, _ in index["own"])]
     registered = {name: module for (name, listed), module in zip(index["own"], namespaces[1:], strict=True) if listed}
     before = {**vars(main)}
     sys.modules.update(registered)
     try:
         with undisturbed():
-            settings = _load_entries(unpickler, index)
+            settings = _load_entries(StateUnpickler(file, buffers, namespaces), index)
     except BaseException:
         _replace(vars(main), before)
         for name in registered:

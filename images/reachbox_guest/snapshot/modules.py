@@ -95,18 +95,17 @@ def is_module(value: object) -> bool:
 
 
 def _own_modules(main: ModuleType) -> list[ModuleType]:
-    found: dict[int, ModuleType] = {}
+    found: dict[str, ModuleType] = {}
     everything, ahead = sys.modules.copy(), import_graph.modules
     roots = (name for name, module in everything.items() if "." not in name and ahead.get(name) is not module)
     for root in [name for name in roots if name not in import_graph.STARTUP and _is_outside(everything[name])]:
         members = [module for name, module in everything.items() if name == root or name.startswith(f"{root}.")]
         if len(members) <= _MOST_OWN and all(_is_plain(member) for member in members):
-            found |= {id(member): member for member in members}
+            found |= {member.__name__: member for member in members}
     for value in [*vars(main).values()]:
         if type(value) is ModuleType and _is_made_by_hand(value):
-            found[id(value)] = value
-    found.pop(id(main), None)
-    return [*found.values()]
+            found.setdefault(value.__name__, value)
+    return [module for module in found.values() if module is not main]
 
 
 def _import_if_there(name: str) -> Any:

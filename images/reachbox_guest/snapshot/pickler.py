@@ -8,7 +8,7 @@ import sys
 import warnings
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -126,12 +126,15 @@ class StatePickler(_pickle.Pickler):
 
 
 class StateUnpickler(_pickle.Unpickler):
-    namespaces: list[ModuleType]  # `__main__`, then the session's own modules
+    def __init__(self, file: Any, buffers: list[memoryview], namespaces: list[ModuleType]) -> None:
+        super().__init__(file, buffers=buffers)
+        self.namespaces = namespaces  # `__main__`, then the session's own modules
+        self._look_up = cache(look_up)  # a column may hold a million NaNs
 
     def persistent_load(self, anchor: Any) -> Any:
         owner, path = anchor
         if isinstance(owner, str):
-            return look_up(owner, path)
+            return self._look_up(owner, path)
         return vars(self.namespaces[owner]) if path else self.namespaces[owner]
 
 

@@ -24,14 +24,15 @@ _GROWTH = 40  # the most memory that a byte of a pickle takes, as a rule, to be 
 def save(main: ModuleType, write: Write, *, notes: Any = None, private: Collection[str] = ()) -> Report:
     """``notes`` is any JSON value, for whoever loads. ``private`` names environment variables to leave out."""
     modules, cells = LoadedModules(main), sources.capture()
-    text = sources.text_of(cells)
+    code = sources.texts(cells, modules)
+    text = "\n".join(code.values())
     surroundings = process.capture(private, text)
     settings, skipped = _library_entries()
     with undisturbed():
-        settings += [StateEntry(label, [call]) for label, call in sources.patches(text, modules)]
+        settings += [StateEntry(label, [call]) for label, call in sources.patches(code, modules).items()]
         pickler, entries = _pickle_what_can_be(modules, settings, skipped)
         skipped.update(left_behind.find(modules, text))
-        imports = sources.imports(text, modules)
+        imports = sources.imports(code, modules)
     needed = [*dict.fromkeys([*imports, *sorted(pickler.imports)])]
     report = {
         "skipped": skipped,

@@ -129,8 +129,8 @@ def _try_each(modules: LoadedModules, entries: list[StateEntry], doubtful: set[s
                 show(whole)
                 (pickler := _TrialPickler(modules, kept)).add(entry.value, deep=entry.deep)
                 show(loaded)
-                unpickler = _TrialUnpickler(io.BytesIO(b"".join(pickler.pieces)), buffers=pickler.buffers)
-                unpickler.namespaces, unpickler.kept = namespaces, kept
+                unpickler = _TrialUnpickler(io.BytesIO(b"".join(pickler.pieces)), pickler.buffers, namespaces)
+                unpickler.kept = kept
                 kept.append(unpickler)
                 unpickler.load()
                 yield ""
