@@ -76,8 +76,7 @@ class KeptAttributes:
             if name in before or name in sent or stat.S_ISDIR(info.st_mode):  # so, not the script itself
                 now = self._known[name] = _stat(info)
                 if name in sent or now != before.get(name):
-                    channel.send(wire.ATTRIBUTES, wire.STAT.pack(*now) + name.encode())
-                    channel.flush(down_to=wire.CHUNK)
+                    send_attributes(channel, name, info)
         return {"deleted_folders": sorted(_folders(before) - _folders(self._known)) if complete else []}
 
     def _remove_folders(self, unwanted: set[str]) -> None:
@@ -110,6 +109,11 @@ class KeptAttributes:
             return os.lstat(leaf, dir_fd=folder)
         finally:
             os.close(folder)
+
+
+def send_attributes(channel: Channel, name: str, info: os.stat_result) -> None:
+    channel.send(wire.ATTRIBUTES, wire.STAT.pack(*_stat(info)) + name.encode())
+    channel.flush(down_to=wire.CHUNK)
 
 
 def _stat(info: os.stat_result) -> Stat:

@@ -15,9 +15,10 @@ _INSTALLED = tuple(import_graph.STARTUP_PATH)
 class Cells:
     def __init__(self) -> None:
         self.main = notebook.MainModule()
-        self._count = 0
+        self.count = 0
         self._files = buffers.UnflushedFiles()
         workers.prefer_fork()
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # but for while a cell runs
 
     def take_variables(self, variables: dict[str, str]) -> None:
         """A later cell's, which come after the interpreter has started."""
@@ -31,8 +32,8 @@ class Cells:
 
     def run(self, source: str, install: list[str] | None) -> int:
         """The cell's exit code."""
-        self._count += 1
-        name = f"<cell {self._count}>"
+        self.count += 1
+        name = f"<cell {self.count}>"
         linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
         for folder in [folder for folder in sys.path_importer_cache if not folder.startswith(_INSTALLED)]:
             del sys.path_importer_cache[folder]  # the host may have just added a module

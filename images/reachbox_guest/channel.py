@@ -51,6 +51,12 @@ class Channel:
             raise HostGone
         self.frames.feed(data)
 
+    def is_cancelled(self) -> bool:
+        """For when the host sends nothing else that matters."""
+        if select.select([self.incoming], [], [], 0)[0]:
+            self.pull()
+        return any(kind == wire.CANCEL for kind, _ in iter(self.frames.next, None))
+
     def receive(self) -> tuple[int, bytes]:
         while (frame := self.frames.next()) is None:
             select.select([self.incoming], [], [])

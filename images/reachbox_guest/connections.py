@@ -28,6 +28,12 @@ class Connections:
         """Also take connections for whoever started this run."""
         self._listeners[wire.TO_CALLER] = _listener(_socket.AF_UNIX, layout.CALL_SOCKET)
 
+    def connect(self, destination: bytes) -> int:
+        """A new connection to the host, for a script to be given."""
+        ours, theirs = _socket.socketpair()
+        self._admit(ours.detach(), destination)
+        return theirs.detach()
+
     def watch(self, readers: Handlers, writers: Handlers) -> None:
         """Add the descriptors to wait for, each with what to do when it is ready."""
         if not self._channel.backlog:

@@ -102,6 +102,10 @@ def report_imports(names: list[str]) -> None:
     _send(wire.IMPORTED, " ".join(names).encode(errors="replace"))
 
 
+def report_snapshot(report: bytes) -> None:
+    _send(wire.SNAPSHOT, report)
+
+
 def _show_value(value: object, show_forms: Callable[[object], str | None]) -> None:
     try:
         text = repr(value)
@@ -152,4 +156,12 @@ def send_file(sock: _socket.socket, label: bytes, data: bytes, others: tuple[int
 def memory_file(data: bytes) -> int:
     descriptor = syscalls.memfd_create("message")
     os.pwrite(descriptor, data, 0)
+    return descriptor
+
+
+def append(descriptor: int | None, data: bytes) -> int:
+    """To a memory file, which is made if there is none yet."""
+    if descriptor is None:
+        return memory_file(data)
+    os.pwrite(descriptor, data, os.fstat(descriptor).st_size)
     return descriptor

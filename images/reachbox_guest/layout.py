@@ -31,6 +31,9 @@ TRUST = f"{HOME}/.proxy-ca.pem"
 DISPLAY_SOCKET = "\0displays"  # abstract, so private to the container's network namespace
 CALL_SOCKET = "\0calls"  # listens only during a run whose caller takes calls from it
 
+# Variables that the interpreter or the C library reads as it starts.
+READ_AT_START = ("PYTHON", "LD_", "LC_", "LANG", "TZ", "GLIBC_", "MALLOC_", "OPENSSL_", "KMP_")
+
 MAX_OPEN_FILES = 4096
 MASKED = tuple(
     f"/proc/{name}"

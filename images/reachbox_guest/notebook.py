@@ -32,7 +32,7 @@ class MainModule:
             vars(self.module)["__annotations__"] = {}
         vars(self.module)["__builtins__"] = builtins
         self.pid = os.getpid()
-        self._features = 0
+        self.features = 0  # of `__future__`, which earlier cells have imported
         self._loop: Any = None
         self._tracers: tuple[Any, Any] = None, None
         self._exited = False
@@ -76,6 +76,10 @@ class MainModule:
             self._shell = _load("shell", needed_for="get_ipython()").start(self.module, self._value_of)
         return self._shell
 
+    def offer_notebook_names(self) -> None:
+        vars(builtins).setdefault("display", _load("display").display)
+        vars(self.module).setdefault("get_ipython", self.get_ipython)
+
     def _value_of(self, source: bytes, name: str) -> object:
         """Runs the body of a cell magic."""
         self._evaluate(self._compile(source, name))
@@ -93,14 +97,14 @@ class MainModule:
         if tree.body and _is_shown(last := tree.body[-1], source):
             place = {field: getattr(last, field) for field in last._attributes}
             tree.body[-1] = _ast.Assign([_ast.Name(_VALUE, _ast.Store(), **place)], last.value, **place)
-        code: CodeType = compile(tree, name, "exec", _AWAIT | self._features, dont_inherit=True)
-        self._features |= code.co_flags & _FUTURE_FEATURES
+        code: CodeType = compile(tree, name, "exec", _AWAIT | self.features, dont_inherit=True)
+        self.features |= code.co_flags & _FUTURE_FEATURES
         if not failure and (source.count(b"display") > source.count(b".display") or b"get_ipython" in source):
             self._offer_names(tree, _names_in(code))
         return code
 
     def _parse(self, source: bytes | str, name: str) -> Any:
-        return compile(source, name, "exec", _ast.PyCF_ONLY_AST | _AWAIT | self._features, dont_inherit=True)
+        return compile(source, name, "exec", _ast.PyCF_ONLY_AST | _AWAIT | self.features, dont_inherit=True)
 
     def _parse_as_notebook(self, source: bytes, name: str, error: SyntaxError) -> tuple[Any, bytes]:
         python = (syntax := _load("syntax")).to_python(source, name, error)
@@ -108,8 +112,7 @@ class MainModule:
         syntax.widen(tree, source, python)
         from reachbox_guest import workers
 
-        vars(builtins).setdefault("display", _load("display").display)
-        vars(self.module).setdefault("get_ipython", self.get_ipython)
+        self.offer_notebook_names()
         self.get_ipython()  # the code may import IPython's function of that name, which starts no shell
         workers.prefer_fork()  # a spawned worker would read the script as Python
         return tree, python

@@ -14,6 +14,7 @@ from reachbox_guest.connections import Handlers
 _PIPE_BYTES = 2**16
 # After a short read the pipes rest for this long, so that a script printing line by line travels in batches.
 REST = 0.002
+_RELAYED = (wire.VALUE, wire.DISPLAY, wire.IMPORTED, wire.SNAPSHOT)
 
 
 class Outputs:
@@ -31,6 +32,7 @@ class Outputs:
         os.set_blocking(err, False)
         self.resting_until = 0.0
         self.dropped = False
+        self.loading = False  # the script has yet to say how its state loaded
         self._moved = False
 
     def watch(self, readers: Handlers, now: float) -> None:
@@ -81,7 +83,8 @@ class Outputs:
                 info = os.fstat(descriptor)
                 if info.st_size > wire.MAX_DISPLAY:
                     self.dropped = True
-                elif stat.S_ISREG(info.st_mode) and kind and kind[0] in (wire.VALUE, wire.DISPLAY, wire.IMPORTED):
+                elif stat.S_ISREG(info.st_mode) and kind and kind[0] in _RELAYED:
+                    self.loading &= kind[0] != wire.SNAPSHOT
                     self._channel.send(kind[0], os.pread(descriptor, info.st_size, 0))
             except OSError:
                 self.dropped = True

@@ -16,9 +16,7 @@ if TYPE_CHECKING:  # a bare template does without these
     from reachbox_guest.preloading.hot_pages import HotPages
     from reachbox_guest.preloading.layer import Layer
 
-# Variables that the interpreter or the C library reads as it starts.
-_READ_AT_START = ("PYTHON", "LD_", "LC_", "LANG", "TZ", "GLIBC_", "MALLOC_", "OPENSSL_", "KMP_")
-# Those that a library reads when it is first used, which a rehearsal may have been.
+# Variables that a library reads when it is first used, which a rehearsal may have been.
 _READ_AT_FIRST_USE = ("MPL", "MATPLOTLIB", "XDG_", "HOME", "TMP", "TEMP", "SSL_CERT_")
 
 Until = Callable[[], bool]
@@ -109,7 +107,7 @@ class Preload:
         if self._layer_differs or "matplotlibrc" in files or _shadows(layout.WORK, files):
             return True
         given = (name for name, value in run["env"].items() if value != layout.TRUST or staleness.readers(name))
-        if any(name.startswith(_READ_AT_START) or _was_read(name) for name in given):
+        if any(name.startswith(layout.READ_AT_START) or _was_read(name) for name in given):
             return True
         # `importer` loads a stale module again, but cannot do that for a compiled library.
         if not (hints := run["hints"]) or not self._has_libraries:

@@ -71,20 +71,22 @@ def main() -> NoReturn:
     _run_python(run, _socket.socket(fileno=_CONTROL))
 
 
-def send_run(control: _socket.socket, run: dict[str, Any], stdin: int | None) -> None:
-    """A run that has only ``topics`` asks for a warm-up."""
+def send_run(control: _socket.socket, run: dict[str, Any], descriptors: tuple[int, ...]) -> None:
+    """With its standard input, if any, and then what it saves to or loads from. ``topics`` alone ask for a warm-up."""
     label = b"w" if "topics" in run else b"r"
-    displays.send_file(control, label, marshal.dumps(run), () if stdin is None else (stdin,), _socket.MSG_DONTWAIT)
+    displays.send_file(control, label, marshal.dumps(run), descriptors, _socket.MSG_DONTWAIT)
 
 
 def _receive_run(control: _socket.socket) -> dict[str, Any]:
-    label, rights, _, _ = control.recvmsg(1, _socket.CMSG_LEN(8))
+    label, rights, _, _ = control.recvmsg(1, _socket.CMSG_LEN(12))
     if not label:
         os._exit(0)
     descriptor, *stdin = memoryview(rights[0][2]).cast("i")
     run: dict[str, Any] = marshal.loads(os.pread(descriptor, os.fstat(descriptor).st_size, 0))
     os.close(descriptor)
-    if stdin or "cell" in run:
+    if "save" in run or "load" in run:
+        run["state"] = stdin.pop()  # it outlasts the start of a fresh interpreter
+    if "save" not in run and (stdin or "cell" in run):
         os.dup2(source := stdin[0] if stdin else os.open(os.devnull, os.O_RDONLY), 0)
         os.close(source)
         _open_stream("stdin", 0, "r")
@@ -154,7 +156,10 @@ def _run_python(run: dict[str, Any], control: _socket.socket) -> NoReturn:
     _put_work_on_path()
     _adopt(run, run["script"])
     pid = os.getpid()
-    code = notebook.MainModule().run_file(f"{layout.WORK}/{run['script']}")
+    main = notebook.MainModule()
+    if "load" in run:
+        _load_state(main, run)
+    code = main.run_file(f"{layout.WORK}/{run['script']}")
     exit.finish(code, pid)
 
 
@@ -166,13 +171,31 @@ def _run_cells(run: dict[str, Any], control: _socket.socket) -> NoReturn:
     _put_work_on_path()
     cells = Cells()
     while True:
-        _adopt(run, "")
-        code = cells.run(run["cell"], run.get("install"))
+        if "save" in run:
+            code = _transfer().save(cells.main, run["state"], cells.count)
+        else:
+            _adopt(run, "")
+            if "load" in run:
+                cells.count = _load_state(cells.main, run)
+            code = 0 if run["cell"] is None else cells.run(run["cell"], run.get("install"))
         if os.getpid() != cells.main.pid:
             os._exit(code & 255)  # a child that the cell forked
         control.send(bytes([code & 255]))
         run = _receive_run(control)
         cells.take_variables(run["env"])
+
+
+def _load_state(main: notebook.MainModule, run: dict[str, Any]) -> int:
+    """The run's own variables take the place of the snapshot's."""
+    cells: int = _transfer().load(main, run["state"])
+    os.environ.update(run["load"]["env"])
+    return cells
+
+
+def _transfer() -> Any:
+    from reachbox_guest.jupyter import loading
+
+    return loading.load("reachbox_guest.transfer")
 
 
 def _put_work_on_path() -> None:

@@ -2,7 +2,7 @@
 
 import os
 
-from reachbox_guest import syscalls, wire
+from reachbox_guest import displays, wire
 from reachbox_guest.channel import Channel
 from reachbox_guest.connections import Handlers
 
@@ -15,9 +15,7 @@ class Stdin:
         self._pending = b""
 
     def store(self, data: bytes) -> None:
-        if self._file is None:
-            self._file = syscalls.memfd_create("stdin")
-        os.pwrite(self._file, data, os.fstat(self._file).st_size)
+        self._file = displays.append(self._file, data)
 
     def open(self, live: bool) -> int | None:
         """The script's end, which the caller closes. ``None`` if there is no input."""

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from reachbox_guest import layout, script, syscalls, wire
+from reachbox_guest import displays, layout, script, syscalls, wire
 from reachbox_guest.channel import Channel, HostGone
 from reachbox_guest.connections import Connections, Handlers
 from reachbox_guest.meters import Meters
@@ -88,6 +88,7 @@ class Supervisor:
         while True:
             self._channel.flush()
             self._stdin = Stdin(self._channel)
+            self._state: int | None = None  # a file with the state that the run is to load
             run = self._take_run()
             self._channel.send(wire.DONE, json.dumps(self._execute(run)).encode())
             if "cell" not in run:
@@ -111,6 +112,10 @@ class Supervisor:
                 self._workdir.take(kind, payload)
             elif kind == wire.MOUNT:
                 self._workdir.mount(payload)
+            elif kind == wire.SETTLE:
+                self._workdir.settle()
+            elif kind == wire.STATE:
+                self._state = displays.append(self._state, payload)
             elif kind == wire.STDIN:
                 self._stdin.store(payload)
             elif kind == wire.WARM_UP:
@@ -154,8 +159,11 @@ class Supervisor:
         before = {meter: self._meters.read(meter) or 0 for meter in _COUNTERS}
         started = time.monotonic()
         self._stopped_by, self._deadline, self._outputs.dropped = None, started + run["timeout"], False
-        process.tell(run, self._stdin.open(run["live_stdin"]))
+        state = self._connections.connect(wire.TO_SNAPSHOT) if "save" in run else self._state
+        process.tell(run, self._stdin.open(run["live_stdin"]), state)
         sampler = Sampler(self._meters, run["sample_every"], started)
+        if "load" in run:
+            self._wait_for_state(process, run, sampler)
         self._watch(process, run, sampler, lambda: process.outcome is None)
         left_running = not (session or self._stopped_by or process.signalled) and self._follow(process, run, sampler)
         self._stdin.close()
@@ -184,8 +192,22 @@ class Supervisor:
             **self._scratch.report(),
             "samples": sampler.samples,
             "dropped": self._outputs.dropped,
-            **self._workdir.send_changes(self._channel),
+            **self._send_files(run, process),
         }
+
+    def _wait_for_state(self, process: "_Process", run: dict[str, Any], sampler: Sampler) -> None:
+        """Loading has a deadline of its own, and the script's begins after it."""
+        self._deadline, self._outputs.loading = time.monotonic() + run["load"]["timeout"], True
+        self._watch(process, run, sampler, lambda: process.outcome is None and self._outputs.loading)
+        if not self._stopped_by:
+            self._deadline = time.monotonic() + run["timeout"]
+
+    def _send_files(self, run: dict[str, Any], process: "_Process") -> dict[str, object]:
+        if "save" not in run:
+            return self._workdir.send_changes(self._channel)
+        if run["save"]["files"] and not process.outcome and not self._stopped_by:
+            return self._workdir.send_all(self._channel)
+        return {"complete": not run["save"]["files"]}
 
     def _process_for(self, run: dict[str, Any]) -> "_Process":
         if "cell" not in run:
@@ -291,15 +313,16 @@ class _Process:
         self.outcome: int | None = None  # the current run's exit code
         self.signalled = False  # a signal ended it; a script may also exit with such a code
 
-    def tell(self, run: dict[str, Any], stdin: int | None = None) -> None:
+    def tell(self, run: dict[str, Any], *given: int | None) -> None:
         """The run travels in a memory file, so that a process that does not read cannot block the supervisor."""
         self.outcome = self.status
+        descriptors = tuple(descriptor for descriptor in given if descriptor is not None)
         try:
-            script.send_run(self.control, run, stdin)
+            script.send_run(self.control, run, descriptors)
         except OSError:
             self.control.close()  # it has died, or closed its end; the deadline or its exit comes next
-        if stdin is not None:
-            os.close(stdin)
+        for descriptor in descriptors:
+            os.close(descriptor)
 
     def has_group(self) -> bool:
         """Whether any process is left of those that it started."""

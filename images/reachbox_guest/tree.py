@@ -35,10 +35,10 @@ class WorkTree:
         if mode & stat.S_IRWXU != stat.S_IRWXU:
             self._locked[prefix] = mode
 
-    def survey(self, is_known: Callable[[str], bool]) -> tuple[Found, Found, dict[str, str], bool]:
+    def survey(self, is_known: Callable[[str], bool], whole: bool = False) -> tuple[Found, Found, dict[str, str], bool]:
         """The files, the folders, why the rest is left out, and whether that is all. Leaves every folder unlocked.
 
-        A ``__pycache__`` is passed over unless it ``is_known``.
+        A ``__pycache__`` is passed over unless it ``is_known``. ``whole`` takes in all of an overlay's lower layer.
         """
         files: Found = {}
         folders: Found = {}
@@ -50,7 +50,7 @@ class WorkTree:
             try:
                 if mode & stat.S_IRWXU != stat.S_IRWXU:
                     self.set_mode(prefix, stat.S_IMODE(mode))
-                for leaf, info in self._entries(prefix):
+                for leaf, info in self._entries(prefix, _every_entry if whole else self._list):
                     name, seen = prefix + leaf, seen + 1
                     if seen > names.MAX_ENTRIES:
                         return (
@@ -120,10 +120,10 @@ class WorkTree:
         finally:
             os.close(folder)
 
-    def _entries(self, prefix: str) -> Iterator[tuple[str, os.stat_result]]:
+    def _entries(self, prefix: str, entries: Lister) -> Iterator[tuple[str, os.stat_result]]:
         folder, _ = self.parent(prefix)
         try:
-            yield from self._list(prefix, folder)
+            yield from entries(prefix, folder)
         finally:
             os.close(folder)
 

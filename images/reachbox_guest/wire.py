@@ -2,7 +2,7 @@
 
 import struct
 
-VERSION = 4  # of all that the host expects of a guest: these frames, its self-checks and its file tools
+VERSION = 5  # of all that the host expects of a guest: these frames, its self-checks and its file tools
 HEADER = struct.Struct("<BI")
 TUNNEL = struct.Struct("<I")  # a connection's number, at the start of every tunnel frame
 STAT = struct.Struct("<Hq")  # of a file or a folder: its type and permissions, and its modification time in nanoseconds
@@ -15,6 +15,9 @@ TUNNEL_ACK = 4  # one TUNNEL_DATA has been delivered
 TUNNEL_CLOSE = 5
 ATTRIBUTES = 6  # STAT, then a name; to the supervisor for all that /work is to hold, and back for what changed
 # To the supervisor
+STATE = 7  # a piece of the state that the run is to load
+MAP = 8  # the name under which the mounter holds that state
+SETTLE = 9  # the files and ATTRIBUTES so far are a snapshot's, and the run's own come after
 STDIN = 10  # before RUN
 RUN = 11  # a run, as JSON
 CANCEL = 12
@@ -31,13 +34,14 @@ STDOUT = 22
 STDERR = 23
 VALUE = 24
 DISPLAY = 25  # a MIME type, a NUL, the bytes
-CONNECT = 26  # a connection arrived: its number, then TO_PROXY, TO_CALLER or TO_PIP
+CONNECT = 26  # a connection arrived: its number, then TO_PROXY, TO_CALLER, TO_PIP or TO_SNAPSHOT
 WANTS_STDIN = 27
 DONE = 28  # the outcome, as JSON
 CONTENTS = 29  # what its template holds, as JSON
 IMPORTED = 30  # the modules that the script had to load for itself, between spaces
+SNAPSHOT = 31  # how saving or loading a state ended, as JSON
 
-TO_PROXY, TO_CALLER, TO_PIP = b"p", b"c", b"i"
+TO_PROXY, TO_CALLER, TO_PIP, TO_SNAPSHOT = b"p", b"c", b"i", b"s"
 
 CHUNK = 2**18
 TUNNEL_WINDOW = 4  # TUNNEL_DATA frames in flight, so that one stalled connection holds up no other

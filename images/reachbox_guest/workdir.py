@@ -5,7 +5,7 @@ import stat
 import time
 
 from reachbox_guest import layout, names, wire
-from reachbox_guest.attributes import KeptAttributes
+from reachbox_guest.attributes import KeptAttributes, send_attributes
 from reachbox_guest.channel import Channel
 from reachbox_guest.overlay import Overlay
 from reachbox_guest.replaced_files import ReplacedFiles
@@ -19,6 +19,7 @@ _LOST = (
     "Error: this session had {} open when it was replaced, restored or removed, so what this cell wrote to it is lost. "
     "If it is still open, close it in a cell that does nothing else. Then open it again and repeat the work.\n"
 )
+_TOO_LARGE = "its {:,} bytes are more than /work can hold"
 _STALE = "Warning: this session has an old version of {} open. Close it, and open it again, before you use it.\n"
 
 
@@ -103,6 +104,10 @@ class Workdir:
         failure, self._failure = self._failure, None
         return failure
 
+    def settle(self) -> None:
+        """A snapshot's files have all arrived. A failure is kept for the run that follows."""
+        self._failure = self.finish(True)
+
     def hold(self, script: str) -> None:
         """Its room stays taken, or a script that removes itself would free some of a full /work as it ends."""
         os.open(f"{layout.WORK}/{script}", os.O_PATH)
@@ -181,7 +186,7 @@ class Workdir:
                     rewritten += [name] * known.was_written(info)
                     self._known[name] = now
                 elif info.st_size > room:
-                    skipped[name] = f"its {info.st_size:,} bytes are more than /work can hold"
+                    skipped[name] = _TOO_LARGE.format(info.st_size)
                 elif len(sent) == names.MAX_FILES:
                     skipped[name] = f"a run returns at most {names.MAX_FILES:,} files"
                 else:
@@ -199,7 +204,7 @@ class Workdir:
             if files:
                 channel.send(wire.STDERR, message.format(", ".join(map(repr, files[:10]))).encode())
         kept = {name: info for name, info in found.items() if name not in skipped}
-        listed = [(_shown(name), reason) for name, reason in skipped.items()][:_MAX_SKIPPED]
+        listed = _listed(skipped)
         return {
             "skipped": listed,
             "deleted": deleted,
@@ -209,6 +214,34 @@ class Workdir:
             "lost_writes": [*map(_shown, lost)],
             "complete": complete and len(listed) == len(skipped),
         }
+
+    def send_all(self, channel: Channel) -> dict[str, object]:
+        """Send every file and folder, for a snapshot. What the next cell reports as changed stays the same."""
+        found, folders, skipped, complete = self._tree.survey(self._knows_under, whole=True)
+        for name, info in folders.items():
+            send_attributes(channel, name, info)
+        for name, info in found.items():
+            if info.st_size > self._capacity and not self._overlay:
+                skipped[name] = _TOO_LARGE.format(info.st_size)
+            elif complete:
+                complete = self._send_whole(name, info, channel)
+        self._tree.lock()
+        return {"skipped": _listed(skipped), "complete": complete}
+
+    def _send_whole(self, name: str, info: os.stat_result, channel: Channel) -> bool:
+        """False if it cannot be read, or the host has had enough."""
+        try:
+            with open(self._open(name, info)[0], "rb", buffering=0) as file:
+                send_attributes(channel, name, info)
+                channel.send(wire.FILE, name.encode())
+                while not channel.is_cancelled():
+                    if not (chunk := file.read(wire.CHUNK)):
+                        return True
+                    channel.send(wire.DATA, chunk)
+                    channel.flush(down_to=wire.CHUNK)
+        except OSError:
+            pass
+        return False
 
     def _moves(self, origins: dict[str, str | None]) -> dict[str, str]:
         """Each file of the lower layer that has only been given another name, with the name that the host knows."""
@@ -275,6 +308,10 @@ def _read_all(descriptor: int, size: int, channel: Channel | None = None) -> _Kn
     finally:
         os.close(descriptor)
     return known
+
+
+def _listed(skipped: dict[str, str]) -> list[tuple[str, str]]:
+    return [(_shown(name), reason) for name, reason in skipped.items()][:_MAX_SKIPPED]
 
 
 def _shown(name: str) -> str:

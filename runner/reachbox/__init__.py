@@ -8,7 +8,17 @@ if TYPE_CHECKING:
     from reachbox.calls.envelope import Denied, Reply
     from reachbox.client import Client
     from reachbox.config.limits import Limits
-    from reachbox.errors import BadRequest, Busy, ConfigError, ContainerLost, ReachboxError, SessionEnded, Unavailable
+    from reachbox.errors import (
+        BadRequest,
+        Busy,
+        ConfigError,
+        ContainerLost,
+        ReachboxError,
+        SessionEnded,
+        SnapshotFailed,
+        SnapshotRefused,
+        Unavailable,
+    )
     from reachbox.reach import Reach
     from reachbox.sandbox.blocking import Runner
     from reachbox.sandbox.result import Display, Output, Result, Status, Usage
@@ -32,6 +42,8 @@ __all__ = [
     "Result",
     "Runner",
     "SessionEnded",
+    "SnapshotFailed",
+    "SnapshotRefused",
     "Status",
     "Unavailable",
     "Usage",
@@ -43,7 +55,17 @@ _HOMES = {
     "calls.envelope": ("Denied", "Reply"),
     "client": ("Client",),
     "reach": ("Reach",),
-    "errors": ("BadRequest", "Busy", "ConfigError", "ContainerLost", "ReachboxError", "SessionEnded", "Unavailable"),
+    "errors": (
+        "BadRequest",
+        "Busy",
+        "ConfigError",
+        "ContainerLost",
+        "ReachboxError",
+        "SessionEnded",
+        "SnapshotFailed",
+        "SnapshotRefused",
+        "Unavailable",
+    ),
     "sandbox.blocking": ("Runner",),
     "config.limits": ("Limits",),
     "sandbox.result": ("Display", "Output", "Result", "Status", "Usage"),

@@ -2,10 +2,12 @@
 
 ReachboxError
 ├── BadRequest      the caller's input is wrong; nothing ran
-│   └── ConfigError     a settings, allowlist or tool file is wrong
+│   ├── ConfigError     a settings, allowlist or tool file is wrong
+│   └── SnapshotRefused a snapshot's variables cannot be loaded
 ├── Unavailable     this machine cannot give a container with every limit; nothing ran
 ├── Busy            the queue is full; nothing ran, so try again
 ├── ContainerLost   the container broke in mid-run
+├── SnapshotFailed  saving a session hung or broke; nothing was stored
 └── SessionEnded    the session's container, and so its state, is gone
 """
 
@@ -22,6 +24,10 @@ class ConfigError(BadRequest):
     """A settings file, an allowlist or a tool file is wrong."""
 
 
+class SnapshotRefused(BadRequest):
+    """A snapshot is damaged, is of other versions, or hung or broke as it loaded. No code ran."""
+
+
 class Unavailable(ReachboxError):
     """No backend can enforce every limit, or a server cannot be reached. The message gives the cause."""
 
@@ -32,6 +38,14 @@ class Busy(ReachboxError):
 
 class ContainerLost(ReachboxError):
     """The container broke during a run, as when Docker restarts. The next run gets a new one."""
+
+
+class SnapshotFailed(ReachboxError):
+    """Saving a session hung or broke. ``state_kept`` says whether the session still has its variables."""
+
+    def __init__(self, message: str, state_kept: bool = True) -> None:
+        super().__init__(message)
+        self.state_kept = state_kept
 
 
 class SessionEnded(ReachboxError):

@@ -7,7 +7,7 @@ import os
 import threading
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
 from reachbox.config.limits import Limits
@@ -16,6 +16,7 @@ from reachbox.sandbox.request import CellOptions, ContainerOptions, RunOptions
 from reachbox.sandbox.result import Result, RunEvent
 from reachbox.sandbox.runner import AsyncRunner
 from reachbox.sandbox.session import AsyncSession
+from reachbox.sandbox.snapshot.handle import AsyncSnapshot, SnapshotFacts
 from reachbox.sandbox.stream import AsyncStream
 
 if TYPE_CHECKING:
@@ -114,6 +115,23 @@ async def _next(things: AsyncIterator[T]) -> T | None:
     return await anext(things, None)
 
 
+class Snapshot(SnapshotFacts):
+    """A session's variables and files at one moment. It never changes."""
+
+    def __init__(self, snapshot: AsyncSnapshot, runner: "Runner") -> None:
+        super().__init__(snapshot._info)
+        self._snapshot, self._runner, self._thread = snapshot, runner, runner._thread
+
+    def files(self) -> dict[str, int]:
+        return self._thread.call(self._snapshot.files())
+
+    def read(self, name: str) -> bytes:
+        return self._thread.call(self._snapshot.read(name))
+
+    def delete(self) -> None:
+        self._thread.call(self._snapshot.delete())
+
+
 class Session(_Closing):
     def __init__(self, session: AsyncSession, runner: "Runner") -> None:
         self._session, self._runner, self._thread = session, runner, runner._thread
@@ -123,11 +141,26 @@ class Session(_Closing):
         """Why the session has ended, or None while it is open."""
         return self._session.ended
 
+    @property
+    def asleep(self) -> bool:
+        return self._session.asleep
+
+    @property
+    def not_restored(self) -> Mapping[str, str]:
+        """Each variable or file that the snapshot which it last loaded lacked, and why."""
+        return self._session.not_restored
+
     def run(self, code: str | bytes, *, remove: Sequence[str] = (), **options: Unpack[CellOptions]) -> Result:
         return self._thread.call(self._session.run(code, remove=remove, **options))
 
     def stream(self, code: str | bytes, *, remove: Sequence[str] = (), **options: Unpack[CellOptions]) -> Stream:
         return Stream(self._session.stream(code, remove=remove, **options), self._runner)
+
+    def snapshot(self, *, timeout: float | str | None = None) -> Snapshot:
+        return Snapshot(self._thread.call(self._session.snapshot(timeout=timeout)), self._runner)
+
+    def fork(self, **options: Unpack[ContainerOptions]) -> "Session":
+        return Session(self._thread.call(self._session.fork(**options)), self._runner)
 
     def close(self) -> None:
         if not self._thread.stopped:
@@ -164,8 +197,16 @@ class Runner(_Closing):
     def stream(self, code: str | bytes, **options: Unpack[RunOptions]) -> Stream:
         return Stream(self._runner.stream(code, **options), self)
 
-    def session(self, *, idle_timeout: float | None = None, **options: Unpack[ContainerOptions]) -> Session:
-        return Session(self._runner.session(idle_timeout=idle_timeout, **options), self)
+    def session(
+        self, *, idle_timeout: float | None = None, sleep: bool = False, **options: Unpack[ContainerOptions]
+    ) -> Session:
+        return Session(self._runner.session(idle_timeout=idle_timeout, sleep=sleep, **options), self)
+
+    def snapshot(self, snapshot_id: str, *, subject: str = "local") -> Snapshot:
+        return Snapshot(self._thread.call(self._runner.snapshot(snapshot_id, subject=subject)), self)
+
+    def snapshots(self, *, subject: str = "local") -> list[Snapshot]:
+        return [Snapshot(each, self) for each in self._thread.call(self._runner.snapshots(subject=subject))]
 
     def map(self, scripts: Iterable["Script"], **options: Unpack["MapOptions"]) -> list[Result]:
         return [*self.each(scripts, **options)]

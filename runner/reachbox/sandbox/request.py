@@ -1,12 +1,13 @@
 """A request to run code, checked before anything starts."""
 
+import copy
 import io
 import os
 import socket
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import BinaryIO, Literal, NamedTuple, TypedDict, cast
+from typing import BinaryIO, Literal, NamedTuple, Protocol, TypedDict, cast
 
 from reachbox.config.limits import Limits
 from reachbox.errors import BadRequest
@@ -41,6 +42,11 @@ class Lower(NamedTuple):
     importable: Sequence[str] | None = None  # of the names that will be in /work, if it has too many to list quickly
 
 
+class HasId(Protocol):
+    @property
+    def id(self) -> str: ...
+
+
 class CellOptions(TypedDict, total=False):
     """What may differ between the cells of one session."""
 
@@ -60,10 +66,12 @@ class ContainerOptions(TypedDict, total=False):
 
     limits: Limits | None
     subject: str
-    packages: Sequence[str]
+    packages: Sequence[str] | None
     allow: Sequence[str]
     sample_every: float | None
     lower: Lower | None
+    snapshot: HasId | str | None  # to start from; it also gives the limits and packages that are not named
+    snapshot_files: bool  # false to load only its variables
 
 
 class RunOptions(CellOptions, ContainerOptions, total=False):
@@ -87,7 +95,7 @@ class RunRequest:
         timeout: float | str | None = None,
         limits: Limits | None = None,
         subject: str = "local",
-        packages: Sequence[str] = (),
+        packages: Sequence[str] | None = None,
         allow: Sequence[str] = (),
         remove: Sequence[str] = (),
         sample_every: float | None = None,
@@ -96,6 +104,8 @@ class RunRequest:
         install: Sequence[str] = (),
         attributes: Mapping[str, Attributes] | None = None,
         lower: Lower | None = None,
+        snapshot: HasId | str | None = None,
+        snapshot_files: bool = True,
         file_tool: bool = False,
     ) -> None:
         if not isinstance(lang, str) or lang not in LANGUAGES:
@@ -118,14 +128,42 @@ class RunRequest:
         self.live_stdin = cast(BinaryIO, stdin) if live else None  # read while the script runs, as it asks for more
         self.args = _words(args, "args")
         self.env = _variables(_mapping(env, "env"))
-        limits = limits or defaults
-        self.limits = limits if timeout in (None, limits.timeout) else replace(limits, timeout=cast(float, timeout))
-        self.packages = _words(packages, "packages")
+        self.given_limits, self._timeout = limits, timeout
+        self.given_packages = None if packages is None else _words(packages, "packages")
+        self._take(limits or defaults, self.given_packages or ())
+        self.snapshot = None if snapshot is None else _snapshot_id(snapshot)
+        self.snapshot_files = snapshot_files
+        if self.snapshot and snapshot_files and lower:
+            raise BadRequest("a mounted workspace takes the place of a snapshot's files; pass snapshot_files=False")
         self.install = _words(install, "install")
         self.allow = _words(allow, "allow")
         self.remove = tuple(map(_name, _words(remove, "remove")))
         self.stem, self.attributes, self.lower, self.file_tool = _name(stem), attributes, lower, file_tool
+        _check_sizes(self, room=bool(limits or not self.snapshot))
+
+    def inherit(self, limits: Limits, packages: Sequence[str]) -> None:
+        """Takes those of its snapshot, unless it was given its own."""
+        self.continue_in(self.given_limits or limits, packages if self.given_packages is None else self.given_packages)
+
+    def continue_in(self, limits: Limits, packages: Sequence[str]) -> None:
+        """Those of a container that had not been settled when this was asked for."""
+        self._take(limits, packages)
         _check_sizes(self)
+
+    def inherit_all(self) -> None:
+        """It is to have its snapshot's files, limits and packages, whatever it was given."""
+        self.snapshot_files, self.given_limits, self.given_packages = True, None, None
+
+    def for_python(self) -> "RunRequest":
+        """The same files and container, for an interpreter that is to run nothing."""
+        other = copy.copy(self)
+        other.lang, other.code, other.env, other.install = "python", b"", {}, ()
+        other.stdin, other.live_stdin = b"", None
+        return other
+
+    def _take(self, limits: Limits, packages: Sequence[str]) -> None:
+        self.container_limits, self.packages, timeout = limits, tuple(packages), self._timeout
+        self.limits = limits if timeout in (None, limits.timeout) else replace(limits, timeout=cast(float, timeout))
 
     @property
     def size(self) -> int:
@@ -158,12 +196,19 @@ def check_room(size: int, limits: Limits) -> None:
         )
 
 
-def _check_sizes(request: RunRequest) -> None:
+def _snapshot_id(given: object) -> str:
+    if not isinstance(found := getattr(given, "id", given), str) or not found:
+        raise BadRequest(f"snapshot must be a snapshot or its id, not {given!r:.80}")
+    return found
+
+
+def _check_sizes(request: RunRequest, room: bool = True) -> None:
+    """``room``: its limits are known."""
     if len(request.code) > MAX_CODE:
         raise BadRequest(f"the code is over {format_size(MAX_CODE)}; pass its data as files")
     size, limits = request.size, request.limits
-    check_room(size, limits)
-    if size + len(request.stdin) > int(limits.memory) - INTERPRETER:
+    check_room(size * room, limits)
+    if room and size + len(request.stdin) > int(limits.memory) - INTERPRETER:
         raise BadRequest(
             f"files and stdin take {format_size(size + len(request.stdin))} of the {limits.describe('memory')} of "
             "memory; pass large input as data (--data), or raise the memory limit"

@@ -115,6 +115,8 @@ class Result:
     package_changes: Mapping[str, str | None] = field(default_factory=dict)  # name -> what pip added; None to uninstall
     # Only in a mounted workspace: each file that it did no more than move, with the name that it had. Not in `files`.
     moved: Mapping[str, str] = field(default_factory=dict, repr=False)
+    # If it started from a snapshot: each variable or file that this lacked, and why.
+    not_restored: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def why_partial(self) -> str | None:
@@ -132,6 +134,8 @@ class Result:
         plain: dict[str, Any] = msgspec.to_builtins(self)
         if self.attributes is None:
             del plain["attributes"], plain["deleted_folders"], plain["moved"]
+        if not self.not_restored:
+            del plain["not_restored"]
         return plain | {"displays": [*plain["displays"]], "egress": [record.to_json() for record in self.egress]}
 
     @classmethod

@@ -21,10 +21,13 @@ from reachbox.sandbox.host.data import Shown
 from reachbox.sandbox.request import ContainerOptions, RunOptions, RunRequest
 from reachbox.sandbox.result import Result
 from reachbox.sandbox.session import AsyncSession
+from reachbox.sandbox.snapshot.handle import AsyncSnapshot
+from reachbox.sandbox.snapshot.storage import SnapshotStorage
 from reachbox.sandbox.stream import AsyncStream
 
 if TYPE_CHECKING:
     from reachbox.sandbox.batch.run import MapOptions, Script
+    from reachbox.snapshots import Snapshots
 
 PathLike = str | os.PathLike[str]
 
@@ -51,6 +54,7 @@ class AsyncRunner(AbstractAsyncContextManager["AsyncRunner"]):
         data: PathLike | None = None,
         *,
         config: PathLike | Settings | None = None,
+        snapshots: "Snapshots | None" = None,
         **options: Unpack[RunnerOptions],
     ) -> None:
         self.settings = _settings(config, backend, options)
@@ -59,6 +63,7 @@ class AsyncRunner(AbstractAsyncContextManager["AsyncRunner"]):
         self._shown = Shown(data, self.settings.sandbox.mounts, (*self.settings.protected, *named))
         self._runs = ActiveRuns(self.engine, lambda: self.backend)
         self._sessions: set[AsyncSession] = set()
+        self._storage = SnapshotStorage(self.settings, snapshots)
         self._engine: Engine | None = None
         self._opening: asyncio.Task[Engine] | None = None
 
@@ -83,10 +88,24 @@ class AsyncRunner(AbstractAsyncContextManager["AsyncRunner"]):
         """Runs one script, and yields its output and displays as they happen, and then its result."""
         return AsyncStream(Run(RunRequest(code, self.limits, **options)), self._runs.track, self._runs.cancel)
 
-    def session(self, *, idle_timeout: float | None = None, **options: Unpack[ContainerOptions]) -> AsyncSession:
-        """Opens a container that keeps its variables and files, until it is closed or idle for too long."""
+    def session(
+        self, *, idle_timeout: float | None = None, sleep: bool = False, **options: Unpack[ContainerOptions]
+    ) -> AsyncSession:
+        """Opens a container that keeps its variables and files, until it is closed or idle for too long.
+
+        With ``sleep``, an idle one is kept as a snapshot instead, and its next cell wakes it.
+        """
         idle = self.settings.sandbox.session_idle if idle_timeout is None else idle_timeout
-        return AsyncSession(self.limits, options, idle, self._runs, self._sessions)
+        return AsyncSession(self.limits, options, idle, sleep, self._runs, self._sessions, self._storage)
+
+    async def snapshot(self, snapshot_id: str, *, subject: str = "local") -> AsyncSnapshot:
+        """Finds one of the subject's snapshots by its id."""
+        return AsyncSnapshot(self._storage, subject, await (await self._storage.open()).get(subject, snapshot_id))
+
+    async def snapshots(self, *, subject: str = "local") -> list[AsyncSnapshot]:
+        """Lists the subject's snapshots, the newest first."""
+        listed = await (await self._storage.open()).listed(subject, named=False)
+        return [AsyncSnapshot(self._storage, subject, info) for info in listed]
 
     async def map(self, scripts: Iterable["Script"], **options: Unpack["MapOptions"]) -> list[Result]:
         """Runs each script in its own container, several at once, and returns the results in the same order."""
@@ -116,7 +135,7 @@ class AsyncRunner(AbstractAsyncContextManager["AsyncRunner"]):
         """Opens the backend on first use. A failure is not remembered, so a Docker started later is found."""
         if self._engine is None:
             if self._opening is None or (self._opening.done() and self._opening.exception()):
-                self._opening = asyncio.create_task(Engine.open(self.settings, self._shown, self.egress))
+                self._opening = asyncio.create_task(Engine.open(self.settings, self._shown, self.egress, self._storage))
             self._engine = await asyncio.shield(self._opening)
         return self._engine
 
@@ -128,6 +147,7 @@ class AsyncRunner(AbstractAsyncContextManager["AsyncRunner"]):
         opening, self._opening = self._opening, None
         if opening and isinstance(engine := (await asyncio.gather(opening, return_exceptions=True))[0], Engine):
             await engine.pool.close()
+        await self._storage.close()
         await self.egress.close()
         self._shown.close()
 

@@ -1,22 +1,32 @@
 """``AsyncSession``: opt-in state. One container serves cell after cell."""
 
 import asyncio
-from collections.abc import Sequence
+import contextlib
+import math
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 from functools import partial
-from typing import Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
+from reachbox.concurrency.tasks import Background, to_the_end
 from reachbox.config.limits import Limits
-from reachbox.errors import BadRequest, ContainerLost, SessionEnded
+from reachbox.errors import BadRequest, ContainerLost, ReachboxError, SessionEnded, SnapshotFailed, SnapshotRefused
 from reachbox.sandbox.backends.base import Container
 from reachbox.sandbox.execution.active_runs import ActiveRuns
 from reachbox.sandbox.execution.engine import Engine
 from reachbox.sandbox.execution.run import Run
 from reachbox.sandbox.execution.session_memory import Held
 from reachbox.sandbox.request import CellOptions, ContainerOptions, RunRequest
-from reachbox.sandbox.result import Result
+from reachbox.sandbox.result import Result, Status
+from reachbox.sandbox.snapshot.details import Details
+from reachbox.sandbox.snapshot.handle import AsyncSnapshot
+from reachbox.sandbox.snapshot.storage import SnapshotStorage
 from reachbox.sandbox.stream import AsyncStream
+
+if TYPE_CHECKING:
+    from reachbox.sandbox.snapshot.contents import Writer
+    from reachbox.sandbox.snapshot.loading import Origin
 
 
 class AsyncSession(AbstractAsyncContextManager["AsyncSession"]):
@@ -27,19 +37,43 @@ class AsyncSession(AbstractAsyncContextManager["AsyncSession"]):
         limits: Limits,
         options: ContainerOptions,
         idle_timeout: float,
+        sleep: bool,
         runs: ActiveRuns,
         open_sessions: "set[AsyncSession]",
+        storage: SnapshotStorage,
     ) -> None:
         if not idle_timeout > 0:
             raise BadRequest(f"idle_timeout must be above 0, not {idle_timeout!r}")
-        self._limits = RunRequest("", limits, **options).limits
-        self._options, self._idle_timeout = options, idle_timeout
-        self._runs, self._open_sessions = runs, open_sessions
+        request = RunRequest("", limits, **options)
+        if sleep and request.lower:
+            raise BadRequest("a session with a mounted workspace cannot set sleep")
+        self._limits, self._subject, self._options = request.limits, request.subject, options
+        self._packages = request.packages
+        self._idle_timeout, self._sleeps = idle_timeout, sleep
+        self._runs, self._open_sessions, self._storage = runs, open_sessions, storage
+        self._origin: str | Origin | None = request.snapshot  # what its next container is to load
+        self._details: Details | None = None  # once it has had a container
         self._turn = asyncio.Lock()
         self._cells: dict[Run, asyncio.Task[Result]] = {}
+        self._asked = 0  # cells, in all
+        self._fresh = True  # its interpreter has yet to start
         self._held: tuple[Container, Held] | None = None
         self._idle: asyncio.TimerHandle | None = None
+        self._background = Background()
         self.ended: str | None = None  # why, once it has
+        self.not_restored: Mapping[str, str] = {}  # what the snapshot that it last loaded lacked, and why
+        # Is asked to give the session's memory back while it is idle and a run waits. Set it before the first cell.
+        self.on_memory_needed: Callable[[], object] | None = partial(self._rest, None) if sleep else None
+
+    @property
+    def loaded(self) -> bool:
+        """False until it has loaded the snapshot that it starts or wakes from."""
+        return self._origin is None
+
+    @property
+    def asleep(self) -> bool:
+        """Whether it is kept as a snapshot, with no container, until its next cell."""
+        return bool(self._details and self._origin and not self.ended)
 
     async def run(self, code: str | bytes, *, remove: Sequence[str] = (), **options: Unpack[CellOptions]) -> Result:
         """Runs one cell. First ``files`` are added to /work, and the files named in ``remove`` are deleted."""
@@ -48,6 +82,48 @@ class AsyncSession(AbstractAsyncContextManager["AsyncSession"]):
     def stream(self, code: str | bytes, *, remove: Sequence[str] = (), **options: Unpack[CellOptions]) -> AsyncStream:
         """Runs one cell, and yields its output and displays as they happen, and then its result."""
         return AsyncStream(self._cell(code, remove, options), self._execute, self._runs.cancel)
+
+    async def start(self, *, remove: Sequence[str] = (), **options: Unpack[CellOptions]) -> Result:
+        """Does what the next cell would, such as loading a snapshot, but runs no code."""
+        run = self._cell("", remove, options | {"lang": "python"})
+        run.has_code = False
+        return await self._execute(run)
+
+    async def snapshot(self, *, timeout: float | str | None = None) -> AsyncSnapshot:
+        """Stores its variables and files, for runs and sessions to start from. The session goes on as it was."""
+        async with (await self._storage.open()).writer(self._subject) as writer:
+            info = await writer.commit(*await self.save(writer, timeout=timeout))
+        self._storage.written(info)
+        return AsyncSnapshot(self._storage, self._subject, info)
+
+    async def fork(self, **options: Unpack[ContainerOptions]) -> "AsyncSession":
+        """Opens a new session that starts as a copy of this one. It has the same options, but for those given."""
+        from reachbox.sandbox.snapshot.forking import copy_of
+
+        if options.get("snapshot") or options.get("subject", self._subject) != self._subject:
+            raise BadRequest("a fork is of the same subject as its session, and starts from no other snapshot")
+        own: Any = {
+            name: value for name, value in self._options.items() if name in ("subject", "allow", "sample_every")
+        }
+        arguments = self._idle_timeout, self._sleeps, self._runs, self._open_sessions, self._storage
+        child = AsyncSession(self._limits, own | options, *arguments)
+        try:
+            async with copy_of(self.save, self._storage, self._subject) as child._origin:
+                await child._load()
+        except BaseException:
+            await child.close()
+            raise
+        return child
+
+    async def save(
+        self, writer: "Writer", *, files: bool = True, timeout: float | str | None = None
+    ) -> tuple[dict[str, str], dict[str, Any]]:
+        """Writes a snapshot's contents, and returns what the writer's ``commit`` takes. It waits for no slot."""
+        from reachbox.sandbox.execution.save_run import SaveRun
+
+        run = SaveRun(self._request("", (), {"timeout": timeout}), writer, files)
+        result = await self._execute(run)
+        return run.outcome(result, self._details)
 
     async def close(self) -> None:
         """Cancels any cell that is running, and destroys the container."""
@@ -60,12 +136,21 @@ class AsyncSession(AbstractAsyncContextManager["AsyncSession"]):
             for cell in stuck:
                 cell.cancel()
         self._end(self.ended)
+        await self._background.finish()
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
     def _cell(self, code: str | bytes, remove: Sequence[str], options: CellOptions) -> Run:
-        return Run(RunRequest(code, self._limits, remove=remove, **self._options, **options), cell=True)
+        self._asked += 1
+        return Run(self._request(code, remove, options), cell=True)
+
+    def _request(self, code: str | bytes, remove: Sequence[str], options: CellOptions) -> RunRequest:
+        return RunRequest(code, self._limits, remove=remove, **self._options, **options)
+
+    async def _load(self) -> None:
+        if (result := await self.start()).status != Status.OK:
+            raise SnapshotFailed(f"the session's copy did not start: {result.stderr.strip() or result.status}")
 
     async def _execute(self, run: Run) -> Result:
         """The cell has a task of its own: if the caller gives up, it is interrupted and still read to its end."""
@@ -77,6 +162,8 @@ class AsyncSession(AbstractAsyncContextManager["AsyncSession"]):
         except asyncio.CancelledError:
             self._runs.cancel(run)
             cell.add_done_callback(lambda _: cell.cancelled() or cell.exception())
+            if run.saves:  # whose writer is about to be closed
+                await to_the_end(asyncio.wait([cell]), then_cancel=True)
             raise
 
     async def _play(self, engine: Engine, run: Run) -> Result:
@@ -85,25 +172,58 @@ class AsyncSession(AbstractAsyncContextManager["AsyncSession"]):
                 raise self._gone()
             if self._idle:
                 self._idle.cancel()
+            if self._held:
+                self._held[1].busy()
             try:
-                if self._held:
-                    result = await engine.resume(run, self._held[0])
-                else:
-                    result = await engine.run(run, keep=partial(self._keep, engine))
-            except ContainerLost as error:
+                if not self._held and (run.saves or (self._origin and run.request.lang != "python")):
+                    return await self._play_after_start(engine, run)
+                return await self._play_cell(engine, run)
+            except (ContainerLost, SnapshotRefused) as error:
                 self._end(str(error))
                 raise
             except SessionEnded as error:
                 self._end(str(error))
                 raise self._gone() from None
             finally:
-                if self._held:
-                    reason = f"it was idle for {self._idle_timeout:g} s"
-                    self._idle = asyncio.get_running_loop().call_later(self._idle_timeout, self._end, reason)
-            if run.container_lost:
-                self._end(f"its container was destroyed after {result.status}")
-                return replace(result, state_kept=False)
-            return result
+                self._wait_idle()
+
+    async def _play_after_start(self, engine: Engine, run: Run) -> Result:
+        """Only an interpreter can load a snapshot, and only one that has started can be saved."""
+        start = Run(run.request.for_python(), cell=True)
+        start.has_code = False
+        started = await self._play_cell(engine, start)
+        if not self._held:
+            return started
+        return replace(await self._play_cell(engine, run), not_restored=started.not_restored)
+
+    async def _play_cell(self, engine: Engine, run: Run) -> Result:
+        request = run.request
+        if self._held:
+            request.continue_in(self._limits, self._packages)
+            result = await engine.resume(run, self._held[0])
+        else:
+            result = await self._play_first(engine, run)
+        if run.container_lost:
+            self._end(f"its container was destroyed after {result.status}")
+            return replace(result, state_kept=False)
+        if self._held and self._details:
+            self._details.note(request, run.hints, result, first=self._fresh)
+            self._fresh = not result.state_kept or (self._fresh and request.lang != "python")
+        return result
+
+    async def _play_first(self, engine: Engine, run: Run) -> Result:
+        """In a new container, which it then keeps."""
+        run.origin = self._origin
+        if self.asleep:
+            run.request.inherit_all()
+        try:
+            result = await engine.run(run, keep=partial(self._keep, engine, run))
+        except BadRequest as error:
+            if self.asleep and self._storage.is_not_found(error):
+                raise SessionEnded("the snapshot in which it slept has expired or been deleted") from None
+            raise
+        self.not_restored = result.not_restored
+        return result
 
     def _stop_waiting_for_readers(self) -> None:
         for events in filter(None, (run.events for run in self._cells)):
@@ -112,13 +232,60 @@ class AsyncSession(AbstractAsyncContextManager["AsyncSession"]):
     def _gone(self) -> SessionEnded:
         return SessionEnded(f"this session has ended, and its state is gone: {self.ended}; start a new one")
 
-    def _keep(self, engine: Engine, container: Container) -> None:
-        self._held = container, engine.admission.hold(int(self._limits.memory))
+    def _keep(self, engine: Engine, run: Run, container: Container) -> None:
+        self._forget_origin()
+        self._limits, self._packages, self._fresh = run.request.container_limits, run.request.packages, True
+        self._options = self._options | {"snapshot": None, "limits": self._limits}
+        self._details = Details.of(run.request, run.loading.origin.details if run.loading else None)
+        self._held = container, engine.admission.hold(int(self._limits.memory), self.on_memory_needed)
         self._open_sessions.add(self)
+
+    def _wait_idle(self) -> None:
+        if self._held:
+            self._held[1].idle()
+            if self._idle_timeout < math.inf:
+                step, reason = self._rest if self._sleeps else self._end, f"it was idle for {self._idle_timeout:g} s"
+                self._idle = asyncio.get_running_loop().call_later(self._idle_timeout, step, reason)
+
+    def _rest(self, reason: str | None) -> None:
+        if self._held and not self._cells and not self.ended:
+            self._background.start(self._fall_asleep(reason))
+
+    async def _fall_asleep(self, reason: str | None) -> None:
+        """If it cannot, it ends for ``reason``. With none, it stays awake while it has its variables."""
+        asked, held = self._asked, self._held
+        try:
+            snapshot = await self.snapshot()
+        except ReachboxError as error:
+            lost = isinstance(error, SnapshotFailed) and not error.state_kept
+            if lost or (reason and asked == self._asked and self._held is held):
+                self._end(f"{reason or 'its memory was needed'}, and it could not sleep ({error})")
+            elif self._held:
+                self._held[1].pin()
+            return
+        if self.ended or self._cells or asked != self._asked or self._held is not held:
+            await self._delete(snapshot.id)
+        else:
+            self._origin = snapshot.id
+            self._release()
+
+    def _forget_origin(self) -> None:
+        if self._details and isinstance(self._origin, str):  # it slept in that one
+            self._background.start(self._delete(self._origin))
+        self._origin = None
+
+    async def _delete(self, snapshot_id: str) -> None:
+        with contextlib.suppress(ReachboxError):  # then it expires
+            await self._storage.delete(self._subject, snapshot_id)
 
     def _end(self, reason: str) -> None:
         self.ended = self.ended or reason
         self._open_sessions.discard(self)
+        if self._details:
+            self._forget_origin()
+        self._release()
+
+    def _release(self) -> None:
         if self._idle:
             self._idle.cancel()
         if self._held:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import socket
+from collections.abc import Iterator
 from typing import Annotated, Literal, TypeVar
 
 import msgspec
@@ -103,6 +104,11 @@ class SupervisorChannel:
 
     def close(self) -> None:
         self._link.close()
+
+
+def chunks(kind: int, data: bytes) -> Iterator[bytes]:
+    for start in range(0, len(data), wire.CHUNK):
+        yield wire.frame(kind, data[start : start + wire.CHUNK])
 
 
 def one_line(text: bytes) -> str:

@@ -72,7 +72,7 @@ def _may_read_data(request: RunRequest) -> bool:
     """A script that nowhere has the word is not run again, with all that it does, because that folder changed."""
     words = (word.encode() for word in (*request.args, *request.env.values()))
     parts = request.code, request.stdin, *words, *request.files.values()
-    return bool(request.packages or request.on_call) or any(b"data" in part for part in parts)
+    return bool(request.packages or request.on_call or request.snapshot) or any(b"data" in part for part in parts)
 
 
 def _entries(root: str) -> Iterator[tuple[str, os.stat_result]]:

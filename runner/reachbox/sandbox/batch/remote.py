@@ -32,6 +32,7 @@ def body(request: RunRequest, defaults: Limits) -> dict[str, Any]:
         "args": request.args,
         "env": request.env,
         "packages": request.packages,
+        **({"snapshot": request.snapshot} if request.snapshot else {}),
         "limits": {name: value for name, value in vars(request.limits).items() if value != getattr(defaults, name)},
     }
 

@@ -107,7 +107,8 @@ def _keys(batch: list[RunRequest]) -> Iterator[str]:
     seen: Counter[str] = Counter()
     for request in batch:
         shape = request.lang, request.args, request.env, vars(request.limits), [*request.files]
-        about = json.dumps([*shape, request.subject, request.packages, request.allow], sort_keys=True)
+        start = [request.snapshot, request.snapshot_files] if request.snapshot else []
+        about = json.dumps([*shape, request.subject, request.packages, request.allow, *start], sort_keys=True)
         seen[name := digest([about.encode(), request.code, request.stdin, *request.files.values()])] += 1
         yield f"{name}-{seen[name]}"
 

@@ -69,7 +69,7 @@ class Collector:
         elif kind == wire.FILE:
             self._start_file(payload)
         elif kind == wire.ATTRIBUTES and self._attributes is not None:
-            _add_attributes(self._attributes, payload)
+            add_attributes(self._attributes, payload)
         elif kind == wire.DATA and self._name is not None and len(payload) <= self._file_room:
             self._file_room -= len(payload)
             self._chunks.append(payload)
@@ -165,7 +165,8 @@ class Collector:
             self._name, self._chunks = None, []
 
 
-def _add_attributes(found: dict[str, Attributes], payload: bytes) -> None:
+def add_attributes(found: dict[str, Attributes], payload: bytes) -> str:
+    """Returns the name."""
     name = payload[wire.STAT.size :][: 2 * names.MAX_NAME_BYTES].decode(errors="surrogateescape")
     if names.problem(name) or name in found or len(found) == names.MAX_ENTRIES:
         raise Broken("it described a file that it may not")
@@ -173,6 +174,7 @@ def _add_attributes(found: dict[str, Attributes], payload: bytes) -> None:
     if mode & ~0o777 not in (stat.S_IFREG, stat.S_IFDIR):
         raise Broken("it gave a file a mode that it may not")
     found[name] = Attributes(mode, mtime_ns)
+    return name
 
 
 def _status(done: Done) -> Status:

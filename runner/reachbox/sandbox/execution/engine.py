@@ -17,26 +17,35 @@ from reachbox.sandbox.execution.template_plan import Kind
 from reachbox.sandbox.host.data import Shown
 from reachbox.sandbox.pip.installer import Installer, check_entries
 from reachbox.sandbox.result import Result
+from reachbox.sandbox.snapshot.storage import SnapshotStorage
 
 _RUNS_A_CORE = 2  # scripts also wait: for files, the network, their own start
 _SHARE_OF_MEMORY = 0.8  # the rest is for the host, templates and waiting containers
 
 
 class Engine:
-    def __init__(self, settings: Settings, pool: ContainerPool, admission: Admission, shown: Shown, egress: Egress):
+    def __init__(
+        self,
+        settings: Settings,
+        pool: ContainerPool,
+        admission: Admission,
+        shown: Shown,
+        egress: Egress,
+        storage: SnapshotStorage,
+    ):
         self.pool, self.admission, self.name = pool, admission, pool.backend.name
-        self._settings, self._shown, self._egress = settings, shown, egress
+        self._settings, self._shown, self._egress, self._storage = settings, shown, egress, storage
         self._installer = Installer(settings.sandbox.packages, pool.backend)
         self._adding = bool(settings.sandbox.packages)
 
     @classmethod
-    async def open(cls, settings: Settings, shown: Shown, egress: Egress) -> "Engine":
+    async def open(cls, settings: Settings, shown: Shown, egress: Egress, storage: SnapshotStorage) -> "Engine":
         check_entries(settings.sandbox.packages)
         backend, sandbox = await open_backend(settings, shown), settings.sandbox
         slots = sandbox.concurrency or _RUNS_A_CORE * backend.cores
         admission = Admission(slots, int(backend.memory * _SHARE_OF_MEMORY), sandbox.queue, int(sandbox.limits.memory))
         pool = ContainerPool(backend, sandbox, shown.data, is_idle=lambda: not admission.running)
-        engine = cls(settings, pool, admission, shown, egress)
+        engine = cls(settings, pool, admission, shown, egress, storage)
         try:
             if sandbox.preload and sandbox.pool:
                 pool.pin(await engine._kinds(sandbox.preload))
@@ -55,6 +64,15 @@ class Engine:
 
     async def run(self, run: Run, keep: Callable[[Container], None] | None = None) -> Result:
         """Play ``run`` in a new container, then destroy that, unless ``keep`` takes it over."""
+        if not run.origin:
+            return await self._admit(run, keep)
+        from reachbox.sandbox.snapshot.loading import prepared
+
+        allowed = self._settings.sandbox.packages
+        async with prepared(run.origin, run.request, run.cell, self._storage, allowed) as run.loading:
+            return await self._admit(run, keep)
+
+    async def _admit(self, run: Run, keep: Callable[[Container], None] | None) -> Result:
         kind = await self._kind(run)
         await self.admission.enter(kind.spec.memory, run.request.subject, run.request.file_tool)
         try:
@@ -71,7 +89,9 @@ class Engine:
             self.admission.leave(kind.spec.memory, run.request.subject, run.request.file_tool)
 
     async def resume(self, run: Run, container: Container) -> Result:
-        """Play a session's next cell."""
+        """Play a session's next cell. Saving takes no slot, since runs may be waiting for the session to sleep."""
+        if run.saves:
+            return await run.play(container, self.name, self._egress, self._installer)
         await self.admission.enter(0, run.request.subject)
         try:
             await self._shown.check()
@@ -90,7 +110,7 @@ class Engine:
         except BaseException:
             container.close()
             raise
-        if keep and not run.container_lost:
+        if keep and not run.container_lost and (not run.loading or run.loading.loaded):
             keep(container)
             self.pool.after_run(kind)
         else:
@@ -102,7 +122,8 @@ class Engine:
         layer = await self.layer(request.packages) if request.packages else None
         spec = Spec.of(request.limits, layer, sampled=bool(request.sample_every), adding=self._adding)
         spec = replace(spec, overlay=request.lower.overlay) if request.lower else spec
-        needs = NOTHING if self._installer.may_be_used_by(run.source) else await self.pool.needs(run.source)
+        source = run.loading.imports + run.source if run.loading else run.source
+        needs = NOTHING if self._installer.may_be_used_by(run.source) else await self.pool.needs(source)
         return self.pool.plan.kind(spec, for_session(needs) if run.cell else needs, exact=run.cell)
 
     async def layer(self, packages: tuple[str, ...]) -> str:

@@ -16,10 +16,10 @@ from reachbox.concurrency.tasks import Background
 from reachbox.egress import Egress, RunAccess
 from reachbox.errors import ContainerLost
 from reachbox.sandbox.backends.base import Container
-from reachbox.sandbox.backends.channel import Broken, Done
+from reachbox.sandbox.backends.channel import Broken, Done, chunks
 from reachbox.sandbox.execution import source_scan
 from reachbox.sandbox.execution.collector import Collector
-from reachbox.sandbox.request import RunRequest, script_name
+from reachbox.sandbox.request import OnCall, RunRequest, script_name
 from reachbox.sandbox.result import Display, Output, Result
 from reachbox.units import KIB, MIB
 from reachbox_guest import layout, wire
@@ -27,6 +27,7 @@ from reachbox_guest import layout, wire
 if TYPE_CHECKING:
     from reachbox.sandbox.pip.installer import Installer
     from reachbox.sandbox.pip.service import PipService
+    from reachbox.sandbox.snapshot.loading import Loading, Origin
 
 Events = EventBuffer[Output | Display]
 
@@ -47,6 +48,10 @@ class Run:
     def __init__(self, request: RunRequest, *, cell: bool = False) -> None:
         self.request, self.cell = request, cell
         self.source = source_scan.python_source(request)
+        self.hints = source_scan.hints(self.source)
+        self.has_code, self.saves = True, False
+        self.origin: str | Origin | None = request.snapshot  # the snapshot to start from, or its id
+        self.loading: Loading | None = None
         self.run_id = os.urandom(8).hex()
         self.events: Events | None = None  # if it is streamed
         self.imported: list[str] = []  # what it says that it had to load for itself
@@ -76,10 +81,11 @@ class Run:
         self, container: Container, backend: str, egress: Egress, installer: "Installer | None" = None
     ) -> Result:
         self._installer = installer
+        restored = await self._send_snapshot(container, self.loading) if self.loading else ()
         access = egress.access(self.run_id, self.request.subject, self.request.allow)
         request = self.request
         collector = Collector(int(request.limits.work), attributes=request.attributes is not None)
-        taken = (*request.files, *(request.attributes or ()))
+        taken = (*restored, *request.files, *(request.attributes or ()))
         script = None if self.cell else script_name(request.stem, request.lang, taken)
         try:
             done = await self._converse(container, access, collector, script)
@@ -97,7 +103,18 @@ class Run:
             await self._emit(output)
         if self._pip:
             result = replace(result, package_notes=self._pip.notes(), package_changes=self._pip.changes)
-        return replace(result, egress=records) if records else result
+        result = replace(result, egress=records) if records else result
+        return self.loading.conclude(result) if self.loading else result
+
+    async def _send_snapshot(self, container: Container, loading: "Loading") -> list[str]:
+        """Returns the names that it put in /work."""
+        size = loading.copied + _ENTRY * loading.origin.details.entries
+        try:
+            async with timeouts.while_awake(loading.seconds + _GRACE + 2 * self._transfer_time(size)):
+                await loading.send(container)
+        except TimeoutError:
+            raise ContainerLost("the snapshot took too long to reach its container") from None
+        return loading.names
 
     async def _converse(
         self, container: Container, access: RunAccess, collector: Collector, script: str | None
@@ -107,6 +124,7 @@ class Run:
         started, seen, overdue, cause = clock(), False, False, ""
         size = request.size + len(request.stdin) + _ENTRY * len(request.attributes or ())
         patience = request.limits.timeout + _GRACE + 2 * self._transfer_time(size)
+        patience += self.loading.seconds + self._transfer_time(self.loading.copied) if self.loading else 0
         self._container, self._interrupt = container, None
         container.channel.begin_run()
         try:
@@ -129,10 +147,12 @@ class Run:
                         self.imported = payload[:_MAX_IMPORTED].decode(errors="replace").split()
                     elif kind in _TUNNEL_FRAMES:
                         container.tunnel(kind, payload)
+                    elif (kind == wire.SNAPSHOT or self.saves) and await self._take_snapshot_frame(kind, payload):
+                        continue
                     elif event := collector.add(kind, payload, live):
                         await self._emit(event)
                     elif kind in (wire.FILE, wire.DATA, wire.ATTRIBUTES):
-                        self._allow(self._transfer_time(len(payload) if kind == wire.DATA else _ENTRY))
+                        self._allow_for(kind, payload)
         except Broken as error:
             cause = str(error)
         except TimeoutError:
@@ -145,13 +165,20 @@ class Run:
         self._container = None
         raise (ContainerLost if seen else Unseen)(f"the container was lost: {autopsy.cause or cause}")
 
-    def _connect(self, container: Container, payload: bytes, access: RunAccess) -> None:
-        destination = payload[wire.TUNNEL.size :]
-        accept = {wire.TO_PROXY: access.accept, wire.TO_CALLER: self.request.on_call}.get(destination)
+    async def _take_snapshot_frame(self, kind: int, payload: bytes) -> bool:
+        """False if it is none."""
+        if self.loading:
+            self.loading.hear(payload)
+        return True
+
+    def _acceptor(self, destination: bytes, access: RunAccess) -> OnCall | None:
         if destination == wire.TO_PIP and self._installer:
             self._pip = self._pip or self._installer.service(self.request, self._extend)
-            accept = self._pip.accept
-        if not accept:
+            return self._pip.accept
+        return {wire.TO_PROXY: access.accept, wire.TO_CALLER: self.request.on_call}.get(destination)
+
+    def _connect(self, container: Container, payload: bytes, access: RunAccess) -> None:
+        if not (accept := self._acceptor(payload[wire.TUNNEL.size :], access)):
             raise Broken("it announced a connection that it may not")
         if connection := container.connection(payload[: wire.TUNNEL.size]):
             accept(connection)
@@ -175,17 +202,26 @@ class Run:
         self._reading_stdin = self._background.start(send())
 
     async def _emit(self, event: Output | Display) -> None:
-        """Time spent waiting for a slow reader is not the container's."""
         assert self.events
+        with self._clock_stopped():
+            await self.events.put(event, size=len(event.data) + KIB)
+        if self.events.overflowed:
+            self.cancel()
+
+    @contextlib.contextmanager
+    def _clock_stopped(self) -> Iterator[None]:
+        """Time spent waiting for a slow reader, or for the storage, is not the container's."""
         clock, deadline, left = asyncio.get_running_loop().time, self._deadline, None
         if deadline and not deadline.expired():
             left = (deadline.when() or 0) - clock()
             deadline.reschedule(None)
-        await self.events.put(event, size=len(event.data) + KIB)
+        yield
         if deadline and left is not None:
             deadline.reschedule(clock() + left)
-        if self.events.overflowed:
-            self.cancel()
+
+    def _allow_for(self, kind: int, payload: bytes) -> None:
+        """A frame of a file."""
+        self._allow(self._transfer_time(len(payload) if kind == wire.DATA else _ENTRY))
 
     def _allow(self, seconds: float, *, from_now: bool = False) -> None:
         if self._deadline and not self._deadline.expired() and (when := self._deadline.when()):
@@ -196,7 +232,7 @@ class Run:
     def _transfer_time(self, size: int) -> float:
         return size / (_SLOWEST * min(self.request.limits.cpus, 1))
 
-    def _frames(self, trust: bytes, script: str | None) -> Iterator[bytes]:
+    def _fields(self, trust: bytes, script: str | None) -> dict[str, object]:
         request = self.request
         fields: dict[str, object] = {"lang": request.lang, "args": request.args, "timeout": request.limits.timeout}
         env = dict.fromkeys(_TRUST_VARIABLES, layout.TRUST) if trust else {}
@@ -208,8 +244,17 @@ class Run:
         }
         if request.install:
             fields["install"] = request.install
-        fields["hints"] = source_scan.hints(self.source)
-        fields |= {"script": script} if script else {"cell": request.code.decode(errors="surrogateescape")}
+        fields["hints"] = self.hints
+        if script:
+            fields["script"] = script
+        else:
+            fields["cell"] = request.code.decode(errors="surrogateescape") if self.has_code else None
+        if self.loading:
+            self.loading.amend(fields)
+        return fields
+
+    def _frames(self, trust: bytes, script: str | None) -> Iterator[bytes]:
+        request, fields = self.request, self._fields(trust, script)
         if request.lower:
             fields["mounted"] = True
             if script and request.lower.importable is not None:
@@ -223,8 +268,8 @@ class Run:
             yield wire.frame(wire.REMOVE, name.encode())
         for name, data in (*request.files.items(), *([(script, request.code)] if script else [])):
             yield wire.frame(wire.FILE, name.encode())
-            yield from _chunks(wire.DATA, data)
-        yield from _chunks(wire.STDIN, request.stdin)
+            yield from chunks(wire.DATA, data)
+        yield from chunks(wire.STDIN, request.stdin)
         yield wire.frame(wire.RUN, json.dumps(fields).encode())
 
 
@@ -241,11 +286,6 @@ async def _read(source: BinaryIO) -> bytes:
 
     threading.Thread(target=read, daemon=True).start()
     return await asyncio.wrap_future(outcome)
-
-
-def _chunks(kind: int, data: bytes) -> Iterator[bytes]:
-    for start in range(0, len(data), wire.CHUNK):
-        yield wire.frame(kind, data[start : start + wire.CHUNK])
 
 
 def _batches(frames: Iterator[bytes]) -> Iterator[bytes]:

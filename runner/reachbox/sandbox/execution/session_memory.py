@@ -19,6 +19,10 @@ class Held:
     def busy(self) -> None:
         self._sessions.mark(self, idle=False)
 
+    def pin(self) -> None:
+        """It cannot sleep after all, so no run is to wait for that."""
+        self._sessions.pin(self)
+
     def release(self) -> None:
         self._sessions.release(self)
 
@@ -36,6 +40,11 @@ class SessionMemory:
         self.total += memory
         self.pinned += 0 if sleep else memory
         return held
+
+    def pin(self, held: Held) -> None:
+        if held in self._open and held.sleep:
+            self.pinned, held.sleep = self.pinned + held.memory, None
+            self.mark(held, idle=False)
 
     def release(self, held: Held) -> None:
         if held in self._open:
