@@ -65,10 +65,9 @@ async def test_runs_workspaces_and_sessions_live_on_workers_and_s3(cluster, s3):
         assert time.monotonic() - began < 15
 
     worker.kill()
-    gone = await two.call("run_python", {"code": "x", "session": "s"})
-    assert (gone["status"], "the worker that held this session is gone" in gone["error"]["message"]) == ("failed", True)
+    gone = await python(two, "x", session="s")
+    assert ("NameError" in gone["stderr"], "stopped without saving it" in str(gone["notes"])) == (True, True)
     await shows(one, "reachbox_worker_up", 0, 1)
-    assert "began session" in str((await python(one, "1", session="s"))["notes"])
 
 
 async def test_nodes_share_limits_the_ledger_tools_rules_and_keys(cluster, project, upstream):

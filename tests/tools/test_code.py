@@ -157,10 +157,9 @@ async def test_a_session_keeps_variables_and_follows_the_workspace(agent):
     assert await agent.files() == {"c": b"cell"}
 
 
-async def test_sessions_are_limited_and_can_be_ended(agent):
+async def test_sessions_can_be_ended(agent):
     for name in "st":
         await agent.python("x = 1", session=name)
-    assert "2 open sessions, and have ['s', 't']" in await agent.refused("run_python", code="", session="u")
     for name in "st":
         await agent.python("", session=name, **END)
     assert "NameError" in (await agent.python("x", session="s", **END))["stderr"]

@@ -88,7 +88,7 @@ async def test_replaced_files_are_collected(configured):
     assert await until(lambda: len(os.listdir(state_dir() / "blobs")) == 1)
 
 
-async def test_an_idle_session_is_replaced_and_a_timeout_saves_nothing(configured, monkeypatch):
+async def test_an_idle_session_gives_up_its_container_and_a_timeout_saves_nothing(configured, monkeypatch):
     opened, session = [], AsyncRunner.session
 
     def watched(*args, **options):
@@ -101,8 +101,7 @@ async def test_an_idle_session_is_replaced_and_a_timeout_saves_nothing(configure
     assert (late["status"], late["state_kept"], await agent.files()) == ("timeout", True, {})
     await until(lambda: opened[0].ended)
     again = await agent.python("x", session="s")
-    assert "NameError" in again["stderr"]
-    assert "no earlier variables" in again["notes"][0]
+    assert (again["value"], again["notes"]) == ("1", ["Session 's' slept, and this call woke it."])
 
 
 async def test_only_listed_packages_can_be_added(configured, wheel, monkeypatch):  # noqa: F811

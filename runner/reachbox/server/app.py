@@ -12,10 +12,21 @@ from reachbox.server.console.app import Console
 from reachbox.server.errors import REFUSED, refusal
 from reachbox.server.middleware import Guard, Hosts
 from reachbox.server.models import Envelope
-from reachbox.server.routes import allowlist, approvals, calls, health, jobs, ledger, sandbox, snapshots, websocket
+from reachbox.server.routes import (
+    allowlist,
+    approvals,
+    calls,
+    health,
+    jobs,
+    ledger,
+    sandbox,
+    sessions,
+    snapshots,
+    websocket,
+)
 from reachbox.server.streaming import Relay
 
-ROUTES = (calls, jobs, sandbox, snapshots, websocket, approvals, ledger, allowlist, health)
+ROUTES = (calls, jobs, sandbox, sessions, snapshots, websocket, approvals, ledger, allowlist, health)
 
 
 def create_app(reach: Reach, allowed_hosts: Iterable[str] = ()) -> FastAPI:

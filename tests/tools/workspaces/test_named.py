@@ -85,12 +85,9 @@ async def test_a_tool_that_code_calls_is_in_the_runs_workspace(configured):
 async def test_deleting_a_workspace_ends_its_sessions_and_its_running_calls_save_nothing(configured, elsewhere):
     agent = await configured(sandbox={"sessions": 2})
     deleting = await configured() if elsewhere else agent
-    one, two, three = within(agent, "one", "two", "three")
+    one, two = within(agent, "one", "two")
     for each in one, two:
         await each.python("x = 1", session=f"of-{each.workspace}")
-    refusal = await three.refused("run_python", code="", session="s")
-    assert "2 in other workspaces" in refusal
-    assert "of-one" not in refusal
 
     async def delete_once(_):
         if not deleted.is_set():
@@ -107,14 +104,10 @@ async def test_deleting_a_workspace_ends_its_sessions_and_its_running_calls_save
 
 @pytest.mark.slow
 async def test_a_session_whose_workspace_another_process_deleted_ends_unasked(configured):
-    one, two = within(await configured(sandbox={"sessions": 1}), "one", "two")
+    (one,) = within(await configured(), "one")
     await one.python("", session="s")
     await (await configured()).sandbox.delete_workspace(one.caller, "one")
-
-    async def has_room():
-        return succeeded(await two.call("run_python", code="", session="s"))
-
-    await until(has_room, 60)
+    await until(lambda: not one.sandbox.runtime.runner._sessions, 60)
 
 
 async def test_each_workspace_has_a_folder_of_its_own_in_the_out_folder(configured, tmp_path):

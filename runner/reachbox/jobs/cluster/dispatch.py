@@ -23,7 +23,7 @@ from reachbox.jobs.cluster.listener import Listener
 from reachbox.jobs.cluster.sessions import SessionHomes
 from reachbox.jobs.outcomes import Outcomes, pending, unavailable
 from reachbox.jobs.records import Backlog, JobTable
-from reachbox.jobs.worker import Worker, session_of
+from reachbox.jobs.worker import Worker, WorkerInfo, session_of
 from reachbox.store import StoreError
 from reachbox.store.tables import jobs
 from reachbox.units import KIB
@@ -32,10 +32,6 @@ RESEND_S = 2  # a task is not taken for lost sooner
 LOOK_S = 1  # between a waiting caller's looks in the table
 LARGE = 32 * KIB
 _NO_WORKER = "no worker is running, so nothing was run", "Ask the operator to start `reachbox worker`."
-_GONE = (
-    "the worker that held this session is gone, and its variables with it; nothing was run",
-    "Call again to begin the session anew. Your workspace's files are safe.",
-)
 
 log = logging.getLogger("reachbox.jobs")
 
@@ -63,16 +59,14 @@ class Cluster:
         if (session := session_of(call)) is None:
             return self.queue
         listener, began = self.listener, time.monotonic()
-        while not (choices := [each for each in listener.workers if each.alive and not each.draining]):
+        while not self._takers():
             if listener.has_heard_all or time.monotonic() > began + self._table.lease_s:
                 break
             await asyncio.sleep(0.1)  # for the first heartbeat
-        if not (worker := await self.homes.find(call.caller.subject, session, choices)):
+        if not (worker := await self._home(call.caller.subject, session)):
             raise Fault(Code.UNAVAILABLE, *_NO_WORKER, transient=True)
-        if (gone := listener.is_gone(worker, or_draining=True)) or call.args.get("end_session"):
+        if call.args.get("end_session"):
             await self.homes.forget(call.caller.subject, session, worker)
-        if gone:
-            raise Fault(Code.UNAVAILABLE, *_GONE, transient=True)
         return f"{self.queue}.{worker}"
 
     async def submit(self, call: Call, row: dict[str, Any]) -> Reply:
@@ -90,16 +84,13 @@ class Cluster:
             return pending(job_id, "queued")
         reply = await self._wait(job_id, call.tool.budget_s)
         call.trail.kept_elsewhere = reply.status == "succeeded" and not reply.error
-        if (session := session_of(call)) is not None and reply == unavailable(*_GONE):
-            with contextlib.suppress(StoreError):  # its caller has been told, so the next call begins anew
-                await self.homes.forget(call.caller.subject, session, self._owner(queue))
         return reply
 
     async def sweep(self, backlog: Sequence[Backlog]) -> None:
-        """Sends again as many jobs as Redis lacks, the oldest first, and ends those whose one worker is gone."""
+        """Sends again as many jobs as Redis lacks, the oldest first, and moves those whose one worker is gone."""
         for each in (each for each in backlog if each.state == "queued"):
-            if each.queue != self.queue and self.listener.is_gone(self._owner(each.queue)):
-                await self._table.withdraw(unavailable(*_GONE), jobs.c.queue == each.queue)
+            if each.queue != self.queue and self.listener.is_gone(self._owner(each.queue), or_draining=True):
+                await self._move(each.queue)
             elif (lacking := each.count - await asyncio.to_thread(self._length, each.queue)) > 0:
                 for job in await self._table.take_unsent(each.queue, lacking, RESEND_S):
                     self._sender.submit(self._send, job.id, job.queue, {})
@@ -109,6 +100,22 @@ class Cluster:
         if self.consumer:
             await self.consumer.aclose()
         await asyncio.to_thread(self._sender.shutdown, cancel_futures=True)
+
+    def _takers(self) -> list[WorkerInfo]:
+        return [each for each in self.listener.workers if each.alive and not each.draining]
+
+    async def _home(self, subject: str, session: str) -> str | None:
+        """A session whose worker is gone or stopping gets another, which wakes it."""
+        while worker := await self.homes.find(subject, session, self._takers()):
+            if not self.listener.is_gone(worker, or_draining=True):
+                break
+            await self.homes.forget(subject, session, worker)
+        return worker
+
+    async def _move(self, queue: str) -> None:
+        for job_id, subject, session in await self.homes.queued(queue) if self._takers() else ():
+            if worker := await self._home(subject, session):
+                await self.homes.move(job_id, f"{self.queue}.{worker}")
 
     def _owner(self, queue: str) -> str:
         return queue.removeprefix(f"{self.queue}.")
@@ -149,7 +156,7 @@ class Cluster:
             if waited_s > budget_s:
                 await self._table.withdraw(unavailable("every worker was busy, so nothing was run"), this)
             elif waited_s > self._table.lease_s and nobody:
-                await self._table.withdraw(unavailable(*_NO_WORKER if job.queue == self.queue else _GONE), this)
+                await self._table.withdraw(unavailable(*_NO_WORKER), this)
         return job.reply if job else None
 
     def _hear(self, job_id: str, stored: dict[str, Any]) -> None:

@@ -12,6 +12,7 @@ from reachbox.errors import BadRequest
 from reachbox.server.errors import JsonResponse, status_of
 from reachbox.server.files import FileDownload, body_of
 from reachbox.server.models import CallOptions, Envelope, ParsedRoute, Streamed, Visiting
+from reachbox.server.requests import Visit
 from reachbox.server.streaming import STREAMS, EventStream, StreamedCall
 from reachbox.tools.sandbox import RUN_CODE, RUN_SCHEMA, Sandbox
 from reachbox.tools.sandbox.specs import FILES
@@ -46,6 +47,10 @@ async def run(body: RunBody, visit: Visiting) -> Response:
 
 async def _sandbox(visit: Visiting) -> Sandbox:
     visit.caller.require(FILES)  # before an upload is read
+    return sandbox_of(visit)
+
+
+def sandbox_of(visit: Visit) -> Sandbox:
     if sandbox := Sandbox.among(visit.reach.toolsets):
         return sandbox
     raise NotFound("this server was started without the sandbox, so it has no workspaces")
@@ -61,7 +66,7 @@ def _check_encoding(raw: bytes, name: str) -> None:
         ) from None
 
 
-async def _name(path: str, request: Request) -> str:
+async def checked_name(path: str, request: Request) -> str:
     _check_encoding(request.scope.get("raw_path") or b"", path)
     return path
 
@@ -78,7 +83,7 @@ async def _workspace(
 
 
 WithSandbox = Annotated[Sandbox, Depends(_sandbox)]
-Name = Annotated[str, Depends(_name)]
+Name = Annotated[str, Depends(checked_name)]
 Workspace = Annotated[str | None, Depends(_workspace)]
 
 
@@ -92,7 +97,7 @@ async def list_workspaces(visit: Visiting, sandbox: WithSandbox) -> JsonResponse
 @router.delete("/workspaces/{name:path}", status_code=204)
 async def delete_workspace(request: Request, visit: Visiting, sandbox: WithSandbox, name: str) -> None:
     """Delete a workspace and its files, and end its sessions."""
-    agreed_name(await _name(name, request), visit.headers.get("reach-workspace"))
+    agreed_name(await checked_name(name, request), visit.headers.get("reach-workspace"))
     await sandbox.delete_workspace(visit.caller, name)
 
 

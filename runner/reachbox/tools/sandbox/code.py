@@ -14,39 +14,39 @@ from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Effect, Fault
 from reachbox.concurrency.tasks import Background
 from reachbox.config.limits import Limits
-from reachbox.errors import BadRequest, ContainerLost
+from reachbox.errors import BadRequest, Busy, ContainerLost, SessionEnded
 from reachbox.sandbox.request import CellOptions, Language, RunOptions, script_name
 from reachbox.sandbox.result import Result
+from reachbox.snapshots import SnapshotNotFound
 from reachbox.tools.sandbox import attachments, reports, specs
 from reachbox.tools.sandbox.diagnosis import EndedRun, diagnose
 from reachbox.tools.sandbox.packages import CallPackages, WorkspacePackages, listed
 from reachbox.tools.sandbox.runtime import Runtime, relay
-from reachbox.tools.sandbox.saving import save_changes
-from reachbox.tools.sandbox.sessions import NamedSession, NamedSessions
+from reachbox.tools.sandbox.saving import SavedChanges, save_changes
+from reachbox.tools.sandbox.sessions.named import NamedSessions
+from reachbox.tools.sandbox.sessions.rows import SessionId
+from reachbox.tools.sandbox.sessions.starts import StartingState, Untold
 from reachbox.tools.sandbox.tool_bridge import Bridge
 from reachbox.tools.sandbox.work.folder import WorkFolder
 from reachbox.tools.workspaces import Manifest
 
 _UNSEEN = 'rm -- "$0"; '  # so that ls and grep do not find the command; on its first line, to keep the line numbers
 _COMMAND = ".command"  # a stem that leaves main.sh to the workspace
+_COPY_TRIES = 5
 
 
 class CodeTools:
     def __init__(self, runtime: Runtime, services: Services, own_tools: Collection[str]) -> None:
         self._runtime, self._services, self._own_tools = runtime, services, own_tools
         self._settings = services.settings.sandbox
-        self.sessions = NamedSessions(self._settings.sessions, runtime.workspaces, runtime.mounting)
+        self.sessions = NamedSessions(services, runtime)
         self._longest = specs.longest_timeout(self._settings)
         self._packages = WorkspacePackages(services.store, runtime)
         self.tool_calls = Background()
 
     async def run_python(self, call: Call) -> Outcome:
         with contextlib.closing(Bridge(call, self._services, self._own_tools, self.tool_calls)) as bridge:
-            if "session" in call.args:
-                outcome = await self._cell(call, bridge)
-            else:
-                options = RunOptions(lang=_language(call), on_call=bridge.accept)
-                outcome = await self._script(call, call.args["code"], bridge, **options)
+            outcome = await self._python(call, bridge)
         if bridge.made:
             outcome.data["tool_calls"] = bridge.made
         outcome.data["notes"] += bridge.notes()
@@ -54,7 +54,7 @@ class CodeTools:
 
     async def run_shell(self, call: Call) -> Outcome:
         code = _UNSEEN + call.args["command"].removeprefix("\ufeff")
-        return await self._script(call, code, None, lang="bash", stem=_COMMAND)
+        return await self._script(call, code, None, StartingState(), lang="bash", stem=_COMMAND)
 
     async def run_code(self, call: Call) -> Outcome:
         given = call.args
@@ -67,42 +67,81 @@ class CodeTools:
         result = await self._run(call, given["code"], None, files=files, limits=limits, packages=packages, **options)
         return Outcome(result.to_json(), shaped=True)
 
-    async def _script(self, call: Call, code: str, bridge: Bridge | None, **options: Unpack[RunOptions]) -> Outcome:
+    async def snapshot_session(self, call: Call) -> Outcome:
+        packages, session_id = await self._packages.before(call), SessionId(call.workspace, call.args["session"])
+        async with self.sessions.turn(session_id, packages.wanted, begin=False) as session:
+            manifest, files = await self._runtime.workspaces.load(call.workspace, session.lacking)
+            if not (await session.catch_up(manifest, files)).state_kept:
+                raise SessionEnded(f"session {session_id.name!r} has lost its variables")
+            async with self._services.snapshots.writer(call.caller.subject) as writer:
+                info = await writer.commit(*await session.save(writer, files=True))
+            told = {name: getattr(info, name) for name in ("id", "size", "files", "skipped", "expires_at")}
+            return Outcome(told | {"notes": [*session.untold.warnings]}, shaped=True)
+
+    async def _python(self, call: Call, bridge: Bridge) -> Outcome:
+        """A session's next snapshot replaces its last, which a copy may still be waiting to load."""
+        for _ in range(_COPY_TRIES * ("from_session" in call.args)):
+            with contextlib.suppress(SnapshotNotFound):
+                return await self._attempt(call, bridge)
+        return await self._attempt(call, bridge)
+
+    async def _attempt(self, call: Call, bridge: Bridge) -> Outcome:
+        start = await self.sessions.start_of(call)
+        if "session" in call.args:
+            return await self._cell(call, bridge, start)
+        options = RunOptions(lang=_language(call), on_call=bridge.accept)
+        return await self._script(call, call.args["code"], bridge, start or StartingState(), **options)
+
+    async def _script(
+        self, call: Call, code: str, bridge: Bridge | None, start: StartingState, **options: Unpack[RunOptions]
+    ) -> Outcome:
         packages, workspaces = await self._packages.before(call), self._runtime.workspaces
 
         async def run(work: WorkFolder, recent: Manifest) -> tuple[Result, Manifest, WorkFolder, str]:
             manifest, files = await workspaces.load(call.workspace, work.lacking, recent)
             given = work.run_options(manifest, files, options.get("stem", "main"), options["lang"])
-            given |= {"packages": packages.wanted, "limits": _timed(call, work.limits)}
+            work.limits = start.limits(work.limits, self._settings)
+            more: Any = start.options(packages.wanted, self._settings) | {"limits": _timed(call, work.limits)}
+            given |= more
             return await self._run(call, code, bridge, **options | given), manifest, work, given["stem"]
 
         recent = await workspaces.manifest(call.workspace)
         result, manifest, work, stem = await self._runtime.mounting.run(call.workspace, recent, run)
         script = None if "stem" in options else script_name(stem, options["lang"], ())
-        return await self._conclude(call, result, manifest, work, bridge, packages, script=script)
+        changes = await save_changes(self._runtime, call, result, manifest, None, acted=_acted(bridge))
+        outcome = await self._conclude(call, result, manifest, work, changes, packages, script=script)
+        Untold(start.notes, start.warnings, {**result.not_restored}).add_to(outcome.data)
+        return outcome
 
-    async def _cell(self, call: Call, bridge: Bridge) -> Outcome:
-        packages = await self._packages.before(call)
-        workspace, name, runtime = call.workspace, call.args["session"], self._runtime
-        async with self.sessions.turn(await runtime.ready(), workspace, name, packages.wanted) as session:
-            new, lost_state = not session.cells, session.lost_state_untold
+    async def _cell(self, call: Call, bridge: Bridge, start: StartingState | None) -> Outcome:
+        packages, runtime = await self._packages.before(call), self._runtime
+        session_id, ending = SessionId(call.workspace, call.args["session"]), call.args.get("end_session")
+        async with self.sessions.turn(session_id, packages.wanted, start) as session:
             try:
-                manifest, files = await runtime.workspaces.load(workspace, session.lacking)
+                manifest, files = await runtime.workspaces.load(call.workspace, session.lacking)
                 limits = _timed(call, session.limits)
                 options = CellOptions(lang=_language(call), timeout=limits.timeout)
                 options["install"] = packages.for_session(session.packages)
                 cell = session.run_cell(call.args["code"], manifest, files, bridge.accept, call.emit, **options)
                 call.trail.may_have_acted = True  # on the session's variables
                 result = await self._watch(call, limits, cell, bridge)
-                outcome = await self._conclude(call, result, manifest, session.work, bridge, packages, session=session)
+                changes = await save_changes(runtime, call, result, manifest, session, acted=_acted(bridge))
+            except (Busy, SnapshotNotFound):
+                ending = False  # nothing ran, and the call will be made again
+                raise
             finally:
-                if call.args.get("end_session"):
-                    await session.container.close()
-        outcome.data["state_kept"] = bool(result.state_kept and not session.container.ended)
-        if new:
-            outcome.data["notes"].append(f"This call began session {name!r}, so it had no earlier variables.")
-        elif lost_state:
-            outcome.data["notes"].append("The session's variables were lost when its last call was cancelled.")
+                if ending:
+                    await session.end()
+            untold, session.untold = session.untold, Untold()
+            state_kept = bool(result.state_kept and not session.container.ended)
+        # Out of its turn, since this may wait for memory that only the session's own sleep can give.
+        try:
+            outcome = await self._conclude(call, result, manifest, session.work, changes, packages, session=True)
+        except BaseException:
+            session.untold = untold
+            raise
+        untold.add_to(outcome.data)
+        outcome.data["state_kept"] = state_kept
         return outcome
 
     async def _run(self, call: Call, code: str, bridge: Bridge | None, **options: Unpack[RunOptions]) -> Result:
@@ -126,7 +165,7 @@ class CodeTools:
             raise Fault(Code.UNAVAILABLE, message, effect=Effect.UNKNOWN) from None
 
     def _could_reach_out(self, call: Call, bridge: Bridge | None) -> bool:
-        return bool((bridge and bridge.may_have_acted) or self._services.egress.hosts(call.caller.subject))
+        return _acted(bridge) or bool(self._services.egress.hosts(call.caller.subject))
 
     async def _conclude(
         self,
@@ -134,15 +173,14 @@ class CodeTools:
         result: Result,
         base: Manifest,
         work: WorkFolder,
-        bridge: Bridge | None,
+        changes: SavedChanges,
         packages: CallPackages,
         *,
         script: str | None = None,
-        session: NamedSession | None = None,
+        session: bool = False,
     ) -> Outcome:
-        acted, limits = bool(bridge and bridge.may_have_acted), _timed(call, work.limits)
-        saved, changes, unsaved, problem = await save_changes(self._runtime, call, result, base, session, acted=acted)
-        data, notes = reports.report(result) | changes, reports.notes(result, limits, script, self._longest) + unsaved
+        (saved, of_files, unsaved, problem), limits = changes, _timed(call, work.limits)
+        data, notes = reports.report(result) | of_files, reports.notes(result, limits, script, self._longest) + unsaved
         notes += work.notes(result) if not session or work.layer else ()
         attached, shown, left_out = await attachments.for_reply(
             self._runtime.runner, call.caller.subject, result, saved.contents
@@ -150,12 +188,16 @@ class CodeTools:
         fields, remarks = reports.delivered(saved.delivered, await self._runtime.deliver(shown, call.workspace))
         code, subject = call.args.get("code") or call.args.get("command", ""), call.caller.subject
         hosts = partial(self._services.egress.hosts, subject)
-        ended = EndedRun(code, _language(call), result, limits, subject, bool(session), base, hosts)
+        ended = EndedRun(code, _language(call), result, limits, subject, session, base, hosts)
         found, fixes = await diagnose(self._runtime, ended)
         fixes = await self._packages.after(call, packages, result) + fixes
         return Outcome(
             {**data, **fields, **found, "notes": fixes + notes + left_out + remarks}, attached, problem=problem
         )
+
+
+def _acted(bridge: Bridge | None) -> bool:
+    return bool(bridge and bridge.may_have_acted)
 
 
 def _language(call: Call) -> Language:

@@ -25,6 +25,7 @@ from reachbox.tools.sandbox.limits import usual_limits
 from reachbox.tools.sandbox.run_history import RunRecords
 from reachbox.tools.sandbox.work.mounting import Mounting
 from reachbox.tools.workspaces import Conflict, File, Manifest, Workspaces
+from reachbox.tools.workspaces.transfers import Transfers
 from reachbox.units import MIB
 from reachbox_guest import layout
 
@@ -49,6 +50,7 @@ class Runtime:
         self._delivering = asyncio.Lock()
         self._services = services
         self.workspaces = Workspaces(services.store, services.blobs, int(self.settings.sandbox.workspace_quota))
+        self.transfers = Transfers(self.workspaces, services.blobs)
         self.mounting = Mounting(self.workspaces, self.limits, self.ready)
         self.records = RunRecords(services.store, services.alerts)
         self._background = Background()
@@ -57,7 +59,8 @@ class Runtime:
 
     @cached_property
     def runner(self) -> AsyncRunner:
-        return AsyncRunner(allowlist=self._services.egress, data=self.data, config=self.settings, limits=self.limits)
+        egress, snapshots = self._services.egress, self._services.snapshots
+        return AsyncRunner("auto", egress, self.data, config=self.settings, limits=self.limits, snapshots=snapshots)
 
     def check_folders(self) -> None:
         if self.data:

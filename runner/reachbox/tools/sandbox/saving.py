@@ -11,7 +11,7 @@ from reachbox.sandbox.host.outputs import set_apart
 from reachbox.sandbox.result import Result
 from reachbox.tools.sandbox import reports
 from reachbox.tools.sandbox.runtime import Runtime, Saved, among, why_unsaved
-from reachbox.tools.sandbox.sessions import NamedSession
+from reachbox.tools.sandbox.sessions.awake import AwakeSession
 from reachbox.tools.workspaces import Conflict, DatabaseDown, Manifest, OverQuota
 from reachbox_guest import names
 
@@ -20,9 +20,12 @@ _GIT = "Its changes under .git were saved, in the workspace only, and are not li
 _LINKS = "Symbolic links are not kept in the workspace. Copy the file instead, or make the link in each call."
 
 
+SavedChanges = tuple[Saved, dict[str, Any], list[str], Problem | None]
+
+
 async def save_changes(
-    runtime: Runtime, call: Call, result: Result, base: Manifest, session: NamedSession | None, *, acted: bool
-) -> tuple[Saved, dict[str, Any], list[str], Problem | None]:
+    runtime: Runtime, call: Call, result: Result, base: Manifest, session: AwakeSession | None, *, acted: bool
+) -> SavedChanges:
     """What was saved, and the reply's fields, notes and error. ``acted`` is whether its tool calls may have."""
     data: dict[str, Any] = {}
     notes: list[str] = []

@@ -7,7 +7,7 @@ from reachbox.config.settings import SandboxSettings
 from reachbox.sandbox.request import LANGUAGES
 
 RUN, FILES = "sandbox:run", "sandbox:files"
-RUN_CODE = "run_code"
+RUN_CODE, SNAPSHOT_SESSION = "run_code", "snapshot_session"
 _WAIT_S = 300  # beyond the script's own time: the queue, a template's load, a package's download
 _READS = ("read_file", "list_files", "search_files", "inspect_table")
 
@@ -35,6 +35,7 @@ _PATH = text("A path in the workspace, or one under /data.", maxLength=2000)
 _FOLDER = text("A folder or file. By default, the workspace and /data.", maxLength=2000)
 _GLOB = text("Only names that match, such as *.csv.", maxLength=200)
 _ENCODING = text("Such as cp1252. UTF-8, UTF-16 and GBK need not be named.", maxLength=40)
+_SESSION = {"minLength": 1, "maxLength": 64}
 _SIZE, _TIME, _AMOUNT = {"type": ["string", "integer"]}, {"type": ["string", "number"]}, {"type": "number"}
 
 RUN_SCHEMA = arguments(
@@ -131,7 +132,7 @@ def _timeout(settings: SandboxSettings) -> dict[str, Any]:
 
 
 def tool_specs(settings: SandboxSettings) -> dict[str, ToolSpec]:
-    """By name: run_python, run_shell, the bare run, and then the file tools."""
+    """By name: run_python, run_shell, the bare run, the snapshot of a session, and then the file tools."""
     python = arguments(
         "code",
         code=text("The script."),
@@ -140,8 +141,10 @@ def tool_specs(settings: SandboxSettings) -> dict[str, ToolSpec]:
             enum=[lang for lang in LANGUAGES if lang != "bash"],
         ),
         timeout=_timeout(settings),
-        session=text("Calls that give the same name share their variables.", minLength=1, maxLength=64),
+        session=text("Calls that give the same name share their variables.", **_SESSION),
         end_session=_flag("Close the session after this code."),
+        from_session=text("Begin with a copy of that session's variables.", **_SESSION),
+        from_snapshot=text("Begin with the snapshot that has this id.", minLength=1, maxLength=64),
     )
     if settings.packages:
         python["properties"]["packages"] = {**_TEXTS, "description": f"Any of: {', '.join(settings.packages)}."}
@@ -158,6 +161,11 @@ def tool_specs(settings: SandboxSettings) -> dict[str, ToolSpec]:
             arguments("command", command=text("One or more lines of bash."), timeout=_timeout(settings)),
         ),
         RUN_CODE: ("Runs a script on the given files, with no workspace.", "You are a model.", RUN_SCHEMA),
+        SNAPSHOT_SESSION: (
+            "Takes a snapshot of a session's variables and files.",
+            "You are a model.",
+            arguments("session", session=text("The session's name.", **_SESSION)),
+        ),
     }
     output = ResultSpec(max_text=8000, keep_tail=True, max_items=50, max_bytes=131072)
     content = ResultSpec(max_text=16000, max_items=100)

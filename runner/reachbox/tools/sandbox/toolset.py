@@ -9,22 +9,26 @@ from typing import Any, Self
 
 from reachbox.calls.adapter import Builtin, Outcome, Services, Toolset
 from reachbox.calls.call import Call
-from reachbox.calls.caller import Caller
+from reachbox.calls.caller import Caller, NotFound
 from reachbox.calls.envelope import Code, Effect, Fault
 from reachbox.calls.spec import ToolSpec
 from reachbox.calls.workspace import WorkspaceId, agreed_name
 from reachbox.concurrency.tasks import Periodic
 from reachbox.errors import BadRequest, ContainerLost, SessionEnded
+from reachbox.snapshots import SnapshotNotFound
 from reachbox.tools.sandbox import description, reports, run_history, specs
 from reachbox.tools.sandbox.code import CodeTools
 from reachbox.tools.sandbox.contents.inventory import Inventory
 from reachbox.tools.sandbox.files import run_file_tool
 from reachbox.tools.sandbox.runtime import Runtime
+from reachbox.tools.sandbox.sessions import holders
+from reachbox.tools.sandbox.sessions.named import SessionInfo
+from reachbox.tools.sandbox.sessions.rows import SessionId
 from reachbox.tools.workspaces import Conflict, DatabaseDown, OverQuota, WorkspaceInfo, own_path
-from reachbox.tools.workspaces.transfers import Download, Transfers
+from reachbox.tools.workspaces.transfers import Download
 
 COLLECT_S = 600  # for what a crashed process left; a commit has its own leavings collected at once
-DELETED_S = 5  # between looks for sessions whose workspace another process has deleted
+SWEEP_S = 5
 
 
 class Sandbox(Toolset):
@@ -35,7 +39,7 @@ class Sandbox(Toolset):
         self.runtime = Runtime(services, data, out)
         self.workspaces = self.runtime.workspaces
         self.quota = self.workspaces.quota
-        self._transfers = Transfers(self.workspaces, services.blobs)
+        self._transfers = self.runtime.transfers
         self._specs = specs.tool_specs(services.settings.sandbox)
         self._code = CodeTools(self.runtime, services, self._specs)
         self._inventory = Inventory(services, lambda: self.runtime.runner)
@@ -52,7 +56,7 @@ class Sandbox(Toolset):
         return next((toolset for toolset in toolsets if isinstance(toolset, cls)), None)
 
     def tools(self) -> Sequence[Builtin]:
-        python, shell, bare, *file_specs = self._specs.values()
+        python, shell, bare, snapshot, *file_specs = self._specs.values()
         on_files = partial(run_file_tool, self.runtime)
         return [
             _builtin(
@@ -65,17 +69,20 @@ class Sandbox(Toolset):
             ),
             _builtin(shell, self._code.run_shell, runs_code=True),
             _builtin(bare, self._code.run_code, runs_code=True, listed=False),
+            _builtin(snapshot, self._code.snapshot_session, runs_code=True, listed=False, session_argument="session"),
             *(_builtin(spec, on_files) for spec in file_specs),
         ]
 
     async def start(self) -> None:
         self.runtime.check_folders()
         self._upkeep.every(COLLECT_S, self.workspaces.collect, wake=self.workspaces.littered)
-        self._upkeep.every(DELETED_S, self._code.sessions.end_deleted)
-        self._upkeep.every(DELETED_S, self.runtime.mounting.sweep)
+        self._upkeep.every(COLLECT_S, self._code.sessions.prune)
+        self._upkeep.every(holders.LOOK_S, self._code.sessions.requests.keep_up)
+        self._upkeep.every(SWEEP_S, self.runtime.mounting.sweep)
         self._recording.every(run_history.GATHER_S, self.runtime.records.flush)
 
     async def aclose(self) -> None:
+        await self._code.sessions.aclose()  # first, since their leases are renewed until they sleep
         await self._upkeep.aclose()
         await self._inventory.aclose()
         await self.runtime.aclose()
@@ -129,9 +136,21 @@ class Sandbox(Toolset):
         """Its sessions end: at once in this process, and in others within seconds, or before their next cell."""
         if not (own := _own(caller, name)).name:
             raise BadRequest("name the workspace to delete; the default one stays")
-        await self.workspaces.delete(own)
-        await self._code.sessions.end_deleted()
+        try:
+            await self.workspaces.delete(own)
+        finally:  # an empty workspace may have been dropped while its sessions slept
+            await self._code.sessions.end_deleted(own)
         self.runtime.mounting.forget(own)
+
+    async def list_sessions(self, caller: Caller) -> list[SessionInfo]:
+        """Those that are awake, in any process, and those that are asleep, in all the caller's workspaces."""
+        caller.require(specs.RUN)
+        return await self._code.sessions.listed(caller.subject)
+
+    async def end_session(self, caller: Caller, name: str, *, workspace: str | None = None) -> None:
+        """Ends a session, awake or asleep, and cancels any cell that it is running. Raises NotFound."""
+        if not await self._code.sessions.end(SessionId(_own(caller, workspace, specs.RUN), name)):
+            raise NotFound(f"you have no session {name!r:.80} in this workspace")
 
     async def _describe(self, caller: Caller) -> str:
         runtime = self.runtime
@@ -146,8 +165,8 @@ class Sandbox(Toolset):
         return f"{self._specs['run_python'].summary}\n{around}"
 
 
-def _own(caller: Caller, workspace: str | None) -> WorkspaceId:
-    caller.require(specs.FILES)
+def _own(caller: Caller, workspace: str | None, scope: str = specs.FILES) -> WorkspaceId:
+    caller.require(scope)
     return WorkspaceId(caller.subject, agreed_name(workspace) or "")
 
 
@@ -162,6 +181,8 @@ async def _translating(send: Callable[[Call], Awaitable[Outcome]], call: Call) -
     except (Conflict, OverQuota) as error:
         problem = reports.not_saved(error)
         raise Fault(problem.code, problem.message, problem.suggestion, effect=Effect.REFUSED) from None
+    except SnapshotNotFound as error:
+        raise Fault(Code.NOT_FOUND, str(error)) from None
     except DatabaseDown as error:
         raise Fault(Code.UNAVAILABLE, str(error), transient=True) from None
     except (ContainerLost, SessionEnded) as error:  # one that may have acted outside its container is a Fault by now

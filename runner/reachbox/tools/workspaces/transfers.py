@@ -18,7 +18,7 @@ from reachbox.store import StoreError, leases
 from reachbox.store.blobs import Blobs
 from reachbox.tools.workspaces.changes import Changes
 from reachbox.tools.workspaces.errors import ContentsMissing
-from reachbox.tools.workspaces.manifest import File
+from reachbox.tools.workspaces.manifest import File, Manifest
 from reachbox.tools.workspaces.quota import Totals, check
 from reachbox.tools.workspaces.reservations import Reservation
 from reachbox.tools.workspaces.storage import Workspaces, database_errors, read_errors
@@ -56,16 +56,23 @@ class Transfers:
     def close(self) -> None:
         self._threads.shutdown(wait=False)
 
-    async def upload(self, workspace: WorkspaceId, path: str, data: bytes | AsyncIterable[bytes], size: int = 0) -> int:
+    async def upload(
+        self,
+        workspace: WorkspaceId,
+        path: str,
+        data: bytes | AsyncIterable[bytes],
+        size: int = 0,
+        base: Manifest | None = None,
+    ) -> int:
         """Returns the file's size, and raises as ``Workspaces.commit`` does. Room for ``size`` is found first."""
         if not isinstance(data, AsyncIterable):
             size, data = len(data), _in_pieces(data)
         chunks, pending = aiter(data), bytearray()
         if size <= SMALL and not await _fill(pending, chunks, SMALL):
-            await self._workspaces.commit(workspace, None, {path: bytes(pending)})
+            await self._workspaces.commit(workspace, base, {path: bytes(pending)})
             return len(pending)
         blob, size = new_id(), max(size, len(pending))
-        changes = partial(Changes, None, deleted=(), attributes=None)
+        changes = partial(Changes, base, deleted=(), attributes=None)
         current = await self._workspaces.manifest(workspace)  # so that a clash, or one file too many, is refused unread
         check(Totals(), current, changes({path: File(blob, 0)}, now_ns=0).applied_to(current), self._workspaces.quota)
         async with self._reserved(Reservation(new_id(), blob, workspace, path, uploading=True), size) as reservation:
