@@ -15,6 +15,7 @@ from reachbox_guest import layout
 
 # The kinds of overlay. Only the host's root can make the first, in which a rename or a chmod copies nothing.
 REDIRECTING, UNPRIVILEGED = "redirecting", "unprivileged"
+ONE_FILE = "one file"  # in place of a kind, for the mounter that gives out the states of snapshots
 LOWER, UPPER, WORKDIR = "lower", "upper", "workdir"  # folders of the tmpfs, which the overlay then covers
 MOUNTED = b"mounted"
 _OF_LOWER = 1 << 63  # with xino=on, an inode of the lower layer shows as its own number with this bit set
@@ -125,6 +126,19 @@ def _ask(mounter: int, layer: bytes) -> None:
     finally:
         asking.close()
         os.close(namespace)
+
+
+def open_state(mounter: int, name: bytes) -> int:
+    """The socket to that mounter serves once too. A second descriptor comes, which is left open."""
+    asking = _socket.socket(fileno=mounter)
+    try:
+        asking.send(name)
+        answer, rights, _, _ = asking.recvmsg(64, _socket.CMSG_LEN(8))
+    finally:
+        asking.close()
+    if answer != MOUNTED:
+        raise OSError("its snapshot was not opened")
+    return int(struct.unpack("2i", rights[0][2])[0])
 
 
 def _names(path: str, start: int) -> Iterator[str]:

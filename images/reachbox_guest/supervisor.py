@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from reachbox_guest import displays, layout, script, syscalls, wire
+from reachbox_guest import displays, layout, overlay, script, syscalls, wire
 from reachbox_guest.channel import Channel, HostGone
 from reachbox_guest.connections import Connections, Handlers
 from reachbox_guest.meters import Meters
@@ -60,6 +60,7 @@ class Supervisor:
         capacity: int,
         mounter: int | None = None,
         renames: Renames | None = None,
+        states: int | None = None,
     ) -> None:
         # The script shares this user. Non-dumpable, it cannot read our memory or borrow our descriptors through /proc.
         syscalls.set_dumpable(False)
@@ -67,6 +68,7 @@ class Supervisor:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         self._channel, self._connections, self._meters, self._preload = channel, connections, meters, preload
         self._workdir, self._renames = Workdir(capacity, mounter), renames
+        self._states = states  # a socket to the mounter that holds them
         self._scratch = Scratch()
         self._outputs = Outputs(channel)
         self._wake, wake = os.pipe2(os.O_NONBLOCK)
@@ -116,6 +118,8 @@ class Supervisor:
                 self._workdir.settle()
             elif kind == wire.STATE:
                 self._state = displays.append(self._state, payload)
+            elif kind == wire.MAP and self._states is not None:
+                self._state, self._states = overlay.open_state(self._states, payload), None
             elif kind == wire.STDIN:
                 self._stdin.store(payload)
             elif kind == wire.WARM_UP:

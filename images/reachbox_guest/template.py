@@ -75,11 +75,12 @@ def _become_container(
     def build() -> supervisor.Supervisor:
         os.close(KEEPER)
         request: dict[str, Any] = json.loads(message)
+        states = cgroup.pop() if request["mapped"] else None
         mounter = cgroup.pop() if request["overlay"] else None
         meters = Meters(request["version"], dict(zip(request["meters"], cgroup, strict=False)))
         sizes = request["tmp"], request["work"], request["home"]
         renames = confinement.apply(cgroup[len(request["meters"]) :], *sizes, request["overlay"])
         connections = Connections(channel, lifeline)
-        return supervisor.Supervisor(channel, connections, meters, preload, request["work"], mounter, renames)
+        return supervisor.Supervisor(channel, connections, meters, preload, request["work"], mounter, renames, states)
 
     supervisor.serve(channel, build)

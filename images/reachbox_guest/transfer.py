@@ -65,7 +65,7 @@ def _attempt(step: Callable[[], Report]) -> Report | None:
     except BaseException as error:
         signal.signal(signal.SIGINT, handler)
         reason = str(error) if isinstance(error, snapshot.Refused) else f"{type(error).__name__}: {error}"
-        _tell({"failure": reason[:_LONGEST_REASON]})
+        _tell({"failure": reason[:_LONGEST_REASON], "notes": " ".join(map(str, getattr(error, "__notes__", ())))})
         return None
 
 

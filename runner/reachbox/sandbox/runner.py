@@ -146,7 +146,7 @@ class AsyncRunner(AbstractAsyncContextManager["AsyncRunner"]):
             await session.close()
         opening, self._opening = self._opening, None
         if opening and isinstance(engine := (await asyncio.gather(opening, return_exceptions=True))[0], Engine):
-            await engine.pool.close()
+            await engine.close()
         await self._storage.close()
         await self.egress.close()
         self._shown.close()

@@ -26,7 +26,7 @@ from reachbox.sandbox.stream import AsyncStream
 
 if TYPE_CHECKING:
     from reachbox.sandbox.snapshot.contents import Writer
-    from reachbox.sandbox.snapshot.loading import Origin
+    from reachbox.sandbox.snapshot.origin import Origin
 
 
 class AsyncSession(AbstractAsyncContextManager["AsyncSession"]):
@@ -93,7 +93,7 @@ class AsyncSession(AbstractAsyncContextManager["AsyncSession"]):
         """Stores its variables and files, for runs and sessions to start from. The session goes on as it was."""
         async with (await self._storage.open()).writer(self._subject) as writer:
             info = await writer.commit(*await self.save(writer, timeout=timeout))
-        self._storage.written(info)
+        await self._storage.written(info)
         return AsyncSnapshot(self._storage, self._subject, info)
 
     async def fork(self, **options: Unpack[ContainerOptions]) -> "AsyncSession":

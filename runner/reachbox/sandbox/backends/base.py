@@ -32,6 +32,7 @@ class Spec:
     layer: str | None  # from Backend.layer
     sampled: bool
     overlay: str = ""  # the kind that the mounter is to put over its /work
+    mapped: bool = False  # it may ask a mounter for a snapshot's state
 
     @classmethod
     def of(cls, limits: Limits, layer: str | None = None, *, sampled: bool = False, adding: bool = False) -> "Spec":

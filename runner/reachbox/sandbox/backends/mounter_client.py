@@ -21,6 +21,7 @@ class MounterClient:
     def __init__(self, link: Link) -> None:
         self.overlay = ""  # the kind that it mounts
         self.problem = ""  # or why it mounts none
+        self.folder = ""  # its own, on the machine that it runs on
         self.free = 0  # bytes on its disk
         self.lost = False  # it has ended, with its keeper and all its layers
         self._link = link
@@ -29,7 +30,10 @@ class MounterClient:
         self._reading = asyncio.create_task(self._read())
 
     async def greet(self) -> None:
-        self.overlay, self.problem, self.free = json.loads(await self._answer())
+        try:
+            self.overlay, self.problem, self.free, self.folder = json.loads(await self._answer())
+        except MounterError as error:
+            self.problem = str(error)
 
     async def write(self, steps: Sequence[Step], data: bytes = b"") -> None:
         """Never cancel this: half a frame would spoil the stream."""

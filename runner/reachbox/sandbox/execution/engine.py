@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from reachbox.config.settings import Settings
 from reachbox.egress import Egress
@@ -18,6 +19,9 @@ from reachbox.sandbox.host.data import Shown
 from reachbox.sandbox.pip.installer import Installer, check_entries
 from reachbox.sandbox.result import Result
 from reachbox.sandbox.snapshot.storage import SnapshotStorage
+
+if TYPE_CHECKING:
+    from reachbox.sandbox.snapshot.loader import Loader
 
 _RUNS_A_CORE = 2  # scripts also wait: for files, the network, their own start
 _SHARE_OF_MEMORY = 0.8  # the rest is for the host, templates and waiting containers
@@ -36,6 +40,7 @@ class Engine:
         self.pool, self.admission, self.name = pool, admission, pool.backend.name
         self._settings, self._shown, self._egress, self._storage = settings, shown, egress, storage
         self._installer = Installer(settings.sandbox.packages, pool.backend)
+        self.loader: Loader | None = None  # once a run has started from a snapshot
         self._adding = bool(settings.sandbox.packages)
 
     @classmethod
@@ -66,11 +71,22 @@ class Engine:
         """Play ``run`` in a new container, then destroy that, unless ``keep`` takes it over."""
         if not run.origin:
             return await self._admit(run, keep)
-        from reachbox.sandbox.snapshot.loading import prepared
+        from reachbox.sandbox.snapshot.loader import Loader
 
-        allowed = self._settings.sandbox.packages
-        async with prepared(run.origin, run.request, run.cell, self._storage, allowed) as run.loading:
+        self.loader = loader = self.loader or Loader(self.pool.backend, self._storage, self._settings.sandbox)
+        try:
+            async with loader.prepare(run.origin, run.request, run.cell) as run.loading:
+                return await self._admit(run, keep)
+        except (Unseen, Unavailable):
+            if not loader.lost:
+                raise
+        async with loader.prepare(run.origin, run.request, run.cell) as run.loading:
             return await self._admit(run, keep)
+
+    async def close(self) -> None:
+        if self.loader:
+            await self.loader.aclose()
+        await self.pool.close()
 
     async def _admit(self, run: Run, keep: Callable[[Container], None] | None) -> Result:
         kind = await self._kind(run)
@@ -122,6 +138,7 @@ class Engine:
         layer = await self.layer(request.packages) if request.packages else None
         spec = Spec.of(request.limits, layer, sampled=bool(request.sample_every), adding=self._adding)
         spec = replace(spec, overlay=request.lower.overlay) if request.lower else spec
+        spec = replace(spec, mapped=True) if run.loading and run.loading.mapped else spec
         source = run.loading.imports + run.source if run.loading else run.source
         needs = NOTHING if self._installer.may_be_used_by(run.source) else await self.pool.needs(source)
         return self.pool.plan.kind(spec, for_session(needs) if run.cell else needs, exact=run.cell)

@@ -27,7 +27,8 @@ from reachbox_guest import layout, wire
 if TYPE_CHECKING:
     from reachbox.sandbox.pip.installer import Installer
     from reachbox.sandbox.pip.service import PipService
-    from reachbox.sandbox.snapshot.loading import Loading, Origin
+    from reachbox.sandbox.snapshot.loading import Loading
+    from reachbox.sandbox.snapshot.origin import Origin
 
 Events = EventBuffer[Output | Display]
 

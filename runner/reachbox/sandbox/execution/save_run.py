@@ -55,9 +55,10 @@ class SaveRun(Run):
         report = self._report
         whole = result.status == Status.OK and result.files_complete
         if not (whole and details and report and report.failure is None and report.size == self._received):
+            notes = f" ({report.notes})" if report and report.notes else ""
             fate = "goes on as it was" if result.state_kept else "has lost its variables"
             raise SnapshotFailed(
-                f"no snapshot was taken: {self._cause(result)}; the session {fate}", bool(result.state_kept)
+                f"no snapshot was taken: {self._cause(result)}{notes}; the session {fate}", bool(result.state_kept)
             )
         room, limits = room_for(self._sizes.values()), details.limits
         if self.request.lower:  # its files took no room there, and will when they are copied

@@ -10,7 +10,7 @@ from reachbox.concurrency.tasks import to_the_end
 from reachbox.errors import ReachboxError
 from reachbox.sandbox.snapshot.contents import InMemory, Writer
 from reachbox.sandbox.snapshot.details import Details
-from reachbox.sandbox.snapshot.loading import Origin
+from reachbox.sandbox.snapshot.origin import Origin
 from reachbox.sandbox.snapshot.storage import SnapshotStorage
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ async def copy_of(save: Save, storage: SnapshotStorage, subject: str) -> AsyncIt
     if not info:
         yield Origin("", msgspec.convert(details, Details), skipped, memory.state_size, memory.open)
         return
-    storage.written(info)
+    await storage.written(info)
     try:
         yield info.id
     finally:

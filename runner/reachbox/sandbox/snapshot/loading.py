@@ -1,49 +1,22 @@
 """Puts a snapshot into a new container, ahead of the run's own files and code."""
 
-import contextlib
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from collections.abc import AsyncIterator
+from dataclasses import replace
+from typing import Any
 
-import msgspec
-
-from reachbox.errors import BadRequest, SnapshotRefused
+from reachbox.errors import BadRequest
 from reachbox.sandbox.backends.base import Container
 from reachbox.sandbox.backends.channel import chunks
 from reachbox.sandbox.request import INTERPRETER, RunRequest, check_room
 from reachbox.sandbox.result import Result, Status
 from reachbox.sandbox.snapshot.contents import Reader
-from reachbox.sandbox.snapshot.details import Details
+from reachbox.sandbox.snapshot.origin import Origin, refusal
 from reachbox.sandbox.snapshot.report import StateReport
-from reachbox.sandbox.snapshot.storage import SnapshotStorage
 from reachbox.units import MIB, format_size
 from reachbox_guest import wire
 
-if TYPE_CHECKING:
-    from reachbox.snapshots import SnapshotInfo, Snapshots
-
 _LEAST_SECONDS = 10  # for loading, however short the run's own timeout is
 _A_SECOND = 32 * MIB  # of state, for which it gets one more
-
-
-@dataclass(frozen=True)
-class Origin:
-    """A snapshot that is about to be loaded."""
-
-    id: str  # empty if it is only in memory
-    details: Details
-    skipped: Mapping[str, str]
-    state_size: int
-    open: Callable[[], contextlib.AbstractAsyncContextManager[Reader]]
-
-    @classmethod
-    def stored(cls, snapshots: "Snapshots", subject: str, info: "SnapshotInfo") -> "Origin":
-        try:
-            details = msgspec.convert(info.details, Details)
-        except msgspec.ValidationError:
-            raise refusal(info.id, "it is from another version of Reachbox") from None
-        return cls(info.id, details, info.skipped, info.state_size, partial(_reading, snapshots, subject, info.id))
 
 
 class Loading:
@@ -145,36 +118,3 @@ class Loading:
             async for piece in reader.state():
                 for frame in chunks(wire.STATE, piece):
                     yield frame
-
-
-@contextlib.asynccontextmanager
-async def prepared(
-    origin: str | Origin, request: RunRequest, cell: bool, storage: SnapshotStorage, allowed: Sequence[str]
-) -> AsyncIterator[Loading]:
-    """Finds the run's snapshot, and gives the run its limits and packages."""
-    if isinstance(origin, str):
-        snapshots = await storage.open()
-        origin = Origin.stored(snapshots, request.subject, await snapshots.get(request.subject, origin))
-    request.inherit(origin.details.inherited_limits(), origin.details.inherited_packages(allowed))
-    loading = Loading(origin, request, cell)
-    loading.check_room()
-    yield loading
-
-
-def refusal(snapshot_id: str, cause: str) -> SnapshotRefused:
-    if not snapshot_id:
-        return SnapshotRefused(f"the session's copy cannot be loaded: {cause}")
-    return SnapshotRefused(
-        f"the snapshot {snapshot_id} cannot be loaded: {cause}; no code ran, and its files still open"
-    )
-
-
-@contextlib.asynccontextmanager
-async def _reading(snapshots: "Snapshots", subject: str, snapshot_id: str) -> AsyncIterator[Reader]:
-    from reachbox.snapshots import SnapshotDamaged
-
-    try:
-        async with snapshots.open(subject, snapshot_id) as reader:
-            yield reader
-    except SnapshotDamaged as error:
-        raise SnapshotRefused(f"{error}; no code ran") from None

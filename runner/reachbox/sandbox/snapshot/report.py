@@ -13,6 +13,7 @@ class StateReport(msgspec.Struct):
     skipped: dict[str, str] = {}
     modules: list[str] = []
     size: int = 0
+    notes: str = ""  # on a failure, such as the variable that it had come to
 
     @classmethod
     def parse(cls, payload: bytes) -> "StateReport":
@@ -23,7 +24,7 @@ class StateReport(msgspec.Struct):
             return cls("its report was malformed")
         failure = None if said.failure is None else _line(said.failure)
         modules = [*filter(_MODULE.fullmatch, said.modules)][:_MAX_MODULES]
-        return cls(failure, shortened(said.skipped), modules, said.size)
+        return cls(failure, shortened(said.skipped), modules, said.size, _line(said.notes))
 
 
 def shortened(skipped: dict[str, str]) -> dict[str, str]:

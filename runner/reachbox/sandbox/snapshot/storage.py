@@ -3,13 +3,19 @@
 import asyncio
 import contextlib
 import importlib
+from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from reachbox.config.settings import Settings
 from reachbox.errors import ReachboxError
+from reachbox.units import MIB
 
 if TYPE_CHECKING:
     from reachbox.snapshots import SnapshotInfo, Snapshots
+
+COPIED_UP_TO = MIB  # a larger state is mapped, where the backend can
+_MAX_CHECKED = 4096
 
 
 class SnapshotStorage:
@@ -18,6 +24,8 @@ class SnapshotStorage:
         self._opening = asyncio.Lock()
         self._opened = contextlib.AsyncExitStack()
         self._closed = False
+        self.checked: dict[str, object] = {}  # id -> the stamp that its state's file had when it was known to be whole
+        self.on_deleted: Callable[[str], None] = lambda _: None
 
     async def open(self) -> "Snapshots":
         async with self._opening:
@@ -30,11 +38,19 @@ class SnapshotStorage:
                 self._snapshots = await self._opened.enter_async_context(Snapshots.opened(self._settings))
         return self._snapshots
 
-    def written(self, info: "SnapshotInfo") -> None:
-        """This process has just stored it."""
+    async def written(self, info: "SnapshotInfo") -> None:
+        """This process has just stored it, and need not read it back to know that it is whole."""
+        if info.state_size > COPIED_UP_TO and (file := (await self.open()).state_file(info)):
+            self.note_checked(info.id, stamp_of(file))
+
+    def note_checked(self, snapshot_id: str, stamp: object) -> None:
+        self.checked[snapshot_id] = stamp
+        if len(self.checked) > _MAX_CHECKED:
+            del self.checked[next(iter(self.checked))]
 
     async def delete(self, subject: str, snapshot_id: str) -> None:
         await (await self.open()).delete(subject, snapshot_id)
+        self.on_deleted(snapshot_id)
 
     @staticmethod
     def is_not_found(error: Exception) -> bool:
@@ -46,3 +62,12 @@ class SnapshotStorage:
         async with self._opening:
             self._closed = True
             await self._opened.aclose()
+
+
+def stamp_of(file: Path) -> object:
+    """What changes when the file does. None if it is missing."""
+    try:
+        info = file.stat()
+    except OSError:
+        return None
+    return info.st_ino, info.st_size, info.st_mtime_ns

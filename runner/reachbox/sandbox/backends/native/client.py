@@ -16,6 +16,7 @@ from reachbox.errors import Unavailable
 from reachbox.sandbox.backends.base import Autopsy, Spec, wait_until_ready
 from reachbox.sandbox.backends.channel import Broken, SupervisorChannel, one_line
 from reachbox.sandbox.backends.links import PACKETS, STREAM, Link
+from reachbox.sandbox.backends.mounter_client import MounterClient
 from reachbox.sandbox.host.data import HostPath, Shown
 
 # Forks share their template's hash seed and address layout, so a template is replaced after this much use.
@@ -60,8 +61,12 @@ class KeeperBackend(ABC, Generic[K]):
                 return await self.keeper.control.send_with(packet, *kinds)
 
     async def mounter(self, kinds: Sequence[str]) -> Link:
-        """Start the process that mounts workspaces, with the first of these kinds of overlay that works."""
+        """Start the process that mounts workspaces with the first of these kinds that works, or the one for states."""
         return (await self.ask(json.dumps({"mounter": kinds}).encode(), STREAM))[0]
+
+    async def open_mounter(self, kinds: Sequence[str]) -> MounterClient:
+        await (client := MounterClient(await self.mounter(kinds))).greet()
+        return client
 
     async def close(self) -> None:
         async with self._asking:

@@ -26,7 +26,7 @@ from reachbox.sandbox.backends.native.libseccomp import Libseccomp
 from reachbox.sandbox.backends.native.masks import InstallWatcher
 from reachbox.sandbox.backends.native.mounter.process import Mounter, enter_user_namespace
 from reachbox.sandbox.backends.native.templates import TemplateProcess, Templates
-from reachbox_guest import layout, syscalls
+from reachbox_guest import layout, overlay, syscalls
 
 READY = b"ready"
 _FEWEST_FILES = 256  # the guest keeps its socket to a script at descriptor 200
@@ -57,7 +57,7 @@ class Keeper:
         self._next_sweep: float | None = None
         self._lingering: list[cgroups.Cgroup] = []
         self._sources: dict[str, Any] = {}
-        self._mounter: Mounter | None = None
+        self._mounters: dict[str, Mounter] = {}  # by the field of a spec that asks for it
         self._watcher = InstallWatcher()
         self._poll = select.epoll()
         self._handlers: dict[int, Callable[[], None]] = {}
@@ -86,8 +86,8 @@ class Keeper:
                 os.kill(pid, signal.SIGKILL)
             for pid in roots:
                 os.waitpid(pid, 0)
-            if self._mounter:
-                self._mounter.stop()
+            for mounter in self._mounters.values():
+                mounter.stop()
 
     def _take_request(self) -> None:
         message, descriptors, _, _ = socket.recv_fds(self._runner, 2**16, 2)
@@ -113,11 +113,11 @@ class Keeper:
 
     def _start_mounter(self, stream: int, kinds: list[str]) -> None:
         """Should it die, so does the keeper: no container may outlive the lock on the files that it has mounted."""
-        if self._mounter:
+        if (use := "mapped" if overlay.ONE_FILE in kinds else "overlay") in self._mounters:
             os.close(stream)
         else:
-            self._mounter = Mounter(stream, self._view["store"], kinds)
-            self._watch(self._mounter.control.fileno(), sys.exit)
+            self._mounters[use] = Mounter(stream, self._view["store"], kinds)
+            self._watch(self._mounters[use].control.fileno(), sys.exit)
 
     def _template_for(self, spec: dict[str, Any]) -> TemplateProcess:
         if spec["sources"] != self._sources:  # the data folder or a mount was replaced
@@ -177,12 +177,12 @@ class Keeper:
             for descriptor in entrances:
                 opened.callback(os.close, descriptor)
             request = {"version": gauges.version, "meters": [*gauges.descriptors]}
-            request |= {name: container.spec[name] for name in ("tmp", "work", "home", "overlay")}
+            request |= {name: container.spec[name] for name in ("tmp", "work", "home", "overlay", "mapped")}
             descriptors = [container.channel, container.lifeline, *gauges.descriptors.values(), *entrances]
-            if container.spec["overlay"]:
-                if not self._mounter:
-                    raise Unavailable("the process that mounts workspaces has ended")
-                descriptors.append(self._mounter.connect())
+            for use in filter(container.spec.get, ("overlay", "mapped")):
+                if use not in self._mounters:
+                    raise Unavailable("the process that mounts workspaces and snapshots has ended")
+                descriptors.append(self._mounters[use].connect())
                 opened.callback(os.close, descriptors[-1])
             socket.send_fds(template.control, [json.dumps(request).encode()], descriptors)
         template.cloning = container

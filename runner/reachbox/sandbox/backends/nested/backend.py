@@ -32,7 +32,7 @@ class NestedBackend(KeeperBackend[OuterContainer]):
         self._host, self.cores, self.memory = host, host.cores, host.memory
         self._retired: set[OuterContainer] = set()
         self._stopping = Background()
-        self._mounter: Link | None = None
+        self._mounters: list[Link] = []
 
     @classmethod
     async def open(cls, host: DockerHost, settings: Settings, shown: Shown) -> "NestedBackend":
@@ -61,8 +61,8 @@ class NestedBackend(KeeperBackend[OuterContainer]):
 
     async def mounter(self, kinds: Sequence[str]) -> Link:
         await self._renew()
-        self._mounter = await super().mounter(kinds)
-        return self._mounter
+        self._mounters.append(link := await super().mounter(kinds))
+        return link
 
     async def layer(self, additions: Additions) -> str:
         """The folder that it has in an outer container, which is named for its image's tag."""
@@ -93,8 +93,8 @@ class NestedBackend(KeeperBackend[OuterContainer]):
             self._require_open()
             if not self._serves():
                 self._retired.add(old := await self._replace_keeper())
-                if self._mounter:  # its client then asks the new keeper for one
-                    self._mounter.close()
+                while self._mounters:  # its client then asks the new keeper for one
+                    self._mounters.pop().close()
                 old.stream.when_idle = lambda: self._stop_retired(old)
                 if old.stream.is_idle:
                     self._stop_retired(old)

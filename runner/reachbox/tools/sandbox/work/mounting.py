@@ -9,7 +9,6 @@ from typing import TypeVar
 from reachbox.calls.workspace import WorkspaceId
 from reachbox.config.limits import Limits
 from reachbox.errors import BadRequest, Unavailable
-from reachbox.sandbox.backends.mounter_client import MounterClient, MounterError
 from reachbox.sandbox.execution.engine import Engine
 from reachbox.sandbox.execution.run import Unseen
 from reachbox.sandbox.request import room_for
@@ -127,11 +126,7 @@ class Mounting:
             await self.layers.aclose()
             self.layers = None
         if isinstance(backend := engine.pool.backend, KeeperBackend):
-            mounter = MounterClient(await backend.mounter(self.kinds))
-            try:
-                await mounter.greet()
-            except MounterError as error:
-                mounter.problem = str(error)
+            mounter = await backend.open_mounter(self.kinds)
             if mounter.problem:
                 logger.warning("workspaces are copied into each container, not mounted: %s", mounter.problem)
             self.layers = LowerLayers(mounter, self._workspaces)

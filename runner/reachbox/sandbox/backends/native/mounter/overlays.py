@@ -40,6 +40,9 @@ def first_that_works(kinds: list[str]) -> str:
 
 def _tried(kind: str) -> str:
     """A kernel may take the options and then do without them, as when a tmpfs cannot keep extended attributes."""
+    if kind == overlay.ONE_FILE:
+        os.close(lower_tree("/"))
+        return kind
     layer, work = f"/{kind}-layer", f"/{kind}"
     for folder in (layer, f"{layer}/remade", f"{layer}/remade/old", f"{layer}/renamed", work):
         os.mkdir(folder)

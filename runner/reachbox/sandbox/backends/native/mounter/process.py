@@ -86,7 +86,7 @@ def _run(stream: socket.socket, control: socket.socket, parent: str, kinds: list
         except OSError as error:
             home, kind, problem = -1, "", str(error)
         free = shutil.disk_usage("/").free
-        stream.sendall(wire.frame(wire.READY, json.dumps([kind, problem, free]).encode()))
+        stream.sendall(wire.frame(wire.READY, json.dumps([kind, problem, free, f"{parent}/{name}"]).encode()))
         if kind:
             threading.Thread(target=_write, args=(stream, control), daemon=True).start()
             syscalls.unshare(syscalls.CLONE_FS)  # so that this thread alone goes into containers
@@ -132,7 +132,7 @@ def _serve(control: socket.socket, home: int, kind: str) -> None:
             if descriptor != control.fileno():
                 poll.unregister(descriptor)
                 with socket.socket(fileno=descriptor) as supervisor:
-                    _answer(supervisor, home, kind)
+                    _open_state(supervisor) if kind == overlay.ONE_FILE else _answer(supervisor, home, kind)
             elif descriptors := socket.recv_fds(control, 1, 1)[1]:
                 poll.register(descriptors[0], select.EPOLLIN)
             else:
@@ -157,6 +157,21 @@ def _answer(supervisor: socket.socket, home: int, kind: str) -> None:
             answer = str(error).encode(errors="replace")
         with contextlib.suppress(OSError):
             supervisor.send(answer, socket.MSG_DONTWAIT)
+
+
+def _open_state(supervisor: socket.socket) -> None:
+    """Through a read-only mount, since a script may own the file, and could otherwise open it again for writing.
+
+    The supervisor keeps the second descriptor. While that is open, the script cannot hold up readers with a lease.
+    """
+    with contextlib.ExitStack() as opened, contextlib.suppress(OSError):
+        if (name := supervisor.recv(64)).isalnum():
+            opened.callback(os.close, tree := overlays.lower_tree("/"))
+            files = []
+            for _ in range(2):
+                files.append(os.open(name, os.O_RDONLY | os.O_NONBLOCK, dir_fd=tree))
+                opened.callback(os.close, files[-1])
+            socket.send_fds(supervisor, [overlay.MOUNTED], files)
 
 
 def _remove(name: str, above: int) -> None:
