@@ -1,6 +1,7 @@
 """Tells a caller's URL how a job ended: signed, at least once, and through the egress proxy."""
 
 import asyncio
+from collections import Counter
 from functools import partial
 
 import msgspec
@@ -24,7 +25,7 @@ class Callbacks:
     def __init__(self, services: Services, table: JobTable, outcomes: Outcomes) -> None:
         self._services, self._table, self._outcomes = services, table, outcomes
         self._secret = services.settings.jobs.callback_secret
-        self._under_way = 0
+        self._under_way = Counter[str]()  # by subject
         self.tasks = Background()
         if self._secret:
             from reachbox.webhooks import long_enough  # here, since httpx is slow to import
@@ -46,10 +47,18 @@ class Callbacks:
             raise Fault(Code.INVALID_ARGS, "callbacks are signed, so the operator must set REACHBOX_CALLBACK_SECRET")
 
     async def send_due(self, queue: str | None) -> None:
+        """Beyond AT_ONCE, subjects with none under way get one each, so that a slow receiver delays only its own."""
         if self._secret:
-            for job in await self._table.take_callbacks(queue, AT_ONCE - self._under_way, TIMEOUT_S + 5):
-                self._under_way += 1
-                self.tasks.start(self._deliver(job))
+            if (room := AT_ONCE - self._under_way.total()) > 0 and await self._send(queue, room, []) < room:
+                return
+            while self._under_way.total() < 2 * AT_ONCE and await self._send(queue, 1, [*self._under_way]):
+                pass
+
+    async def _send(self, queue: str | None, most: int, but_for: list[str]) -> int:
+        for job in (due := await self._table.take_callbacks(queue, most, TIMEOUT_S + 5, but_for)):
+            self._under_way[job.subject] += 1
+            self.tasks.start(self._deliver(job))
+        return len(due)
 
     async def _deliver(self, job: Job) -> None:
         try:
@@ -64,7 +73,7 @@ class Callbacks:
         except StoreError:
             pass  # it falls due again
         finally:
-            self._under_way -= 1
+            self._under_way -= Counter([job.subject])
 
     async def _post(self, job: Job, reply: Reply) -> str | None:
         """What went wrong, if anything did."""

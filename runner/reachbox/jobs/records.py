@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, bindparam, case, func, select, tuple_
+from sqlalchemy import ColumnElement, Connection, Executable, bindparam, case, func, select, tuple_
 
 from reachbox.calls.call import Lease
 from reachbox.calls.envelope import Reply
@@ -37,6 +37,7 @@ class Job:
     callback: str | None
     callback_tries: int
     workspace: str | None  # that it is private to
+    line: str | None
     request: dict[str, Any] | None = None  # only for whoever claimed it
 
     @property
@@ -53,20 +54,17 @@ class Backlog:
 
 
 _FACTS = [jobs.c[field.name] for field in fields(Job) if field.name != "request"]
-_QUEUED, _RUNNING, _DONE = (jobs.c.state == state for state in ("queued", "running", "done"))
+QUEUED, RUNNING, _DONE = (jobs.c.state == state for state in ("queued", "running", "done"))
 _ONCE = select(NOW).scalar_subquery()  # PostgreSQL uses no index for a clock that it reads for each row
-_DUE, _LATER = jobs.c.due_at <= _ONCE, NOW + bindparam("seconds")
+DUE, _LATER = jobs.c.due_at <= _ONCE, NOW + bindparam("seconds")
 _NAMED = jobs.c.id == bindparam("job_id")
-_HELD = _NAMED & _RUNNING & (jobs.c.attempt == bindparam("held"))
+_HELD = _NAMED & RUNNING & (jobs.c.attempt == bindparam("held"))
 
 # Those that every job passes are built once, since building one costs as much as running it.
 _ADD = jobs.insert().inline()
 _ADD = _ADD.values(state="queued", attempt=0, cancelled=False, callback_tries=0, created_at=NOW, due_at=_LATER)
-_TAKE = jobs.update().where(_QUEUED).values(state="running", attempt=jobs.c.attempt + 1, due_at=_LATER)
-_CLAIM = _TAKE.where(_NAMED).returning(*_FACTS, jobs.c.request)
-_OLDEST = select(jobs.c.id).where(_QUEUED, _DUE, jobs.c.queue == bindparam("own")).order_by(jobs.c.due_at)
-_CLAIM_NEXT = _TAKE.where(jobs.c.id == _OLDEST.limit(1).with_for_update(skip_locked=True).scalar_subquery())
-_CLAIM_NEXT = _CLAIM_NEXT.returning(*_FACTS, jobs.c.request)
+CLAIM = jobs.update().where(QUEUED, _NAMED).values(state="running", attempt=jobs.c.attempt + 1, due_at=_LATER)
+CLAIM = CLAIM.returning(*_FACTS, jobs.c.request)
 _END = jobs.update().returning(jobs.c.id)
 _END = _END.values(state="done", request=None, finished_at=NOW, due_at=case((jobs.c.callback.is_not(None), NOW)))
 _FINISH = _END.where(_HELD)
@@ -80,16 +78,16 @@ class JobTable(Repository):
     async def add(self, due_in_s: float, **row: Any) -> None:
         await self.store.execute(_ADD, seconds=due_in_s, **row)
 
-    async def claim(self, job_id: str) -> Job | None:
-        return _first(await self.store.execute(_CLAIM, job_id=job_id, seconds=self.lease_s))
+    async def claim(self, job_id: str, statement: Executable = CLAIM) -> Job | None:
+        return _first(await self.store.execute(statement, job_id=job_id, seconds=self.lease_s))
 
-    async def claim_next(self, queue: str) -> Job | None:
-        return _first(await self.store.execute(_CLAIM_NEXT, own=queue, seconds=self.lease_s))
+    async def amend(self, job_id: str, **values: Any) -> None:
+        await self.store.execute(jobs.update().where(jobs.c.id == job_id, QUEUED).values(values))
 
     async def renew(self, leases: Collection[Lease], seconds: float) -> set[Lease]:
         """Those that are still held and wanted."""
         held = tuple_(jobs.c.id, jobs.c.attempt).in_([(lease.job_id, lease.attempt) for lease in leases])
-        renewal = jobs.update().where(held, _RUNNING).values(due_at=NOW + seconds)
+        renewal = jobs.update().where(held, RUNNING).values(due_at=NOW + seconds)
         rows = await self.store.execute(renewal.returning(*jobs.c["id", "attempt", "cancelled"]))
         return {Lease(job_id, attempt) for job_id, attempt, cancelled in rows if not cancelled}
 
@@ -105,21 +103,21 @@ class JobTable(Repository):
 
     async def withdraw(self, reply: Reply, *where: ColumnElement[bool]) -> bool:
         """Ends jobs that have not begun. True if there were any."""
-        return bool(await self.store.execute(_END.where(_QUEUED, *where), reply=reply.to_dict()))
+        return bool(await self.store.execute(_END.where(QUEUED, *where), reply=reply.to_dict()))
 
     async def ask_to_stop(self, job_id: str) -> None:
         await self.store.execute(jobs.update().where(jobs.c.id == job_id, ~_DONE).values(cancelled=True))
 
     async def take_lapsed(self) -> list[Job]:
         """Takes over the jobs whose runner stopped. From here on that runner can neither send nor finish them."""
-        return await self._take(_RUNNING, attempt=jobs.c.attempt + 1, due_at=NOW + self.lease_s)
+        return await self._take(RUNNING, attempt=jobs.c.attempt + 1, due_at=NOW + self.lease_s)
 
-    async def take_callbacks(self, queue: str | None, most: int, seconds: float) -> list[Job]:
+    async def take_callbacks(self, queue: str | None, most: int, seconds: float, but_for: Collection[str]) -> list[Job]:
         ours = _DONE if queue is None else _DONE & (jobs.c.queue == queue)
-        return await self._take(ours, most, due_at=NOW + seconds)
+        return await self._take(ours & jobs.c.subject.not_in(but_for), most, due_at=NOW + seconds)
 
     async def take_unsent(self, queue: str, most: int, seconds: float) -> list[Job]:
-        return await self._take(_QUEUED & (jobs.c.queue == queue), min(most, BATCH), due_at=NOW + seconds)
+        return await self._take(QUEUED & (jobs.c.queue == queue), min(most, BATCH), due_at=NOW + seconds)
 
     async def called_back(self, job: Job, tries: int, again_in_s: float | None) -> None:
         due_at = None if again_in_s is None else NOW + again_in_s
@@ -139,11 +137,16 @@ class JobTable(Repository):
     @reading
     def backlog(self, db: Connection) -> list[Backlog]:
         by = jobs.c.queue, jobs.c.state
-        query = select(*by, func.count(), NOW - func.min(jobs.c.created_at)).where(_QUEUED | _RUNNING).group_by(*by)
+        query = select(*by, func.count(), NOW - func.min(jobs.c.created_at)).where(QUEUED | RUNNING).group_by(*by)
         return [Backlog(*row) for row in db.execute(query)]
 
+    @reading
+    def queued_by_subject(self, db: Connection, queues: Collection[str]) -> dict[str, int]:
+        query = select(jobs.c.subject, func.count()).where(QUEUED, jobs.c.queue.in_(queues)).group_by(jobs.c.subject)
+        return dict(db.execute(query).all())
+
     async def _take(self, which: ColumnElement[bool], most: int = BATCH, **values: Any) -> list[Job]:
-        due = which & _DUE
+        due = which & DUE
         oldest = select(jobs.c.id).where(due).order_by(jobs.c.created_at).limit(most).with_for_update(skip_locked=True)
         rows = await self.store.execute(
             jobs.update().where(jobs.c.id.in_(oldest), due).values(values).returning(*_FACTS)

@@ -24,6 +24,7 @@ from reachbox.installing.extras import needing
 from reachbox.jobs.callbacks import Callbacks
 from reachbox.jobs.outcomes import CANCELLED, Outcomes, pending, unavailable
 from reachbox.jobs.records import Backlog, JobTable
+from reachbox.jobs.turns import line_of
 from reachbox.jobs.worker import Worker, WorkerInfo, packed, session_of
 from reachbox.store import NOW, StoreError
 from reachbox.store.large_values import LargeValues
@@ -66,10 +67,11 @@ class Jobs:
         slots = settings.jobs.concurrency or settings.sandbox.concurrency or 2 * _cores()
         self._worker = Worker(services, registry, keys, table, outcomes, slots)
         self._chores = Periodic(lambda error: services.alerts.send("jobs", repr(error)))
-        self._stopping, self._arrived = Background(), asyncio.Event()
+        self._stopping = Background()
         self._started = False
         self._steady_since: float | None = None
         self.backlog: list[Backlog] = []  # as of the last sweep
+        self._crowd: dict[str, int] = {}  # how many jobs of each subject wait, if the queue is full
 
     @cached_property
     def _cluster(self) -> "Cluster | None":
@@ -107,6 +109,7 @@ class Jobs:
             "repeatable": not (call.tool.builtin and call.tool.writes) or bool(request.idempotency_key),
             "callback": request.callback,
             "workspace": call.private_to,
+            "line": line_of(call.caller.subject, not request.as_job and "sandbox:files" in call.tool.spec.scopes),
         }
         call.trail.may_have_acted = call.tool.writes
         try:
@@ -117,7 +120,7 @@ class Jobs:
             self._stopping.start(self._take_back(job_id))
             raise
         await self.start()
-        self._arrived.set()
+        self._worker.wake.set()
         return pending(job_id, "queued")
 
     async def get(self, job_id: str, caller: Caller) -> Reply:
@@ -142,7 +145,7 @@ class Jobs:
 
             await config_sync.join(self._services, self._registry, self._chores)
         else:
-            self._chores.every(BEAT_S, lambda: self._worker.run_queued(self._queue), wake=self._arrived)
+            self._chores.every(BEAT_S, lambda: self._worker.run_queued(self._queue), wake=self._worker.wake)
         self._chores.every(BEAT_S, self._worker.renew)
         self._chores.every(BEAT_S, self._sweep)
         self._chores.every(BEAT_S, lambda: self._callbacks.send_due(None if self._cluster else self._queue))
@@ -176,7 +179,7 @@ class Jobs:
             if not call.request.as_job:
                 raise Fault(Code.INVALID_ARGS, 'a callback is for a job; add "async": true')
             self._callbacks.check(call.request.callback, call.caller.subject)
-        if sum(each.count for each in self.backlog if each.state == "queued") >= (most := self._settings.jobs.queue):
+        if self._crowd and _has_its_share(call.caller.subject, self._crowd, most := self._settings.jobs.queue):
             raise Fault(Code.RATE_LIMITED, f"{most:,} jobs are waiting already", transient=True)
         call.args = arguments.valid(call.tool, call.request.args)  # they are bound, and pass hooks, when it runs
 
@@ -197,7 +200,10 @@ class Jobs:
     async def _sweep(self) -> None:
         since, self._steady_since = self._steady_since or time.monotonic(), None
         own = self._cluster.queue if self._cluster else self._queue
-        self.backlog = [each for each in await self._table.backlog() if each.queue.startswith(own)]
+        backlog = [each for each in await self._table.backlog() if each.queue.startswith(own)]
+        queued = {each.queue: each.count for each in backlog if each.state == "queued"}
+        is_full = sum(queued.values()) >= self._settings.jobs.queue
+        self.backlog, self._crowd = backlog, await self._table.queued_by_subject([*queued]) if is_full else {}
         self._steady_since = since
         if time.monotonic() - since > min(_STEADY_S, self._table.lease_s):
             await self._outcomes.recover()
@@ -209,6 +215,12 @@ class Jobs:
         await self._table.prune(self._outcomes.keep_s)
         if self._cluster:
             await self._cluster.homes.prune(self._settings.sandbox.session_idle)
+
+
+def _has_its_share(subject: str, queued: dict[str, int], most: int) -> bool:
+    """A job that was accepted is never dropped, so the others' shares come on top of a full queue, up to its size."""
+    share = most / (len(queued) + (subject not in queued))
+    return queued.get(subject, 0) >= share or sum(queued.values()) >= 2 * most
 
 
 def _cores() -> int:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections import Counter
 from collections.abc import Awaitable
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,7 @@ from reachbox.calls.workspace import in_workspace
 from reachbox.concurrency.tasks import Background
 from reachbox.jobs.outcomes import CANCELLED, MOST_ATTEMPTS, Outcomes, unavailable
 from reachbox.jobs.records import Job, JobTable
+from reachbox.jobs.turns import Turns, line_of
 from reachbox.store import StoreError
 
 RETRY_S = 0.5  # while the database is down
@@ -58,10 +60,10 @@ class Worker:
         self, services: Services, registry: Registry, keys: Keys, table: JobTable, outcomes: Outcomes, slots: int
     ) -> None:
         self._services, self._registry, self._keys = services, registry, keys
-        self._table, self._outcomes = table, outcomes
+        self._table, self._turns, self._outcomes = table, Turns(table), outcomes
         self.slots = slots
         self.draining = False
-        self._room = asyncio.Event()  # set whenever a job ends
+        self.wake = asyncio.Event()  # set whenever a job ends, or arrives in this process
         self._running: dict[Lease, _Running] = {}
         self._stopped: set[Lease] = set()
         self._tasks = Background()
@@ -71,19 +73,20 @@ class Worker:
         return len(self._running)
 
     async def run_queued(self, queue: str) -> None:
-        """With no broker: starts the table's due jobs, the oldest first, until there are none."""
-        while not self.draining:
-            if self.running >= self.slots:
-                self._room.clear()
-                await self._room.wait()
-            elif not await self._tasks.start(self._begin(self._table.claim_next(queue))):
-                return
+        """With no broker: starts the table's due jobs, in turn, until there are none or there is no room."""
+        while await self._start_next(queue, newcomer=self.running >= self.slots):
+            pass
+
+    async def run_spare(self, queue: str) -> asyncio.Task[Job | None] | None:
+        """With every slot taken, starts a job of a subject that has none here. Its task is still in the broker."""
+        return await self._start_next(queue, newcomer=True) if self.running >= self.slots else None
 
     async def run(self, job_id: str, args: dict[str, Any] | None) -> Job | None:
-        """Runs a job that Celery has delivered, if nobody else has. Gives it with its reply if it has ended."""
+        """Runs a job for a task that Celery has delivered, if one waits. Gives it with its reply if it has ended."""
         while not self.draining:
             try:
-                running = await self._tasks.start(self._begin(self._table.claim(job_id), args))
+                claim = self._table.claim(job_id) if args else self._turns.claim_for_task(job_id, self._by_line())
+                running = await self._tasks.start(self._begin(claim, args))
                 return await running if running else None
             except StoreError:
                 await asyncio.sleep(RETRY_S)
@@ -111,6 +114,15 @@ class Worker:
             with contextlib.suppress(StoreError):
                 await self._table.renew(left, -1)
                 await self._outcomes.recover()
+
+    def _by_line(self) -> Counter[str]:
+        return Counter(each.job.line or line_of(each.job.subject) for each in self._running.values())
+
+    async def _start_next(self, queue: str, newcomer: bool) -> asyncio.Task[Job | None] | None:
+        running = self._by_line()
+        if self.draining or (newcomer and len(running) >= max(2, self.slots)):
+            return None
+        return await self._tasks.start(self._begin(self._turns.claim(queue, running, newcomer=newcomer)))
 
     async def _begin(self, claim: Awaitable[Job | None], args: Any = None) -> asyncio.Task[Job | None] | None:
         """It is one of the tasks, so that a drain waits for a claim that is under way."""
@@ -149,7 +161,7 @@ class Worker:
         finally:
             del self._running[job.lease]
             self._stopped.discard(job.lease)
-            self._room.set()
+            self.wake.set()
 
     async def _record(self, job: Job, reply: Reply) -> Job | None:
         """Holds on to the reply for as long as the database is down."""

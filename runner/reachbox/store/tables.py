@@ -353,7 +353,9 @@ jobs = Table(
     Column("due_at", Double),
     Column("finished_at", Double, index=True),
     Column("workspace", Text),  # the name of the one that it is private to, if any
+    Column("line", Text, server_default=""),  # in which it takes its turn; none while only its task has its arguments
     Index(None, "state", "due_at"),
+    Index(None, "state", "queue", "line", "created_at"),
 )
 
 sessions = Table(  # those of run_python, awake or asleep

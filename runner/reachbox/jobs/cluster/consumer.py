@@ -10,11 +10,15 @@ from celery.exceptions import Reject  # type: ignore[import-untyped]
 from celery.worker import state  # type: ignore[import-untyped]
 from celery.worker.request import Request  # type: ignore[import-untyped]
 
+from reachbox.concurrency.tasks import Background
 from reachbox.errors import Unavailable
 from reachbox.jobs.cluster.app import REPLIES, TASK, App
+from reachbox.jobs.records import Job
 from reachbox.jobs.worker import Worker
+from reachbox.store import StoreError
 
 HEARTBEAT_S = 0.5
+SPARE_S = 0.1  # between a full worker's looks for a subject that has no slot
 STOP_S = 10
 
 
@@ -42,6 +46,8 @@ class Consumer:
         )
         self._thread = threading.Thread(target=self._celery.start, name="reachbox-celery", daemon=True)
         self._thread.start()
+        self._spares = Background()
+        self._looking = self._spares.start(self._fill_spare_slots())
 
     def is_working(self) -> bool:
         """False after ``celery control shutdown``."""
@@ -60,7 +66,21 @@ class Consumer:
     async def aclose(self) -> None:
         """Celery's last event says that the worker has left."""
         state.should_stop = 0
+        self._looking.cancel()
+        await self._spares.finish()
         await asyncio.to_thread(self._thread.join, STOP_S)
+
+    async def _fill_spare_slots(self) -> None:
+        """Celery fetches nothing for a full worker, so these jobs come straight from the table."""
+        while True:
+            await asyncio.sleep(SPARE_S)
+            with contextlib.suppress(StoreError):
+                for queue in self._queues:
+                    while running := await self._worker.run_spare(queue):
+                        self._spares.start(self._reply_when_ended(running))
+
+    async def _reply_when_ended(self, running: asyncio.Task[Job | None]) -> None:
+        await asyncio.to_thread(self._reply, await running)
 
     def _job(self, job_id: str, arguments: dict[str, Any] | None = None) -> str:
         """Flower shows what this returns, so it says nothing of the reply."""
@@ -70,9 +90,12 @@ class Consumer:
             ended = asyncio.run_coroutine_threadsafe(self._worker.run(job_id, arguments), self._loop).result()
         except concurrent.futures.CancelledError:
             return "stopped"
+        self._reply(ended)
+        return "ended" if ended else "not ended"
+
+    def _reply(self, ended: Job | None) -> None:
         if ended and ended.waiter:
             # If this is lost, the waiter finds the reply in the job's record.
             with contextlib.suppress(Exception), self._app.producer_or_acquire() as producer:
-                message = [job_id, ended.reply]
+                message = [ended.id, ended.reply]
                 producer.publish(message, ended.waiter, exchange=REPLIES, declare=[REPLIES], serializer="msgspec")
-        return "ended" if ended else "not ended"
