@@ -7,7 +7,7 @@ import pytest
 
 from reachbox.benchmarks import servers
 from reachbox.benchmarks.interfaces import Mcp
-from reachbox.benchmarks.suites import files, gateways, wide, workspaces
+from reachbox.benchmarks.suites import files, gateways, snapshots, wide, workspaces
 from reachbox.cli.bench import SUITES
 from tests.conftest import require
 
@@ -43,6 +43,15 @@ def test_workspaces_times_each_call_in_each_layout(monkeypatch):
 
     assert_measured(figures)
     assert sum(figure.met is not None for figure in figures) == 10
+
+
+def test_snapshots_gives_a_figure_for_each_target(monkeypatch):
+    require("native")
+    monkeypatch.setattr(snapshots, "BACKENDS", ("native",))
+    figures = snapshots.measure(quick=True)
+
+    assert_measured(figures)
+    assert [figure.unit for figure in figures if figure.met is not None][:4] == ["ms"] * 4
 
 
 def test_a_reply_with_an_image_is_read_over_mcp():

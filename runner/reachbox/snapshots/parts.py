@@ -75,7 +75,8 @@ class PartWriter:
             self._writer.finish()
 
     def _sum(self, pieces: list[bytes | bytearray]) -> None:
-        for rest in map(memoryview, pieces):
+        for piece in pieces:
+            rest = memoryview(piece)
             while rest:
                 if not (filled := self._summed % BLOCK):
                     self._checksums.append(0)
