@@ -34,13 +34,13 @@ async def test_tasks_in_any_order_run_every_job_once_in_turn_and_each_subjects_o
         waiting, running, started = Counter(map(line_of, subjects)), [], []
         for task in chance.sample(range(30), 30):
             counts = Counter(running)
-            job = await turns.claim_for_task(str(task), counts)
+            job = await turns.claim_for_task(str(task), ["q"], counts)
             assert counts[job.line] == min(counts[line] for line in +waiting)
             waiting[job.line] -= 1
             started.append((job.subject, int(job.id)))
             running = [job.line, *chance.sample(running, min(len(running), chance.randrange(7)))]
         assert sorted(started, key=lambda each: each[0]) == sorted((name, n) for n, name in enumerate(subjects))
-        assert await turns.claim_for_task("0", Counter()) is None
+        assert await turns.claim_for_task("0", ["q"], Counter()) is None
 
 
 async def test_one_slot_goes_round_and_a_job_that_waits_to_be_tried_again_is_passed_over(database):
@@ -51,7 +51,8 @@ async def test_one_slot_goes_round_and_a_job_that_waits_to_be_tried_again_is_pas
         await table.requeue(await table.claim("b1"), 1000)
         assert [(await turns.claim("q", Counter())).id for _ in range(5)] == ["a1", "b2", "c1", "a2", "a3"]
         assert await turns.claim("q", Counter()) is None
-        assert (await turns.claim_for_task("b1", Counter())).id == "b1"
+        assert await turns.claim_for_task("a1", ["another worker's"], Counter()) is None
+        assert (await turns.claim_for_task("b1", ["q"], Counter())).id == "b1"
 
 
 async def test_a_flood_takes_neither_every_slot_nor_the_whole_queue(project, held, open_reach):

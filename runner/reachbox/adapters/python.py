@@ -163,7 +163,7 @@ class PythonAdapter(Adapter):
         supplied = {"state": await self._state.get(errors.early(call.deadline)), "call": call}
         arguments = signature.typed(call.args) | {name: supplied[name] for name in signature.supplied}
         try:
-            result = await self._run(functools.partial(signature.function, **arguments))
+            result = await self._run(functools.partial(signature.function, **arguments), call.caller.subject)
         except Denied as denial:
             message = without_secrets(str(denial), call.tool.secrets) or "the tool refused this call"
             raise Fault(Code.PERMISSION_DENIED, message, effect=Effect.REFUSED) from None
@@ -186,12 +186,12 @@ class PythonAdapter(Adapter):
         await self._state.aclose()
         self._threads.close()
 
-    async def _run(self, function: Callable[[], Any]) -> Any:
+    async def _run(self, function: Callable[[], Any], subject: str = "") -> Any:
         if inspect.iscoroutinefunction(function):
             return await function()
         if inspect.isasyncgenfunction(function):  # a generator has done nothing until it is read
             return [item async for item in function()]
-        result = await self._threads.start(lambda: _read_out(function()))
+        result = await self._threads.start(lambda: _read_out(function()), subject)
         return await result if inspect.isawaitable(result) else result
 
     def _not_opened(self, error: BaseException) -> None:

@@ -84,7 +84,9 @@ class QueueAdapter(Adapter):
             )
             return Outcome({"id": message_id, "queue": queue}, notes=(_MADE,) * made)
 
-        return await self._threads.run(functools.partial(self._on_a_channel, publish), call.deadline)
+        return await self._threads.run(
+            functools.partial(self._on_a_channel, publish), call.deadline, call.caller.subject
+        )
 
     async def health(self) -> None:
         await self._threads.run(self._connect_anew)

@@ -122,6 +122,7 @@ class ConnectionSpec(Model):
     type: str
     access: Literal["read", "write"]
     rate: RateField | None = None
+    rate_per_subject: RateField | None = None
     concurrency: int | None = Field(default=None, ge=1)
     timeout_s: Seconds | None = None
     breaker: Breaker = Breaker()
@@ -229,6 +230,7 @@ class ToolSpec(Model):
     max_retry: int = Field(default=0, ge=0)
     budget_s: Seconds | None = None
     rate: RateField | None = None
+    rate_per_subject: RateField | None = None
     concurrency: int | None = Field(default=None, ge=1)
     cost_hint: Literal["low", "mid", "high"] = "low"
     params_schema: dict[str, JsonValue] = {"type": "object", "properties": {}, "additionalProperties": False}

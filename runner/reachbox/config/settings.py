@@ -114,6 +114,7 @@ class CallSettings(Block):
     approval_s: Duration = field(default=86400, metadata={"least": 0.001})
     result_s: Duration = field(default=86400, metadata={"least": 0.001})
     context_s: Duration = field(default=86400, metadata={"least": 0.001})
+    stall_s: Duration = field(default=10, metadata={"least": 0.001})
     audit_reads: float = 0.1
     record: Path | None = None
 

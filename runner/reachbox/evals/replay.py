@@ -20,6 +20,7 @@ from reachbox.evals.comparing import changes
 from reachbox.evals.scratch import PERSON, scratch
 from reachbox.reach import Reach
 
+_NO_RATES = dict.fromkeys(("rate", "rate_per_subject"))
 _ENDLESS = Rate(2**31 - 1, 1)  # with no quota at all, an external tool would need approval
 
 
@@ -89,7 +90,7 @@ class _Playback:
 
     def standing_in(self, tool: Tool) -> Tool:
         """Without what earlier calls would decide: ledger keys, quotas, rates and breakers."""
-        update: dict[str, Any] = {"quota": tool.spec.quota and _ENDLESS, "rate": None, "verify": None}
+        update: dict[str, Any] = {"quota": tool.spec.quota and _ENDLESS, "verify": None, **_NO_RATES}
         update["params_schema"] = _relaxed(tool.spec.params_schema, self._unchecked)
         if tool.spec.idempotency and tool.spec.idempotency.mode == "key":
             update["idempotency"] = Idempotency(mode="natural")
@@ -98,7 +99,7 @@ class _Playback:
             tool,
             spec=tool.spec.model_copy(update=update),
             send=self._send,
-            connection=connection and replace(connection, spec=connection.spec.model_copy(update={"rate": None})),
+            connection=connection and replace(connection, spec=connection.spec.model_copy(update=_NO_RATES)),
             members=tuple(map(self.standing_in, tool.members)),
             stand_ins=tuple(map(self.standing_in, tool.stand_ins)),
         )

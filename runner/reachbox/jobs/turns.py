@@ -1,7 +1,7 @@
 """Whose job is next. Each subject has a line, oldest first, and the line with the fewest jobs running has its turn."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from sqlalchemy import Connection, bindparam, exists, or_, select
 
@@ -46,15 +46,19 @@ class Turns(Repository):
                 return job
         return None
 
-    async def claim_for_task(self, job_id: str, running: Counter[str]) -> Job | None:
+    async def claim_for_task(
+        self, job_id: str, queues: Collection[str], running: Counter[str], *, has_arguments: bool = False
+    ) -> Job | None:
         """Redis delivers in order of arrival, so a task runs whichever job of its queue has the turn.
 
-        The job that it names is then run by the other's task. One that is in no line is run by its own.
+        The job that it names is then run by the other's task. A task that brings arguments runs its own job.
         """
-        if job := await self._table.claim(job_id, _CLAIM_UNRIVALLED):
+        if job := await self._table.claim(job_id, CLAIM if has_arguments else _CLAIM_UNRIVALLED):
             return job
         named = await self._table.get(job_id)
-        return named and await self.claim(named.queue, running, delivered=job_id)
+        if not named or named.queue not in queues:  # it has moved to another worker
+            return None
+        return await self.claim(named.queue, running, delivered=job_id)
 
     @reading
     def is_shared(self, db: Connection, queue: str, subject: str) -> bool:

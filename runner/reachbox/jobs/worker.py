@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections import Counter
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -81,12 +81,12 @@ class Worker:
         """With every slot taken, starts a job of a subject that has none here. Its task is still in the broker."""
         return await self._start_next(queue, newcomer=True) if self.running >= self.slots else None
 
-    async def run(self, job_id: str, args: dict[str, Any] | None) -> Job | None:
+    async def run(self, job_id: str, args: dict[str, Any] | None, queues: Collection[str]) -> Job | None:
         """Runs a job for a task that Celery has delivered, if one waits. Gives it with its reply if it has ended."""
         while not self.draining:
             try:
-                claim = self._table.claim(job_id) if args else self._turns.claim_for_task(job_id, self._by_line())
-                running = await self._tasks.start(self._begin(claim, args))
+                claim = self._turns.claim_for_task(job_id, queues, self._by_line(), has_arguments=args is not None)
+                running = await self._tasks.start(self._begin(claim, {job_id: args}))
                 return await running if running else None
             except StoreError:
                 await asyncio.sleep(RETRY_S)
@@ -122,13 +122,13 @@ class Worker:
         running = self._by_line()
         if self.draining or (newcomer and len(running) >= max(2, self.slots)):
             return None
-        return await self._tasks.start(self._begin(self._turns.claim(queue, running, newcomer=newcomer)))
+        return await self._tasks.start(self._begin(self._turns.claim(queue, running, newcomer=newcomer), {}))
 
-    async def _begin(self, claim: Awaitable[Job | None], args: Any = None) -> asyncio.Task[Job | None] | None:
-        """It is one of the tasks, so that a drain waits for a claim that is under way."""
+    async def _begin(self, claim: Awaitable[Job | None], args: dict[str, Any]) -> asyncio.Task[Job | None] | None:
+        """It is one of the tasks, so that a drain waits for a claim that is under way. ``args`` are by job."""
         if not (job := await claim):
             return None
-        self._running[job.lease] = running = _Running(job, asyncio.create_task(self._call(job, args)))
+        self._running[job.lease] = running = _Running(job, asyncio.create_task(self._call(job, args.get(job.id))))
         return self._tasks.start(self._see_through(running))
 
     async def _call(self, job: Job, args: Any) -> Reply:

@@ -8,16 +8,18 @@ from dataclasses import replace
 from typing import Any
 
 from starlette.responses import StreamingResponse
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from reachbox.calls.call import CallRequest, Event
-from reachbox.calls.envelope import Fault, Reply
+from reachbox.calls.envelope import Code, Fault, Reply
 from reachbox.calls.stages.arguments import find
 from reachbox.concurrency.events import EventBuffer
 from reachbox.concurrency.tasks import Background
 from reachbox.reach import Reach
 
 STREAMS: dict[str, Any] = {"content": {"text/event-stream": {}}}  # for a route's `responses`
+HANG_UP = 6  # times calls.stall_s, after which a connection that takes nothing is closed
+_ROOM = 64  # for events once their reader has stalled: all that a run can send before it is stopped
 
 
 class Relay:
@@ -53,8 +55,9 @@ class StreamedCall:
 
     def __init__(self, relay: Relay, request: CallRequest) -> None:
         self._relay = relay
-        self._events = EventBuffer[Event]()
-        self._request = replace(request, on_event=self._events.put, replies_if_cancelled=True)
+        self._events = EventBuffer[Event](_ROOM)
+        self.stall_s, self._stalled = relay.reach.settings.calls.stall_s, False
+        self._request = replace(request, on_event=self._put, replies_if_cancelled=True)
         self._task = relay.submit(self._request)
         self._task.add_done_callback(lambda _: self._events.end())
 
@@ -62,7 +65,7 @@ class StreamedCall:
         """The last is of the type ``reply``."""
         while event := await self._events.take():
             yield event
-        yield {"type": "reply", **self._task.result().to_dict()}
+        yield {"type": "reply", **self._reply().to_dict()}
 
     def cancel(self) -> None:
         """Waits a turn, since a task that is cancelled before its first step would leave no audit."""
@@ -72,6 +75,30 @@ class StreamedCall:
         """Nobody will read any more."""
         self._events.stop_waiting()
         self.cancel()
+
+    async def _put(self, event: Event) -> None:
+        """A run that waits for its reader holds a slot and its memory, and its timeout does not count."""
+        timer = asyncio.get_running_loop().call_later(self.stall_s, self._stall)
+        try:
+            await self._events.put(event, size=1)
+        finally:
+            timer.cancel()
+
+    def _stall(self) -> None:
+        self._stalled = True
+        self.abandon()
+
+    def _reply(self) -> Reply:
+        reply = self._task.result()
+        if self._stalled and reply.error and reply.error.code == Code.CANCELLED:
+            message = f"nothing of its output was read for {self.stall_s:g} s, so the call was cancelled"
+            message += "; it may have had an effect" * (reply.status == "unknown")
+            return replace(reply, error=replace(reply.error, message=message))
+        return reply
+
+
+class _Unread(Exception):
+    """Not a ``TimeoutError``, which Starlette would take for a broken socket."""
 
 
 class EventStream(StreamingResponse):
@@ -83,8 +110,16 @@ class EventStream(StreamingResponse):
         super().__init__(self._lines(), headers=headers, media_type="text/event-stream")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_in_time(message: Message) -> None:
+            try:
+                async with asyncio.timeout(HANG_UP * self._call.stall_s):
+                    await send(message)
+            except TimeoutError:
+                raise _Unread from None
+
         try:
-            await super().__call__(scope, receive, send)
+            with contextlib.suppress(_Unread):
+                await super().__call__(scope, receive, send_in_time)
         finally:
             self._call.abandon()
 

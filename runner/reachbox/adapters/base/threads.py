@@ -1,6 +1,7 @@
 """Runs a blocking driver off the event loop, and knows whether an attempt that was given up had been sent."""
 
 import asyncio
+import contextlib
 import threading
 import time
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from typing import TypeVar
 from reachbox.adapters.base.errors import CONNECT_S, early
 from reachbox.calls.envelope import Code, Fault
 from reachbox.calls.spec import ConnectionSpec
+from reachbox.concurrency.places import Places
 
 T = TypeVar("T")
 
@@ -39,19 +41,33 @@ class Attempt:
 
 
 class Threads:
-    """Each connection has its own, so that one stuck upstream holds up no other."""
+    """Each connection has its own, so that one stuck upstream holds up no other. Subjects take turns at them."""
 
     def __init__(self, connection: ConnectionSpec) -> None:
         self.size = connection.concurrency or POOL_SIZE
         self._executor = ThreadPoolExecutor(self.size, "reachbox-adapter")
+        self._places = Places(self.size)
 
-    def start(self, work: Callable[[], T]) -> asyncio.Future[T]:
-        return asyncio.get_running_loop().run_in_executor(self._executor, work)
+    async def start(self, work: Callable[[], T], subject: str = "") -> T:
+        loop = asyncio.get_running_loop()
 
-    async def run(self, work: Callable[[Attempt], T], deadline: float | None = None) -> T:
+        def release(_: object) -> None:
+            with contextlib.suppress(RuntimeError):  # the thread has outlasted the event loop
+                loop.call_soon_threadsafe(self._places.release, subject)
+
+        await self._places.acquire(subject)
+        try:
+            working = self._executor.submit(work)
+        except RuntimeError:  # it was closed meanwhile
+            self._places.release(subject)
+            raise _not_started() from None
+        working.add_done_callback(release)
+        return await asyncio.wrap_future(working)
+
+    async def run(self, work: Callable[[Attempt], T], deadline: float | None = None, subject: str = "") -> T:
         """With no deadline, as for a health check, it has as long as connecting may take."""
         attempt = Attempt(deadline or time.monotonic() + CONNECT_S)
-        result = self.start(lambda: work(attempt))
+        result = asyncio.ensure_future(self.start(lambda: work(attempt), subject))
         try:
             await asyncio.wait([result], timeout=early(attempt.deadline))
             if not result.done() and attempt.withdraw():

@@ -84,7 +84,7 @@ class SqlAdapter(Adapter):
     async def send(self, call: Call) -> Outcome:
         call.trail.note("request", {"sql": call.tool.request.sql, "values": call.args})
         try:
-            return await self._threads.run(functools.partial(self._transact, call), call.deadline)
+            return await self._threads.run(functools.partial(self._transact, call), call.deadline, call.caller.subject)
         except Fault as fault:
             if isinstance(fault.__cause__, exc.DBAPIError):
                 self.services.alerts.about(call, "sql", str(fault.__cause__.orig))

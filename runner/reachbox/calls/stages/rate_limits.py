@@ -1,4 +1,4 @@
-"""Token buckets and concurrency limits, for each connection and each tool.
+"""Token buckets and concurrency limits, for each connection and each tool, and rates for each of their subjects.
 
 Buckets are in the database when machines can share it, so that a rate holds in total. Places are this process's own.
 """
@@ -9,10 +9,11 @@ from contextlib import AbstractContextManager, ExitStack
 
 from sqlalchemy import Connection, select
 
-from reachbox.calls.call import Call
+from reachbox.calls.call import Call, sha
 from reachbox.calls.envelope import Code, Fault
 from reachbox.calls.spec import ConnectionSpec, Rate, ToolSpec
 from reachbox.calls.tool import Tool
+from reachbox.concurrency.places import Places
 from reachbox.store import NOW, Store, StoreError, insert_new
 from reachbox.store.tables import buckets
 
@@ -38,32 +39,39 @@ class RateLimits:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._buckets: dict[str, Bucket] = {}
-        self._places: dict[tuple[str, int], asyncio.Semaphore] = {}
+        self._kept = 0  # how many buckets the last pruning left
+        self._places: dict[tuple[str, int], Places] = {}
 
     async def enter(self, call: Call) -> AbstractContextManager[object]:
         """Waits for a place and a token. Leaving what this returns gives the place back."""
         with ExitStack() as held:
             for name, limits in _limits(call.tool):
                 if limits.concurrency:
-                    places = self._places.setdefault((name, limits.concurrency), asyncio.Semaphore(limits.concurrency))
-                    await _take_place(places, _spare(call))
-                    held.callback(places.release)
+                    places = self._places.setdefault((name, limits.concurrency), Places(limits.concurrency))
+                    await _take_place(places, call)
+                    held.callback(places.release, call.caller.subject)
             await self.token(call, min(MAX_WAIT_S, _spare(call)))
             return held.pop_all()
 
     async def token(self, call: Call, patience_s: float) -> None:
-        limited = ((name, limits.rate) for name, limits in _limits(call.tool))
-        rates = {f"{name} {rate.count}/{rate.seconds}": rate for name, rate in limited if rate}
+        rates = {f"{name} {rate.count}/{rate.seconds}": rate for name, rate in _rates(call)}
         if rates and self._store.is_shared:
             try:
                 wait = await self._store.write(lambda db: _take_shared(db, rates, patience_s))
             except StoreError:
                 raise Fault(Code.UNAVAILABLE, "the rate limit cannot be checked now", transient=True) from None
         else:
+            self._prune(now := self._store.clock.monotonic())
             own = [self._buckets.setdefault(name, Bucket(rate)) for name, rate in rates.items()]
-            wait = _take(own, self._store.clock.monotonic(), patience_s)
+            wait = _take(own, now, patience_s)
         if wait:
             await asyncio.sleep(wait)
+
+    def _prune(self, now: float) -> None:
+        """A full bucket is the same as none, and there is one for each subject that has ever called."""
+        if len(self._buckets) > 2 * self._kept:
+            self._buckets = {name: bucket for name, bucket in self._buckets.items() if bucket.full_at > now}
+            self._kept = len(self._buckets)
 
 
 def _take(each: Collection[Bucket], now: float, patience_s: float) -> float:
@@ -94,14 +102,22 @@ def _limits(tool: Tool) -> Iterator[tuple[str, ToolSpec | ConnectionSpec]]:
         yield tool.connection.name, tool.connection.spec
 
 
+def _rates(call: Call) -> Iterator[tuple[str, Rate]]:
+    for name, limits in _limits(call.tool):
+        if limits.rate:
+            yield name, limits.rate
+        if limits.rate_per_subject:
+            yield f"{name} for {sha(call.caller.subject)}", limits.rate_per_subject
+
+
 def _spare(call: Call) -> float:
     """How long a call can wait and still have one whole attempt within its budget."""
     return max(call.budget_left - call.tool.spec.timeout_s, 0)
 
 
-async def _take_place(places: asyncio.Semaphore, patience_s: float) -> None:
+async def _take_place(places: Places, call: Call) -> None:
     try:
-        async with asyncio.timeout(patience_s):
-            await places.acquire()
+        async with asyncio.timeout(_spare(call)):
+            await places.acquire(call.caller.subject)
     except TimeoutError:
         raise Fault(Code.RATE_LIMITED, "too many calls are running at once", transient=True) from None

@@ -87,7 +87,8 @@ class Consumer:
         if self._worker.draining:
             raise Reject("the worker is draining", requeue=True)
         try:
-            ended = asyncio.run_coroutine_threadsafe(self._worker.run(job_id, arguments), self._loop).result()
+            running = self._worker.run(job_id, arguments, self._queues)
+            ended = asyncio.run_coroutine_threadsafe(running, self._loop).result()
         except concurrent.futures.CancelledError:
             return "stopped"
         self._reply(ended)

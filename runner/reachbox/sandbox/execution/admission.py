@@ -17,7 +17,7 @@ from reachbox.units import format_size
 _LOCAL = "local"  # the subject of a program that names none, and so shares its runner with nobody
 
 
-class _Line(NamedTuple):
+class _RunLine(NamedTuple):
     """A subject's file tools take their turns apart from its runs, so that they never wait behind them."""
 
     subject: str
@@ -26,7 +26,7 @@ class _Line(NamedTuple):
 
 @dataclass(eq=False)
 class _Waiter:
-    line: _Line
+    line: _RunLine
     memory: int
     turn: asyncio.Future[None]
 
@@ -39,9 +39,9 @@ class Admission:
         self.slots, self.memory, self._queue, self._reserve = slots, memory, queue, reserve
         self.running = self.queued = self._in_runs = 0
         self._sessions = SessionMemory(self._advance)
-        self._under_way: Counter[_Line] = Counter()
-        self._waiting: dict[_Line, deque[_Waiter]] = {}  # in the order of their turns
-        self._overtaking: dict[_Line, int] = {}  # the memory of runs that passed one which waits for memory
+        self._under_way: Counter[_RunLine] = Counter()
+        self._waiting: dict[_RunLine, deque[_Waiter]] = {}  # in the order of their turns
+        self._overtaking: dict[_RunLine, int] = {}  # the memory of runs that passed one which waits for memory
 
     async def enter(self, memory: int, subject: str = _LOCAL, file_tool: bool = False) -> None:
         if memory > self.memory:
@@ -50,7 +50,7 @@ class Admission:
             )
         if error := self._shut_out(memory):
             raise error
-        line = _Line(subject, file_tool)
+        line = _RunLine(subject, file_tool)
         if not self.queued and self._has_slot(line) and self._lacking(line, memory) <= 0:
             return self._grant(line, memory)
         waiter = _Waiter(line, memory, asyncio.get_running_loop().create_future())
@@ -70,7 +70,7 @@ class Admission:
             raise
 
     def leave(self, memory: int, subject: str = _LOCAL, file_tool: bool = False) -> None:
-        line = _Line(subject, file_tool)
+        line = _RunLine(subject, file_tool)
         self.running -= 1
         self._in_runs -= memory
         self._overtaking.pop(line, None)
@@ -88,19 +88,19 @@ class Admission:
             return Busy(f"busy: open sessions hold {format_size(self._sessions.pinned)} of memory; close one")
         return None
 
-    def _has_slot(self, line: _Line) -> bool:
+    def _has_slot(self, line: _RunLine) -> bool:
         if self.running < self.slots:
             return True
         most = max(2, self.slots // 4 if line.file_tool else self.slots)
         return line not in self._under_way and sum(each.file_tool == line.file_tool for each in self._under_way) < most
 
-    def _lacking(self, line: _Line, memory: int) -> int:
+    def _lacking(self, line: _RunLine, memory: int) -> int:
         if not memory:
             return 0
         reserve = self._reserve if line in self._under_way and line.subject != _LOCAL else 0
         return self._in_runs + self._sessions.total + memory + reserve - self.memory
 
-    def _grant(self, line: _Line, memory: int) -> None:
+    def _grant(self, line: _RunLine, memory: int) -> None:
         self.running += 1
         self._in_runs += memory
         self._under_way[line] += 1
@@ -111,14 +111,14 @@ class Admission:
         if not self._waiting[waiter.line]:
             del self._waiting[waiter.line]
 
-    def _refuse_one(self, newcomer: _Line) -> None:
+    def _refuse_one(self, newcomer: _RunLine) -> None:
         busiest = max(self._waiting, key=lambda line: (self._load(line), line == newcomer))
         self._remove(waiter := self._waiting[busiest][-1])
         message = f"busy: {self.running} runs are under way and {self.queued} are queued"
         if not waiter.turn.done():
             waiter.turn.set_exception(Busy(f"{message}; try again shortly, or raise sandbox.queue"))
 
-    def _load(self, line: _Line) -> int:
+    def _load(self, line: _RunLine) -> int:
         return self._under_way[line] + len(self._waiting.get(line, ()))
 
     def _advance(self) -> None:
@@ -153,7 +153,7 @@ class Admission:
         self._sessions.reclaim(wanted)
         return None
 
-    def _in_turn(self) -> Iterator[_Line]:
+    def _in_turn(self) -> Iterator[_RunLine]:
         """Those with the fewest runs under way come first."""
         yield from (line for line in self._waiting if line not in self._under_way)
         yield from sorted((line for line in self._waiting if line in self._under_way), key=self._under_way.__getitem__)

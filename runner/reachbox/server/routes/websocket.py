@@ -1,5 +1,6 @@
 """Many calls at once over one WebSocket, with their output as it comes."""
 
+import asyncio
 import contextlib
 import json
 from dataclasses import replace
@@ -15,7 +16,7 @@ from reachbox.server import requests
 from reachbox.server.errors import REFUSED, problem_of
 from reachbox.server.models import Body, CallBody, Visiting
 from reachbox.server.requests import Unauthenticated, Visit
-from reachbox.server.streaming import StreamedCall
+from reachbox.server.streaming import HANG_UP, StreamedCall
 
 MAX_CALLS = 256  # at once, on one socket
 _POLICY_VIOLATION = 1008
@@ -46,11 +47,16 @@ class _SocketCalls:
         self._visit = visit
         self._calls: dict[str | int, StreamedCall] = {}
         self._forwarding = Background()
+        self._hang_up = asyncio.timeout(None)
 
     async def serve(self) -> None:
         try:
-            while (frame := await self._socket.receive())["type"] == "websocket.receive":
-                await self._handle(frame.get("bytes") or (frame.get("text") or "").encode())
+            async with self._hang_up:
+                while (frame := await self._socket.receive())["type"] == "websocket.receive":
+                    await self._handle(frame.get("bytes") or (frame.get("text") or "").encode())
+        except TimeoutError:
+            if not self._hang_up.expired():
+                raise
         except Unauthenticated:
             await self._socket.close(_POLICY_VIOLATION, "the key was revoked")
         finally:
@@ -92,4 +98,8 @@ class _SocketCalls:
 
     async def _send(self, call_id: Any, event: Event) -> None:
         with contextlib.suppress(WebSocketDisconnect, RuntimeError):  # it has closed, which `serve` is about to learn
-            await self._socket.send_text(json.dumps({"id": call_id, **event}))
+            try:
+                async with asyncio.timeout(HANG_UP * self._visit.reach.settings.calls.stall_s):
+                    await self._socket.send_text(json.dumps({"id": call_id, **event}))
+            except TimeoutError:
+                self._hang_up.reschedule(0)
