@@ -11,7 +11,7 @@ from reachbox.calls.keys import Keys
 from reachbox.egress.allowlist import edit
 from reachbox.store import Store
 from tests.conftest import require
-from tests.jobs.conftest import LEASE_S, allowlist_for, ended, later, shows
+from tests.jobs.conftest import LEASE_S, allowlist_for, ended, later, metric, shows
 from tests.support.calls import read_tool, until, write_tool
 from tests.support.server import code_of
 
@@ -144,3 +144,29 @@ async def test_a_worker_takes_what_it_has_room_for_and_drains(cluster, project, 
     await cluster.start("worker")
     assert [code_of(await ended(ana, job)) for job in accepted] == [None] * 5
     assert len(held.seen) == 5
+
+
+async def test_a_session_wakes_on_another_worker_when_its_own_stops(cluster):
+    require("native")
+    cluster.configure()
+    server, first = await cluster.start("serve", "worker")
+    ana = await cluster.user(server)
+    await python(ana, "x = 1", session="s")
+    await asyncio.to_thread(first.stop)
+    (second,) = await cluster.start("worker")
+
+    async def has_one_worker():
+        return 1 in await metric(ana, "reachbox_worker_up")
+
+    await until(has_one_worker, 60)
+    assert (await python(ana, "x += 1\nx", session="s"))["value"] == "2"
+    taken = (await ana.post("/v1/sessions/s/snapshot")).json()["data"]
+    assert (await python(ana, "x", from_snapshot=taken["id"]))["value"] == "2"
+    assert (await python(ana, "x += 1\nx", from_session="s"))["value"] == "3"
+    await python(ana, "x = 'lost'", session="s")
+    await cluster.start("worker")
+    second.kill()
+    older = (await ended(ana, await later(ana, "run_python", {"code": "x", "session": "s"})))["data"]
+    assert (older["value"], "older variables" in older["notes"][0]) == ("2", True)
+    assert (await ana.delete("/v1/sessions/s")).status_code == 204
+    assert (await python(ana, "'x' in dir()", session="s"))["value"] == "False"

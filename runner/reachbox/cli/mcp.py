@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import signal
 from pathlib import Path
 
 import click
@@ -57,9 +56,10 @@ def _serve(
     from reachbox.calls.caller import Caller
     from reachbox.reach import Reach
     from reachbox.server.mcp import serve_stdio
+    from reachbox.server.mcp.signals import saving_sessions_on_signals
     from reachbox.tools import builtin_toolsets
     from reachbox.tools.sandbox.specs import FILES, RUN
 
     reach = Reach(settings, builtin_toolsets(data=data, out=out, sandbox=sandbox))
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # an orderly end would wait for the thread that reads standard input
-    asyncio.run(serve_stdio(reach, Caller("local", {RUN, FILES, *scopes}), workspace))
+    serving = serve_stdio(reach, Caller("local", {RUN, FILES, *scopes}), workspace)
+    asyncio.run(saving_sessions_on_signals(reach, serving))

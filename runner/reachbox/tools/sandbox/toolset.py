@@ -82,7 +82,7 @@ class Sandbox(Toolset):
         self._recording.every(run_history.GATHER_S, self.runtime.records.flush)
 
     async def aclose(self) -> None:
-        await self._code.sessions.aclose()  # first, since their leases are renewed until they sleep
+        await self.stop_sessions()  # first, since their leases are renewed until they sleep
         await self._upkeep.aclose()
         await self._inventory.aclose()
         await self.runtime.aclose()
@@ -94,6 +94,10 @@ class Sandbox(Toolset):
         await self.runtime.records.flush()
         self._transfers.close()
         self.workspaces.close()
+
+    async def stop_sessions(self) -> None:
+        """Interrupts the cells that are running, puts every session to sleep, and refuses to wake any."""
+        await self._code.sessions.aclose()
 
     def prepare(self, patience: float | None = None) -> None:
         """Opens and warms the backend in the background. Calls wait for it, for ``patience`` seconds at most."""

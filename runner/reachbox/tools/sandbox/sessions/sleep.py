@@ -30,7 +30,8 @@ class _Hold:
     session: AwakeSession
     before: SessionRow | None  # what it goes back to if no cell runs
     saved_after: int = 0  # the number of cells that its latest snapshot has seen
-    spared_after: int = 0  # and that it had run when it was let keep its memory, since it could not be saved
+    problem: str | None = None  # why it could not be saved, if no call has come since
+    spared: str | None = None  # the same, if that was when its memory was needed
     idle: asyncio.TimerHandle | None = None
 
 
@@ -77,6 +78,7 @@ class AwakeSessions:
         """At the end of a call's turn."""
         if hold := self._holds.pop(session.id, None):
             self._holds[session.id] = hold
+            hold.problem = hold.spared = None
             if hold.idle:
                 hold.idle.cancel()
             idle = partial(self._sleep_if_unused, session.turns)
@@ -97,7 +99,7 @@ class AwakeSessions:
                     f"you may have {most} sessions awake, and none could be put to sleep: {problems[own[0]]}. "
                     "Use one of them, close one with end_session, or call without session"
                 )
-            session = await _first_turn(choices)
+            session = await _first_turn([each for each in choices if not self._holds[each.id].problem] or choices)
             try:
                 if await self.get(session.id) is session and (problem := await self.sleep(session)):
                     problems[session] = problem
@@ -151,16 +153,18 @@ class AwakeSessions:
 
     async def _give_memory_back(self, session: AwakeSession) -> None:
         """One that cannot be saved is ended only when it is asked again, after every other idle session."""
-        hold = self._holds[session.id]
-        if hold.spared_after == session.cells:
-            await self._sleep_or_end(session)
-        elif await self.sleep(session):
-            hold.spared_after = session.cells
+        if (hold := self._holds[session.id]).spared:
+            await self._end_unsaved(session, hold.spared)
+        else:
+            hold.spared = await self.sleep(session)
 
     async def _sleep_or_end(self, session: AwakeSession) -> None:
         if (problem := await self.sleep(session)) and self.peek(session.id):
-            session.lost = _not_saved(problem)
-            await self._let_go(session)
+            await self._end_unsaved(session, problem)
+
+    async def _end_unsaved(self, session: AwakeSession, problem: str) -> None:
+        session.lost = session.lost or f"it could not be saved ({problem})"
+        await self._let_go(session)
 
     async def _attempt(self, session: AwakeSession, *, release: bool) -> str | None:
         hold = self._holds[session.id]
@@ -172,11 +176,10 @@ class AwakeSessions:
                 await self._table.release(session.id, None)
         except ReachboxError as error:
             logger.warning("a session was not saved: %s", error)
-            problem = "the database cannot be used now" if isinstance(error, StoreError) else str(error)
+            hold.problem = "the database cannot be used now" if isinstance(error, StoreError) else str(error)
             if session.container.ended or not getattr(error, "state_kept", True):
-                session.lost = session.lost or _not_saved(problem)
-                await self._let_go(session)
-            return problem
+                await self._end_unsaved(session, hold.problem)
+            return hold.problem
         if release:
             await self._close(session)
         return None
@@ -207,10 +210,6 @@ class AwakeSessions:
         await session.container.close()
         if idle := self._holds.pop(session.id).idle:
             idle.cancel()
-
-
-def _not_saved(problem: str) -> str:
-    return f"it could not be saved when it had to sleep ({problem})"
 
 
 async def _first_turn(sessions: Sequence[AwakeSession]) -> AwakeSession:
