@@ -1,18 +1,23 @@
 """The same verbs through each interface of a server. The clients are lean, so that the server is what is measured."""
 
 import base64
+import contextlib
 import json
 import socket
+import threading
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from typing import Any, ClassVar
 
 from websockets.sync.client import connect
 
+from reachbox.benchmarks import timing
 from reachbox.benchmarks.servers import ServerProcess
 from reachbox.errors import Busy, Unavailable
 
+SLOWEST_HEALTH_MS = 500
 _PROTOCOL = "2026-07-28"
 _META = {"io.modelcontextprotocol/protocolVersion": _PROTOCOL, "io.modelcontextprotocol/clientCapabilities": {}}
 
@@ -121,6 +126,24 @@ class Rest(Http):
 
     def upload(self, path: str, data: bytes) -> None:
         expect(json.loads(self.exchange("PUT", f"/v1/workspace/{path}", data)), {"path": path, "size": len(data)})
+
+
+@contextlib.contextmanager
+def health_checks(server: ServerProcess) -> Iterator[list[float]]:
+    """Asks /healthz throughout the block. Gives a list of how many milliseconds each answer took."""
+    waits, ended = list[float](), threading.Event()
+
+    def probe() -> None:
+        while not (waits and ended.wait(0.02)):
+            waits.append(timing.ms(lambda: expect(rest.exchange("GET", "/healthz"), b'{"status":"ok"}')))
+
+    with Rest(server) as rest, ThreadPoolExecutor(1) as thread:
+        probing = thread.submit(probe)
+        try:
+            yield waits
+        finally:
+            ended.set()
+            probing.result()
 
 
 class Mcp(Http):

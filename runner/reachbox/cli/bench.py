@@ -26,7 +26,7 @@ from reachbox.sandbox.sizing.trials import SizedScript
 
 SUITES = (
     *("runs", "everyday", "memory", "egress", "calls", "gateways", "search"),
-    *("tables", "files", "workspaces", "snapshots", "wide", "audit", "cluster", "soak", "endurance"),
+    *("tables", "files", "workspaces", "snapshots", "sleep", "wide", "audit", "cluster", "soak", "endurance"),
 )
 
 
