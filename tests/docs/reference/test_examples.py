@@ -26,6 +26,12 @@ def test_the_opening_commands_print_what_is_shown(name, reader):
     reader.session(block(f"docs/reference/{name}.md", "console"))
 
 
+@pytest.mark.slow
+def test_a_session_lasts_from_one_command_to_the_next(reader):
+    (example,) = [each for each in blocks("docs/reference/sandbox-tools.md", "console") if "from_session" in each]
+    reader.session(example)
+
+
 async def test_the_requests_get_the_answers_that_are_shown(serve_command, open_reach, reader):
     reader.env["REACHBOX_KEY"] = await (await open_reach()).keys.create("ana", {*SANDBOX, "metrics:read"})
     reader.moved("127.0.0.1:8000", serve_command().url.removeprefix("http://"))
