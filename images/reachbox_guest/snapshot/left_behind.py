@@ -15,6 +15,8 @@ _UNSEEN_BY_CURSOR = r"""(?i)\.(register|create_function)\(|create\s+(or\s+replac
 def find(modules: LoadedModules, cells: str) -> Iterator[tuple[str, str]]:
     yield from _threads(modules)
     yield from _duckdb_tables(cells)
+    if "polars" in sys.modules and "set_random_seed(" in cells:
+        yield "polars' random state", "polars does not reveal it; call set_random_seed again"
     for name in sorted(os.listdir("/tmp"))[:_MOST_FILES]:
         yield f"/tmp/{name}".encode(errors="replace").decode(), "only the files in /work are kept"
 

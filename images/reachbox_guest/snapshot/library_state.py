@@ -113,6 +113,40 @@ def _plotly(module: Any) -> Calls:
             yield _call(module, "templates.__setitem__", name, template)
 
 
+def _reportlab_fonts(metrics: Any) -> Calls:
+    """Not those named by their paths, which the guest registers as it needs them."""
+    for name, font in metrics._fonts.items():
+        if type(font).__name__ == "UnicodeCIDFont":
+            yield partial(_register_font, type(font), name)
+        elif type(font).__name__ == "TTFont" and name != (path := str(font.face.filename)) and os.path.isfile(path):
+            index = int(font.face.subfontNameX[1:] or 0)
+            yield partial(_register_font, type(font), name, os.path.abspath(path), subfontIndex=index)
+    families = imported("reportlab.lib.fonts")
+    for table in ("_tt2ps_map", "_ps2tt_map"):
+        yield _call(families, f"{table}.update", getattr(families, table))
+
+
+def _register_font(kind: type, *arguments: str, **options: int) -> None:
+    imported("reportlab.pdfbase.pdfmetrics").registerFont(kind(*arguments, **options))
+
+
+def _sqlite(sqlite: Any) -> Calls:
+    for table in ("adapters", "converters"):
+        if added := {key: function for key, function in getattr(sqlite, table).items() if _is_sessions(function)}:
+            yield _call(sqlite, f"{table}.update", added)
+
+
+def _calendar(calendar: Any) -> Calls:
+    if day := calendar.firstweekday():
+        yield _call(calendar, "setfirstweekday", day)
+
+
+def _signals(signal: Any) -> Calls:
+    for number in range(1, 32):
+        if _is_sessions(handler := signal.getsignal(number)):
+            yield _call(signal, "signal", number, handler)
+
+
 def _logging(logging: Any) -> Calls:
     if level := logging.root.manager.disable:
         yield _call(logging, "disable", level)
@@ -188,6 +222,10 @@ _SETTINGS: list[tuple[str, str, Callable[[Any], Calls]]] = [
     ("matplotlib's rcParams", "matplotlib", _matplotlib),
     ("matplotlib's fonts", "matplotlib.font_manager", _matplotlib_fonts),
     ("plotly's templates", "plotly.io._templates", _plotly),
+    ("reportlab's fonts", "reportlab.pdfbase.pdfmetrics", _reportlab_fonts),
+    ("sqlite3's adapters", "sqlite3", _sqlite),
+    ("the signal handlers", "signal", _signals),
+    ("the first day of the week", "calendar", _calendar),
     ("decimal's context", "decimal", _pair("getcontext", "setcontext")),
     ("logging's settings", "logging", _logging),
     ("csv's settings", "_csv", _csv),

@@ -6,7 +6,7 @@ from _pickle import PickleBuffer
 from typing import Any
 
 from reachbox_guest.snapshot.modules import imported, loaded
-from reachbox_guest.snapshot.reduction import Deferred, Pickling, by_class
+from reachbox_guest.snapshot.reduction import Deferred, Pickling, Uncarried, by_class
 from reachbox_guest.snapshot.state_file import MAPPED_FROM
 
 _WORTH_ARROW = 2**18  # polars copies a smaller column in less time than Arrow takes to import
@@ -33,6 +33,13 @@ def _polars_series(_: Pickling, series: Any) -> Any:
     return _make_series, (series.name, chunks, series.flags)
 
 
+def _polars_plan(_: Pickling, plan: Any) -> Any:
+    reduced = plan.__reduce_ex__(5)
+    if any(type(part) is bytes and b"cloudpickle" in part for part in reduced):
+        raise Uncarried("polars would cut its Python function off from the session's variables")
+    return reduced
+
+
 def _is_mapped(series: Any) -> bool:
     """Arrow would give back other types for the rest, or polars would convert them."""
     polars, dtype = loaded("polars"), series.dtype
@@ -51,4 +58,12 @@ def _make_series(name: str, chunks: list[Any], flags: dict[str, bool]) -> Any:
     return series
 
 
-choose = by_class({"pyarrow.Buffer": _buffer, "polars.DataFrame": _polars_frame, "polars.Series": _polars_series})
+choose = by_class(
+    {
+        "pyarrow.Buffer": _buffer,
+        "polars.DataFrame": _polars_frame,
+        "polars.Series": _polars_series,
+        "polars.LazyFrame": _polars_plan,
+        "polars.Expr": _polars_plan,
+    }
+)

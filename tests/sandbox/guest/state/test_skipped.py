@@ -82,6 +82,12 @@ def test_tables_of_duckdbs_default_connection_are_named(sandbox):
         assert "sales" in session.snapshot().skipped["duckdb's default connection"]
 
 
+@pytest.mark.slow
+def test_what_polars_would_bring_back_changed_is_named(sandbox):
+    code = "import polars as pl; pl.set_random_seed(1)\nplain = pl.col('a'); mapped = plain.map_batches(lambda a: a * rate)"
+    assert [*snapshot_of(sandbox, code).skipped] == ["mapped", "polars' random state"]
+
+
 def test_saving_changes_nothing_in_the_session(sandbox):
     first = """
 import gc, os, sys, warnings, weakref
