@@ -1,6 +1,7 @@
 """Writing files so that no reader sees a part, and noticing that somebody else has written one."""
 
 import asyncio
+import errno
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -12,6 +13,7 @@ T = TypeVar("T")
 Stamp = tuple[int, ...] | None
 
 _ACCESS_LIST = "system.posix_acl_access"
+_RESERVE = 8 * 2**20  # the database is often on the same disk, and needs room even to record a deletion
 
 
 def stamp(path: Path) -> Stamp:
@@ -43,6 +45,14 @@ class Watcher(Generic[T]):
         return stamps if stamps == last else None
 
 
+def check_room(folder: Path | str, size: int) -> None:
+    import shutil  # start-up time
+
+    disk = shutil.disk_usage(folder)
+    if disk.total and size > disk.free - min(_RESERVE, disk.total // 10):  # some network disks give no figures
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
 def replace_file(path: Path, content: bytes) -> None:
     with drafted(path, content) as draft:
         draft.replace(path)
@@ -65,7 +75,9 @@ def replace_files(contents: Mapping[Path, bytes], *, remove: Iterable[Path] = ()
 
 
 @contextmanager
-def drafted(path: Path, content: bytes, *, private: bool = True, durable: bool = True) -> Iterator[Path]:
+def drafted(
+    path: Path, content: bytes | Iterable[bytes], *, private: bool = True, durable: bool = True
+) -> Iterator[Path]:
     """A file that is ready to take the place of ``path``. It is removed unless it has.
 
     An old file's owner and rights are kept. A new one follows the umask unless it is ``private``. ``durable`` waits
@@ -76,7 +88,7 @@ def drafted(path: Path, content: bytes, *, private: bool = True, durable: bool =
     draft = path.with_name(f".{os.urandom(8).hex()}.part")
     try:
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-            file.write(content)
+            file.writelines([content] if isinstance(content, bytes) else content)
             if old:
                 _copy_access(path, old, file.fileno())
             elif private:  # what root adds to a service's folder is the service's

@@ -8,7 +8,7 @@ from typing import Any, Self
 from reachbox.calls.call import CallRequest, Event
 from reachbox.calls.caller import Caller
 from reachbox.calls.capabilities import Capability, capability
-from reachbox.calls.envelope import Reply
+from reachbox.calls.envelope import Reply, in_memory
 from reachbox.clock import SYSTEM, Clock
 from reachbox.config.settings import Settings
 from reachbox.errors import BadRequest
@@ -120,4 +120,5 @@ class Reach:
         """As ``call``, for a request that is already put together."""
         if not self._open:
             raise BadRequest("this Reach is not open; use it inside `async with`")
-        return await self._parts.pipeline.run(request)
+        reply = await self._parts.pipeline.run(request)
+        return reply if request.spooled else in_memory(reply)

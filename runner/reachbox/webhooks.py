@@ -1,8 +1,9 @@
 """Signs events as Standard Webhooks specifies, and posts them to receivers of which only the status matters."""
 
+import hmac
 import time
-from base64 import b64decode
-from collections.abc import Awaitable, Callable
+from base64 import b64decode, b64encode
+from collections.abc import AsyncIterable, Awaitable, Callable
 from datetime import UTC, datetime
 
 import httpx
@@ -22,17 +23,32 @@ def signed(secret: str, event_id: str, body: bytes) -> dict[str, str]:
     """The headers by which a receiver knows the sender."""
     now = int(time.time())
     signature = standardwebhooks.Webhook(_key(secret)).sign(event_id, datetime.fromtimestamp(now, UTC), body)
-    return {"webhook-id": event_id, "webhook-timestamp": str(now), "webhook-signature": signature}
+    return _headers(event_id, now, signature)
+
+
+async def signed_in_pieces(secret: str, event_id: str, body: AsyncIterable[bytes]) -> dict[str, str]:
+    """The library takes only a whole body."""
+    digest = hmac.new(_key(secret), f"{event_id}.{(now := int(time.time()))}.".encode(), "sha256")
+    async for piece in body:
+        digest.update(piece)
+    return _headers(event_id, now, f"v1,{b64encode(digest.digest()).decode()}")
 
 
 async def post(
-    send: Callable[[httpx.Request], Awaitable[httpx.Response]], url: str, body: bytes, headers: dict[str, str]
+    send: Callable[[httpx.Request], Awaitable[httpx.Response]],
+    url: str,
+    body: bytes | AsyncIterable[bytes],
+    headers: dict[str, str],
 ) -> httpx.Response:
     """``send`` must leave the answer's body unread. It stays so, and a redirect is never followed."""
     headers = {"content-type": "application/json", "user-agent": "reachbox", **headers}
     response = await send(httpx.Request("POST", url, content=body, headers=headers))
     await response.aclose()
     return response
+
+
+def _headers(event_id: str, now: int, signature: str) -> dict[str, str]:
+    return {"webhook-id": event_id, "webhook-timestamp": str(now), "webhook-signature": signature}
 
 
 def _key(secret: str) -> bytes:

@@ -69,9 +69,9 @@ class ResultParts:
 class LedgerParts:
     """What makes a write act once, and says what became of it."""
 
-    def __init__(self, *, services: Services, shaper: Shaper, catalogue: Callable[[], Catalogue]) -> None:
-        store = services.store
-        self.entries = Ledger(store=store)
+    def __init__(self, *, services: Services, results: ResultParts, catalogue: Callable[[], Catalogue]) -> None:
+        store, shaper, keep_s = services.store, results.shaper, services.settings.retention.days * 86400
+        self.entries = Ledger(store=store, large_values=results.large_values, keep_s=keep_s)
         self.inbox = Inbox(store=store)
         self.claims = Claims(store=store, upstreams=lambda: catalogue().upstreams)
         self.verifier = Verifier(catalogue=catalogue, ledger=self.entries, shaper=shaper, submit=services.submit)
@@ -113,7 +113,7 @@ class Parts:
         )
         hooks = Hooks(alerts=records.alerts)
         self.results = results = ResultParts(services=services, hooks=hooks, catalogue=catalogue)
-        self.ledger = ledger = LedgerParts(services=services, shaper=results.shaper, catalogue=catalogue)
+        self.ledger = ledger = LedgerParts(services=services, results=results, catalogue=catalogue)
         self.stages = stages = StageParts(services=services, hooks=hooks, shaper=results.shaper, ledger=ledger)
 
         self.toolsets = [make(services) for make in toolsets]

@@ -12,7 +12,7 @@ from sqlalchemy import select
 from starlette.exceptions import HTTPException
 
 from reachbox.config.settings import state_dir
-from reachbox.server import files
+from reachbox.server import files, responses
 from reachbox.store.tables import blob_leases
 from reachbox.tools.sandbox import Sandbox
 from reachbox.units import MIB
@@ -107,6 +107,7 @@ async def test_clients_that_fall_silent_or_go_away_are_given_up_on(serve, monkey
         await under_way(served, 1)
     await under_way(served, 0)
     monkeypatch.setattr(files, "SILENCE_S", 0.1)
+    monkeypatch.setattr(responses, "SILENCE_S", 0.1)
     async with begun(ana, "PUT", f"content-length: {MIB}") as (reader, _):
         assert b" 400 " in await reader.readline()
     async with ana.stream("GET", PATH) as response:

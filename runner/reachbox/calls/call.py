@@ -68,6 +68,8 @@ class CallRequest:
     outer: "Trail | None" = None  # of the run whose code made this call
     upstream: str = ""  # that a job was accepted for
     replies_if_cancelled: bool = False  # for whoever cancels the call's task, and still has a caller to tell
+    spooled: bool = False  # the interface takes a SpooledDict as data, and files in its `args` may go to a spool
+    on_spooled: Callable[[int], None] | None = None  # is told how many bytes of `args` that freed
 
     def unwrapped(self) -> "CallRequest":
         """The call inside a ``call_tool``, which is from then on like any other."""

@@ -1,9 +1,11 @@
 """The one reply that every interface returns, and the codes in it."""
 
 from base64 import b64decode, b64encode
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any, Literal
+
+from reachbox.spooled_json import Base64, SpooledDict, plain
 
 State = Literal["succeeded", "failed", "unknown", "pending"]
 
@@ -80,6 +82,7 @@ class Reply:
     def to_dict(self, *, attachments: bool = True) -> dict[str, Any]:
         """Returns the reply as JSON values. ``notes`` and ``attachments`` appear only when there are some."""
         envelope = {**vars(self), "error": self.error and {**vars(self.error), "code": self.error.code.value}}
+        envelope["data"] = plain(self.data)
         del envelope["attachments"], envelope["notes"]
         if self.notes:
             envelope["notes"] = list(self.notes)
@@ -90,8 +93,29 @@ class Reply:
     @classmethod
     def from_dict(cls, envelope: dict[str, Any]) -> "Reply":
         error = Problem(**envelope["error"]) if envelope.get("error") else None
-        attached = tuple(Attachment(**{**a, "data": b64decode(a["data"])}) for a in envelope.get("attachments", ()))
-        return cls(**{**envelope, "error": error, "attachments": attached, "notes": tuple(envelope.get("notes", ()))})
+        attached = tuple(Attachment(**{**a, "data": _decoded(a["data"])}) for a in envelope.get("attachments", ()))
+        reply = cls(**{**envelope, "error": error, "attachments": attached, "notes": tuple(envelope.get("notes", ()))})
+        is_spooled = isinstance(envelope, SpooledDict) and isinstance(reply.data, dict)
+        return replace(reply, data=SpooledDict(reply.data)) if is_spooled else reply
+
+
+def spooled_envelope(reply: Reply, *, attachments: bool = True) -> SpooledDict:
+    """As ``to_dict``, but that no file is read or encoded yet."""
+    if not (isinstance(reply.data, SpooledDict) or reply.attachments):
+        return SpooledDict(reply.to_dict())
+    envelope = SpooledDict(replace(reply, data=None).to_dict(attachments=False), data=reply.data)
+    if attachments and reply.attachments:
+        envelope["attachments"] = [{**vars(each), "data": Base64(each.data)} for each in reply.attachments]
+    return envelope
+
+
+def in_memory(reply: Reply) -> Reply:
+    """With plain JSON values as its data."""
+    return replace(reply, data=plain(reply.data)) if isinstance(reply.data, SpooledDict) else reply
+
+
+def _decoded(data: str | Base64) -> bytes:
+    return bytes(data.data) if isinstance(data, Base64) else b64decode(data)
 
 
 class Effect(StrEnum):

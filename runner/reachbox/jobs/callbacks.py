@@ -4,14 +4,13 @@ import asyncio
 from collections import Counter
 from functools import partial
 
-import msgspec
-
 from reachbox.calls.adapter import Services
-from reachbox.calls.envelope import Code, Fault, Reply
+from reachbox.calls.envelope import Code, Fault, Reply, spooled_envelope
 from reachbox.concurrency.tasks import Background
 from reachbox.errors import ConfigError, ReachboxError
 from reachbox.jobs.outcomes import Outcomes
 from reachbox.jobs.records import Job, JobTable
+from reachbox.spooled_json import JsonText
 from reachbox.store import StoreError
 
 AT_ONCE = 16
@@ -80,11 +79,13 @@ class Callbacks:
         from reachbox import webhooks  # here, since httpx is slow to import
         from reachbox.egress import fetch
 
-        body = msgspec.json.encode({"type": "job.ended", "job_id": job.id, "data": reply.to_dict(attachments=False)})
-        headers, egress = webhooks.signed(self._secret or "", job.id, body), self._services.egress
+        body = JsonText.of({"type": "job.ended", "job_id": job.id, "data": spooled_envelope(reply, attachments=False)})
+        headers = await webhooks.signed_in_pieces(self._secret or "", job.id, body.stream())
+        url, egress = job.callback or "", self._services.egress
+        headers["content-length"] = str(body.size)
         try:
             async with asyncio.timeout(TIMEOUT_S), fetch.client(egress, job.id, job.subject, timeout=None) as client:
-                response = await webhooks.post(partial(client.send, stream=True), job.callback or "", body, headers)
+                response = await webhooks.post(partial(client.send, stream=True), url, body.stream(), headers)
         except (*webhooks.UNDELIVERED, ReachboxError) as error:
             return type(error).__name__
         return None if response.is_success else f"the receiver answered {response.status_code}"

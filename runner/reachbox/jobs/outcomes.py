@@ -1,11 +1,10 @@
 """Records how a job ended, and says what has become of one."""
 
-import asyncio
 from dataclasses import dataclass, replace
 from typing import Any
 
 from reachbox.calls.caller import is_label
-from reachbox.calls.envelope import Code, Problem, Reply
+from reachbox.calls.envelope import Code, Problem, Reply, spooled_envelope
 from reachbox.calls.inbox import Inbox
 from reachbox.calls.ledger.entries import Ledger, unknown
 from reachbox.calls.ledger.repeats import BLOCKED_BY
@@ -39,9 +38,8 @@ class Outcomes:
 
     async def finish(self, job: Job, reply: Reply) -> Job | None:
         """The job with its reply, unless it has been taken over."""
-        stored = reply.to_dict()
-        if blob := await self.large_values.put(stored, AWAITED_KEEP_S if job.waiter else self.keep_s + 3600):
-            stored = {"blob": blob}
+        keep_s = AWAITED_KEEP_S if job.waiter else self.keep_s + 3600
+        stored = await self.large_values.for_row(spooled_envelope(reply), keep_s)
         return replace(job, reply=stored) if await self.table.finish(job, stored) else None
 
     async def recover(self) -> None:
@@ -80,14 +78,12 @@ class Outcomes:
         return replace(reply, trace_id=job.trace_id)
 
     async def opened(self, stored: dict[str, Any]) -> Reply:
-        if "blob" in stored:
-            stored = await asyncio.to_thread(self.large_values.get, stored["blob"])
-        return Reply.from_dict(stored)
+        return Reply.from_dict(await self.large_values.from_row(stored))
 
     async def _from_ledger(self, job: Job, key: str) -> Reply:
         entry = await self.ledger.get(key)
         if entry and entry.attempt == job.key_attempt:
-            return replace(entry.as_reply(), replayed=False)
+            return replace((await self.ledger.opened(entry)).as_reply(), replayed=False)
         return unknown("the process that was running the job stopped, and a later call has taken its key")
 
 

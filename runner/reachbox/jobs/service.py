@@ -12,7 +12,7 @@ from reachbox.calls.adapter import Services
 from reachbox.calls.call import Call, new_id
 from reachbox.calls.caller import Caller, NotFound
 from reachbox.calls.catalogue.registry import Registry
-from reachbox.calls.envelope import Code, Fault, Reply
+from reachbox.calls.envelope import Code, Fault, Reply, in_memory
 from reachbox.calls.inbox import Inbox
 from reachbox.calls.keys import Keys
 from reachbox.calls.ledger.entries import Ledger
@@ -123,17 +123,17 @@ class Jobs:
         self._worker.wake.set()
         return pending(job_id, "queued")
 
-    async def get(self, job_id: str, caller: Caller) -> Reply:
+    async def get(self, job_id: str, caller: Caller, *, spooled: bool = False) -> Reply:
         """Returns a ``pending`` reply until the job ends, and then the call's own reply."""
         if reply := await self.find(caller.subject, job_id):
-            return reply
+            return reply if spooled else in_memory(reply)
         raise NotFound(f"you have no job {job_id!r:.80}; pass the job_id from its reply")
 
-    async def cancel(self, job_id: str, caller: Caller) -> Reply:
+    async def cancel(self, job_id: str, caller: Caller, *, spooled: bool = False) -> Reply:
         """Ends a waiting job at once, and a running read or run within a second. A write that was sent goes on."""
-        await self.get(job_id, caller)
+        await self.get(job_id, caller, spooled=True)
         await self._stop(job_id)
-        return await self.get(job_id, caller)
+        return await self.get(job_id, caller, spooled=spooled)
 
     async def start(self) -> None:
         """Starts running jobs in this process, including those that an earlier process left."""

@@ -147,7 +147,8 @@ class Worker:
                 return _REVOKED
             except StoreError:
                 await asyncio.sleep(RETRY_S)
-        request = CallRequest(caller=caller, trace_id=job.trace_id, lease=job.lease, replies_if_cancelled=True, **given)
+        given |= {"replies_if_cancelled": True, "spooled": True}
+        request = CallRequest(caller=caller, trace_id=job.trace_id, lease=job.lease, **given)
         return await self._services.submit(request)
 
     async def _see_through(self, running: _Running) -> Job | None:

@@ -12,6 +12,7 @@ from typing import BinaryIO, Literal, NamedTuple, Protocol, TypedDict, cast
 from reachbox.config.limits import Limits
 from reachbox.errors import BadRequest
 from reachbox.sandbox.result import Attributes
+from reachbox.spool import Contents, Spooled, as_files, contents_of
 from reachbox.units import KIB, MIB, format_size
 from reachbox_guest import names
 
@@ -59,6 +60,7 @@ class CellOptions(TypedDict, total=False):
     on_call: OnCall | None
     install: Sequence[str]  # what the container's pip installs first, if the setting ``sandbox.packages`` allows it
     attributes: Mapping[str, Attributes] | None  # of all that /work is to hold; with them, the result has their changes
+    spool: bool  # large files of the result wait on disk, and are read each time that they are asked for
 
 
 class ContainerOptions(TypedDict, total=False):
@@ -107,6 +109,7 @@ class RunRequest:
         snapshot: HasId | str | None = None,
         snapshot_files: bool = True,
         file_tool: bool = False,
+        spool: bool = False,
     ) -> None:
         if not isinstance(lang, str) or lang not in LANGUAGES:
             raise BadRequest(f"lang must be python, bash, javascript or r, not {lang!r}")
@@ -139,6 +142,7 @@ class RunRequest:
         self.allow = _words(allow, "allow")
         self.remove = tuple(map(_name, _words(remove, "remove")))
         self.stem, self.attributes, self.lower, self.file_tool = _name(stem), attributes, lower, file_tool
+        self.spool = spool
         _check_sizes(self, room=bool(limits or not self.snapshot))
 
     def inherit(self, limits: Limits, packages: Sequence[str]) -> None:
@@ -168,7 +172,7 @@ class RunRequest:
     @property
     def size(self) -> int:
         """Bytes that the code and files take on a tmpfs."""
-        return room_for(map(len, (self.code, *self.files.values())))
+        return room_for(map(len, (self.code, *contents_of(self.files).values())))
 
 
 def script_name(stem: str, lang: Language, files: Iterable[str]) -> str:
@@ -222,19 +226,19 @@ def _check_sizes(request: RunRequest, room: bool = True) -> None:
         )
 
 
-def _files(given: Mapping[str, object]) -> dict[str, bytes]:
+def _files(given: Mapping[str, object]) -> Mapping[str, bytes]:
     if len(given) > names.MAX_FILES:
         raise BadRequest(f"{len(given):,} files are over the limit of {names.MAX_FILES:,}; pass them as data (--data)")
-    files: dict[str, bytes] = {}
-    for spelling, data in given.items():
+    files: dict[str, Contents] = {}
+    for spelling, data in contents_of(given).items():
         if (name := _name(spelling)) in files:
             raise BadRequest(f"file {name!r} is given twice")
-        files[name] = _bytes(data, f"file {name!r}")
+        files[name] = data if isinstance(data, Spooled) else _bytes(data, f"file {name!r}")
     for name in files:
         while name := name.rpartition("/")[0]:
             if name in files:
                 raise BadRequest(f"{name!r} is given as both a file and a folder")
-    return files
+    return as_files(files)
 
 
 def _name(given: object) -> str:

@@ -131,7 +131,7 @@ class Result:
 
     def to_json(self) -> dict[str, Any]:
         """Returns the result as JSON values, with the bytes of files and displays in base64."""
-        plain: dict[str, Any] = msgspec.to_builtins(self)
+        plain: dict[str, Any] = msgspec.to_builtins(self, enc_hook=dict)
         if self.attributes is None:
             del plain["attributes"], plain["deleted_folders"], plain["moved"]
         if not self.not_restored:

@@ -1,29 +1,18 @@
 """A request that never became a call is refused in the same envelope as a call that failed."""
 
-from typing import Any
-
-import msgspec
 from fastapi.exceptions import RequestValidationError
 from pydantic import ValidationError
 from starlette.exceptions import HTTPException
-from starlette.responses import JSONResponse
 
 from reachbox.calls.caller import Forbidden, NotFound
 from reachbox.calls.envelope import Code, Fault, Problem, Reply
 from reachbox.calls.review.decisions import AlreadyDecided
 from reachbox.errors import BadRequest, ConfigError, ReachboxError
 from reachbox.server.requests import TooLarge, Unauthenticated
+from reachbox.server.responses import JsonResponse
 from reachbox.snapshots import SnapshotDamaged, SnapshotNotFound, SnapshotOverQuota
 from reachbox.store import StoreError
 from reachbox.tools.sandbox import Conflict, OverQuota
-
-
-class JsonResponse(JSONResponse):
-    """Takes dataclasses too. A route that returns one skips FastAPI's slower encoding."""
-
-    def render(self, content: Any) -> bytes:
-        return msgspec.json.encode(content)
-
 
 # The first that fits decides.
 _ERRORS: dict[type[Exception], tuple[int, Code]] = {

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 import re
 from collections.abc import AsyncIterator
 from urllib.parse import quote
@@ -10,16 +9,14 @@ from urllib.parse import quote
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import Response, StreamingResponse
-from starlette.types import Message, Receive, Scope, Send
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
 
-from reachbox.errors import BadRequest, Unavailable
+from reachbox.errors import BadRequest
+from reachbox.server.responses import SILENCE_S, send_pieces
 from reachbox.tools.workspaces.transfers import Download
 from reachbox.units import KIB
 
-logger = logging.getLogger("reachbox.server")
-
-SILENCE_S = 300
 _SEND_SIZE = 256 * KIB
 _RANGE = re.compile(r"bytes=(?:([0-9]{1,18})-([0-9]{0,18})|-([0-9]{1,18}))", re.IGNORECASE)
 # A script wrote the file, so a browser must never show it as a page.
@@ -51,10 +48,6 @@ class FileDownload(Response):
         self._opening = opening
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def send_in_time(message: Message) -> None:
-            async with asyncio.timeout(SILENCE_S):
-                await send(message)
-
         async with self._opening as download:
             asked, self.headers["etag"] = Headers(scope=scope), f'"{download.version}"'
             unchanged = asked.get("if-range") in (None, self.headers["etag"])
@@ -65,10 +58,7 @@ class FileDownload(Response):
                 self.headers["content-range"] = f"bytes {start}-{end - 1}/{download.size}"
             pieces = download.pieces(start, start if scope["method"] == "HEAD" else end)
             body = _slices(await anext(pieces, b""), pieces)  # a failure to read the first can still be a refusal
-            try:
-                await StreamingResponse(body, 206 if part else 200, self.headers)(scope, receive, send_in_time)
-            except (TimeoutError, Unavailable) as error:  # the connection is closed short of its Content-Length
-                logger.warning("a download was broken off: %s", str(error) or "the client stopped reading")
+            await send_pieces(body, 206 if part else 200, self.headers, scope, receive, send)
 
 
 def byte_range(header: str, size: int) -> tuple[int, int] | None:

@@ -13,6 +13,7 @@ from reachbox.errors import BadRequest
 from reachbox.reach import Reach
 from reachbox.server import requests
 from reachbox.server.app import create_app
+from reachbox.server.fragments import FragmentingProtocol
 from reachbox.server.middleware import LOOPBACK
 from reachbox.tools.sandbox import Sandbox
 
@@ -42,6 +43,7 @@ def server_for(reach: Reach, allowed_hosts: Sequence[str] = ()) -> uvicorn.Serve
         access_log=False,  # the audit is the record, and it is redacted
         proxy_headers=False,
         server_header=False,
+        ws=FragmentingProtocol,
         ws_max_size=requests.MAX_BYTES,
         ws_per_message_deflate=False,
         timeout_keep_alive=KEEP_ALIVE_S,

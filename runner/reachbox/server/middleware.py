@@ -8,15 +8,17 @@ from dataclasses import dataclass
 
 from starlette.datastructures import MutableHeaders
 from starlette.requests import ClientDisconnect, Request
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocket
 
 from reachbox.calls.caller import Forbidden
 from reachbox.errors import BadRequest
+from reachbox.server.bodies import SHORT
 from reachbox.server.console.rendering import ROOT as CONSOLE
 from reachbox.server.errors import REFUSED, refusal
-from reachbox.server.requests import BODY, MAX_BYTES, VISIT, Visit, decoded, identify, parse_json, read_body
+from reachbox.server.requests import BODY, MAX_BYTES, VISIT, Visit, decoded, identify, parse_json, read_body, replaying
 from reachbox.server.streaming import Relay
+from reachbox.spool import part_of
 
 LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 PUBLIC = ("/healthz", "/openapi.json")  # these need no key, nor does anything below them
@@ -52,9 +54,10 @@ class Guard:
     hosts: Hosts
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        with contextlib.suppress(ClientDisconnect):  # while its body was read, here or by a route
+        # A client may hang up while its body is read, here or by a route.
+        with contextlib.suppress(ClientDisconnect), contextlib.ExitStack() as held:
             try:
-                admitted = receive if scope["type"] == "lifespan" else await self._admit(scope, receive)
+                admitted = receive if scope["type"] == "lifespan" else await self._admit(scope, receive, held)
             except REFUSED as error:
                 if scope["type"] == "websocket":
                     await WebSocket(scope, receive, send).send_denial_response(refusal(error))
@@ -63,20 +66,27 @@ class Guard:
             else:
                 await self.app(scope, admitted, send)
 
-    async def _admit(self, scope: Scope, receive: Receive) -> Receive:
+    async def _admit(self, scope: Scope, receive: Receive, held: contextlib.ExitStack) -> Receive:
         headers, method = decoded(scope["headers"]), scope.get("method", "GET")
         self.hosts.check(headers.get("host", ""), headers.get("origin"))
-        if _below(scope["path"], PAGES):
+        if _below(scope["path"], (*PAGES, *PUBLIC)):
             return receive
-        if not _below(scope["path"], PUBLIC):
-            caller = await identify(self.relay.reach.keys, headers)
-            scope[VISIT] = Visit(self.relay, caller, headers)
+        caller = await identify(self.relay.reach.keys, headers)
+        scope[VISIT] = Visit(self.relay, caller, headers)
         if method == "GET" or (method == "PUT" and _below(scope["path"], UPLOADS)):
             return receive
-        if body := await read_body(Request(scope, receive), MAX_BYTES):
-            scope[BODY] = parse_json(body)
+        body = await read_body(request := Request(scope, receive), MAX_BYTES)
+        if len(body) > SHORT:
+            grant = await self.relay.bodies.reserve(caller.subject, len(body))
+            held.callback(grant.release)
+            if grant.waited and await request.is_disconnected():
+                raise ClientDisconnect
+            scope[VISIT] = Visit(self.relay, caller, headers, grant.release)
+            held.callback(scope.pop, BODY, None)  # a connection that is kept alive still has its last scope
+        if body:
+            scope[BODY] = parse_json(bytes(body))
             MutableHeaders(scope=scope)["content-type"] = "application/json"  # `curl -d` calls it a form
-        return _replaying(body.removeprefix(BOM_UTF8), receive)
+        return replaying(part_of(body, len(BOM_UTF8) * (body[:3] == BOM_UTF8), len(body)), receive)
 
 
 def _name(authority: str) -> str | None:
@@ -94,12 +104,3 @@ def _typed(text: str) -> str:
 
 def _below(path: str, tops: tuple[str, ...]) -> bool:
     return any(path == top or path.startswith(f"{top}/") for top in tops)
-
-
-def _replaying(body: bytes, receive: Receive) -> Receive:
-    unread: list[Message] = [{"type": "http.request", "body": body}]
-
-    async def again() -> Message:
-        return unread.pop() if unread else await receive()
-
-    return again

@@ -11,8 +11,8 @@ from starlette.requests import HTTPConnection
 from reachbox.calls.call import CallRequest
 from reachbox.calls.envelope import Problem, State
 from reachbox.calls.review.pages import ReviewPage
-from reachbox.server.errors import JsonResponse
 from reachbox.server.requests import BODY, VISIT, Visit, ids
+from reachbox.server.responses import JsonResponse
 
 Limit = Annotated[int, Query(ge=1, le=10_000)]
 PageLimit = Annotated[int | None, Query(ge=1, le=10_000)]
@@ -41,6 +41,10 @@ class ParsedRoute(APIRoute):
 
 
 class _ParsedRequest(Request):
+    async def body(self) -> bytes:
+        """FastAPI only asks whether there is one."""
+        return b"{}" * (BODY in self.scope)
+
     async def json(self) -> Any:
         return self.scope[BODY]
 
@@ -66,6 +70,7 @@ class CallOptions(Body):
 
     def request(self, visit: Visit, name: str, args: Any) -> CallRequest:
         more = {key: getattr(self, key) for key in ("reason", "context", "depth", "as_job", "callback")}
+        more |= {"spooled": True, "on_spooled": visit.on_spooled}
         return CallRequest(name, {} if args is None else args, visit.caller, **more, **ids(visit.headers, vars(self)))
 
 

@@ -6,19 +6,21 @@ Each limit of a body is checked before any work that grows with what it limits. 
 
 import re
 from codecs import BOM_UTF8
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any
 
 import msgspec
 from starlette.requests import Request
+from starlette.types import Message, Receive
 
 from reachbox.calls.caller import Caller, Forbidden
 from reachbox.calls.keys import Keys
 from reachbox.errors import BadRequest
 from reachbox.reach import Reach
 from reachbox.server.streaming import Relay
+from reachbox.spool import PIECE, Contents, Spool
 from reachbox.units import MIB, format_size
 
 VISIT, BODY = "reachbox.visit", "reachbox.body"  # where the guard leaves a ``Visit``, and the parsed JSON, in a scope
@@ -48,6 +50,7 @@ class Visit:
     relay: Relay
     caller: Caller
     headers: Mapping[str, str]
+    on_spooled: Callable[[int], None] | None = None  # gives back a part of the room that its body has
 
     @property
     def reach(self) -> Reach:
@@ -88,13 +91,25 @@ def ids(headers: Mapping[str, str], named: Mapping[str, Any]) -> dict[str, Any]:
     return found
 
 
-async def read_body(request: Request, most: int) -> bytes:
-    chunks, size = [], 0
+async def read_body(request: Request, most: int) -> Contents:
+    spool, size = Spool(), 0
     _check_size(int(request.headers.get("content-length", 0)), most)
     async for chunk in request.stream():
-        chunks.append(chunk)
         _check_size(size := size + len(chunk), most)
-    return b"".join(chunks)
+        spool.write(chunk)
+    return spool.take()
+
+
+def replaying(body: Contents, receive: Receive) -> Receive:
+    """Gives the body again, to whoever still reads it."""
+    starts = iter(range(0, len(body) or 1, PIECE))
+
+    async def again() -> Message:
+        if (at := next(starts, None)) is None:
+            return await receive()
+        return {"type": "http.request", "body": body[at : at + PIECE], "more_body": at + PIECE < len(body)}
+
+    return again
 
 
 def parse_json(body: bytes) -> Any:

@@ -2,8 +2,7 @@
 
 import asyncio
 import contextlib
-import json
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from dataclasses import replace
 from typing import Any
 
@@ -11,11 +10,13 @@ from starlette.responses import StreamingResponse
 from starlette.types import Message, Receive, Scope, Send
 
 from reachbox.calls.call import CallRequest, Event
-from reachbox.calls.envelope import Code, Fault, Reply
+from reachbox.calls.envelope import Code, Fault, Reply, spooled_envelope
 from reachbox.calls.stages.arguments import find
 from reachbox.concurrency.events import EventBuffer
 from reachbox.concurrency.tasks import Background
 from reachbox.reach import Reach
+from reachbox.server.bodies import BodyRoom
+from reachbox.spooled_json import JsonText
 
 STREAMS: dict[str, Any] = {"content": {"text/event-stream": {}}}  # for a route's `responses`
 HANG_UP = 6  # times calls.stall_s, after which a connection that takes nothing is closed
@@ -26,6 +27,7 @@ class Relay:
     def __init__(self, reach: Reach) -> None:
         self.reach = reach
         reach.audit.after_replying = True
+        self.bodies = BodyRoom()
         self._calls = Background()
 
     async def call(self, request: CallRequest) -> Reply:
@@ -51,25 +53,38 @@ class Relay:
 
 
 class StreamedCall:
-    """A call under way, whose output is read as it comes."""
+    """A call under way, whose output is read as it comes. ``encode`` gives an event as it is to be sent."""
 
-    def __init__(self, relay: Relay, request: CallRequest) -> None:
-        self._relay = relay
+    def __init__(self, relay: Relay, request: CallRequest, encode: Callable[[Event], JsonText]) -> None:
+        self._relay, self._encode = relay, encode
         self._events = EventBuffer[Event](_ROOM)
         self.stall_s, self._stalled = relay.reach.settings.calls.stall_s, False
         self._request = replace(request, on_event=self._put, replies_if_cancelled=True)
-        self._task = relay.submit(self._request)
-        self._task.add_done_callback(lambda _: self._events.end())
+        self._task: asyncio.Task[Reply] | None = relay.submit(self._request)
+        self._task.add_done_callback(self._end)
+        self._last: JsonText | None = None
 
-    async def events(self) -> AsyncGenerator[Event]:
-        """The last is of the type ``reply``."""
+    async def events(self) -> AsyncGenerator[tuple[JsonText, bool]]:
+        """Each with whether it is the last, which is of the type ``reply``."""
         while event := await self._events.take():
-            yield event
-        yield {"type": "reply", **self._reply().to_dict()}
+            yield self._encode(event), False
+        if self._task:
+            self._task.result()  # which raises
+        assert self._last
+        yield self._last, True
 
     def cancel(self) -> None:
         """Waits a turn, since a task that is cancelled before its first step would leave no audit."""
-        asyncio.get_running_loop().call_soon(self._relay.interrupt, self._task, self._request)
+        if self._task:
+            asyncio.get_running_loop().call_soon(self._relay.interrupt, self._task, self._request)
+
+    def _end(self, task: asyncio.Task[Reply]) -> None:
+        """A long reply waits for its reader on disk."""
+        self._events.end()
+        if not (task.cancelled() or task.exception()):
+            self._last = self._encode({"type": "reply", **spooled_envelope(self._told(task.result()))}).spooled()
+            self._task = None
+            del self._request  # which refers back to this, so that the spool would wait for the garbage collector
 
     def abandon(self) -> None:
         """Nobody will read any more."""
@@ -88,8 +103,7 @@ class StreamedCall:
         self._stalled = True
         self.abandon()
 
-    def _reply(self) -> Reply:
-        reply = self._task.result()
+    def _told(self, reply: Reply) -> Reply:
         if self._stalled and reply.error and reply.error.code == Code.CANCELLED:
             message = f"nothing of its output was read for {self.stall_s:g} s, so the call was cancelled"
             message += "; it may have had an effect" * (reply.status == "unknown")
@@ -104,10 +118,11 @@ class _Unread(Exception):
 class EventStream(StreamingResponse):
     """A call's output as server-sent events. To hang up is to cancel."""
 
-    def __init__(self, call: StreamedCall) -> None:
-        self._call = call
+    def __init__(self, relay: Relay, request: CallRequest) -> None:
+        # In ASCII, since clients also end lines at U+2028 and the like.
+        self._call = StreamedCall(relay, request, lambda event: JsonText.in_ascii(event, b"data: %b\n\n"))
         headers = {"cache-control": "no-store", "x-accel-buffering": "no"}
-        super().__init__(self._lines(), headers=headers, media_type="text/event-stream")
+        super().__init__(_lines(self._call), headers=headers, media_type="text/event-stream")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_in_time(message: Message) -> None:
@@ -123,6 +138,8 @@ class EventStream(StreamingResponse):
         finally:
             self._call.abandon()
 
-    async def _lines(self) -> AsyncIterator[str]:
-        async for event in self._call.events():
-            yield f"data: {json.dumps(event)}\n\n"  # in ASCII, since clients also end lines at U+2028 and the like
+
+async def _lines(call: StreamedCall) -> AsyncIterator[bytes]:
+    async for event, _ in call.events():
+        async for piece in event.stream():
+            yield piece

@@ -2,10 +2,8 @@
 
 import asyncio
 import contextlib
-import errno
 import os
 import posixpath
-import shutil
 from collections import OrderedDict
 from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -14,10 +12,12 @@ from typing import Any, Protocol
 
 from reachbox.config.settings import Settings
 from reachbox.errors import ConfigError
+from reachbox.files import check_room
+from reachbox.spool import Contents, Spooled, pieces
 from reachbox.units import KIB, MIB
 
 _SYNCS_AT_ONCE = 16
-_RESERVE = 8 * MIB  # the database is often on the same disk, and needs room even to record a deletion
+_BATCH = 8 * MIB
 _SYNC_EVERY = 64 * MIB  # on some filesystems a commit of the database waits for all that is being synced
 _S3_PART, _S3_PARTS = 8 * MIB, 10_000
 
@@ -66,7 +66,7 @@ class FolderBlobs:
 
     def put(self, blobs: Mapping[str, bytes]) -> None:
         self._make_folder()
-        _check_room(self._folder, sum(map(len, blobs.values())))
+        check_room(self._folder, sum(map(len, blobs.values())))
         paths = [self._folder / name for name in blobs]
         for path, data in zip(paths, blobs.values(), strict=True):
             with path.open("xb") as file:
@@ -107,7 +107,7 @@ class _FileWriter:
         self._syncing: Future[None] | None = None
 
     def write(self, data: bytes | bytearray) -> None:
-        _check_room(self._path.parent, len(data))
+        check_room(self._path.parent, len(data))
         self._file.write(data)
         if self._file.tell() >= self._synced + _SYNC_EVERY:
             self._flush()
@@ -129,12 +129,6 @@ class _FileWriter:
         self._file.flush()
         if self._syncing:
             self._syncing.result()  # a later sync would not report its error again
-
-
-def _check_room(folder: Path, size: int) -> None:
-    disk = shutil.disk_usage(folder)
-    if disk.total and size > disk.free - min(_RESERVE, disk.total // 10):  # some network disks give no figures
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
 def _sync_folder(folder: Path) -> None:
@@ -231,6 +225,33 @@ def _as_os_errors() -> Iterator[None]:
 
 def blobs_for(settings: Settings) -> Blobs:
     return FolderBlobs(folder) if (folder := settings.blob_folder) else RemoteBlobs(settings.storage_url or "")
+
+
+def put_all(blobs: Blobs, contents: Mapping[str, Contents]) -> None:
+    """As ``Blobs.put``, reading only a part of what is spooled at a time."""
+    batch, read = dict[str, bytes](), 0
+    for name, data in contents.items():
+        if isinstance(data, Spooled) and len(data) > _BATCH:
+            put_joined(blobs, name, [data])
+            continue
+        batch[name] = bytes(data)
+        if (read := read + len(data) * isinstance(data, Spooled)) > _BATCH:
+            blobs.put(batch)
+            batch, read = {}, 0
+    if batch:
+        blobs.put(batch)
+
+
+def put_joined(blobs: Blobs, name: str, parts: Collection[Contents]) -> None:
+    writer = blobs.writer(name, sum(map(len, parts)))
+    try:
+        for part in parts:
+            for piece in pieces(part, MIB):
+                writer.write(piece)
+        writer.finish()
+    except BaseException:
+        writer.abandon()
+        raise
 
 
 class BlobCache:

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import msgspec
 from sqlalchemy import ColumnElement, Connection, Text, exists, or_, select, type_coerce
 
 from reachbox.calls.audit.privacy import redactor_for, tell_run
@@ -18,6 +17,7 @@ from reachbox.calls.caller import is_label
 from reachbox.calls.envelope import Reply
 from reachbox.calls.tool import Catalogue
 from reachbox.redaction.redactor import hashed, pseudonym
+from reachbox.spooled_json import JsonText
 from reachbox.store import Repository, RowBuffer, Store, StoreError, reading
 from reachbox.store.tables import audit, ledger
 
@@ -144,7 +144,7 @@ def written(label: str | None) -> str | None:
 
 def size_of(trail: Trail, reply: Reply) -> int:
     try:
-        return len(msgspec.json.encode(reply.data)) if trail.size is None else trail.size
+        return JsonText.of(reply.data).size if trail.size is None else trail.size
     except (TypeError, ValueError, RecursionError):  # such as half of a surrogate pair
         return 0
 

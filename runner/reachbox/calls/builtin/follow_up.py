@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from reachbox.calls.adapter import Builtin, Outcome
 from reachbox.calls.builtin.specs import builtin_spec
 from reachbox.calls.call import Call
-from reachbox.calls.envelope import Code, Fault
+from reachbox.calls.envelope import Code, Fault, spooled_envelope
 from reachbox.calls.results.links import LinkReader
 from reachbox.calls.results.stored import Results
 from reachbox.calls.review.lookup import FindCall
@@ -45,5 +45,5 @@ class FollowUps:
     async def _check_call(self, call: Call) -> Outcome:
         (subject, workspace), name = call.workspace, call.args["id"]
         if reply := await self.find_job(subject, name, workspace) or await self.find_call(subject, name, workspace):
-            return Outcome(reply.to_dict(attachments=False), reply.attachments, shaped=True)
+            return Outcome(spooled_envelope(reply, attachments=False), reply.attachments, shaped=True)
         raise Fault(Code.NOT_FOUND, "you have no call with this id", "Pass the id or key from its reply.")

@@ -85,7 +85,7 @@ class Claims(Repository):
     def finish(self, db: Connection, claim: Claim, state: State, reply: Reply | None = None) -> bool:
         """False if it was settled otherwise meanwhile; the upstream's own answer replaces that.
 
-        A success is recorded at once, and its reply by ``keep``.
+        A success is recorded at once, and its reply by ``Ledger.keep``.
         """
         ours, lease_until = ledger.c.key == claim.key, NOW + (SHAPING_S if state == "succeeded" else 0)
         values = {"state": state, "reply": reply and reply.to_dict(), "lease_until": lease_until}
@@ -97,10 +97,6 @@ class Claims(Repository):
                 inbox.close_slot(db, claim.attempt, "upstream", None)
             return True
         return state == "unknown" or not update(db, ours, ledger.c.state != state, settled_by=None, **values, **ended)
-
-    @writing
-    def keep(self, db: Connection, claim: Claim, reply: Reply) -> None:
-        update(db, ledger.c.key == claim.key, ledger.c.state == "succeeded", reply=reply.to_dict())
 
     @reading
     def named_by(self, db: Connection, subject: str, alias: str, workspace: str | None) -> str | None:

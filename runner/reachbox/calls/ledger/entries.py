@@ -4,15 +4,17 @@
 unknown --> succeeded | failed (by its own late answer, `verify` or a person; never by time)
 """
 
+import contextlib
 from dataclasses import dataclass, replace
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, bindparam, func, select
 
 from reachbox.calls.caller import is_label
-from reachbox.calls.envelope import Code, Problem, Reply, State
+from reachbox.calls.envelope import Code, Problem, Reply, State, spooled_envelope
 from reachbox.calls.inbox import add_item, close_slot
-from reachbox.store import NOW, Repository, reading, writing
+from reachbox.store import NOW, Repository, Store, reading, writing
+from reachbox.store.large_values import LargeValues, Lost
 from reachbox.store.listing import page
 from reachbox.store.tables import ledger
 
@@ -28,7 +30,7 @@ class Entry:
     tool: str
     args: Any
     trace_id: str
-    reply: dict[str, Any] | None
+    reply: dict[str, Any] | None  # the envelope, or its status and its "blob"
     settled_by: str | None
     window_s: float | None
     created_at: float
@@ -52,13 +54,13 @@ class Entry:
         return self.state == "failed" or (self.state == "succeeded" and past_window)
 
     def as_reply(self) -> Reply:
-        """What a repeat of the call, or a check on it, is told."""
+        """What a repeat of the call, or a check on it, is told. ``Ledger.opened`` comes first."""
         if self.state == "unknown":
             message = "; ".join(filter(None, ("the call was sent, and its outcome is not known", self.finding)))
             return replace(unknown(message), key=self.key)
-        if self.reply:
+        if self.reply and "blob" not in self.reply:
             return replace(Reply.from_dict(self.reply), key=self.key, replayed=self.state == "succeeded")
-        if self.state == "succeeded" and self.lease_until < self.now:
+        if self.state == "succeeded" and (self.reply or self.lease_until < self.now):
             lost = Problem(Code.RESULT_WITHHELD, "the call succeeded, but its reply was lost")
             return Reply("succeeded", replayed=True, key=self.key, error=lost)
         return Reply("pending", key=self.key, error=Problem(Code.IN_PROGRESS, "this call is running", retryable=True))
@@ -69,6 +71,24 @@ def unknown(message: str) -> Reply:
 
 
 class Ledger(Repository):
+    def __init__(self, store: Store, large_values: LargeValues, keep_s: float) -> None:
+        super().__init__(store)
+        self._large_values = large_values
+        self._keep_s = keep_s  # how long an entry stays once its window has ended, at most
+
+    async def keep(self, key: str, reply: Reply, window_s: float | None) -> None:
+        """Records the reply of a success. Its files go to a blob, which outlasts the entry."""
+        keep_s = window_s and max(window_s, self._keep_s) + 3600
+        stored = await self._large_values.for_row(spooled_envelope(reply), keep_s, files_fit=False)
+        keeping = ledger.update().filter_by(key=key, state="succeeded").values(reply={"status": reply.status, **stored})
+        await self.store.execute(keeping)
+
+    async def opened(self, entry: Entry) -> Entry:
+        """With its whole reply, unless that has been lost."""
+        with contextlib.suppress(Lost):
+            return replace(entry, reply=entry.reply and await self._large_values.from_row(entry.reply))
+        return entry
+
     @writing
     def settle(self, db: Connection, entry: Entry, reply: Reply, by: str, answer: str | None = None) -> bool:
         """Ends an unknown outcome. The window starts again, or the retry that has been waiting would act twice."""

@@ -97,7 +97,7 @@ class Decisions:
 
     async def verify(self, key: str, decider: Caller) -> Entry:
         """Tries to settle an unknown write with its tool's ``verify`` read, and returns the entry."""
-        entry = await self.verifier.refresh(await self.entry(key, decider))
+        entry = await self.ledger.opened(await self.verifier.refresh(await self.entry(key, decider)))
         unasked = entry.state == "unknown" and not entry.finding
         return replace(entry, finding="the upstream could not be asked: its tool has no verify") if unasked else entry
 

@@ -39,7 +39,8 @@ class CallLookup:
         entry = await self.ledger.get(key)
         if not entry or entry.subject != subject or is_hidden(entry.workspace, workspace):
             return None
-        return replace((await self.verifier.refresh(entry)).as_reply(), trace_id=entry.trace_id)
+        entry = await self.ledger.opened(await self.verifier.refresh(entry))
+        return replace(entry.as_reply(), trace_id=entry.trace_id)
 
     async def _find_item(self, subject: str, item_id: str, workspace: str | None) -> Reply | None:
         item = await self.inbox.get(item_id)

@@ -11,7 +11,7 @@ from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Effect, Fault, Problem, Reply
 from reachbox.calls.ledger.claims import Claim, Claims
 from reachbox.calls.ledger.entries import Ledger, unknown
-from reachbox.calls.ledger.intents import Intent
+from reachbox.calls.ledger.intents import Intent, rule_of
 from reachbox.calls.ledger.repeats import Repeat
 from reachbox.calls.ledger.verify import Verifier
 from reachbox.calls.results.shape import Shaper
@@ -44,6 +44,8 @@ class Writes:
             )
         if repeat:
             call.trail.note("earlier", {"key": repeat.earlier.key, "this_call_is": repeat.kind, "why": repeat.why})
+            if repeat.kind == "same" and repeat.earlier.subject == call.caller.subject:
+                return replace(repeat, earlier=await self.ledger.opened(repeat.earlier))
         return repeat
 
     async def perform(self, call: Call, intent: Intent) -> Reply | None:
@@ -84,7 +86,7 @@ class Writes:
     async def _succeeded(self, call: Call, claim: Claim, answer: Answer) -> Reply:
         await self._recorded(call, self.claims.finish(claim, "succeeded"))
         reply = call.trail.outcome = replace(await self.shaper.reply(*answer), key=claim.key)
-        await self._recorded(call, self.claims.keep(claim, reply))
+        await self._recorded(call, self.ledger.keep(claim.key, reply, rule_of(call).window))
         return reply
 
     async def _failed(self, call: Call, claim: Claim, reply: Reply) -> Reply:

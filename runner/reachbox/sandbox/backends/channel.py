@@ -9,6 +9,7 @@ from typing import Annotated, Literal, TypeVar
 import msgspec
 
 from reachbox.sandbox.backends.links import Link, SocketLink
+from reachbox.spool import Contents
 from reachbox_guest import names, wire
 
 T = TypeVar("T")
@@ -106,7 +107,7 @@ class SupervisorChannel:
         self._link.close()
 
 
-def chunks(kind: int, data: bytes) -> Iterator[bytes]:
+def chunks(kind: int, data: Contents) -> Iterator[bytes]:
     for start in range(0, len(data), wire.CHUNK):
         yield wire.frame(kind, data[start : start + wire.CHUNK])
 

@@ -1,10 +1,12 @@
 """Gathers what a supervisor sends about one run, within caps, and makes the result of it."""
 
 import codecs
+import math
 import stat
 
 from reachbox.sandbox.backends.channel import Broken, Done
 from reachbox.sandbox.result import Attributes, Display, Output, Result, Sample, Status, Usage
+from reachbox.spool import Contents, Spool, as_files
 from reachbox.units import MIB
 from reachbox_guest import names, wire
 
@@ -44,17 +46,17 @@ class Capture:
 
 
 class Collector:
-    def __init__(self, capacity: int, *, attributes: bool = False) -> None:
+    def __init__(self, capacity: int, *, attributes: bool = False, spool: bool = False) -> None:
         self._streams = {wire.STDOUT: Capture(), wire.STDERR: Capture()}
         self._unfinished: dict[int, bytes] = {}
         self._value: str | None = None
         self._displays: list[Display] = []
         self._display_room, self._file_room = MAX_DISPLAY_BYTES, capacity
         self._dropped = False
-        self._files: dict[str, bytes] = {}
+        self._files: dict[str, Contents] = {}
         self._attributes: dict[str, Attributes] | None = {} if attributes else None
         self._name: str | None = None
-        self._chunks: list[bytes] = []
+        self._spool = Spool() if spool else Spool(math.inf)
 
     def add(self, kind: int, payload: bytes, live: bool) -> Output | Display | None:
         """Take one frame. Returns its event, if it has one and ``live`` asks for it."""
@@ -72,7 +74,7 @@ class Collector:
             add_attributes(self._attributes, payload)
         elif kind == wire.DATA and self._name is not None and len(payload) <= self._file_room:
             self._file_room -= len(payload)
-            self._chunks.append(payload)
+            self._spool.write(payload)
         else:
             raise Broken(f"it sent an unexpected frame (kind {kind})")
         return None
@@ -112,7 +114,7 @@ class Collector:
             truncated=truncated,
             value=self._value,
             displays=tuple(self._displays),
-            files=dict(sorted(self._files.items())),
+            files=as_files(dict(sorted(self._files.items()))),
             skipped=skipped,
             deleted=tuple(name for name in done.deleted if name != script),
             files_complete=done.complete,
@@ -161,8 +163,8 @@ class Collector:
 
     def _finish_file(self) -> None:
         if self._name is not None:
-            self._files[self._name] = b"".join(self._chunks)
-            self._name, self._chunks = None, []
+            self._files[self._name] = self._spool.take()
+            self._name = None
 
 
 def add_attributes(found: dict[str, Attributes], payload: bytes) -> str:

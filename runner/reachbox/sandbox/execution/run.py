@@ -21,6 +21,7 @@ from reachbox.sandbox.execution import source_scan
 from reachbox.sandbox.execution.collector import Collector
 from reachbox.sandbox.request import OnCall, RunRequest, script_name
 from reachbox.sandbox.result import Display, Output, Result
+from reachbox.spool import contents_of
 from reachbox.units import KIB, MIB
 from reachbox_guest import layout, wire
 
@@ -85,7 +86,7 @@ class Run:
         restored = await self._send_snapshot(container, self.loading) if self.loading else ()
         access = egress.access(self.run_id, self.request.subject, self.request.allow)
         request = self.request
-        collector = Collector(int(request.limits.work), attributes=request.attributes is not None)
+        collector = Collector(int(request.limits.work), attributes=request.attributes is not None, spool=request.spool)
         taken = (*restored, *request.files, *(request.attributes or ()))
         script = None if self.cell else script_name(request.stem, request.lang, taken)
         try:
@@ -267,7 +268,7 @@ class Run:
                 yield wire.frame(wire.ATTRIBUTES, wire.STAT.pack(*attributes) + name.encode())
         for name in request.remove:
             yield wire.frame(wire.REMOVE, name.encode())
-        for name, data in (*request.files.items(), *([(script, request.code)] if script else [])):
+        for name, data in (*contents_of(request.files).items(), *([(script, request.code)] if script else [])):
             yield wire.frame(wire.FILE, name.encode())
             yield from chunks(wire.DATA, data)
         yield from chunks(wire.STDIN, request.stdin)

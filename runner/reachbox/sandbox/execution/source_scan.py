@@ -3,6 +3,7 @@
 import re
 
 from reachbox.sandbox.request import RunRequest
+from reachbox.spool import contents_of
 from reachbox.units import KIB
 
 _IMPORTS = re.compile(
@@ -28,7 +29,7 @@ def python_source(request: RunRequest) -> bytes:
     """The start of the script and of its own modules, which is all that is scanned."""
     if request.lang != "python":
         return b""
-    own_modules = [data for name, data in request.files.items() if name.endswith(".py")][:16]
+    own_modules = [data for name, data in contents_of(request.files).items() if name.endswith(".py")][:16]
     return b"\n".join(code[:_SCANNED] for code in (request.code, *own_modules))
 
 

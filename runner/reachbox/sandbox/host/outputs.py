@@ -5,12 +5,16 @@ import re
 import stat
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
+from typing import TypeVar
 
 from reachbox.config.settings import cache_dir
 from reachbox.errors import BadRequest
 from reachbox.files import drafted
 from reachbox.sandbox.result import Result
+from reachbox.spool import Contents, pieces
 from reachbox_guest import names
+
+T = TypeVar("T")
 
 _DISPLAY_NAMES = {"image/png": "figure-{}.png", "image/jpeg": "figure-{}.jpeg", "text/html": "table-{}.html"}
 _STANDS_FOR_ANOTHER_NAME = 0x20000000  # in the tag of a Windows junction
@@ -32,7 +36,7 @@ def products(result: Result, given: Mapping[str, bytes | str] | None = None) -> 
     return set_apart(result, files) if result.why_partial else files
 
 
-def set_apart(result: Result, files: Mapping[str, bytes]) -> dict[str, bytes]:
+def set_apart(result: Result, files: Mapping[str, T]) -> dict[str, T]:
     return {f"partial-{result.run_id[:8]}/{name}": data for name, data in files.items()}
 
 
@@ -54,7 +58,7 @@ class OutFolder:
         if self._is_data(self.path):
             raise BadRequest(f"products would write over the data in {path}; give --out a folder such as {path}/out")
 
-    def write(self, files: Mapping[str, bytes], spare: Callable[[str], None] = lambda _: None) -> dict[str, str]:
+    def write(self, files: Mapping[str, Contents], spare: Callable[[str], None] = lambda _: None) -> dict[str, str]:
         """Write each file that may be written. Returns the others, with the reason.
 
         ``spare`` is told of each file just before it is replaced, and may move it away.
@@ -84,7 +88,7 @@ class OutFolder:
             raise BadRequest("it would write in the data folder")
         return target
 
-    def _write(self, name: str, data: bytes, written: set[tuple[int, int]], spare: Callable[[str], None]) -> None:
+    def _write(self, name: str, data: Contents, written: set[tuple[int, int]], spare: Callable[[str], None]) -> None:
         target = self.target(name)
         if old := target.lstat() if os.path.lexists(target) else None:
             if not stat.S_ISREG(old.st_mode):
@@ -93,7 +97,7 @@ class OutFolder:
                 raise BadRequest("this disk takes it for another of the run's files")
         target.parent.mkdir(parents=True, exist_ok=True)
         # Renamed into place: a hard link's other name is left alone, and a full disk spoils nothing.
-        with drafted(target, data, private=False, durable=False) as draft:
+        with drafted(target, pieces(data), private=False, durable=False) as draft:
             if old:
                 spare(name)
             draft.replace(target)

@@ -69,7 +69,7 @@ Routes = list[tuple[str, str, Handler]]  # method, path below /console, and page
 
 
 async def read_form(request: Request) -> dict[str, str]:
-    body = await requests.read_body(request, MAX_FORM_BYTES)
+    body = bytes(await requests.read_body(request, MAX_FORM_BYTES))
     try:
         fields = parse_qsl(body.decode(), errors="strict", max_num_fields=MAX_FIELDS)
     except ValueError:

@@ -1,5 +1,6 @@
 """MCP, on standard input and output or over HTTP. It lists what ``list_capabilities`` gives, and calls any name."""
 
+import asyncio
 import contextlib
 import os
 from collections.abc import Callable, Iterator, Mapping
@@ -28,9 +29,11 @@ from reachbox.calls.values import dig
 from reachbox.errors import BadRequest, Unavailable
 from reachbox.reach import Reach
 from reachbox.server.mcp import content
+from reachbox.server.mcp.long_messages import EXCHANGE, Exchange
 from reachbox.server.mcp.progress import ProgressResponse, heartbeat
 from reachbox.server.requests import BODY, MAX_BYTES, VISIT, ids
 from reachbox.server.streaming import Relay
+from reachbox.spooled_json import Marks
 from reachbox.store import StoreError
 from reachbox.tools.sandbox import Sandbox
 from reachbox.tools.sandbox.file_links import FileLink, FileLinks
@@ -47,26 +50,36 @@ class _Replies(anyio.AsyncFile[str]):
 
     _FITS_A_PIPE = 4096
 
-    def __init__(self) -> None:
-        super().__init__(os.fdopen(os.dup(1), "w", buffering=1, encoding="utf-8", newline="\n"))
+    def __init__(self, marks: Marks) -> None:
+        super().__init__(output := os.fdopen(os.dup(1), "w", buffering=1, encoding="utf-8", newline="\n"))
+        self._bytes = output.buffer
         os.dup2(2, 1)  # whatever a hook or a child prints must not pass for a message
+        self._marks = marks
 
     async def write(self, text: Any) -> int:
+        if self._marks:
+            await asyncio.to_thread(self._write_pieces, self._marks.filled(text.encode()).pieces())
+            return len(text)
         return self.wrapped.write(text) if len(text) < self._FITS_A_PIPE else await super().write(text)
 
     async def flush(self) -> None:
         """Every message is a line, and the end of a line flushes."""
 
+    def _write_pieces(self, pieces: Iterator[bytes]) -> None:
+        for piece in pieces:
+            self._bytes.write(piece)
+        self._bytes.flush()
+
 
 async def serve_stdio(reach: Reach, caller: Caller, workspace: str | None = None) -> None:
     """Opens ``reach``, and serves until standard input ends."""
-    relay = Relay(reach)
-    server = _server(relay, lambda _: (caller, {} if workspace is None else {"reach-workspace": workspace}))
+    relay, marks = Relay(reach), Marks()
+    server = _server(relay, lambda _: (caller, {} if workspace is None else {"reach-workspace": workspace}), marks)
     async with reach:
         if sandbox := Sandbox.among(reach.toolsets):
             sandbox.prepare(patience=PATIENCE_S)
         try:
-            async with stdio_server(stdout=_Replies()) as (incoming, outgoing):
+            async with stdio_server(stdout=_Replies(marks)) as (incoming, outgoing):
                 await server.run(incoming, outgoing, server.create_initialization_options())
         finally:
             await relay.finish()
@@ -89,11 +102,17 @@ class McpEndpoint:
         self.run = self._transport.run
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        exchange = scope[EXCHANGE] = Exchange(scope, receive, send)
+        receive, send = exchange.receive, exchange.send
         token = dig(scope.get(BODY), "params._meta.progressToken")
         if token is not None and b"text/event-stream" in dict(scope["headers"]).get(b"accept", b""):
             response = ProgressResponse(send, token)
             scope[_REPORT], send = response.report, response.send
-        await self._transport.handle_request(scope, receive, send)
+        try:
+            await self._transport.handle_request(scope, receive, send)
+        finally:
+            del scope[EXCHANGE]
+        await exchange.finish()
 
 
 def _visitor(context: McpContext) -> tuple[Caller, Mapping[str, str]]:
@@ -144,27 +163,34 @@ def _as_mcp_errors() -> Iterator[None]:
         raise MCPError(types.INTERNAL_ERROR, str(error)) from None
 
 
-def _server(relay: Relay, identify: Identify) -> Server[Any]:
+def _server(relay: Relay, identify: Identify, on_stdio: Marks | None = None) -> Server[Any]:
     sandbox = Sandbox.among(relay.reach.toolsets)
     files = sandbox and FileLinks(sandbox)
+
+    def marks_of(context: McpContext) -> Marks:
+        marks = context.request.scope[EXCHANGE].marks if context.request else on_stdio
+        assert isinstance(marks, Marks)
+        return marks
 
     def request_of(context: McpContext, name: str, args: dict[str, Any]) -> CallRequest:
         caller, headers = identify(context)
         meta: dict[str, Any] = dict(context.meta or {})
-        return CallRequest(name, args, caller, meta.get("reason"), **ids(headers, meta))
+        freed = context.request.scope[VISIT].on_spooled if context.request else None
+        return CallRequest(name, args, caller, meta.get("reason"), spooled=True, on_spooled=freed, **ids(headers, meta))
 
     async def list_tools(context: McpContext, _: types.PaginatedRequestParams | None) -> types.ListToolsResult:
         tools = await relay.reach.list_capabilities(identify(context)[0])
         return types.ListToolsResult(tools=[types.Tool.model_validate(tool) for tool in export(tools, "mcp")])
 
     async def call_tool(context: McpContext, params: types.CallToolRequestParams) -> types.CallToolResult:
-        request, links = request_of(context, params.name, params.arguments or {}), list[FileLink]()
+        marks, long = marks_of(context), context.request and context.request.scope[EXCHANGE].arguments
+        request, links = request_of(context, params.name, long or params.arguments or {}), list[FileLink]()
         reply = await _call_with_progress(relay, request, context)
         if files and content.has_links(context.protocol_version):
             reply, links = await files.of_reply(request, reply)
         tool = _tool(relay.reach, params.name)
         has_schema = bool(tool and tool.spec.output_schema)
-        return content.result(reply, links, context.protocol_version, has_schema=has_schema)
+        return content.result(reply, links, context.protocol_version, marks, has_schema=has_schema)
 
     async def list_resources(
         context: McpContext, page: types.PaginatedRequestParams | None
@@ -177,17 +203,17 @@ def _server(relay: Relay, identify: Identify) -> Server[Any]:
         return types.ListResourcesResult(resources=resources, next_cursor=cursor)
 
     async def read_resource(context: McpContext, params: types.ReadResourceRequestParams) -> types.ReadResourceResult:
-        request = request_of(context, READ_RESULT.name, {"handle": params.uri})
+        request, marks = request_of(context, READ_RESULT.name, {"handle": params.uri}), marks_of(context)
         if files and params.uri.startswith(FILE_PREFIX):
             with _as_mcp_errors():
-                return types.ReadResourceResult(contents=[content.resource(await files.read(request, params.uri))])
+                return types.ReadResourceResult(contents=[content.linked(await files.read(request, params.uri), marks)])
         reply = await relay.call(replace(request, full=True))
         if error := reply.error:
             wrong = error.code in (Code.NOT_FOUND, Code.INVALID_ARGS)
             raise MCPError(types.INVALID_PARAMS if wrong else types.INTERNAL_ERROR, error.message)
         if not reply.attachments:
             raise MCPError(types.INVALID_PARAMS, " ".join(reply.notes) or "there is no such resource")
-        return types.ReadResourceResult(contents=[*map(content.resource, reply.attachments)])
+        return types.ReadResourceResult(contents=[content.resource(each, marks) for each in reply.attachments])
 
     server: Server[Any] = Server(
         "reachbox",

@@ -11,9 +11,9 @@ from reachbox.egress.allowlist import edit
 from reachbox.egress.allowlist.load import Allowlist, shown
 from reachbox.egress.allowlist.suggest import suggest
 from reachbox.jobs.cluster.config_sync import edit_allowlist
-from reachbox.server.errors import JsonResponse
 from reachbox.server.models import Limit, ParsedRoute, Visiting
 from reachbox.server.requests import Visit
+from reachbox.server.responses import JsonResponse
 
 
 async def _require_admin(visit: Visiting) -> None:

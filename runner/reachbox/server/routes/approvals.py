@@ -5,8 +5,8 @@ from typing import Literal
 from fastapi import APIRouter, Request
 
 from reachbox.calls.review.pages import inbox_page
-from reachbox.server.errors import JsonResponse
 from reachbox.server.models import Body, DecisionBody, Envelope, PageLimit, ParsedRoute, Text, Visiting, page_response
+from reachbox.server.responses import JsonResponse
 
 router = APIRouter(prefix="/v1", tags=["people"], route_class=ParsedRoute)
 

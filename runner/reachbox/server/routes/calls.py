@@ -5,9 +5,10 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 
 from reachbox.calls.capabilities import FORMATS, export
-from reachbox.server.errors import JsonResponse
+from reachbox.calls.envelope import spooled_envelope
 from reachbox.server.models import CallBody, Envelope, ParsedRoute, Streamed, Visiting, visit_of
-from reachbox.server.streaming import STREAMS, EventStream, StreamedCall
+from reachbox.server.responses import JsonResponse
+from reachbox.server.streaming import STREAMS, EventStream
 
 router = APIRouter(prefix="/v1", tags=["calls"], route_class=ParsedRoute)
 
@@ -22,8 +23,8 @@ async def call(body: HttpCall, http: Request) -> Response:
     visit = await visit_of(http)  # not as a dependency, which would cost the busiest route a few per cent
     request = body.request(visit, body.name, body.args)
     if body.stream:
-        return EventStream(StreamedCall(visit.relay, request))
-    return JsonResponse((await visit.reach.submit(request)).to_dict())
+        return EventStream(visit.relay, request)
+    return JsonResponse(spooled_envelope(await visit.reach.submit(request)))
 
 
 @router.get("/capabilities")

@@ -4,10 +4,10 @@ from typing import Any, Literal
 
 from fastapi import APIRouter, Request
 
-from reachbox.calls.envelope import State
+from reachbox.calls.envelope import State, spooled_envelope
 from reachbox.calls.review.pages import ledger_page
-from reachbox.server.errors import JsonResponse
 from reachbox.server.models import DecisionBody, Envelope, PageLimit, ParsedRoute, Text, Visiting, page_response
+from reachbox.server.responses import JsonResponse
 
 router = APIRouter(prefix="/v1", tags=["people"], route_class=ParsedRoute)
 
@@ -41,7 +41,7 @@ async def show_entry(key: str, visit: Visiting) -> JsonResponse:
 @router.post("/ledger/{key}/verify", response_model=Envelope)
 async def verify(key: str, visit: Visiting) -> JsonResponse:
     """Try to settle an unknown write by its tool's `verify` read, and say how it stands."""
-    return JsonResponse((await visit.reach.desk.verify(key, visit.caller)).as_reply().to_dict())
+    return JsonResponse(spooled_envelope((await visit.reach.desk.verify(key, visit.caller)).as_reply()))
 
 
 @router.post("/ledger/{key}/settle", status_code=204)

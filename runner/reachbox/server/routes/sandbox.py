@@ -7,13 +7,15 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 from pydantic import ConfigDict
 
 from reachbox.calls.caller import NotFound
+from reachbox.calls.envelope import spooled_envelope
 from reachbox.calls.workspace import agreed_name, chosen_name
 from reachbox.errors import BadRequest
-from reachbox.server.errors import JsonResponse, status_of
+from reachbox.server.errors import status_of
 from reachbox.server.files import FileDownload, body_of
 from reachbox.server.models import CallOptions, Envelope, ParsedRoute, Streamed, Visiting
 from reachbox.server.requests import Visit
-from reachbox.server.streaming import STREAMS, EventStream, StreamedCall
+from reachbox.server.responses import JsonResponse
+from reachbox.server.streaming import STREAMS, EventStream
 from reachbox.tools.sandbox import RUN_CODE, RUN_SCHEMA, Sandbox
 from reachbox.tools.sandbox.specs import FILES
 
@@ -40,9 +42,9 @@ async def run(body: RunBody, visit: Visiting) -> Response:
         raise BadRequest("a bare run has no workspace; call run_python through /v1/call to use one")
     request = body.request(visit, RUN_CODE, body.model_extra)
     if body.stream:
-        return EventStream(StreamedCall(visit.relay, request))
+        return EventStream(visit.relay, request)
     reply = await visit.reach.submit(request)
-    return JsonResponse(reply.to_dict(), status_of(reply))
+    return JsonResponse(spooled_envelope(reply), status_of(reply))
 
 
 async def _sandbox(visit: Visiting) -> Sandbox:

@@ -5,10 +5,12 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Request, Response
 from pydantic import Field
 
+from reachbox.calls.envelope import spooled_envelope
 from reachbox.calls.workspace import agreed_name
-from reachbox.server.errors import JsonResponse, status_of
+from reachbox.server.errors import status_of
 from reachbox.server.models import CallOptions, Envelope, ParsedRoute, Visiting
 from reachbox.server.requests import Visit
+from reachbox.server.responses import JsonResponse
 from reachbox.server.routes.sandbox import Workspace, checked_name, sandbox_of
 from reachbox.tools.sandbox.specs import SNAPSHOT_SESSION
 
@@ -56,4 +58,4 @@ async def end_session(visit: Visiting, session: Session, workspace: Workspace) -
 async def _call(visit: Visit, body: CallOptions, workspace: str | None, tool: str, **args: str) -> Response:
     body.workspace = agreed_name(body.workspace, workspace)
     reply = await visit.reach.submit(body.request(visit, tool, args))
-    return JsonResponse(reply.to_dict(), status_of(reply))
+    return JsonResponse(spooled_envelope(reply), status_of(reply))

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Response
 
-from reachbox.server.errors import JsonResponse
 from reachbox.server.files import FileDownload
 from reachbox.server.models import ParsedRoute, Text, Visiting
+from reachbox.server.responses import JsonResponse
 from reachbox.server.routes.sandbox import BYTES, Name
 from reachbox.snapshots import SnapshotInfo, SnapshotNotFound, Snapshots
 from reachbox.tools.sandbox.specs import FILES, RUN

@@ -2,8 +2,8 @@
 
 import asyncio
 import contextlib
-import json
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect
@@ -12,11 +12,14 @@ from pydantic import Field
 from reachbox.calls.call import Event
 from reachbox.calls.envelope import Code, Fault, Reply
 from reachbox.concurrency.tasks import Background
-from reachbox.server import requests
+from reachbox.server import fragments, requests
+from reachbox.server.bodies import SHORT, Grant
 from reachbox.server.errors import REFUSED, problem_of
 from reachbox.server.models import Body, CallBody, Visiting
 from reachbox.server.requests import Unauthenticated, Visit
 from reachbox.server.streaming import HANG_UP, StreamedCall
+from reachbox.spool import Contents
+from reachbox.spooled_json import JsonText
 
 MAX_CALLS = 256  # at once, on one socket
 _POLICY_VIOLATION = 1008
@@ -48,12 +51,13 @@ class _SocketCalls:
         self._calls: dict[str | int, StreamedCall] = {}
         self._forwarding = Background()
         self._hang_up = asyncio.timeout(None)
+        self._sending = asyncio.Lock()
 
     async def serve(self) -> None:
         try:
             async with self._hang_up:
                 while (frame := await self._socket.receive())["type"] == "websocket.receive":
-                    await self._handle(frame.get("bytes") or (frame.get("text") or "").encode())
+                    await self._handle(frame.pop(fragments.CONTENTS))
         except TimeoutError:
             if not self._hang_up.expired():
                 raise
@@ -64,42 +68,56 @@ class _SocketCalls:
                 call.abandon()
             self._forwarding.cancel()
 
-    async def _handle(self, frame: bytes) -> None:
+    async def _handle(self, frame: Contents) -> None:
         named: dict[str, Any] = {}
+        subject, bodies = self._visit.caller.subject, self._visit.relay.bodies
+        room = await bodies.reserve(subject, len(frame)) if len(frame) > SHORT else None
         try:
-            message = requests.parse_json(frame)
+            message = requests.parse_json(bytes(frame))
             named = message if isinstance(message, dict) else {}
             if named.get("type") != "cancel":
-                await self._start(Start.model_validate(message))
+                await self._start(Start.model_validate(message), room)
+                room = None
             elif call := self._calls.get(Cancel.model_validate(message).id):
                 call.cancel()
         except REFUSED as error:
-            await self._send(
-                named.get("id"), {"type": "error", **Reply("failed", error=problem_of(error)[1]).to_dict()}
-            )
+            refused = {"type": "error", **Reply("failed", error=problem_of(error)[1]).to_dict()}
+            await self._send(_encoded(named.get("id"), refused))
             if isinstance(error, Unauthenticated):
                 raise
+        finally:
+            if room:
+                room.release()
 
-    async def _start(self, message: Start) -> None:
+    async def _start(self, message: Start, room: Grant | None) -> None:
         # The socket outlasts its handshake, so the key is checked for every call.
-        visit = replace(self._visit, caller=await requests.identify(self._visit.reach.keys, self._visit.headers))
+        caller = await requests.identify(self._visit.reach.keys, self._visit.headers)
+        visit = replace(self._visit, caller=caller, on_spooled=room.release if room else None)
         if message.id in self._calls:
             raise Fault(Code.INVALID_ARGS, f"the id {message.id!r} belongs to a call under way; give each its own")
         if len(self._calls) >= MAX_CALLS:
             raise Fault(Code.RATE_LIMITED, f"this socket has {MAX_CALLS} calls under way", transient=True)
-        self._calls[message.id] = StreamedCall(visit.relay, message.request(visit, message.name, message.args))
-        self._forwarding.start(self._forward(message.id))
+        request = message.request(visit, message.name, message.args)
+        self._calls[message.id] = StreamedCall(visit.relay, request, partial(_encoded, message.id))
+        forwarding = self._forwarding.start(self._forward(message.id))
+        if room:
+            forwarding.add_done_callback(lambda _: room.release())
 
     async def _forward(self, call_id: str | int) -> None:
-        async for event in self._calls[call_id].events():
-            if event["type"] == "reply":
+        async for event, is_last in self._calls[call_id].events():
+            if is_last:
                 del self._calls[call_id]
-            await self._send(call_id, event)
+            await self._send(event)
 
-    async def _send(self, call_id: Any, event: Event) -> None:
+    async def _send(self, event: JsonText) -> None:
         with contextlib.suppress(WebSocketDisconnect, RuntimeError):  # it has closed, which `serve` is about to learn
-            try:
-                async with asyncio.timeout(HANG_UP * self._visit.reach.settings.calls.stall_s):
-                    await self._socket.send_text(json.dumps({"id": call_id, **event}))
-            except TimeoutError:
-                self._hang_up.reschedule(0)
+            async with self._sending:
+                try:
+                    await fragments.send_text(self._socket, event, HANG_UP * self._visit.reach.settings.calls.stall_s)
+                except TimeoutError:
+                    self._hang_up.reschedule(0)
+                    await asyncio.Future()  # until it is cancelled, since nothing may follow half a message
+
+
+def _encoded(call_id: Any, event: Event) -> JsonText:
+    return JsonText.in_ascii({"id": call_id, **event})

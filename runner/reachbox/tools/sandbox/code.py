@@ -7,18 +7,16 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack
 
-import msgspec
-
 from reachbox.calls.adapter import Outcome, Services
 from reachbox.calls.call import Call
 from reachbox.calls.envelope import Code, Effect, Fault
 from reachbox.concurrency.tasks import Background
 from reachbox.config.limits import Limits
-from reachbox.errors import BadRequest, Busy, ContainerLost, SessionEnded
+from reachbox.errors import Busy, ContainerLost, SessionEnded
 from reachbox.sandbox.request import CellOptions, Language, RunOptions, script_name
 from reachbox.sandbox.result import Result
 from reachbox.snapshots import SnapshotNotFound
-from reachbox.tools.sandbox import attachments, reports, specs
+from reachbox.tools.sandbox import attachments, bare_runs, reports, specs
 from reachbox.tools.sandbox.diagnosis import EndedRun, diagnose
 from reachbox.tools.sandbox.packages import CallPackages, WorkspacePackages, listed
 from reachbox.tools.sandbox.runtime import Runtime, relay
@@ -62,10 +60,10 @@ class CodeTools:
         if given.get("limits"):
             limits.check_within(self._settings.ceiling)
         options: Any = {name: given[name] for name in ("lang", "stdin", "args", "env") if name in given}
-        files = {name: _from_base64(name, text) for name, text in given.get("files", {}).items()}
+        options |= {"files": bare_runs.files_of(call), "spool": True}
         packages = listed(self._settings, given.get("packages", ()))
-        result = await self._run(call, given["code"], None, files=files, limits=limits, packages=packages, **options)
-        return Outcome(result.to_json(), shaped=True)
+        result = await self._run(call, given["code"], None, limits=limits, packages=packages, **options)
+        return Outcome(bare_runs.data_of(result), shaped=True)
 
     async def snapshot_session(self, call: Call) -> Outcome:
         packages, session_id = await self._packages.before(call), SessionId(call.workspace, call.args["session"])
@@ -208,10 +206,3 @@ def _language(call: Call) -> Language:
 def _timed(call: Call, limits: Limits) -> Limits:
     """The tool's schema has refused a timeout over the operator's maximum."""
     return replace(limits, timeout=call.args["timeout"]) if "timeout" in call.args else limits
-
-
-def _from_base64(name: str, text: str) -> bytes:
-    try:
-        return msgspec.convert("".join(text.split()), bytes)  # four times as fast as base64
-    except (ValueError, msgspec.ValidationError):
-        raise BadRequest(f"file {name[:200]!r} is not base64; encode its bytes") from None

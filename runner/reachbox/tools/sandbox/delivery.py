@@ -12,6 +12,7 @@ from pathlib import Path
 from reachbox.calls.call import sha
 from reachbox.errors import BadRequest
 from reachbox.sandbox.host.outputs import OutFolder, is_device
+from reachbox.spool import Contents, pieces
 from reachbox_guest import names
 
 _LONGEST_NAME = 255
@@ -38,7 +39,7 @@ class Delivery:
     def __init__(self, folder: OutFolder, receipts: Path) -> None:
         self._folder, self._receipts = folder, receipts
 
-    def deliver(self, files: Mapping[str, bytes], deleted: Collection[str] = (), workspace: str = "") -> Delivered:
+    def deliver(self, files: Mapping[str, Contents], deleted: Collection[str] = (), workspace: str = "") -> Delivered:
         """Blocks. A named workspace's files go to a folder of their own.
 
         Git's records never land: they would spoil a repository of the person's, and their git would run its hooks.
@@ -46,7 +47,7 @@ class Delivery:
         done, top = Delivered(), _folder_for(workspace)
         files = {top + name: data for name, data in files.items() if not names.under_git(name)}
         deleted = [top + name for name in deleted]
-        digests = {name: hashlib.sha256(data).digest() for name, data in files.items()}
+        digests = {name: _digest(data) for name, data in files.items()}
 
         def spare(name: str) -> None:
             if not self._is_ours(path := self._folder.path / name, workspace, digests[name]):
@@ -89,6 +90,13 @@ class Delivery:
             if other not in coming and not os.path.lexists(self._folder.path / other):
                 break
         return (self._folder.path / name).rename(self._folder.target(other))
+
+
+def _digest(data: Contents) -> bytes:
+    digest = hashlib.sha256()
+    for piece in pieces(data):
+        digest.update(piece)
+    return digest.digest()
 
 
 def _folder_for(workspace: str) -> str:

@@ -4,6 +4,7 @@ A client often reads a link without naming a workspace. So a link to a named one
 a model that can have links read must not reach another conversation's files by making one up.
 """
 
+import asyncio
 import contextlib
 import hmac
 import mimetypes
@@ -16,11 +17,12 @@ from urllib.parse import parse_qsl, quote, unquote, urlencode
 
 from reachbox.calls.call import CallRequest
 from reachbox.calls.caller import NotFound
-from reachbox.calls.envelope import Attachment, Reply
+from reachbox.calls.envelope import Reply
 from reachbox.calls.results.links import FILE_PREFIX, Links
-from reachbox.calls.results.shape import AS_TEXT
 from reachbox.calls.workspace import WorkspaceId, chosen_name
 from reachbox.errors import BadRequest
+from reachbox.spool import Contents, Spool
+from reachbox.spooled_json import Base64, escaped
 from reachbox.store import StoreError
 from reachbox.tools.sandbox.specs import FILES
 from reachbox.tools.sandbox.toolset import Sandbox
@@ -63,6 +65,13 @@ class FileLink:
     size: int
 
 
+@dataclass(frozen=True)
+class LinkedFile:
+    uri: str
+    mime: str
+    contents: Base64 | Contents  # text is escaped for JSON
+
+
 class FileLinks:
     """Its methods raise as those of ``Sandbox`` on files do. A request only says who asks, and in which workspace."""
 
@@ -102,7 +111,7 @@ class FileLinks:
         links = await self._links(workspace, {path: sizes[path] for path in rest[:LISTED]})
         return links, links[-1].path if len(rest) > LISTED else None
 
-    async def read(self, request: CallRequest, uri: str) -> Attachment:
+    async def read(self, request: CallRequest, uri: str) -> LinkedFile:
         quoted, _, query = uri.removeprefix(FILE_PREFIX).partition("?")
         path, given, asked_in = unquote(quoted), dict(parse_qsl(query)), self._workspace(request)
         linked = WorkspaceId(asked_in.subject, given.get("workspace", ""))
@@ -116,8 +125,10 @@ class FileLinks:
                     f"{path!r} has {download.size:,} bytes, and a link gives at most {format_size(MAX_BYTES)}; "
                     "compress or split it, or get it from /v1/workspace or the out folder"
                 )
-            data, mime = await download.read(), mime_of(path)
-        return Attachment(mime + AS_TEXT * _is_text(mime, data), data, uri)
+            spool = Spool()
+            async for piece in download.pieces(0, download.size):
+                spool.write(piece)
+        return LinkedFile(uri, mime := mime_of(path), await _in_json(mime, spool.take()))
 
     def _workspace(self, request: CallRequest) -> WorkspaceId:
         named = request.workspace, request.pinned_workspace
@@ -148,15 +159,12 @@ def _types() -> dict[str, str]:
     return mimetypes.MimeTypes().types_map[True] | _TYPES
 
 
-def _is_text(mime: str, data: bytes) -> bool:
-    """Only if a client can get exactly these bytes back from the text."""
-    if not (mime.startswith("text/") or mime.endswith(_TEXT_ENDINGS)):
-        return False
-    try:
-        data.decode()
-    except UnicodeDecodeError:
-        return False
-    return True
+async def _in_json(mime: str, data: Contents) -> Base64 | Contents:
+    """As text only if a client can get exactly these bytes back from it."""
+    if mime.startswith("text/") or mime.endswith(_TEXT_ENDINGS):
+        with contextlib.suppress(UnicodeDecodeError):
+            return escaped(data) if isinstance(data, bytes) else await asyncio.to_thread(escaped, data)
+    return Base64(data)
 
 
 def _produced(tool: str, data: Any) -> tuple[dict[str, int], int]:

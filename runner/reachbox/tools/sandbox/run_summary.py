@@ -12,7 +12,9 @@ from reachbox.config.limits import Limits
 from reachbox.redaction.redactor import MARGIN, Redactor
 from reachbox.sandbox.advice import advice
 from reachbox.sandbox.result import Result
+from reachbox.spool import Contents, contents_of
 from reachbox.tools.sandbox import attachments
+from reachbox.tools.sandbox.attachments.scaling import Image
 from reachbox.units import MIB
 
 log = logging.getLogger("reachbox.runs")
@@ -41,7 +43,8 @@ class Finished:
         """About how many bytes it holds."""
         held: list[Any] = [self.code]
         if result := self.result:
-            held += [result.stdout, result.stderr, *result.files.values(), *(shown.data for shown in result.displays)]
+            held += [result.stdout, result.stderr, *(shown.data for shown in result.displays)]
+            held += [data for data in contents_of(result.files).values() if isinstance(data, bytes)]
         return 4096 + sum(map(len, held))
 
 
@@ -58,7 +61,7 @@ def row_of(run: Finished) -> dict[str, Any]:
 
 
 def _with_result(row: dict[str, Any], result: Result, run: Finished) -> dict[str, Any]:
-    made = attachments.figures(result, result.files)
+    made = attachments.figures(result, contents_of(result.files))
     figures = _fitting(made)
     detail = row["detail"] | _outcome(result, run.limits, run.redactor)
     names = [_text(str(figure.name), redactor=run.redactor) for figure in figures]
@@ -70,7 +73,7 @@ def _with_result(row: dict[str, Any], result: Result, run: Finished) -> dict[str
 
 
 def _outcome(result: Result, limits: Limits, redactor: Redactor) -> dict[str, Any]:
-    text = partial(_text, redactor=redactor)
+    text, files = partial(_text, redactor=redactor), contents_of(result.files)
     requests = sorted(result.egress, key=lambda record: record.allowed)[:REQUESTS]
     return {
         "run_id": result.run_id,
@@ -81,10 +84,10 @@ def _outcome(result: Result, limits: Limits, redactor: Redactor) -> dict[str, An
         "advice": advice(result, limits),
         "files": [
             {"name": text(name), "size": len(data), "preview": _preview(data, redactor) if at < PREVIEWS else None}
-            for at, (name, data) in enumerate(islice(result.files.items(), FILES))
+            for at, (name, data) in enumerate(islice(files.items(), FILES))
         ],
         "file_count": len(result.files),
-        "file_bytes": sum(map(len, result.files.values())),
+        "file_bytes": sum(map(len, files.values())),
         "deleted": [text(name) for name in result.deleted[:FILES]],
         "egress": [
             {"allowed": each.allowed, **{name: text(getattr(each, name)) for name in ("method", "url", "reason")}}
@@ -106,12 +109,13 @@ def _text(text: str, most: int = 500, redactor: Redactor = _REDACTOR) -> str:
     return f"{head[:half]}\n… {len(text):,} characters in all …\n{tail[-half:]}"
 
 
-def _preview(data: bytes, redactor: Redactor = _REDACTOR) -> str | None:
+def _preview(data: Contents, redactor: Redactor = _REDACTOR) -> str | None:
     head = data[: 4 * PREVIEW + MARGIN]
     if b"\0" in head:
         return None
     text = redactor.text(head.decode("utf-8-sig", "replace"), sys.maxsize)
-    return text if head == data and len(text) <= PREVIEW else f"{text[: None if head == data else -MARGIN][:PREVIEW]}…"
+    whole = len(head) == len(data)
+    return text if whole and len(text) <= PREVIEW else f"{text[: None if whole else -MARGIN][:PREVIEW]}…"
 
 
 def _title(code: str) -> str:
@@ -121,7 +125,7 @@ def _title(code: str) -> str:
     return next(telling, lines[0] if lines else "")[:160]
 
 
-def _fitting(made: list[Attachment]) -> list[Attachment]:
+def _fitting(made: list[Image]) -> list[Attachment]:
     figures = attachments.attachable(made)
     totals = accumulate(len(figure.data) for figure in figures)
     return [figure for figure, total in zip(figures, totals, strict=True) if total <= FIGURE_BYTES]

@@ -20,6 +20,7 @@ from reachbox.sandbox.host.outputs import OutFolder
 from reachbox.sandbox.result import Result
 from reachbox.sandbox.runner import AsyncRunner
 from reachbox.sandbox.stream import AsyncStream
+from reachbox.spool import Contents, contents_of
 from reachbox.tools.sandbox.delivery import Delivered, Delivery
 from reachbox.tools.sandbox.limits import usual_limits
 from reachbox.tools.sandbox.run_history import RunRecords
@@ -37,7 +38,7 @@ _READ_BACK = 16 * MIB  # of files that a run only moved or touched, in case the 
 @dataclass
 class Saved:
     files: dict[str, File] = field(default_factory=dict)  # all that the run wrote, whether or not that changed them
-    contents: dict[str, bytes] = field(default_factory=dict)
+    contents: dict[str, Contents] = field(default_factory=dict)
     delivered: Delivered | None = None
 
 
@@ -92,7 +93,7 @@ class Runtime:
         # It is too late to cancel: the caller would be told that nothing was saved.
         return await to_the_end(self._save(workspace, base, result, deleted), then_cancel=False)
 
-    async def deliver(self, files: Mapping[str, bytes], workspace: WorkspaceId) -> Delivered | None:
+    async def deliver(self, files: Mapping[str, Contents], workspace: WorkspaceId) -> Delivered | None:
         """For what is no part of the workspace. None if there is no out folder."""
         if not self.out or not files:
             return None
@@ -113,11 +114,11 @@ class Runtime:
                 if changed := [path for path in (*again, *sources.values()) if current.get(path) != base[path]]:
                     raise Conflict(f"another call changed {min(changed)!r} meanwhile")
                 read = {path: found[source] for path, source in sources.items()}
-            contents = {**result.files, **{path: read[path] for path in linked}}
+            contents = {**contents_of(result.files), **{path: read[path] for path in linked}}
             kept = {path: base[source] for path, source in moved.items()}
             written = await self.workspaces.commit(workspace, base, contents, deleted, result.attributes, kept)
             files = {path: base[path] for path in again} | written
-            saved = Saved(dict(sorted(files.items())), dict(sorted((read | contents).items())))
+            saved = Saved(dict(sorted(files.items())), dict(sorted({**read, **contents}.items())))
             if self.out:
                 saved.delivered = await asyncio.to_thread(self.out.deliver, saved.contents, deleted, workspace.name)
             return saved

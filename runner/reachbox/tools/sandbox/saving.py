@@ -9,6 +9,7 @@ from reachbox.calls.envelope import Effect, Fault, Problem
 from reachbox.errors import Unavailable
 from reachbox.sandbox.host.outputs import set_apart
 from reachbox.sandbox.result import Result
+from reachbox.spool import contents_of
 from reachbox.tools.sandbox import reports
 from reachbox.tools.sandbox.runtime import Runtime, Saved, among, why_unsaved
 from reachbox.tools.sandbox.sessions.awake import AwakeSession
@@ -41,7 +42,7 @@ async def save_changes(
             or not result.files_complete
         ):
             notes.append(f"None of its file changes were saved: {unsaved}.")
-        if partial := await runtime.deliver(set_apart(result, result.files), call.workspace):
+        if partial := await runtime.deliver(set_apart(result, contents_of(result.files)), call.workspace):
             data["partial_files"] = partial.saved
             notes += ["What it had written is in partial_files, for the user to see."] * bool(partial.saved)
     else:

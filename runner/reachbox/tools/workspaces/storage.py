@@ -17,8 +17,9 @@ from reachbox.calls.caller import NotFound
 from reachbox.calls.workspace import WorkspaceId
 from reachbox.errors import BadRequest, Unavailable
 from reachbox.sandbox.result import Attributes
+from reachbox.spool import Contents
 from reachbox.store import NOW, Repository, Store, StoreError, reading, writing
-from reachbox.store.blobs import BlobCache, Blobs
+from reachbox.store.blobs import BlobCache, Blobs, put_all
 from reachbox.store.large_values import LargeValues
 from reachbox.store.tables import loose_blobs
 from reachbox.store.workspace_versions import WorkspaceVersions
@@ -96,7 +97,7 @@ class Workspaces(Repository):
         self,
         workspace: WorkspaceId,
         base: Manifest | None,
-        written: Mapping[str, bytes],
+        written: Mapping[str, Contents],
         deleted: Collection[str] = (),
         attributes: Mapping[str, Attributes] | None = None,
         moved: Mapping[str, File] | None = None,
@@ -115,7 +116,7 @@ class Workspaces(Repository):
                 await self._stage(workspace, changes, self._known.get(workspace))
             await self._put(contents)
         await self.commit_staged(workspace, changes)
-        self._cache.keep(contents)
+        self._cache.keep({blob: data for blob, data in contents.items() if isinstance(data, bytes)})
         return {**changes.moved, **new}
 
     async def commit_staged(self, workspace: WorkspaceId, changes: Changes) -> None:
@@ -174,9 +175,9 @@ class Workspaces(Repository):
             del self._known[next(iter(self._known))]
         return manifest
 
-    async def _put(self, contents: Mapping[str, bytes]) -> None:
+    async def _put(self, contents: Mapping[str, Contents]) -> None:
         try:
-            await asyncio.to_thread(self._blobs.put, contents)
+            await asyncio.to_thread(put_all, self._blobs, contents)
         except OSError as error:
             await self._discard(contents)
             raise Unavailable(f"the workspace cannot be saved: {error.strerror}") from None

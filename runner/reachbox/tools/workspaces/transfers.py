@@ -28,6 +28,7 @@ T = TypeVar("T")
 
 SMALL = 64 * KIB  # an upload that is committed from memory, as a run's files are
 WRITE_SIZE = 4 * MIB
+_GATHERED = 8 * MIB  # by all uploads together, so that many write less at a time
 THREADS = 16  # of their own, since a slow disk or bucket would hold up all that the event loop's threads do
 
 
@@ -52,6 +53,7 @@ class Transfers:
     def __init__(self, workspaces: Workspaces, blobs: Blobs) -> None:
         self._workspaces, self._blobs, self._store = workspaces, blobs, workspaces.store
         self._threads = ThreadPoolExecutor(THREADS, "reachbox-transfer")
+        self._writing = 0
 
     def close(self) -> None:
         self._threads.shutdown(wait=False)
@@ -120,9 +122,10 @@ class Transfers:
         """No byte is written before there is room for it."""
         quota, size, more = self._workspaces.quota, 0, True
         writer = await self._saving(self._blobs.writer, reservation.blob, max(room, quota))
+        self._writing += 1
         try:
             while more:
-                more = await _fill(pending, chunks, min(WRITE_SIZE, quota))
+                more = await _fill(pending, chunks, min(WRITE_SIZE, quota, max(_GATHERED // self._writing, SMALL)))
                 if (size := size + len(pending)) > room:
                     with database_errors():
                         await self._store.write(partial(reservation.grow, size=size, quota=quota))
@@ -132,6 +135,8 @@ class Transfers:
         except BaseException:
             await self._saving(writer.abandon)
             raise
+        finally:
+            self._writing -= 1
         return size
 
     @contextlib.asynccontextmanager

@@ -6,7 +6,9 @@ from itertools import accumulate, islice
 from reachbox.calls.envelope import Attachment
 from reachbox.sandbox.result import Result
 from reachbox.sandbox.runner import AsyncRunner
+from reachbox.spool import Contents
 from reachbox.tools.sandbox.attachments import image_headers, scaling
+from reachbox.tools.sandbox.attachments.scaling import Image
 from reachbox.units import MIB
 from reachbox_guest import pictures
 
@@ -15,11 +17,11 @@ MAX_HTML_BYTES = 8 * MIB
 
 
 async def for_reply(
-    runner: AsyncRunner, subject: str, result: Result, saved: Mapping[str, bytes]
-) -> tuple[tuple[Attachment, ...], dict[str, bytes], list[str]]:
+    runner: AsyncRunner, subject: str, result: Result, saved: Mapping[str, Contents]
+) -> tuple[tuple[Attachment, ...], dict[str, Contents], list[str]]:
     """The attachments, the figures that are no file of the workspace, and notes on what is scaled or left out."""
     made = figures(result, saved)
-    shown = {str(figure.name): figure.data for figure in made if figure.name not in saved}
+    shown = {figure.name: figure.data for figure in made if figure.name not in saved}
     images, notes = await scaling.fitted(runner, subject, made[:MAX_FIGURES])
     if len(made) > MAX_FIGURES:
         advice = "show fewer in a call, or put several in one figure" if shown else "read_file shows any other"
@@ -34,21 +36,21 @@ async def for_reply(
     return (*images, *html), shown, notes
 
 
-def figures(result: Result, saved: Mapping[str, bytes]) -> list[Attachment]:
+def figures(result: Result, saved: Mapping[str, Contents]) -> list[Image]:
     """The figures that were shown or, if none was, the images that were saved."""
     shown = (display for display in result.displays if display.mime.startswith("image/"))
     named = {_name("figure", result, at, each.mime.removeprefix("image/")): each.data for at, each in enumerate(shown)}
     return _images(named or saved)
 
 
-def attachable(made: Sequence[Attachment]) -> tuple[Attachment, ...]:
+def attachable(made: Sequence[Image]) -> tuple[Attachment, ...]:
     """For a run's record. A browser shows an image of any width and height."""
-    return tuple(islice((figure for figure in made if len(figure.data) <= pictures.MAX_BYTES), MAX_FIGURES))
+    return tuple(islice((figure.attached() for figure in made if len(figure.data) <= pictures.MAX_BYTES), MAX_FIGURES))
 
 
 def _name(kind: str, result: Result, index: int, suffix: str) -> str:
     return f"{kind}-{result.run_id[:6]}-{index + 1}.{suffix}"
 
 
-def _images(files: Mapping[str, bytes]) -> list[Attachment]:
-    return [Attachment(mime, data, name) for name, data in files.items() if (mime := image_headers.mime_of(data))]
+def _images(files: Mapping[str, Contents]) -> list[Image]:
+    return [Image(mime, data, name) for name, data in files.items() if (mime := image_headers.mime_of(data))]

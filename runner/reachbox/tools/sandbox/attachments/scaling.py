@@ -4,13 +4,14 @@ import asyncio
 import contextlib
 import math
 from collections.abc import Mapping
-from dataclasses import replace
+from typing import NamedTuple
 
 from reachbox.calls.envelope import Attachment
 from reachbox.concurrency.tasks import to_the_end
 from reachbox.errors import ReachboxError
 from reachbox.sandbox.request import room_for
 from reachbox.sandbox.runner import AsyncRunner
+from reachbox.spool import Contents, as_files
 from reachbox.tools.sandbox.attachments import image_headers
 from reachbox.tools.sandbox.limits import limits_for
 from reachbox_guest import pictures
@@ -19,21 +20,32 @@ _SECONDS = 20  # with the wait for a slot
 _SCRIPT = "import sys\nfrom reachbox_guest import pictures\npictures.fit_files(sys.argv[1:])"
 
 
-async def fitted(runner: AsyncRunner, subject: str, images: list[Attachment]) -> tuple[list[Attachment], list[str]]:
+class Image(NamedTuple):
+    """One that a run made, of any size."""
+
+    mime: str
+    data: Contents
+    name: str
+
+    def attached(self) -> Attachment:
+        return Attachment(self.mime, bytes(self.data), self.name)
+
+
+async def fitted(runner: AsyncRunner, subject: str, images: list[Image]) -> tuple[list[Attachment], list[str]]:
     """Those that can be attached, and notes on which are scaled or left out."""
     large = {str(at): image.data for at, image in enumerate(images) if not image_headers.fits(image.data)}
     if not large:
-        return images, []
+        return [image.attached() for image in images], []
     # It is too late to cancel: the run's files are saved.
     smaller = await to_the_end(_scale(runner, subject, large), then_cancel=False)
     kept, scaled, lost = [], [], []
     for at, image in enumerate(images):
         size = image_headers.size_of(image.data)
-        described = f"{image.name} ({size[0]} x {size[1]})" if size else str(image.name)
+        described = f"{image.name} ({size[0]} x {size[1]})" if size else image.name
         if str(at) not in large:
-            kept.append(image)
+            kept.append(image.attached())
         elif image_headers.fits(data := smaller.get(f"{at}.fit", b"")):
-            kept.append(replace(image, mime=str(image_headers.mime_of(data)), data=data))
+            kept.append(Attachment(str(image_headers.mime_of(data)), data, image.name))
             scaled.append(described)
         else:
             lost.append(described)
@@ -46,12 +58,12 @@ async def fitted(runner: AsyncRunner, subject: str, images: list[Attachment]) ->
     return kept, [*filter(None, notes)]
 
 
-async def _scale(runner: AsyncRunner, subject: str, images: dict[str, bytes]) -> Mapping[str, bytes]:
+async def _scale(runner: AsyncRunner, subject: str, images: dict[str, Contents]) -> Mapping[str, bytes]:
     """In a container of its own, so that it serves every language, and a run with no large image pays nothing."""
     limits = limits_for(runner.limits, room_for(len(data) + pictures.MAX_BYTES for data in images.values()))
     # Smallest first, since a huge one may use up the memory.
     names = sorted(images, key=lambda name: math.prod(image_headers.size_of(images[name]) or ()))
     with contextlib.suppress(ReachboxError, TimeoutError):
         async with asyncio.timeout(_SECONDS):
-            return (await runner.run(_SCRIPT, files=images, args=names, subject=subject, limits=limits)).files
+            return (await runner.run(_SCRIPT, files=as_files(images), args=names, subject=subject, limits=limits)).files
     return {}

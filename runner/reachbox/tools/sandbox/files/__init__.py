@@ -135,6 +135,6 @@ def _cause(result: Result, limits: Limits) -> str:
 
 def _images(result: Result, notes: list[str]) -> tuple[Attachment, ...]:
     made = attachments.figures(result, {})[: attachments.MAX_FIGURES]
-    fitting = tuple(image for image in made if image_headers.fits(image.data))
+    fitting = tuple(image.attached() for image in made if image_headers.fits(image.data))
     notes += ["An image could not be attached. Show it from run_python."] * (len(fitting) < len(made))
     return fitting

@@ -42,16 +42,17 @@ class WorkFolder:
         """A run's options, and the files for it to remove. ``files`` are those that were lacking."""
         remove = [path for path in self._held if path not in manifest]
         self._held |= dict.fromkeys((*files, *remove))
-        if not self.layer:
-            return {"files": files, "attributes": manifest.attributes}, remove
-        return {"files": files, "attributes": {p: manifest.attributes.get(p, _ABSENT) for p in self._unsure}}, remove
+        attributes = (
+            {p: manifest.attributes.get(p, _ABSENT) for p in self._unsure} if self.layer else manifest.attributes
+        )
+        return {"files": files, "attributes": attributes, "spool": True}, remove
 
     def run_options(self, manifest: Manifest, files: Mapping[str, bytes], stem: str, lang: Language) -> RunOptions:
         """For a container's only run. Its script gets a name that the workspace does not use."""
         sent, remove = self.sending(manifest, files)
         while (script := script_name(stem, lang, ())) in manifest.attributes or script in self._unsure:
             stem = f"_{stem}"
-        options: RunOptions = {**sent, **self.container_options, "remove": remove, "stem": stem}
+        options: RunOptions = {**sent, **self.container_options, "remove": remove, "stem": stem, "file_tool": False}
         if self.layer and (lower := options["lower"]) and len(manifest.children("")) > _QUICK_TO_LIST:
             changed = (path for path in self._unsure if "/" not in path)
             options["lower"] = lower._replace(importable=[*self.layer.importable, *changed])
