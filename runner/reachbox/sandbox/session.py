@@ -102,9 +102,7 @@ class AsyncSession(AbstractAsyncContextManager["AsyncSession"]):
 
         if options.get("snapshot") or options.get("subject", self._subject) != self._subject:
             raise BadRequest("a fork is of the same subject as its session, and starts from no other snapshot")
-        own: Any = {
-            name: value for name, value in self._options.items() if name in ("subject", "allow", "sample_every")
-        }
+        own = self._only("subject", "allow", "sample_every")
         arguments = self._idle_timeout, self._sleeps, self._runs, self._open_sessions, self._storage
         child = AsyncSession(self._limits, own | options, *arguments)
         try:
@@ -121,7 +119,8 @@ class AsyncSession(AbstractAsyncContextManager["AsyncSession"]):
         """Writes a snapshot's contents, and returns what the writer's ``commit`` takes. It waits for no slot."""
         from reachbox.sandbox.execution.save_run import SaveRun
 
-        run = SaveRun(self._request("", (), {"timeout": timeout}), writer, files)
+        request = RunRequest("", self._limits, timeout=timeout, **self._only(*ContainerOptions.__annotations__))
+        run = SaveRun(request, writer, files)
         result = await self._execute(run)
         return run.outcome(result, self._details)
 
@@ -142,11 +141,14 @@ class AsyncSession(AbstractAsyncContextManager["AsyncSession"]):
         await self.close()
 
     def _cell(self, code: str | bytes, remove: Sequence[str], options: CellOptions) -> Run:
+        if "snapshot" in options:
+            raise BadRequest("a cell cannot load a snapshot; open a session from it with runner.session(snapshot=...)")
         self._asked += 1
-        return Run(self._request(code, remove, options), cell=True)
+        return Run(RunRequest(code, self._limits, remove=remove, **self._options, **options), cell=True)
 
-    def _request(self, code: str | bytes, remove: Sequence[str], options: CellOptions) -> RunRequest:
-        return RunRequest(code, self._limits, remove=remove, **self._options, **options)
+    def _only(self, *names: str) -> Any:
+        """Of its options."""
+        return {name: value for name, value in self._options.items() if name in names}
 
     async def _load(self) -> None:
         if (result := await self.start()).status != Status.OK:
@@ -235,7 +237,7 @@ class AsyncSession(AbstractAsyncContextManager["AsyncSession"]):
     def _keep(self, engine: Engine, run: Run, container: Container) -> None:
         self._forget_origin()
         self._limits, self._packages, self._fresh = run.request.container_limits, run.request.packages, True
-        self._options = self._options | {"snapshot": None, "limits": self._limits}
+        self._options = self._options | {"snapshot": None}
         self._details = Details.of(run.request, run.loading.origin.details if run.loading else None)
         self._held = container, engine.admission.hold(int(self._limits.memory), self.on_memory_needed)
         self._open_sessions.add(self)
