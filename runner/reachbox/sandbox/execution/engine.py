@@ -11,7 +11,7 @@ from reachbox.sandbox.backends.base import Container, Spec
 from reachbox.sandbox.backends.choice import open_backend
 from reachbox.sandbox.backends.packages import Additions
 from reachbox.sandbox.execution.admission import Admission
-from reachbox.sandbox.execution.needs import NOTHING, for_session
+from reachbox.sandbox.execution.needs import NOTHING, for_session, with_snapshots
 from reachbox.sandbox.execution.pool import ContainerPool
 from reachbox.sandbox.execution.run import Run, Unseen
 from reachbox.sandbox.execution.template_plan import Kind
@@ -141,6 +141,7 @@ class Engine:
         spec = replace(spec, mapped=True) if run.loading and run.loading.mapped else spec
         source = run.loading.imports + run.source if run.loading else run.source
         needs = NOTHING if self._installer.may_be_used_by(run.source) else await self.pool.needs(source)
+        needs = with_snapshots(needs) if run.loading else needs
         return self.pool.plan.kind(spec, for_session(needs) if run.cell else needs, exact=run.cell)
 
     async def layer(self, packages: tuple[str, ...]) -> str:

@@ -3,7 +3,7 @@
 import functools
 import sys
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from reachbox.errors import BadRequest
 from reachbox.sandbox.execution import source_scan
@@ -41,6 +41,7 @@ SHARED = frozenset(
     """.split()  # noqa: SIM905
 ) | frozenset(sys.stdlib_module_names)
 _NEVER = ("pandas.core.arrays.arrow.extension_types",)  # it changes what pyarrow makes of a file
+_OF_SESSIONS = {"reachbox_guest.cells", "reachbox_guest.jupyter.loading", "reachbox_guest.transfer"}
 _REMEMBERED = 4 * KIB
 
 
@@ -108,7 +109,12 @@ def for_session(needs: Needs) -> Needs:
     if needs == NOTHING:
         return needs
     preset = next((name for name, signs in _SIGNS.items() if needs.topics.intersection(_marked(signs))), "standard")
-    return _preset_topics(preset)
+    return with_snapshots(_preset_topics(preset))
+
+
+def with_snapshots(needs: Needs) -> Needs:
+    """Also the guest's modules for cells and snapshots, if it has a template in any case."""
+    return needs if needs == NOTHING else replace(needs, modules=needs.modules | _OF_SESSIONS)
 
 
 @functools.cache
