@@ -26,6 +26,7 @@ from reachbox_guest.workdir import Workdir
 _COUNTERS = ("oom_kills", "refused_forks", "cpu_ns")
 _SECONDS_TO_FLUSH = 0.1
 _SECONDS_TO_INTERRUPT = 1.0
+_INTERRUPTS_OF_SAVING = 4
 _SECONDS_TO_FOLLOW = 0.5  # for processes that outlive the script, as `tee` does after `exec > >(tee log)`
 _LEFT_RUNNING = b"reachbox: killed processes that outlived the script; wait for them if their work matters\n"
 
@@ -77,6 +78,7 @@ class Supervisor:
         self._python = self._spawn()
         self._stopped_by: str | None = None
         self._deadline = 0.0
+        self._stops = 0
 
     def serve(self) -> None:
         try:
@@ -193,7 +195,7 @@ class Supervisor:
             **spent,
             "peak_memory": self._meters.read("peak_memory"),
             "peak_pids": self._meters.read("peak_pids"),
-            **self._scratch.report(),
+            **(Scratch() if "save" in run else self._scratch).report(),
             "samples": sampler.samples,
             "dropped": self._outputs.dropped,
             **self._send_files(run, process),
@@ -280,6 +282,11 @@ class Supervisor:
         """The first call asks: a cell is interrupted, a script flushes what it printed. The second one kills."""
         if process.outcome is not None:  # the script itself has ended in time
             self._deadline = 0
+            return
+        self._stops = self._stops + 1 if self._stopped_by else 1
+        if "save" in run and self._stops <= _INTERRUPTS_OF_SAVING:  # one may come before it listens, or be swallowed
+            self._stopped_by, self._deadline = self._stopped_by or reason, time.monotonic() + _SECONDS_TO_INTERRUPT / 2
+            os.kill(process.pid, signal.SIGINT)
             return
         if self._stopped_by:
             number, patience = signal.SIGKILL, 1.0

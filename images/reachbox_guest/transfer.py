@@ -12,6 +12,7 @@ from reachbox_guest.snapshot import Report
 
 _LONGEST_REASON = 500
 _BUFFER = 2**22
+_WORKERS = (b"multiprocessing.", b"joblib.")
 
 
 def save(main: notebook.MainModule, descriptor: int, cells: int) -> int:
@@ -34,7 +35,7 @@ def save(main: notebook.MainModule, descriptor: int, cells: int) -> int:
         host.setsockopt(_socket.SOL_SOCKET, _socket.SO_SNDBUF, _BUFFER)
         if (report := _attempt(step)) is None:
             return 1
-        _tell({"skipped": report["skipped"], "modules": report["modules"], "size": size})
+        _tell({"skipped": report["skipped"] | _other_programs(), "modules": report["modules"], "size": size})
         return 0
     finally:
         host.close()
@@ -50,6 +51,24 @@ def load(main: notebook.MainModule, descriptor: int) -> int:
         main.offer_notebook_names()
     _tell({"skipped": report["skipped"]})
     return int(report["notes"]["cells"])
+
+
+def _other_programs() -> dict[str, str]:
+    """Those that the session has left running, but for Python's own workers."""
+    found, own = {}, {_command("1"), _command("self"), b""}
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        if (command := _command(pid)) not in own and not any(word in command for word in _WORKERS):
+            program = os.path.basename(command.partition(b"\0")[0]).decode(errors="replace")
+            found[f"process {pid} ({program})"] = "it is a running program"
+    return found
+
+
+def _command(pid: str) -> bytes:
+    try:
+        with open(f"/proc/{pid}/cmdline", "rb", buffering=0) as file:
+            return file.read()
+    except OSError:
+        return b""
 
 
 def _attempt(step: Callable[[], Report]) -> Report | None:

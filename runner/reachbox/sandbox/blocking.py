@@ -119,7 +119,7 @@ class Snapshot(SnapshotFacts):
     """A session's variables and files at one moment. It never changes."""
 
     def __init__(self, snapshot: AsyncSnapshot, runner: "Runner") -> None:
-        super().__init__(snapshot._info)
+        super().__init__(snapshot.subject, snapshot._info)
         self._snapshot, self._runner, self._thread = snapshot, runner, runner._thread
 
     def files(self) -> dict[str, int]:

@@ -134,7 +134,7 @@ class RunRequest:
         self.given_limits, self._timeout = limits, timeout
         self.given_packages = None if packages is None else _words(packages, "packages")
         self._take(limits or defaults, self.given_packages or ())
-        self.snapshot = None if snapshot is None else _snapshot_id(snapshot)
+        self.snapshot = None if snapshot is None else _snapshot_id(snapshot, subject)
         self.snapshot_files = snapshot_files
         if self.snapshot and snapshot_files and lower:
             raise BadRequest("a mounted workspace takes the place of a snapshot's files; pass snapshot_files=False")
@@ -200,9 +200,11 @@ def check_room(size: int, limits: Limits) -> None:
         )
 
 
-def _snapshot_id(given: object) -> str:
+def _snapshot_id(given: object, subject: str) -> str:
     if not isinstance(found := getattr(given, "id", given), str) or not found:
         raise BadRequest(f"snapshot must be a snapshot or its id, not {given!r:.80}")
+    if getattr(given, "subject", subject) != subject:
+        raise BadRequest(f"the subject {subject!r} has no snapshot {found}; pass the subject that took it")
     return found
 
 

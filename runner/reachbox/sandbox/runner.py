@@ -21,8 +21,9 @@ from reachbox.sandbox.host.data import Shown
 from reachbox.sandbox.request import ContainerOptions, RunOptions, RunRequest
 from reachbox.sandbox.result import Result
 from reachbox.sandbox.session import AsyncSession
+from reachbox.sandbox.sleeping_session import SleepingSession
 from reachbox.sandbox.snapshot.handle import AsyncSnapshot
-from reachbox.sandbox.snapshot.storage import SnapshotStorage
+from reachbox.sandbox.snapshot.storage import OF_FORKS, SnapshotStorage
 from reachbox.sandbox.stream import AsyncStream
 
 if TYPE_CHECKING:
@@ -96,7 +97,8 @@ class AsyncRunner(AbstractAsyncContextManager["AsyncRunner"]):
         With ``sleep``, an idle one is kept as a snapshot instead, and its next cell wakes it.
         """
         idle = self.settings.sandbox.session_idle if idle_timeout is None else idle_timeout
-        return AsyncSession(self.limits, options, idle, sleep, self._runs, self._sessions, self._storage)
+        kind = SleepingSession if sleep else AsyncSession
+        return kind(self.limits, options, idle, self._runs, self._sessions, self._storage)
 
     async def snapshot(self, snapshot_id: str, *, subject: str = "local") -> AsyncSnapshot:
         """Finds one of the subject's snapshots by its id."""
@@ -105,7 +107,7 @@ class AsyncRunner(AbstractAsyncContextManager["AsyncRunner"]):
     async def snapshots(self, *, subject: str = "local") -> list[AsyncSnapshot]:
         """Lists the subject's snapshots, the newest first."""
         listed = await (await self._storage.open()).listed(subject, named=False)
-        return [AsyncSnapshot(self._storage, subject, info) for info in listed]
+        return [AsyncSnapshot(self._storage, subject, info) for info in listed if OF_FORKS not in info.details]
 
     async def map(self, scripts: Iterable["Script"], **options: Unpack["MapOptions"]) -> list[Result]:
         """Runs each script in its own container, several at once, and returns the results in the same order."""

@@ -1,7 +1,6 @@
 """``AsyncSession``: opt-in state. One container serves cell after cell."""
 
 import asyncio
-import contextlib
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from reachbox.concurrency.tasks import Background, to_the_end
 from reachbox.config.limits import Limits
-from reachbox.errors import BadRequest, ContainerLost, ReachboxError, SessionEnded, SnapshotFailed, SnapshotRefused
+from reachbox.errors import BadRequest, ContainerLost, SessionEnded, SnapshotFailed, SnapshotRefused
 from reachbox.sandbox.backends.base import Container
 from reachbox.sandbox.execution.active_runs import ActiveRuns
 from reachbox.sandbox.execution.engine import Engine
@@ -26,6 +25,7 @@ from reachbox.sandbox.stream import AsyncStream
 
 if TYPE_CHECKING:
     from reachbox.sandbox.snapshot.contents import Writer
+    from reachbox.sandbox.snapshot.forking import ForkCopy
     from reachbox.sandbox.snapshot.origin import Origin
 
 
@@ -37,7 +37,6 @@ class AsyncSession(AbstractAsyncContextManager["AsyncSession"]):
         limits: Limits,
         options: ContainerOptions,
         idle_timeout: float,
-        sleep: bool,
         runs: ActiveRuns,
         open_sessions: "set[AsyncSession]",
         storage: SnapshotStorage,
@@ -45,25 +44,23 @@ class AsyncSession(AbstractAsyncContextManager["AsyncSession"]):
         if not idle_timeout > 0:
             raise BadRequest(f"idle_timeout must be above 0, not {idle_timeout!r}")
         request = RunRequest("", limits, **options)
-        if sleep and request.lower:
-            raise BadRequest("a session with a mounted workspace cannot set sleep")
         self._limits, self._subject, self._options = request.limits, request.subject, options
         self._packages = request.packages
-        self._idle_timeout, self._sleeps = idle_timeout, sleep
+        self._idle_timeout = idle_timeout
         self._runs, self._open_sessions, self._storage = runs, open_sessions, storage
         self._origin: str | Origin | None = request.snapshot  # what its next container is to load
         self._details: Details | None = None  # once it has had a container
         self._turn = asyncio.Lock()
         self._cells: dict[Run, asyncio.Task[Result]] = {}
-        self._asked = 0  # cells, in all
         self._fresh = True  # its interpreter has yet to start
         self._held: tuple[Container, Held] | None = None
         self._idle: asyncio.TimerHandle | None = None
+        self._copy: ForkCopy | None = None
         self._background = Background()
         self.ended: str | None = None  # why, once it has
         self.not_restored: Mapping[str, str] = {}  # what the snapshot that it last loaded lacked, and why
         # Is asked to give the session's memory back while it is idle and a run waits. Set it before the first cell.
-        self.on_memory_needed: Callable[[], object] | None = partial(self._rest, None) if sleep else None
+        self.on_memory_needed: Callable[[], object] | None = None
 
     @property
     def loaded(self) -> bool:
@@ -73,7 +70,7 @@ class AsyncSession(AbstractAsyncContextManager["AsyncSession"]):
     @property
     def asleep(self) -> bool:
         """Whether it is kept as a snapshot, with no container, until its next cell."""
-        return bool(self._details and self._origin and not self.ended)
+        return False
 
     async def run(self, code: str | bytes, *, remove: Sequence[str] = (), **options: Unpack[CellOptions]) -> Result:
         """Runs one cell. First ``files`` are added to /work, and the files named in ``remove`` are deleted."""
@@ -98,15 +95,17 @@ class AsyncSession(AbstractAsyncContextManager["AsyncSession"]):
 
     async def fork(self, **options: Unpack[ContainerOptions]) -> "AsyncSession":
         """Opens a new session that starts as a copy of this one. It has the same options, but for those given."""
-        from reachbox.sandbox.snapshot.forking import copy_of
+        from reachbox.sandbox.snapshot.forking import ForkCopy
 
         if options.get("snapshot") or options.get("subject", self._subject) != self._subject:
             raise BadRequest("a fork is of the same subject as its session, and starts from no other snapshot")
         own = self._only("subject", "allow", "sample_every")
-        arguments = self._idle_timeout, self._sleeps, self._runs, self._open_sessions, self._storage
-        child = AsyncSession(self._limits, own | options, *arguments)
+        arguments = self._idle_timeout, self._runs, self._open_sessions, self._storage
+        child = type(self)(self._limits, own | options, *arguments)
+        if not self._copy or self._copy.retired or self.ended:
+            self._copy = ForkCopy(self.save, self._storage, self._subject, self._background)
         try:
-            async with copy_of(self.save, self._storage, self._subject) as child._origin:
+            async with self._copy.use() as child._origin:
                 await child._load()
         except BaseException:
             await child.close()
@@ -143,7 +142,6 @@ class AsyncSession(AbstractAsyncContextManager["AsyncSession"]):
     def _cell(self, code: str | bytes, remove: Sequence[str], options: CellOptions) -> Run:
         if "snapshot" in options:
             raise BadRequest("a cell cannot load a snapshot; open a session from it with runner.session(snapshot=...)")
-        self._asked += 1
         return Run(RunRequest(code, self._limits, remove=remove, **self._options, **options), cell=True)
 
     def _only(self, *names: str) -> Any:
@@ -157,6 +155,8 @@ class AsyncSession(AbstractAsyncContextManager["AsyncSession"]):
     async def _execute(self, run: Run) -> Result:
         """The cell has a task of its own: if the caller gives up, it is interrupted and still read to its end."""
         self._stop_waiting_for_readers()  # whoever waits for this cell may be the reader of an earlier one
+        if self._copy and not run.saves:
+            self._copy.retire()
         cell = self._cells[run] = asyncio.create_task(self._runs.track(run, self._play))
         cell.add_done_callback(lambda _: self._cells.pop(run))
         try:
@@ -172,8 +172,7 @@ class AsyncSession(AbstractAsyncContextManager["AsyncSession"]):
         async with self._turn:
             if self.ended:
                 raise self._gone()
-            if self._idle:
-                self._idle.cancel()
+            self._stop_idle_timer()
             if self._held:
                 self._held[1].busy()
             try:
@@ -216,14 +215,7 @@ class AsyncSession(AbstractAsyncContextManager["AsyncSession"]):
     async def _play_first(self, engine: Engine, run: Run) -> Result:
         """In a new container, which it then keeps."""
         run.origin = self._origin
-        if self.asleep:
-            run.request.inherit_all()
-        try:
-            result = await engine.run(run, keep=partial(self._keep, engine, run))
-        except BadRequest as error:
-            if self.asleep and self._storage.is_not_found(error):
-                raise SessionEnded("the snapshot in which it slept has expired or been deleted") from None
-            raise
+        result = await engine.run(run, keep=partial(self._keep, engine, run))
         self.not_restored = result.not_restored
         return result
 
@@ -235,7 +227,7 @@ class AsyncSession(AbstractAsyncContextManager["AsyncSession"]):
         return SessionEnded(f"this session has ended, and its state is gone: {self.ended}; start a new one")
 
     def _keep(self, engine: Engine, run: Run, container: Container) -> None:
-        self._forget_origin()
+        self._origin = None
         self._limits, self._packages, self._fresh = run.request.container_limits, run.request.packages, True
         self._options = self._options | {"snapshot": None}
         self._details = Details.of(run.request, run.loading.origin.details if run.loading else None)
@@ -243,53 +235,29 @@ class AsyncSession(AbstractAsyncContextManager["AsyncSession"]):
         self._open_sessions.add(self)
 
     def _wait_idle(self) -> None:
+        self._stop_idle_timer()
         if self._held:
             self._held[1].idle()
             if self._idle_timeout < math.inf:
-                step, reason = self._rest if self._sleeps else self._end, f"it was idle for {self._idle_timeout:g} s"
-                self._idle = asyncio.get_running_loop().call_later(self._idle_timeout, step, reason)
+                reason = f"it was idle for {self._idle_timeout:g} s"
+                self._idle = asyncio.get_running_loop().call_later(self._idle_timeout, self._on_idle, reason)
 
-    def _rest(self, reason: str | None) -> None:
-        if self._held and not self._cells and not self.ended:
-            self._background.start(self._fall_asleep(reason))
+    def _stop_idle_timer(self) -> None:
+        if self._idle:
+            self._idle.cancel()
 
-    async def _fall_asleep(self, reason: str | None) -> None:
-        """If it cannot, it ends for ``reason``. With none, it stays awake while it has its variables."""
-        asked, held = self._asked, self._held
-        try:
-            snapshot = await self.snapshot()
-        except ReachboxError as error:
-            lost = isinstance(error, SnapshotFailed) and not error.state_kept
-            if lost or (reason and asked == self._asked and self._held is held):
-                self._end(f"{reason or 'its memory was needed'}, and it could not sleep ({error})")
-            elif self._held:
-                self._held[1].pin()
-            return
-        if self.ended or self._cells or asked != self._asked or self._held is not held:
-            await self._delete(snapshot.id)
-        else:
-            self._origin = snapshot.id
-            self._release()
-
-    def _forget_origin(self) -> None:
-        if self._details and isinstance(self._origin, str):  # it slept in that one
-            self._background.start(self._delete(self._origin))
-        self._origin = None
-
-    async def _delete(self, snapshot_id: str) -> None:
-        with contextlib.suppress(ReachboxError):  # then it expires
-            await self._storage.delete(self._subject, snapshot_id)
+    def _on_idle(self, reason: str) -> None:
+        self._end(reason)
 
     def _end(self, reason: str) -> None:
         self.ended = self.ended or reason
         self._open_sessions.discard(self)
-        if self._details:
-            self._forget_origin()
+        if self._copy:
+            self._copy.retire()
         self._release()
 
     def _release(self) -> None:
-        if self._idle:
-            self._idle.cancel()
+        self._stop_idle_timer()
         if self._held:
             (container, memory), self._held = self._held, None
             container.close()

@@ -22,7 +22,8 @@ from reachbox.units import MIB
 from reachbox_guest import layout, wire
 
 _PIECE = MIB
-_A_SECOND = 8 * MIB  # the deadline moves on by a second for so much state
+_A_SECOND = 8 * MIB  # the deadline moves on by a second for so much state, and by the time that storing it takes
+_STEP = 0.25
 
 
 class SaveRun(Run):
@@ -67,7 +68,8 @@ class SaveRun(Run):
             details, limits=limits, modules=report.modules, entries=len(self._entries), room=room
         )
         files = shortened({f"{layout.WORK}/{name}": why for name, why in result.skipped.items()})
-        return files | report.skipped, msgspec.to_builtins(details)
+        elsewhere = shortened(dict.fromkeys(result.outside_work, f"it is outside {layout.WORK}"))
+        return files | elsewhere | report.skipped, msgspec.to_builtins(details)
 
     def _cause(self, result: Result) -> str:
         limits = self.request.limits
@@ -99,12 +101,14 @@ class SaveRun(Run):
     async def _receive(self, connection: socket.socket) -> None:
         """The script waits until this hangs up, which it also does once the writer has failed."""
         loop = asyncio.get_running_loop()
+        earned = 0.0  # seconds that the deadline has yet to be moved on by
         with contextlib.suppress(OSError):  # then its size is not the one reported
             while not self._error and (data := await loop.sock_recv(connection, _PIECE)):
+                began, self._received = loop.time(), self._received + len(data)
                 await self._write(self._writer.write_state, data)
-                before, self._received = self._received, self._received + len(data)
-                if seconds := self._received // _A_SECOND - before // _A_SECOND:
-                    await self._extend(seconds)
+                if (earned := earned + loop.time() - began + len(data) / _A_SECOND) >= _STEP:
+                    await self._extend(earned)
+                    earned = 0
                 await asyncio.sleep(0)  # a socket that is never empty would starve every other run
 
     async def _stop_receiving(self) -> None:

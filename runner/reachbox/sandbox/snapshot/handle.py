@@ -9,8 +9,8 @@ if TYPE_CHECKING:
 
 
 class SnapshotFacts:
-    def __init__(self, info: "SnapshotInfo") -> None:
-        self._info = info
+    def __init__(self, subject: str, info: "SnapshotInfo") -> None:
+        self._subject, self._info = subject, info
 
     def __repr__(self) -> str:
         return f"Snapshot(id={self.id!r}, size={self.size}, skipped={self.skipped!r})"
@@ -19,6 +19,11 @@ class SnapshotFacts:
     def id(self) -> str:
         """What ``snapshot=`` takes in place of this object, in any process that has the same storage."""
         return self._info.id
+
+    @property
+    def subject(self) -> str:
+        """The only subject whose runs and sessions can start from it."""
+        return self._subject
 
     @property
     def size(self) -> int:
@@ -40,8 +45,8 @@ class AsyncSnapshot(SnapshotFacts):
     """A session's variables and files at one moment. It never changes."""
 
     def __init__(self, storage: SnapshotStorage, subject: str, info: "SnapshotInfo") -> None:
-        super().__init__(info)
-        self._storage, self._subject = storage, subject
+        super().__init__(subject, info)
+        self._storage = storage
 
     async def files(self) -> dict[str, int]:
         """Returns the name and size of each of its files."""

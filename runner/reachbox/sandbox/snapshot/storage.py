@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from reachbox.snapshots import SnapshotInfo, Snapshots
 
 COPIED_UP_TO = MIB  # a larger state is mapped, where the backend can
+OF_FORKS = "of_forks"  # among the details of a snapshot that only forks use
 _MAX_CHECKED = 4096
 
 
@@ -52,11 +53,10 @@ class SnapshotStorage:
         await (await self.open()).delete(subject, snapshot_id)
         self.on_deleted(snapshot_id)
 
-    @staticmethod
-    def is_not_found(error: Exception) -> bool:
-        from reachbox.snapshots import SnapshotNotFound
-
-        return isinstance(error, SnapshotNotFound)
+    async def discard(self, subject: str, snapshot_id: str) -> None:
+        """Deletes one that no caller holds. If that fails, it expires."""
+        with contextlib.suppress(ReachboxError):
+            await self.delete(subject, snapshot_id)
 
     async def close(self) -> None:
         async with self._opening:
