@@ -88,10 +88,7 @@ class AsyncSession(AbstractAsyncContextManager["AsyncSession"]):
 
     async def snapshot(self, *, timeout: float | str | None = None) -> AsyncSnapshot:
         """Stores its variables and files, for runs and sessions to start from. The session goes on as it was."""
-        async with (await self._storage.open()).writer(self._subject) as writer:
-            info = await writer.commit(*await self.save(writer, timeout=timeout))
-        await self._storage.written(info)
-        return AsyncSnapshot(self._storage, self._subject, info)
+        return await self._snapshot(timeout)
 
     async def fork(self, **options: Unpack[ContainerOptions]) -> "AsyncSession":
         """Opens a new session that starts as a copy of this one. It has the same options, but for those given."""
@@ -113,15 +110,24 @@ class AsyncSession(AbstractAsyncContextManager["AsyncSession"]):
         return child
 
     async def save(
-        self, writer: "Writer", *, files: bool = True, timeout: float | str | None = None
+        self, writer: "Writer", *, files: bool = True, timeout: float | str | None = None, to_sleep: bool = False
     ) -> tuple[dict[str, str], dict[str, Any]]:
-        """Writes a snapshot's contents, and returns what the writer's ``commit`` takes. It waits for no slot."""
+        """Writes a snapshot's contents, and returns what the writer's ``commit`` takes. It waits for no slot.
+
+        With ``to_sleep``, its memory still counts as about to be given back. Then ``close`` it, or ``stay_awake``.
+        """
         from reachbox.sandbox.execution.save_run import SaveRun
 
         request = RunRequest("", self._limits, timeout=timeout, **self._only(*ContainerOptions.__annotations__))
         run = SaveRun(request, writer, files)
+        run.to_sleep = to_sleep
         result = await self._execute(run)
         return run.outcome(result, self._details)
+
+    def stay_awake(self) -> None:
+        """It did not go to sleep after all, and may be asked to again."""
+        if not self._turn.locked():
+            self._wait_idle()
 
     async def close(self) -> None:
         """Cancels any cell that is running, and destroys the container."""
@@ -138,6 +144,12 @@ class AsyncSession(AbstractAsyncContextManager["AsyncSession"]):
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+    async def _snapshot(self, timeout: float | str | None = None, *, to_sleep: bool = False) -> AsyncSnapshot:
+        async with (await self._storage.open()).writer(self._subject) as writer:
+            info = await writer.commit(*await self.save(writer, timeout=timeout, to_sleep=to_sleep))
+        await self._storage.written(info)
+        return AsyncSnapshot(self._storage, self._subject, info)
 
     def _cell(self, code: str | bytes, remove: Sequence[str], options: CellOptions) -> Run:
         if "snapshot" in options:
@@ -173,7 +185,7 @@ class AsyncSession(AbstractAsyncContextManager["AsyncSession"]):
             if self.ended:
                 raise self._gone()
             self._stop_idle_timer()
-            if self._held:
+            if self._held and not run.to_sleep:
                 self._held[1].busy()
             try:
                 if not self._held and (run.saves or (self._origin and run.request.lang != "python")):
@@ -186,7 +198,8 @@ class AsyncSession(AbstractAsyncContextManager["AsyncSession"]):
                 self._end(str(error))
                 raise self._gone() from None
             finally:
-                self._wait_idle()
+                if not run.to_sleep:
+                    self._wait_idle()
 
     async def _play_after_start(self, engine: Engine, run: Run) -> Result:
         """Only an interpreter can load a snapshot, and only one that has started can be saved."""

@@ -54,7 +54,7 @@ class SleepingSession(AsyncSession):
     async def _fall_asleep(self, reason: str | None) -> None:
         cells_run = self._cells_run
         try:
-            snapshot = await self.snapshot()
+            snapshot = await self._snapshot(to_sleep=True)
         except ReachboxError as error:
             lost = isinstance(error, SnapshotFailed) and not error.state_kept
             if lost or (reason and self._is_idle_since(cells_run)):
@@ -69,8 +69,7 @@ class SleepingSession(AsyncSession):
                 await self._storage.discard(self._subject, snapshot.id)
         finally:
             self._falling_asleep = False
-            if not self._turn.locked():
-                self._wait_idle()
+            self.stay_awake()
 
     def _is_idle_since(self, cells_run: int) -> bool:
         return cells_run == self._cells_run and not (self._turn.locked() or self.ended)

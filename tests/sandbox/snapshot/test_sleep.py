@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from reachbox import AsyncRunner, Busy, Limits, SessionEnded
+from reachbox.sandbox.execution import session_memory
 from tests.sandbox.processes import eventually
 
 TOO_LARGE = "large = bytearray(2**25)"
@@ -59,3 +60,14 @@ async def test_it_sleeps_when_its_memory_is_needed_or_else_keeps_its_variables(b
             with pytest.raises(Busy, match="open sessions hold"):
                 await runner.run("2", limits=large)
             assert (await session.run("x")).value == "1"
+
+
+async def test_only_as_many_sleep_as_a_waiting_run_needs(box, monkeypatch):
+    monkeypatch.setattr(session_memory, "_PATIENCE_S", 600)
+    async with AsyncRunner(config=box.settings, pool=0) as runner:
+        share = Limits(memory=(await runner.capacity())[1] * 2 // 7)
+        sessions = [runner.session(sleep=True, limits=share) for _ in range(3)]
+        for session in sessions:
+            await session.run("x = 1")
+        await runner.run("1", limits=share)
+        assert [session.asleep or session._falling_asleep for session in sessions] == [True, False, False]

@@ -51,7 +51,7 @@ class Run:
         self.request, self.cell = request, cell
         self.source = source_scan.python_source(request)
         self.hints = source_scan.hints(self.source)
-        self.has_code, self.saves = True, False
+        self.has_code, self.saves, self.to_sleep = True, False, False
         self.origin: str | Origin | None = request.snapshot  # the snapshot to start from, or its id
         self.loading: Loading | None = None
         self.run_id = os.urandom(8).hex()
