@@ -1,10 +1,12 @@
 """The application lists, reads and deletes its caller's snapshots."""
 
+import base64
 import random
 
 from reachbox.config.settings import Settings
 from reachbox.snapshots import SessionName
 from reachbox.units import GIB, MIB
+from tests.conftest import require
 from tests.snapshots.stored import blobs, put
 from tests.support.server import code_of
 
@@ -57,3 +59,31 @@ async def test_only_its_subject_with_the_scopes_reaches_a_snapshot_and_it_expire
     assert (await ana.get(f"/v1/snapshots/{own.id}")).status_code == 404
     await node.collect()
     assert blobs() == []
+
+
+async def test_a_bare_run_starts_from_a_snapshot_of_a_session(serve):
+    async def run(user, code, **more):
+        return await user.post("/v1/runs", json={"code": code, "snapshot": taken["id"], **more})
+
+    require("native")
+    served = await serve()
+    ana, bo, node = await served.user(), await served.user("bo"), served.reach.services.snapshots
+    code = "rows = [1]; lazy = (n for n in rows); open('a', 'w').write('kept')"
+    await ana.call("run_python", {"code": code, "session": "s"})
+    taken = (await ana.post("/v1/sessions/s/snapshot")).json()["data"]
+    await ana.delete("/v1/sessions/s")
+
+    for _ in range(2):
+        data = (await run(ana, "rows.append(2); open('b', 'w').write(open('a').read()); rows")).json()["data"]
+        assert (data["value"], [*data["not_restored"]]) == ("[1, 2]", ["lazy"])
+        assert data["files"] == {"b": base64.b64encode(b"kept").decode()}
+    assert (await run(ana, "while True: pass", limits={"timeout": 0.1})).json()["data"]["status"] == "timeout"
+    assert (await run(ana, "", limits={"memory": "9g"})).status_code == 400
+    asleep = await put(node, name=SessionName("", "chat"))
+    for response in await run(bo, ""), await run(ana, "", snapshot=asleep.id), await run(ana, "", snapshot=""):
+        assert (response.status_code, code_of(response)) == (404, "NOT_FOUND")
+
+    node.state_file(await node.get("ana", taken["id"])).write_bytes(b"")
+    refused = await run(ana, "print(1)")
+    assert (refused.status_code, "is damaged" in refused.json()["error"]["message"]) == (400, True)
+    assert (await ana.get(f"/v1/snapshots/{taken['id']}/files/a")).text == "kept"

@@ -76,6 +76,12 @@ class Snapshots:
             return info
         raise SnapshotNotFound.of(snapshot_id)
 
+    async def unnamed(self, subject: str | None, snapshot_id: str) -> SnapshotInfo:
+        """For an id from a remote caller. A sleeping session's snapshot is private to its workspace."""
+        if (info := await self.get(subject, snapshot_id)).name:
+            raise SnapshotNotFound.of(snapshot_id)
+        return info
+
     async def named(self, subject: str | None, name: SessionName) -> SnapshotInfo | None:
         return await self._access.read(partial(rows.find, which=rows.with_name(rows.owner_of(subject), name)))
 

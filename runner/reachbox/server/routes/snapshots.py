@@ -10,7 +10,7 @@ from reachbox.server.files import FileDownload
 from reachbox.server.models import ParsedRoute, Text, Visiting
 from reachbox.server.responses import JsonResponse
 from reachbox.server.routes.sandbox import BYTES, Name
-from reachbox.snapshots import SnapshotInfo, SnapshotNotFound, Snapshots
+from reachbox.snapshots import SnapshotInfo, Snapshots
 from reachbox.tools.sandbox.specs import FILES, RUN
 from reachbox.tools.workspaces import own_path
 from reachbox.tools.workspaces.transfers import Download
@@ -28,9 +28,7 @@ WithSnapshots = Annotated[Snapshots, Depends(_snapshots)]
 
 
 async def _snapshot(snapshot_id: str, visit: Visiting, snapshots: WithSnapshots) -> SnapshotInfo:
-    if (info := await snapshots.get(visit.caller.subject, snapshot_id)).name:  # that of a sleeping session
-        raise SnapshotNotFound.of(snapshot_id)
-    return info
+    return await snapshots.unnamed(visit.caller.subject, snapshot_id)
 
 
 async def _require_files(visit: Visiting) -> None:

@@ -56,13 +56,15 @@ class CodeTools:
 
     async def run_code(self, call: Call) -> Outcome:
         given = call.args
-        limits = replace(self._settings.limits, **given.get("limits", {}))
-        if given.get("limits"):
-            limits.check_within(self._settings.ceiling)
+        if limits := given.get("limits", {}):
+            replace(self._settings.limits, **limits).check_within(self._settings.ceiling)
         options: Any = {name: given[name] for name in ("lang", "stdin", "args", "env") if name in given}
         options |= {"files": bare_runs.files_of(call), "spool": True}
         packages = listed(self._settings, given.get("packages", ()))
-        result = await self._run(call, given["code"], None, limits=limits, packages=packages, **options)
+        find = partial(self._services.snapshots.unnamed, call.caller.subject)
+        start = StartingState(await find(given["snapshot"]) if "snapshot" in given else None)
+        options |= start.bare_options(limits, packages, self._settings)
+        result = await self._run(call, given["code"], None, **options)
         return Outcome(bare_runs.data_of(result), shaped=True)
 
     async def snapshot_session(self, call: Call) -> Outcome:

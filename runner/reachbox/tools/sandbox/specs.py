@@ -47,6 +47,7 @@ RUN_SCHEMA = arguments(
     args=_TEXTS,
     env=_NAMED_TEXTS,
     packages=_TEXTS,
+    snapshot=text("The id of a snapshot, whose variables and files the run starts with.", maxLength=64),
     limits=arguments(memory=_SIZE, cpus=_AMOUNT, pids={"type": "integer"}, tmp=_SIZE, work=_SIZE, timeout=_TIME),
 )
 

@@ -7,8 +7,9 @@ from typing import Any
 
 from reachbox.config.limits import Limits
 from reachbox.config.settings import SandboxSettings
-from reachbox.sandbox.request import ContainerOptions
+from reachbox.sandbox.request import ContainerOptions, RunOptions
 from reachbox.snapshots import SnapshotInfo
+from reachbox.tools.sandbox.limits import limits_for
 
 _MOST_NAMED, _MOST_WARNINGS = 20, 3
 
@@ -50,6 +51,15 @@ class StartingState:
         if not self.snapshot:
             return {"packages": packages}
         return {"packages": self._packages(packages, settings), "snapshot": self.snapshot.id, "snapshot_files": False}
+
+    def bare_options(self, limits: Mapping[str, Any], packages: Sequence[str], settings: SandboxSettings) -> RunOptions:
+        """For a run with no workspace, which gets the snapshot's files too, and room for them as in a workspace."""
+        usual = limits_for(settings.limits, self.snapshot.details.get("room", 0)) if self.snapshot else settings.limits
+        return RunOptions(
+            limits=replace(self.limits(usual, settings), **limits),
+            packages=self._packages(packages, settings),
+            snapshot=self.snapshot.id if self.snapshot else None,
+        )
 
     def _packages(self, wanted: Sequence[str], settings: SandboxSettings) -> Sequence[str]:
         """With those that the variables had, if the operator still allows them."""
