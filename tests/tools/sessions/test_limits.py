@@ -10,6 +10,7 @@ from reachbox.store.blobs import FolderBlobs
 from reachbox.tools import builtin_toolsets
 from reachbox.units import MIB
 from tests.conftest import require
+from tests.sandbox.conftest import wheel  # noqa: F401
 from tests.tools.conftest import SANDBOX, Agent
 from tests.tools.sessions.support import END, HANGS, WOKE, comes_to, crowd_out, states, stored, value
 
@@ -105,3 +106,25 @@ async def test_no_sessions_may_be_allowed(configured):
     agent = await configured(sandbox={"sessions": 0})
     assert "allows no sessions" in await agent.refused("run_python", code="", session="s")
     assert await states(agent) == {}
+
+
+@pytest.mark.slow
+async def test_a_session_wakes_with_the_packages_that_it_had(configured, wheel, monkeypatch):  # noqa: F811
+    monkeypatch.setenv("UV_OFFLINE", "1")
+    agent = await configured(sandbox={"packages": [str(wheel)], "sessions": 2})
+    await value(agent, "import greeting", packages=["greeting"])
+    await value(agent, "1", "t")
+    await value(agent, "import greeting", "t", packages=["greeting"])
+    await crowd_out(agent)
+    assert [await value(agent, "greeting.TEXT", name, **END) for name in "st"] == ["'hello'"] * 2
+
+
+async def test_a_session_in_a_mounted_workspace_wakes_in_its_latest_version(configured):
+    agent = await configured(sandbox={"sessions": 2})
+    await agent.put({"large": bytes(2 * MIB), "own.py": b"N = 1"})
+    await value(agent, "import os, own\nopen('made', 'w').write('1')")
+    await crowd_out(agent)
+    await agent.put({"large": bytes(3 * MIB)})
+    assert await value(agent, "own.N, os.path.getsize('large') >> 20, open('made').read()") == "(1, 3, '1')"
+    taken = await agent.ok("snapshot_session", session="s")
+    assert (taken["files"], taken["size"] >> 20) == (3, 3)

@@ -136,6 +136,9 @@ async def test_a_snapshot_brings_the_files_that_a_workspace_lacks_and_replaces_n
     await value(agent, "x = 2", **END)
     (chat,) = within(agent, "chat")
     await chat.put({"kept": b"mine", "in": b"a file"})
+    await value(chat, "1", "taken")
+    assert "CONFLICT" in await chat.refused("run_python", code="", session="taken", from_snapshot=taken["id"])
+    await value(chat, "1", "taken", **END)
 
     code = "x, os.path.isdir('empty'), os.access('run.sh', os.X_OK)"
     done = await chat.python(code, session="s", from_snapshot=taken["id"], **END)

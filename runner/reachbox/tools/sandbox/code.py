@@ -90,7 +90,8 @@ class CodeTools:
         if "session" in call.args:
             return await self._cell(call, bridge, start)
         options = RunOptions(lang=_language(call), on_call=bridge.accept)
-        return await self._script(call, call.args["code"], bridge, start or StartingState(), **options)
+        start = await self.sessions.bring_files(start or StartingState(), call.workspace)
+        return await self._script(call, call.args["code"], bridge, start, **options)
 
     async def _script(
         self, call: Call, code: str, bridge: Bridge | None, start: StartingState, **options: Unpack[RunOptions]

@@ -7,7 +7,7 @@ from typing import Any, Unpack
 
 from reachbox.calls.call import Event
 from reachbox.calls.envelope import Code, Fault
-from reachbox.errors import BadRequest, Busy, ContainerLost, SessionEnded, SnapshotRefused
+from reachbox.errors import BadRequest, Busy, SnapshotRefused
 from reachbox.sandbox.request import INTERPRETER, CellOptions, OnCall, room_for
 from reachbox.sandbox.result import Result
 from reachbox.sandbox.runner import AsyncRunner
@@ -117,9 +117,11 @@ class AwakeSession:
         self.over = True
         await self.container.close()
 
-    async def save(self, writer: SnapshotWriter, *, files: bool) -> tuple[dict[str, str], dict[str, Any]]:
+    async def save(
+        self, writer: SnapshotWriter, *, files: bool, to_sleep: bool = False
+    ) -> tuple[dict[str, str], dict[str, Any]]:
         """What it skipped, and its details."""
-        skipped, details = await self.container.save(writer, files=files)
+        skipped, details = await self.container.save(writer, files=files, to_sleep=to_sleep)
         return self.untold.skipped | skipped, details | {"memory_for_files": self._memory_for_files}
 
     async def settled(self) -> None:
@@ -146,7 +148,7 @@ class AwakeSession:
         except (BadRequest, Busy):
             accounted_for = self.cells > 0  # nothing ran
             raise
-        except (ContainerLost, SessionEnded):
+        except Exception:
             self.lost = "its container was lost"
             raise
         finally:

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import AsyncIterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from reachbox.calls.adapter import Services
@@ -67,11 +67,16 @@ class NamedSessions:
             raise BadRequest("give from_session or from_snapshot, not both")
         if not snapshot_id:
             return await self._copy(SessionId(call.workspace, source)) if source else None
-        async with self._services.snapshots.open(call.caller.subject, snapshot_id) as reader:
-            if reader.info.name:  # a sleeping session's, which is private to its workspace
-                raise SnapshotNotFound.of(snapshot_id)
-            notes = await add_lacking(reader, call.workspace, self._runtime.workspaces, self._runtime.transfers)
-            return starts.loaded(reader.info, notes)
+        if (snapshot := await self._services.snapshots.get(call.caller.subject, snapshot_id)).name:
+            raise SnapshotNotFound.of(snapshot_id)  # a sleeping session's, which is private to its workspace
+        return starts.loaded(snapshot)
+
+    async def bring_files(self, start: StartingState, workspace: WorkspaceId) -> StartingState:
+        if not start.snapshot or start.snapshot.name:
+            return start
+        async with self._services.snapshots.open(workspace.subject, start.snapshot.id) as reader:
+            notes = await add_lacking(reader, workspace, self._runtime.workspaces, self._runtime.transfers)
+        return replace(start, notes=[*start.notes, *notes])
 
     async def _copy(self, source: SessionId) -> StartingState:
         """Leaves the session as it is, awake or asleep. Its next snapshot replaces this one."""
@@ -156,6 +161,7 @@ class NamedSessions:
             start, number = given or _start(session_id, before, snapshot), await self._workspace_number(workspace)
             async with self._awake.turn(session_id.subject):
                 await self._awake.make_room(session_id.subject)
+                start = await self.bring_files(start, workspace)
                 manifest = await runtime.workspaces.manifest(workspace)
                 async with runtime.mounting.work_folder(workspace, manifest) as work:
                     session = AwakeSession(runner, session_id, self._awake.turn(session_id), packages, work, start)

@@ -14,7 +14,7 @@ from weakref import WeakValueDictionary
 
 from reachbox.calls.adapter import Services
 from reachbox.concurrency.tasks import Background, to_the_end
-from reachbox.errors import BadRequest, ReachboxError, Unavailable
+from reachbox.errors import BadRequest, ReachboxError, SnapshotFailed, Unavailable
 from reachbox.snapshots import SessionName
 from reachbox.store import StoreError
 from reachbox.tools.sandbox.sessions.awake import AwakeSession
@@ -23,6 +23,8 @@ from reachbox.tools.sandbox.sessions.rows import SessionId, SessionRow, SessionT
 logger = logging.getLogger("reachbox.sandbox")
 
 STOP_S = 30  # for all of them to fall asleep when the process stops
+_RETRIES, _RETRY_S = 10, 60  # for an idle session while the storage is down or full
+_REUSED_FOR = 0.001  # of its expiry, after which a snapshot is written again although no cell has run
 
 
 @dataclass
@@ -30,6 +32,9 @@ class _Hold:
     session: AwakeSession
     before: SessionRow | None  # what it goes back to if no cell runs
     saved_after: int = 0  # the number of cells that its latest snapshot has seen
+    saved_at: float = 0
+    asked_in: int | None = None  # the turn in or after which its memory was last asked for
+    may_pass: bool = False  # the storage failed it, and not its own variables
     problem: str | None = None  # why it could not be saved, if no call has come since
     spared: str | None = None  # the same, if that was when its memory was needed
     idle: asyncio.TimerHandle | None = None
@@ -72,17 +77,14 @@ class AwakeSessions:
     def add(self, session: AwakeSession, before: SessionRow | None) -> None:
         self.check_open()
         self._holds[session.id] = _Hold(session, before)
-        session.container.on_memory_needed = partial(self._later, session, self._give_memory_back)
+        session.container.on_memory_needed = partial(self._memory_needed, session)
 
     async def used(self, session: AwakeSession) -> None:
         """At the end of a call's turn."""
         if hold := self._holds.pop(session.id, None):
             self._holds[session.id] = hold
             hold.problem = hold.spared = None
-            if hold.idle:
-                hold.idle.cancel()
-            idle = partial(self._sleep_if_unused, session.turns)
-            hold.idle = asyncio.get_running_loop().call_later(self._settings.session_idle, self._later, session, idle)
+            self._wait_idle(hold, self._settings.session_idle, _RETRIES)
             if session.is_running:
                 self._later(session, None)
             else:
@@ -147,13 +149,31 @@ class AwakeSessions:
 
         self._tasks.start(in_turn())
 
-    async def _sleep_if_unused(self, turns: int, session: AwakeSession) -> None:
-        if session.turns == turns:
-            await self._sleep_or_end(session)
+    def _wait_idle(self, hold: _Hold, seconds: float, retries: int) -> None:
+        if hold.idle:
+            hold.idle.cancel()
+        step = partial(self._sleep_if_unused, hold.session.turns, retries)
+        hold.idle = asyncio.get_running_loop().call_later(seconds, self._later, hold.session, step)
+
+    async def _sleep_if_unused(self, turns: int, retries: int, session: AwakeSession) -> None:
+        if session.turns == turns and (problem := await self.sleep(session)) and (hold := self._holds.get(session.id)):
+            if retries and hold.may_pass:
+                self._wait_idle(hold, min(self._settings.session_idle, _RETRY_S), retries - 1)
+            else:
+                await self._end_unsaved(session, problem)
+
+    def _memory_needed(self, session: AwakeSession) -> None:
+        if self.peek(session.id) is session:
+            self._holds[session.id].asked_in = session.turns
+            self._later(session, self._give_memory_back)
 
     async def _give_memory_back(self, session: AwakeSession) -> None:
         """One that cannot be saved is ended only when it is asked again, after every other idle session."""
-        if (hold := self._holds[session.id]).spared:
+        hold = self._holds[session.id]
+        asked_in, hold.asked_in = hold.asked_in, None
+        if asked_in != session.turns:  # a call came first, and the memory may no longer be needed
+            session.container.stay_awake()
+        elif hold.spared:
             await self._end_unsaved(session, hold.spared)
         else:
             hold.spared = await self.sleep(session)
@@ -167,18 +187,21 @@ class AwakeSessions:
         await self._let_go(session)
 
     async def _attempt(self, session: AwakeSession, *, release: bool) -> str | None:
-        hold = self._holds[session.id]
+        hold, now = self._holds[session.id], self._services.clock.now()
         try:
-            if hold.saved_after != session.cells:
+            if hold.saved_after != session.cells or now - hold.saved_at > self._settings.snapshot_expiry * _REUSED_FOR:
                 await self._write(session, release)
-                hold.saved_after = session.cells
+                hold.saved_after, hold.saved_at = session.cells, now
             elif release:
                 await self._table.release(session.id, None)
         except ReachboxError as error:
             logger.warning("a session was not saved: %s", error)
             hold.problem = "the database cannot be used now" if isinstance(error, StoreError) else str(error)
-            if session.container.ended or not getattr(error, "state_kept", True):
+            hold.may_pass = isinstance(error, StoreError | Unavailable)
+            if session.container.ended or (isinstance(error, SnapshotFailed) and not error.state_kept):
                 await self._end_unsaved(session, hold.problem)
+            elif release:
+                session.container.stay_awake()
             return hold.problem
         if release:
             await self._close(session)
@@ -187,7 +210,7 @@ class AwakeSessions:
     async def _write(self, session: AwakeSession, release: bool) -> None:
         name = SessionName(session.id.workspace.name, session.id.name)
         async with self._services.snapshots.writer(session.id.subject, name) as writer:
-            skipped, details = await session.save(writer, files=False)
+            skipped, details = await session.save(writer, files=False, to_sleep=release)
             await writer.commit(
                 skipped,
                 details | {"untold": session.untold.warnings},

@@ -66,9 +66,10 @@ class StartingState:
         details: Mapping[str, Any] = self.snapshot.details if self.snapshot else {}
         if not (had := [*details.get("packages", ()), *details.get("added", {}).values()]):
             return wanted
-        from reachbox.sandbox.pip.allowed import AllowedPackages, merged  # slow to import
+        from reachbox.sandbox.pip.allowed import AllowedPackages, merged, provided_by  # slow to import
 
-        return merged([*AllowedPackages(settings.packages).choose_all(filter(None, had)), *wanted])
+        requirements = filter(None, map(provided_by, filter(None, had)))
+        return merged([*AllowedPackages(settings.packages).choose_all(map(str, requirements)), *wanted])
 
 
 def some_of(names: Sequence[str]) -> str:
@@ -92,8 +93,8 @@ def copied(name: str, snapshot: SnapshotInfo, problem: str | None) -> StartingSt
     return StartingState(snapshot, [note], _warnings(name, snapshot, problem))
 
 
-def loaded(snapshot: SnapshotInfo, of_files: Sequence[str]) -> StartingState:
-    return StartingState(snapshot, [f"This call began with the variables of snapshot {snapshot.id}.", *of_files])
+def loaded(snapshot: SnapshotInfo) -> StartingState:
+    return StartingState(snapshot, [f"This call began with the variables of snapshot {snapshot.id}."])
 
 
 def _warnings(name: str, snapshot: SnapshotInfo, problem: str | None) -> list[str]:
