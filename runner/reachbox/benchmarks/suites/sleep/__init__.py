@@ -24,7 +24,7 @@ _VISIT = "visits += 1\nprint(frame.owner[0], frame.n.sum(), alias is frame, visi
 
 def measure(quick: bool = False) -> list[Figure]:
     subjects = [f"user-{number}" for number in range(8 if quick else 1000)]
-    with servers.home(0, **{"session_idle": 0.05} if quick else {}) as home, home.serving() as server:
+    with servers.home(0, session_idle=0.05 if quick else 600) as home, home.serving() as server:
         server = replace(server, key=home.command("keys", "create", "app", "--scope", "act-as,sandbox:run").strip())
         _begin(server, "warm-up")
         with peak_growth(server.pid) as grown, health_checks(server) as waits:
