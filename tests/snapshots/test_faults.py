@@ -14,6 +14,7 @@ from reachbox.config.settings import Settings
 from reachbox.snapshots import SessionName, SnapshotDamaged, Snapshots
 from reachbox.store import Store, StoreError, leases
 from reachbox.units import MIB
+from tests.conftest import require
 from tests.jobs.conftest import s3  # noqa: F401
 from tests.snapshots.stored import blobs, contents, files_of, joined, put, rows_left
 from tests.tools.test_unsaved import small_disk  # noqa: F401
@@ -112,6 +113,21 @@ async def test_a_commit_that_gets_no_answer_reports_what_became_of_it(node, monk
             await put(node, b"new", name=CHAT)
     assert await contents(node, info) == ((b"new", {"a": b"new"}) if committed else OLD)
     assert (await rows_left(node), len(blobs())) == ([1, 0, 0], 2)
+
+
+@pytest.mark.slow
+def test_a_program_that_never_closes_its_runner_exits_quietly_and_keeps_its_snapshot():
+    require("native")
+    code = "import reachbox; runner = reachbox.Runner('native'); print(runner.session().snapshot().id)"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (done.stderr, blobs()) == ("", [f"{done.stdout.strip()}.state"])
+
+
+async def test_a_database_that_cannot_be_opened_is_unavailable(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(Unavailable, match="cannot use the database"):
+        async with Snapshots.opened(Settings(database_url=f"sqlite:///{tmp_path}/file/db")):
+            pass
 
 
 def flip_a_bit(path):

@@ -18,7 +18,7 @@ from reachbox.snapshots.errors import SnapshotNotFound
 from reachbox.snapshots.reader import SnapshotReader
 from reachbox.snapshots.records import SessionName, SnapshotInfo, blobs_of
 from reachbox.snapshots.writer import SnapshotWriter
-from reachbox.store import Store
+from reachbox.store import Store, StoreError
 from reachbox.store.blobs import Blobs, blobs_for
 from reachbox.store.large_values import LargeValues
 
@@ -38,10 +38,14 @@ class Snapshots:
         """For a program that has no ``Reach``, which would open the database and collect what has expired."""
         blobs = blobs_for(settings)
         async with contextlib.AsyncExitStack() as stack:
-            store = await stack.enter_async_context(Store(settings.database_url, clock))
+            try:
+                store = await stack.enter_async_context(Store(settings.database_url, clock))
+            except StoreError as error:
+                raise Unavailable(str(error)) from None
             snapshots = stack.enter_context(contextlib.closing(cls(store, blobs, settings)))
             chores = Periodic(lambda error: logger.warning("old snapshots were not removed: %s", error))
-            stack.push_async_callback(chores.attempt, snapshots.collect)
+            # For what was deleted while it was read. An interpreter that is exiting leaves that to the next.
+            stack.push_async_callback(Periodic(lambda _: None).attempt, snapshots.collect)
             stack.push_async_callback(chores.aclose)
             await chores.attempt(snapshots.collect)
             chores.every(COLLECT_S, snapshots.collect)

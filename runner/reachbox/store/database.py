@@ -14,6 +14,7 @@ from filelock import FileLock
 from sqlalchemy import URL, Connection, Engine, Executable, create_engine, event, exc, make_url
 
 from reachbox.clock import SYSTEM, Clock
+from reachbox.concurrency.tasks import clean_up_on_a_thread
 from reachbox.config.settings import state_dir
 from reachbox.errors import ConfigError, ReachboxError
 from reachbox.store.locks import take_turn
@@ -56,7 +57,7 @@ class Store:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await asyncio.to_thread(self._close)
+        await clean_up_on_a_thread(self._close)
 
     async def read(self, work: Callable[[Connection], T]) -> T:
         return await self._submit(self._readers, self._transact, work, False)
