@@ -12,6 +12,7 @@ pytestmark = pytest.mark.slow
     [
         "running/scripts",
         "running/sessions",
+        "running/snapshots",
         "running/workspaces",
         "running/files",
         "running/tables",
