@@ -8,6 +8,7 @@ import pytest
 
 from reachbox import Caller
 from reachbox.calls.keys import Keys
+from reachbox.jobs import callbacks
 from reachbox.jobs.records import JobTable
 from reachbox.jobs.turns import Turns, line_of
 from reachbox.store import Store
@@ -79,6 +80,27 @@ async def test_a_flood_takes_neither_every_slot_nor_the_whole_queue(project, hel
     ]
     held.free.set()
     assert (await final(reach, second, BO)).status == (await final(reach, flood[5])).status == "succeeded"
+
+
+async def test_a_slow_receiver_of_callbacks_delays_only_its_own_subject(project, upstream, open_reach, monkeypatch):
+    monkeypatch.setattr(callbacks, "AT_ONCE", 2)
+    monkeypatch.setattr(callbacks.Callbacks, "check", lambda *_: None)
+    posted = []
+
+    async def never_answered(_, job, __):
+        posted.append(job.subject)
+        await asyncio.Event().wait()
+
+    monkeypatch.setattr(callbacks.Callbacks, "_post", never_answered)
+    project.settings(jobs={"callback_secret": "s" * 16})
+    project.declare(upstream.url, read_tool())
+    reach = await open_reach()
+    for _ in range(4):
+        await reach.call("get_thing", {}, ANA, as_job=True, callback=upstream.url)
+    await until(lambda: len(posted) == 2, 30)
+    await reach.call("get_thing", {}, BO, as_job=True, callback=upstream.url)
+    await until(lambda: "bo" in posted, 30)
+    assert posted == ["ana", "ana", "bo"]
 
 
 @pytest.mark.slow

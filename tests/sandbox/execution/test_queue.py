@@ -1,13 +1,13 @@
 """Concurrency, the queue, and cancellation."""
 
 import asyncio
-import random
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from reachbox import AsyncRunner, BadRequest, Busy, Limits, ReachboxError, Runner
-from reachbox.sandbox.execution.admission import Admission
+from reachbox.sandbox.execution.pool import ContainerPool
+from tests.conftest import require
 from tests.support.calls import until
 
 FOREVER = {"code": "print('up'); import time; time.sleep(250)", "timeout": 250}
@@ -70,29 +70,29 @@ def test_more_memory_than_the_host_has_is_refused(backend):
         runner.run("pass", limits=Limits(memory="4000g"))
 
 
-@pytest.mark.parametrize("seed", range(20))
-async def test_admission_never_overcommits_and_gives_everything_back(seed):
-    chance, admission, inside = random.Random(seed), Admission(slots=3, memory=10, queue=8), []
+async def test_another_subject_and_a_file_tool_pass_a_subject_that_has_filled_the_slots_and_the_queue():
+    require("native")
+    async with AsyncRunner("native", concurrency=1, queue=1) as runner:
+        first = runner.stream(**FOREVER, subject="ana")
+        await anext(first)
+        queued = asyncio.create_task(runner.run("2", subject="ana"))
+        await until_one_is_queued(runner)
+        assert (await runner.run("3", subject="bo")).value == "3"
+        assert (await runner.run("4", subject="ana", file_tool=True)).value == "4"
+        assert not queued.done()
+        await first.aclose()
+        assert (await queued).value == "2"
 
-    async def visit(memory):
-        await admission.enter(memory)
-        inside.append(memory)
-        try:
-            assert len(inside) <= 3 and sum(inside) <= 10
-            for _ in range(chance.randrange(6)):
-                await asyncio.sleep(0)
-        finally:
-            inside.remove(memory)
-            admission.leave(memory)
 
-    tasks = []
-    for _ in range(200):
-        tasks.append(asyncio.create_task(visit(chance.randrange(11))))
-        if chance.random() < 0.3:
-            chance.choice(tasks[-6:]).cancel()
-        for _ in range(chance.randrange(4)):
-            await asyncio.sleep(0)
-    outcomes = await asyncio.gather(*tasks, return_exceptions=True)
-    assert {type(outcome) for outcome in outcomes} <= {type(None), Busy, asyncio.CancelledError}
-    assert (admission.running, admission.queued) == (0, 0)
-    await asyncio.wait_for(admission.enter(10), 1)
+async def test_a_run_that_gives_way_leaves_the_readiest_container(monkeypatch):
+    monkeypatch.setattr(ContainerPool, "_later", lambda *_: None)  # or its chores may replace that container
+    require("native")
+    async with AsyncRunner("native") as runner:
+        await runner.warm("bare")
+        pool = (await runner.engine()).pool
+        ((kind, waiting),) = pool._waiting.items()
+        readiest = waiting[0].starting.result()
+        taken = await asyncio.gather(*(pool.take(kind, leave_one) for leave_one in (True, True, True, False)))
+        for container in taken:
+            container.close()
+        assert [container is readiest for container in taken] == [False, False, False, True]

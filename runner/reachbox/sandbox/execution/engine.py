@@ -90,11 +90,11 @@ class Engine:
 
     async def _admit(self, run: Run, keep: Callable[[Container], None] | None) -> Result:
         kind = await self._kind(run)
-        await self.admission.enter(kind.spec.memory, run.request.subject, run.request.file_tool)
+        ticket = await self.admission.enter(kind.spec.memory, run.request.subject, run.request.file_tool)
         try:
             await self._shown.check()
             try:
-                return await self._attempt(run, kind, keep)
+                return await self._attempt(run, kind, keep, ticket.gives_way)
             except (Unseen, Unavailable):
                 # A template that died or an engine that restarted has taken every waiting container with it,
                 # and a data folder that was replaced has made them all stale.
@@ -102,23 +102,25 @@ class Engine:
                 await self._shown.check()
                 return await self._attempt(run, kind, keep)
         finally:
-            self.admission.leave(kind.spec.memory, run.request.subject, run.request.file_tool)
+            self.admission.leave(ticket)
 
     async def resume(self, run: Run, container: Container) -> Result:
         """Play a session's next cell. Saving takes no slot, since runs may be waiting for the session to sleep."""
         if run.saves:
             return await run.play(container, self.name, self._egress, self._installer)
-        await self.admission.enter(0, run.request.subject)
+        ticket = await self.admission.enter(0, run.request.subject)
         try:
             await self._shown.check()
             if path := container.replaced():
                 raise SessionEnded(f"{path} was replaced, and it could only go on reading the old one")
             return await run.play(container, self.name, self._egress, self._installer)
         finally:
-            self.admission.leave(0, run.request.subject)
+            self.admission.leave(ticket)
 
-    async def _attempt(self, run: Run, kind: Kind, keep: Callable[[Container], None] | None) -> Result:
-        container = await self.pool.take(kind)
+    async def _attempt(
+        self, run: Run, kind: Kind, keep: Callable[[Container], None] | None, gives_way: bool = False
+    ) -> Result:
+        container = await self.pool.take(kind, leave_one=gives_way)
         try:
             if path := container.replaced():
                 raise Unavailable(f"{path} was replaced just as the run started")

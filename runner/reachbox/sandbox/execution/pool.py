@@ -64,10 +64,15 @@ class ContainerPool:
             return NOTHING
         return (self.starter.modules or await self.starter.list_modules()).needs(source)
 
-    async def take(self, kind: Kind) -> Container:
+    async def take(self, kind: Kind, leave_one: bool = False) -> Container:
+        """``leave_one`` leaves the readiest container for somebody else."""
         first = self._first_of(kind)
-        if owner := first if self._waiting.get(first) else self._nearest(kind):
-            starting = self._waiting[owner].popleft().starting
+        owner = first if self._waiting.get(first) else self._nearest(kind)
+        if owner and leave_one and self._waiting[owner][0].starting.done():
+            self._warm_up(owner, self._waiting[owner][0])  # there may be no lull
+        if owner and len(waiting := self._waiting[owner]) > leave_one:
+            starting = waiting[leave_one].starting
+            del waiting[leave_one]
             self._untended[owner] = None
             if owner is first and not self._waiting[first] and self._wanted(first) > 1:
                 self._fill(first)  # calls are outrunning the pool, so this cannot wait for a lull
@@ -176,12 +181,15 @@ class ContainerPool:
             first.starting.add_done_callback(lambda _: self._later(0, self._tend))
             return
         del self._untended[kind]
-        if first and not first.starting.exception() and kind.spec.memory >= _ROOM_TO_WARM_UP:
-            self._warm_up(first, self._topics(kind) & first.template.topics)
+        if first:
+            self._warm_up(kind, first)
         if self._untended:
             self._later(_SECONDS_UNTIL_IDLE, self._tend)
 
-    def _warm_up(self, waiting: _Waiting, topics: frozenset[str]) -> None:
+    def _warm_up(self, kind: Kind, waiting: _Waiting) -> None:
+        if waiting.starting.exception() or kind.spec.memory < _ROOM_TO_WARM_UP:
+            return
+        topics = self._topics(kind) & waiting.template.topics
         if waiting.warmed is None or not topics <= waiting.warmed:
             new, waiting.warmed = topics.difference(waiting.warmed or ()), topics.union(waiting.warmed or ())
             frame = wire.frame(wire.WARM_UP, " ".join(sorted(new)).encode())
