@@ -26,6 +26,7 @@ aliases: set[str] = set()  # those that no import loaded: another module put the
 needs: dict[str, set[str]] = {}  # module -> all that it tried to import as it loaded, and its aliases
 readers: dict[str, set[str]] = {}  # environment variable -> the modules that read it as they loaded
 on_demand: set[str] = set()  # those first imported inside a function, which may have cached what it got
+replaced: set[str] = set()  # those loaded a second time, since the importer last looked
 
 _loading = side_effects.loading
 _importlib: "Any" = bootstrap
@@ -79,7 +80,10 @@ def _load(name: str, importer: "Any") -> "Any":
     if parent := name.rpartition(".")[0]:
         _need(parent)
     try:
-        modules[name] = module = _find_and_load(name, importer)
+        module = _find_and_load(name, importer)
+        if modules.get(name, module) is not module:
+            replaced.add(name)
+        modules[name] = module
         side_effects.loaded(name, module)
         return module
     finally:

@@ -97,6 +97,10 @@ def hide(is_likely: Callable[[str], bool] = lambda _: False, in_use: Iterable[st
     _shown.clear()
     side_effects.undo()
     _index(new, is_likely)
+    if graph.replaced:  # joblib is, when scikit-learn comes after it
+        outdated = [name for name, closure in _closures.items() if not graph.replaced.isdisjoint(closure.modules)]
+        _closures.update({name: Closure(graph.reached([name])) for name in outdated})
+        graph.replaced.clear()
     _indexed = len(graph.modules)
     for name in graph.reached({*in_use, *graph.on_demand.intersection(new)}) & _detached.keys():
         package, attribute = _detached.pop(name)

@@ -116,3 +116,15 @@ threads = [threading.Thread(target=lambda n=n: (start.wait(), __import__(n))) fo
 [thread.start() for thread in threads]; [thread.join() for thread in threads]
 ran"""
     assert {runner.run(code).value for _ in range(20)} == {"[]"}
+
+
+@pytest.mark.slow
+def test_a_module_that_a_template_loaded_twice_is_shown_as_one(runner):
+    code = """from reachbox_guest import import_graph, importer
+for library in "joblib", "sklearn":
+    importer.hide(); import_graph.record(); __import__(library)
+importer.hide()
+import joblib, sklearn.utils.validation
+print(joblib is sklearn.utils.validation.joblib)"""
+    result = cold(runner, code)
+    assert (result.stdout, result.stderr) == ("True\n", "")
