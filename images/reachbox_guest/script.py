@@ -169,7 +169,7 @@ def _run_cells(run: dict[str, Any], control: _socket.socket) -> NoReturn:
 
     importer.hide(in_use=[Cells.__module__])
     _put_work_on_path()
-    cells = Cells()
+    cells, is_branch = Cells(), "load" in run and run["load"]["mapped"]
     while True:
         if "save" in run:
             code = _transfer().save(cells.main, run["state"], cells.count)
@@ -180,6 +180,8 @@ def _run_cells(run: dict[str, Any], control: _socket.socket) -> NoReturn:
             code = 0 if run["cell"] is None else cells.run(run["cell"], run.get("install"))
         if os.getpid() != cells.main.pid:
             os._exit(code & 255)  # a child that the cell forked
+        if is_branch:  # whose own memory is little beside what a cell on a large table leaves free
+            syscalls.trim_heap()
         control.send(bytes([code & 255]))
         run = _receive_run(control)
         cells.take_variables(run["env"])

@@ -235,6 +235,12 @@ def leave_memory_to_a_sleeper() -> None:
         os.setpgid(pid, pid)  # the supervisor waits for whatever is left in the script's group
 
 
+def trim_heap() -> None:
+    """Gives the C library's free memory back to the kernel, if it has a way to."""
+    if hasattr(_libc, "malloc_trim"):
+        _libc.malloc_trim(0)
+
+
 def flush_c_streams() -> None:
     _fflush(None)
 

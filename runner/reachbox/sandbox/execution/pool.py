@@ -192,6 +192,8 @@ class ContainerPool:
         topics = self._topics(kind) & waiting.template.topics
         if waiting.warmed is None or not topics <= waiting.warmed:
             new, waiting.warmed = topics.difference(waiting.warmed or ()), topics.union(waiting.warmed or ())
+            if kind.is_exact and kind.spec.mapped:  # many such sessions may be open, each with its copy of the pages
+                return
             frame = wire.frame(wire.WARM_UP, " ".join(sorted(new)).encode())
             self._background.start(waiting.starting.result().channel.send(frame))
 

@@ -76,7 +76,7 @@ class Loading:
         """The run's description."""
         if self.has_state:
             details, own = self.origin.details, fields["env"]
-            fields["load"] = {"timeout": self.seconds, "env": own}
+            fields["load"] = {"timeout": self.seconds, "env": own, "mapped": bool(self.mapped)}
             fields |= {"env": details.startup | own, "hints": details.hints(fields["hints"])}
 
     def hear(self, payload: bytes) -> None:
