@@ -20,6 +20,11 @@ def body(request: RunRequest, defaults: Limits) -> dict[str, Any]:
         raise BadRequest("a run on a server cannot set allow, subject, sample_every, on_call, or a file as stdin")
     if request.stem != "main":
         raise BadRequest("on a server a script is always named main, so a run cannot set stem")
+    if not request.snapshot_files:
+        raise BadRequest("on a server a run gets its snapshot's files, so it cannot set snapshot_files")
+    limits = vars(request.limits)
+    if not (request.snapshot and request.given_limits):  # which are all to replace the snapshot's
+        limits = {name: value for name, value in limits.items() if value != getattr(defaults, name)}
     try:
         code, stdin = request.code.decode(), request.stdin.decode()
     except UnicodeDecodeError:
@@ -33,7 +38,7 @@ def body(request: RunRequest, defaults: Limits) -> dict[str, Any]:
         "env": request.env,
         "packages": request.packages,
         **({"snapshot": request.snapshot} if request.snapshot else {}),
-        "limits": {name: value for name, value in vars(request.limits).items() if value != getattr(defaults, name)},
+        "limits": limits,
     }
 
 

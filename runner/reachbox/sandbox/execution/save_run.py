@@ -24,6 +24,7 @@ from reachbox_guest import layout, wire
 _PIECE = MIB
 _A_SECOND = 8 * MIB  # the deadline moves on by a second for so much state, and by the time that storing it takes
 _STEP = 0.25
+_IN_FLIGHT = 8 * MIB
 
 
 class SaveRun(Run):
@@ -109,6 +110,8 @@ class SaveRun(Run):
                 if (earned := earned + loop.time() - began + len(data) / _A_SECOND) >= _STEP:
                     await self._extend(earned)
                     earned = 0
+                if self._received - len(data) < _IN_FLIGHT <= self._received:
+                    bytes(_IN_FLIGHT)  # once it has freed so much at once, glibc stops trimming between batches
                 await asyncio.sleep(0)  # a socket that is never empty would starve every other run
 
     async def _stop_receiving(self) -> None:

@@ -28,7 +28,7 @@ class Reader(Protocol):
     def read(self, file: Any) -> AsyncIterator[bytes]: ...
 
 
-class _Entry(NamedTuple):
+class _HeldEntry(NamedTuple):
     path: str
     mode: int
     mtime_ns: int
@@ -47,7 +47,7 @@ class InMemory:
         self._spilt: Writer | None = None
         self._state: list[bytes] = []
         self._files: dict[str, list[bytes]] = {}
-        self._entries: list[_Entry] = []
+        self._entries: list[_HeldEntry] = []
 
     async def write_state(self, data: bytes) -> None:
         if writer := await self._beyond(len(data)):
@@ -66,7 +66,7 @@ class InMemory:
         if self._spilt:
             self._spilt.set_attributes(path, mode, mtime_ns)
         else:
-            self._entries.append(_Entry(path, mode, mtime_ns))
+            self._entries.append(_HeldEntry(path, mode, mtime_ns))
 
     def open(self) -> contextlib.AbstractAsyncContextManager[Reader]:
         return contextlib.nullcontext(self)
@@ -74,10 +74,10 @@ class InMemory:
     def state(self) -> AsyncIterator[bytes]:
         return _each(self._state)
 
-    async def entries(self) -> Sequence[_Entry]:
+    async def entries(self) -> Sequence[_HeldEntry]:
         return self._entries
 
-    def read(self, file: _Entry) -> AsyncIterator[bytes]:
+    def read(self, file: _HeldEntry) -> AsyncIterator[bytes]:
         return _each(self._files.get(file.path, []))
 
     async def _beyond(self, size: int) -> Writer | None:
