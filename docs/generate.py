@@ -45,16 +45,23 @@ PYTHON = {
     "Running code": [
         Entry(
             "Runner",
-            "run stream session map each warm capacity close limits backend",
+            "run stream session snapshot snapshots map each warm capacity close limits backend",
             twin="AsyncRunner",
             see="[Runs](runs.md) explains its arguments, and the `options` of each method.",
         ),
         Entry("AsyncRunner", see="Await its methods, and use `async with` and `async for`."),
         Entry(
             "sandbox.blocking.Session",
-            "run stream close ended",
+            "run stream snapshot fork close ended asleep not_restored",
             twin="sandbox.session.AsyncSession",
             see="`Runner.session` makes one.",
+            made_by_users=False,
+        ),
+        Entry(
+            "sandbox.blocking.Snapshot",
+            "id subject size skipped expires_at files read delete",
+            twin="sandbox.snapshot.handle.AsyncSnapshot",
+            see="`Session.snapshot` makes one. The [guide](../guides/running/snapshots.md) says what it carries.",
             made_by_users=False,
         ),
         Entry(

@@ -24,7 +24,8 @@ MODULES = {
     "reachbox.calls.capabilities": ["Capability", "export", "prompt"],
     "reachbox.calls.envelope": ["Attachment", "Code", "Denied", "Effect", "Fault", "Problem", "Reply"],
     "reachbox.calls.spec": ["ConnectionSpec", "Model"],
-    "reachbox.sandbox.blocking": ["Session", "Stream"],
+    "reachbox.sandbox.blocking": ["Session", "Snapshot", "Stream"],
+    "reachbox.sandbox.snapshot.handle": ["SnapshotFacts"],
     "reachbox_guest.reach": ["ApprovalRequired", "OutcomeUnknown", "ToolError", "tools"],
 }
 PARTS_OF_REACH = {
