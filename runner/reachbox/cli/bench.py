@@ -26,7 +26,8 @@ from reachbox.sandbox.sizing.trials import SizedScript
 
 SUITES = (
     *("runs", "everyday", "memory", "egress", "calls", "gateways", "search"),
-    *("tables", "files", "workspaces", "snapshots", "sleep", "wide", "audit", "cluster", "soak", "endurance"),
+    *("tables", "files", "workspaces", "snapshots", "sleep", "fairness"),
+    *("wide", "audit", "cluster", "soak", "endurance"),
 )
 
 

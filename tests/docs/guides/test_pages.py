@@ -25,6 +25,7 @@ pytestmark = pytest.mark.slow
         "tools/mcp",
         "operating/serving",
         "operating/jobs",
+        "operating/fair-shares",
     ],
 )
 def test_from_an_empty_folder(page, reader):
