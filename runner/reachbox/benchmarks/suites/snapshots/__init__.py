@@ -44,6 +44,7 @@ def measure(quick: bool = False) -> list[Figure]:
 
 def _fork(runner: Runner, rounds: int) -> Figure:
     def fork() -> float:
+        session.run("pass")  # or this fork would share the last one's copy
         time.sleep(timing.PACE)
         started = time.perf_counter()
         with session.fork() as branch:
