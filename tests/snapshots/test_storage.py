@@ -119,6 +119,21 @@ async def test_modes_times_and_empty_folders_are_kept(nodes):
 
 
 @on_sqlite
+async def test_reading_files_one_by_one_reads_only_their_blocks(nodes, monkeypatch):
+    def counting(self, name, start, end, read=FolderBlobs.read):
+        sizes.append(end - start)
+        return read(self, name, start, end)
+
+    info, sizes = await put(nodes[0], files={str(n): bytes([n]) * 128 for n in range(200)}), []
+    monkeypatch.setattr(FolderBlobs, "read", counting)
+    for n in 0, 99, 150:
+        sizes.clear()
+        async with nodes[0].open("ana", info.id) as opened:
+            assert await joined(opened.read(await opened.file(str(n)))) == bytes([n]) * 128
+        assert n == 0 or sizes == [BLOCK]
+
+
+@on_sqlite
 async def test_files_that_no_folder_could_hold_are_refused_and_the_rest_cannot_be_committed(nodes, monkeypatch):
     monkeypatch.setattr(names, "MAX_FILES", 3)
     for paths, why in (

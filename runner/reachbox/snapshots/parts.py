@@ -92,20 +92,21 @@ class PartReader:
         self.size = part.size
         self._access, self._part, self._damaged = access, part, damaged
         self._step = max(access.blobs.read_size, BLOCK)
-        self._last = -1, b""  # where the last piece began, and that piece, which may hold the next file too
+        self._last = 0, b""  # where the last blocks that were read begin, and those, which may hold the next file too
 
     async def pieces(self, start: int, end: int) -> AsyncIterator[bytes]:
-        for at in range(start - start % self._step, end if end > start else 0, self._step):
-            yield (await self.piece(at))[max(start - at, 0) : end - at]
-
-    async def piece(self, at: int) -> bytes:
-        if self._last[0] != at:
-            self._last = at, await self._access.on_thread(self._read, at, min(at + self._step, self.size))
-        return self._last[1]
+        while start < end:
+            at, blocks = self._last
+            if not at <= start < at + len(blocks):
+                at = start - start % BLOCK
+                until = min(at + self._step, end + -end % BLOCK, self.size)
+                self._last = at, (blocks := await self._access.on_thread(self._read, at, until))
+            yield blocks[start - at : end - at]
+            start = at + len(blocks)
 
     def _read(self, start: int, end: int) -> bytes:
         try:
-            data = self._access.blobs.read(self._part.blob, start, end) if end > start else b""
+            data = self._access.blobs.read(self._part.blob, start, end)
         except FileNotFoundError:
             raise self._damaged("is missing from the storage") from None
         except OSError as error:

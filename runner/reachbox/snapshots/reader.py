@@ -9,15 +9,20 @@ from reachbox.snapshots.errors import SnapshotDamaged, SnapshotNotFound
 from reachbox.snapshots.parts import PartReader
 from reachbox.snapshots.records import BLOCK, SnapshotEntry, SnapshotInfo, StoredPart
 
+_KNOWN_INDEXES = 4  # so that reading a snapshot's files one by one does not read its index each time
+
+Indexes = dict[str, dict[str, SnapshotEntry]]  # by the snapshot's id
+
 
 class SnapshotReader:
     """Reading raises SnapshotDamaged or Unavailable. Damage to the state leaves the files readable."""
 
-    def __init__(self, access: StorageAccess, info: SnapshotInfo, state: StoredPart, files: StoredPart) -> None:
-        self.info = info
+    def __init__(
+        self, access: StorageAccess, indexes: Indexes, info: SnapshotInfo, state: StoredPart, files: StoredPart
+    ) -> None:
+        self.info, self._indexes = info, indexes
         self._state = PartReader(access, state, partial(self._damaged, "state"))
         self._files = PartReader(access, files, partial(self._damaged, "archive of files"))
-        self._entries: dict[str, SnapshotEntry] | None = None
 
     def state(self) -> AsyncIterator[bytes]:
         return self._state.pieces(0, self._state.size)
@@ -41,17 +46,19 @@ class SnapshotReader:
             return False
         try:
             for part in self._state, self._files:
-                if part.size:
-                    await part.piece(0)
+                async for _ in part.pieces(0, part.size):
+                    pass
         except SnapshotDamaged:  # or it has just been deleted
             return False
         return True
 
     async def _index(self) -> dict[str, SnapshotEntry]:
-        if self._entries is None:
+        if (entries := self._indexes.get(self.info.id)) is None:
             pieces = self._files.pieces(self.info.files_size, self._files.size)
-            self._entries = index.decode(b"".join([piece async for piece in pieces]))
-        return self._entries
+            entries = self._indexes[self.info.id] = index.decode(b"".join([piece async for piece in pieces]))
+            if len(self._indexes) > _KNOWN_INDEXES:
+                del self._indexes[next(iter(self._indexes))]
+        return entries
 
     def _damaged(self, part: str, fault: str) -> SnapshotDamaged:
         return SnapshotDamaged(f"the snapshot {self.info.id} is damaged: its {part} {fault}")

@@ -15,7 +15,7 @@ from reachbox.errors import Unavailable
 from reachbox.snapshots import rows
 from reachbox.snapshots.access import StorageAccess, logger
 from reachbox.snapshots.errors import SnapshotNotFound
-from reachbox.snapshots.reader import SnapshotReader
+from reachbox.snapshots.reader import Indexes, SnapshotReader
 from reachbox.snapshots.records import SessionName, SnapshotInfo, blobs_of
 from reachbox.snapshots.writer import SnapshotWriter
 from reachbox.store import Store, StoreError
@@ -31,6 +31,7 @@ class Snapshots:
     def __init__(self, store: Store, blobs: Blobs, settings: Settings) -> None:
         self.quota, self._keep_s = int(settings.sandbox.snapshot_quota), settings.sandbox.snapshot_expiry
         self._access, self._folder = StorageAccess(store, blobs), settings.blob_folder
+        self._indexes: Indexes = {}
 
     @classmethod
     @contextlib.asynccontextmanager
@@ -67,7 +68,7 @@ class Snapshots:
         owner, access = rows.owner_of(subject), self._access
         if not (found := await access.read(partial(rows.parts, which=rows.with_id(owner, snapshot_id)))):
             raise SnapshotNotFound.of(snapshot_id)
-        reader = SnapshotReader(access, *found)
+        reader = SnapshotReader(access, self._indexes, *found)
         async with contextlib.nullcontext() if await reader.read_if_small() else self._leased(owner, reader.info):
             yield reader
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Response
 
+from reachbox.calls.adapter import Services
 from reachbox.server.files import FileDownload
 from reachbox.server.models import ParsedRoute, Text, Visiting
 from reachbox.server.responses import JsonResponse
@@ -14,7 +15,6 @@ from reachbox.snapshots import SnapshotInfo, Snapshots
 from reachbox.tools.sandbox.specs import FILES, RUN
 from reachbox.tools.workspaces import own_path
 from reachbox.tools.workspaces.transfers import Download
-from reachbox.units import MIB
 
 router = APIRouter(prefix="/v1/snapshots", tags=["sandbox"], route_class=ParsedRoute)
 
@@ -78,16 +78,16 @@ async def list_snapshot_files(info: Found, visit: Visiting, snapshots: WithSnaps
 
 
 @router.get("/{snapshot_id}/files/{path:path}", dependencies=_OF_FILES, response_class=Response, responses={200: BYTES})
-async def download_snapshot_file(info: Found, visit: Visiting, snapshots: WithSnapshots, name: Name) -> Response:
+async def download_snapshot_file(info: Found, visit: Visiting, name: Name) -> Response:
     """Give the bytes of a file in a snapshot, or the part that a `Range` header names."""
-    return FileDownload(_download(snapshots, visit.caller.subject, info.id, own_path(name)))
+    return FileDownload(_download(visit.reach.services, visit.caller.subject, info.id, own_path(name)))
 
 
 @contextlib.asynccontextmanager
-async def _download(snapshots: Snapshots, subject: str, snapshot_id: str, path: str) -> AsyncIterator[Download]:
+async def _download(services: Services, subject: str, snapshot_id: str, path: str) -> AsyncIterator[Download]:
     async def piece(start: int, end: int) -> bytes:
         return b"".join([data async for data in reader.read(file, start, end)])
 
-    async with snapshots.open(subject, snapshot_id) as reader:
+    async with services.snapshots.open(subject, snapshot_id) as reader:
         file = await reader.file(path)
-        yield Download(snapshot_id, file.size, piece, MIB)
+        yield Download(snapshot_id, file.size, piece, services.blobs.read_size)
