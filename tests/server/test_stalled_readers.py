@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from types import SimpleNamespace
 
 import pytest
 from websockets.asyncio.client import connect
@@ -39,8 +40,7 @@ def check_told(reply, status):
 
 
 async def test_a_stalled_reader_loses_its_run_and_is_told_why(served, monkeypatch):
-    for module in streaming, websocket:
-        monkeypatch.setattr(module, "HANG_UP", 10_000)
+    monkeypatch.setattr(streaming, "HANG_UP", 10_000)
     ana = await served.user()
     async with ana.stream("POST", "/v1/call", json=CALL | {"stream": True}) as response:
         await has_ended(served)
@@ -57,8 +57,7 @@ async def test_a_stalled_reader_loses_its_run_and_is_told_why(served, monkeypatc
 
 async def test_a_connection_that_takes_nothing_is_closed(served, monkeypatch):
     ana, ended = await served.user(), asyncio.Queue()
-    for module in streaming, websocket:  # before the run is stopped, so that there is always more to send
-        monkeypatch.setattr(module, "HANG_UP", 0.5)
+    monkeypatch.setattr(streaming, "HANG_UP", 0.5)  # before the run is stopped, so that there is always more to send
     for kind, name in (streaming.EventStream, "__call__"), (websocket._SocketCalls, "serve"):
 
         async def noting(*args, method=getattr(kind, name)):  # noqa: B008
@@ -74,3 +73,15 @@ async def test_a_connection_that_takes_nothing_is_closed(served, monkeypatch):
         with pytest.raises(ConnectionClosed):
             while True:
                 await socket.recv()
+
+
+async def test_a_reader_has_not_stalled_while_it_takes_anything_at_all(served, monkeypatch):
+    now, stalled = 100.0, asyncio.Event()
+    monkeypatch.setattr(streaming, "time", SimpleNamespace(monotonic=lambda: now))
+    reader = streaming.StreamReader(streaming.Relay(served.reach))
+    with reader.awaited(stalled.set):
+        await reader.send(asyncio.Queue().put, {})
+        await asyncio.sleep(3 * reader.stall_s)
+        assert not stalled.is_set()
+        now += 1
+        await asyncio.wait_for(stalled.wait(), 60)

@@ -3,11 +3,10 @@
 A message arrives with its bytes under ``CONTENTS``. One that is sent may be a ``fragment`` of a text.
 """
 
-import asyncio
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
-from starlette.websockets import WebSocket
+from starlette.types import Message
 from uvicorn.protocols.utils import ClientDisconnected
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 from websockets.exceptions import InvalidState
@@ -23,13 +22,12 @@ _FINAL, _CONTROL, _MASKED = 0x80, 0x08, 0x80
 _LENGTH_BYTES = {126: 2, 127: 8}
 
 
-async def send_text(socket: WebSocket, text: JsonText, patience_s: float) -> None:
-    """No other message may be sent meanwhile. Raises TimeoutError if the client takes nothing for so long."""
+async def send_text(send: Callable[[Message], Awaitable[None]], text: JsonText) -> None:
+    """No other message may be sent meanwhile."""
     sent = 0
     async for piece in text.stream():
         sent += len(piece)
-        async with asyncio.timeout(patience_s):
-            await socket.send({"type": "websocket.send", "fragment": piece, "last": sent == text.size})
+        await send({"type": "websocket.send", "fragment": piece, "last": sent == text.size})
 
 
 class Splitter:

@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from starlette.responses import StreamingResponse
@@ -52,13 +54,54 @@ class Relay:
         await self._calls.finish()
 
 
+class Unread(Exception):
+    """Not a ``TimeoutError``, which Starlette would take for a broken socket."""
+
+
+class StreamReader:
+    """The far end of one connection, which may carry many calls."""
+
+    def __init__(self, relay: Relay) -> None:
+        self.stall_s = relay.reach.settings.calls.stall_s
+        self._read_at = 0.0
+
+    async def send(self, send: Send, message: Message) -> None:
+        try:
+            async with asyncio.timeout(HANG_UP * self.stall_s):
+                await send(message)
+        except TimeoutError:
+            raise Unread from None
+        self._read_at = time.monotonic()
+
+    @contextlib.contextmanager
+    def awaited(self, on_stall: Callable[[], None]) -> Iterator[None]:
+        """It has not stalled while it takes a long message, or another call's."""
+        loop = asyncio.get_running_loop()
+        timer: asyncio.TimerHandle
+
+        def look() -> None:
+            nonlocal timer
+            if (left := self._read_at + self.stall_s - time.monotonic()) > 0:
+                timer = loop.call_later(left, look)
+            else:
+                on_stall()
+
+        timer = loop.call_later(self.stall_s, look)
+        try:
+            yield
+        finally:
+            timer.cancel()
+
+
 class StreamedCall:
     """A call under way, whose output is read as it comes. ``encode`` gives an event as it is to be sent."""
 
-    def __init__(self, relay: Relay, request: CallRequest, encode: Callable[[Event], JsonText]) -> None:
+    def __init__(
+        self, relay: Relay, request: CallRequest, reader: StreamReader, encode: Callable[[Event], JsonText]
+    ) -> None:
         self._relay, self._encode = relay, encode
         self._events = EventBuffer[Event](_ROOM)
-        self.stall_s, self._stalled = relay.reach.settings.calls.stall_s, False
+        self._reader, self._stalled = reader, False
         self._request = replace(request, on_event=self._put, replies_if_cancelled=True)
         self._task: asyncio.Task[Reply] | None = relay.submit(self._request)
         self._task.add_done_callback(self._end)
@@ -93,11 +136,8 @@ class StreamedCall:
 
     async def _put(self, event: Event) -> None:
         """A run that waits for its reader holds a slot and its memory, and its timeout does not count."""
-        timer = asyncio.get_running_loop().call_later(self.stall_s, self._stall)
-        try:
+        with self._reader.awaited(self._stall):
             await self._events.put(event, size=1)
-        finally:
-            timer.cancel()
 
     def _stall(self) -> None:
         self._stalled = True
@@ -105,36 +145,26 @@ class StreamedCall:
 
     def _told(self, reply: Reply) -> Reply:
         if self._stalled and reply.error and reply.error.code == Code.CANCELLED:
-            message = f"nothing of its output was read for {self.stall_s:g} s, so the call was cancelled"
+            message = f"nothing of its output was read for {self._reader.stall_s:g} s, so the call was cancelled"
             message += "; it may have had an effect" * (reply.status == "unknown")
             return replace(reply, error=replace(reply.error, message=message))
         return reply
-
-
-class _Unread(Exception):
-    """Not a ``TimeoutError``, which Starlette would take for a broken socket."""
 
 
 class EventStream(StreamingResponse):
     """A call's output as server-sent events. To hang up is to cancel."""
 
     def __init__(self, relay: Relay, request: CallRequest) -> None:
+        self._reader = StreamReader(relay)
         # In ASCII, since clients also end lines at U+2028 and the like.
-        self._call = StreamedCall(relay, request, lambda event: JsonText.in_ascii(event, b"data: %b\n\n"))
+        self._call = StreamedCall(relay, request, self._reader, lambda event: JsonText.in_ascii(event, b"data: %b\n\n"))
         headers = {"cache-control": "no-store", "x-accel-buffering": "no"}
         super().__init__(_lines(self._call), headers=headers, media_type="text/event-stream")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def send_in_time(message: Message) -> None:
-            try:
-                async with asyncio.timeout(HANG_UP * self._call.stall_s):
-                    await send(message)
-            except TimeoutError:
-                raise _Unread from None
-
         try:
-            with contextlib.suppress(_Unread):
-                await super().__call__(scope, receive, send_in_time)
+            with contextlib.suppress(Unread):
+                await super().__call__(scope, receive, partial(self._reader.send, send))
         finally:
             self._call.abandon()
 

@@ -17,7 +17,7 @@ from reachbox.server.bodies import SHORT, Grant
 from reachbox.server.errors import REFUSED, problem_of
 from reachbox.server.models import Body, CallBody, Visiting
 from reachbox.server.requests import Unauthenticated, Visit
-from reachbox.server.streaming import HANG_UP, StreamedCall
+from reachbox.server.streaming import StreamedCall, StreamReader, Unread
 from reachbox.spool import Contents
 from reachbox.spooled_json import JsonText
 
@@ -50,6 +50,7 @@ class _SocketCalls:
         self._visit = visit
         self._calls: dict[str | int, StreamedCall] = {}
         self._forwarding = Background()
+        self._reader = StreamReader(visit.relay)
         self._hang_up = asyncio.timeout(None)
         self._sending = asyncio.Lock()
 
@@ -98,7 +99,7 @@ class _SocketCalls:
         if len(self._calls) >= MAX_CALLS:
             raise Fault(Code.RATE_LIMITED, f"this socket has {MAX_CALLS} calls under way", transient=True)
         request = message.request(visit, message.name, message.args)
-        self._calls[message.id] = StreamedCall(visit.relay, request, partial(_encoded, message.id))
+        self._calls[message.id] = StreamedCall(visit.relay, request, self._reader, partial(_encoded, message.id))
         forwarding = self._forwarding.start(self._forward(message.id))
         if room:
             forwarding.add_done_callback(lambda _: room.release())
@@ -113,8 +114,8 @@ class _SocketCalls:
         with contextlib.suppress(WebSocketDisconnect, RuntimeError):  # it has closed, which `serve` is about to learn
             async with self._sending:
                 try:
-                    await fragments.send_text(self._socket, event, HANG_UP * self._visit.reach.settings.calls.stall_s)
-                except TimeoutError:
+                    await fragments.send_text(partial(self._reader.send, self._socket.send), event)
+                except Unread:
                     self._hang_up.reschedule(0)
                     await asyncio.Future()  # until it is cancelled, since nothing may follow half a message
 
