@@ -103,7 +103,7 @@ class StatePickler(_pickle.Pickler):
     def by_name(self, home: tuple[str, str], thing: Any) -> Any:
         self.need(home[0])
         usual = home[0] in sys.modules and home == (thing.__module__, getattr(thing, "__qualname__", None))
-        return NotImplemented if usual else (look_up, home)
+        return NotImplemented if usual or thing is look_up else (look_up, home)
 
     def _choose(self, kind: type) -> _OwnReducer:
         if issubclass(kind, ModuleType):

@@ -9,7 +9,7 @@ from reachbox_guest import snapshot
 def saved(**variables):
     vars(module := types.ModuleType("__main__")).update(variables)
     pieces = []
-    assert snapshot.save(module, lambda piece: pieces.append(bytes(piece)))["skipped"] == {}
+    assert not (skipped := snapshot.save(module, lambda piece: pieces.append(bytes(piece)))["skipped"]), skipped
     return b"".join(pieces)
 
 def load(state):
@@ -33,7 +33,7 @@ state = saved(first=1, order=library.Order())
 
 def printed(runner, code):
     result = runner.run(STATE + code)
-    assert (result.exit_code, result.stderr) == (0, "")
+    assert (result.exit_code, result.stderr) == (0, ""), result.stderr
     return result.stdout.splitlines()
 
 
