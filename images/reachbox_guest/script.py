@@ -172,7 +172,7 @@ def _run_cells(run: dict[str, Any], control: _socket.socket) -> NoReturn:
     cells, is_branch = Cells(), "load" in run and run["load"]["mapped"]
     while True:
         if "save" in run:
-            code = _transfer().save(cells.main, run["state"], cells.count)
+            code = _save_state(cells.main, run["state"], cells.count)
         else:
             _adopt(run, "")
             if "load" in run:
@@ -185,6 +185,15 @@ def _run_cells(run: dict[str, Any], control: _socket.socket) -> NoReturn:
         control.send(bytes([code & 255]))
         run = _receive_run(control)
         cells.take_variables(run["env"])
+
+
+def _save_state(main: notebook.MainModule, descriptor: int, cells: int) -> int:
+    try:
+        transfer = _transfer()
+    except BaseException:  # the session has left no way to import, which must not also cost it its variables
+        os.close(descriptor)
+        return 1
+    return int(transfer.save(main, descriptor, cells))
 
 
 def _load_state(main: notebook.MainModule, run: dict[str, Any]) -> int:

@@ -7,7 +7,7 @@ from _json import encode_basestring_ascii
 from collections.abc import Callable
 from typing import Any
 
-from reachbox_guest import displays, notebook, snapshot
+from reachbox_guest import displays, notebook, snapshot, workers
 from reachbox_guest.snapshot import Report
 
 _LONGEST_REASON = 500
@@ -43,6 +43,7 @@ def save(main: notebook.MainModule, descriptor: int, cells: int) -> int:
 
 def load(main: notebook.MainModule, descriptor: int) -> int:
     """Returns the number of cells that had run. If the state cannot be loaded, the process ends."""
+    workers.prefer_fork()  # a worker that ran the script again would lack the snapshot
     if (report := _attempt(lambda: snapshot.load(main.module, descriptor))) is None:
         os._exit(1)
     os.close(descriptor)

@@ -1,4 +1,4 @@
-"""Lets ``multiprocessing`` run what a session's cells define, or a script that has magics.
+"""Lets ``multiprocessing`` run what a session's cells define, or a script that has magics or a snapshot.
 
 A worker that is spawned gets its functions by running the main script again. Cells are in no file, and running them
 again would repeat what they did; magics are not Python. A worker that is forked has the functions already.

@@ -3,9 +3,12 @@
 import os
 import sys
 from _frozen_importlib_external import PathFinder
-from typing import Any
 
 from reachbox_guest import layout
+
+TYPE_CHECKING = False  # importing `typing` could itself load one of the script's files
+if TYPE_CHECKING:
+    from typing import Any
 
 NEEDS_IPYTHON = (
     "{} needs IPython, which this sandbox lacks. Use plain Python (print, subprocess.run), "
@@ -17,7 +20,7 @@ def has_ipython() -> bool:
     return "IPython" in sys.modules or PathFinder.find_spec("IPython") is not None
 
 
-def load(module: str, *, needed_for: str | None = None) -> Any:
+def load(module: str, *, needed_for: str | None = None) -> "Any":
     """As a notebook's kernel does, out of reach of a ``code.py`` or a ``random.py`` among the script's files.
 
     ``needed_for`` names what the script did, if the module needs IPython.

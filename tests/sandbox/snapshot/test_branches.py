@@ -200,3 +200,25 @@ with reachbox.Runner('native', pool=0) as runner, runner.session() as session:
     print(session.fork().run('x').value, 'sqlalchemy' in sys.modules)
 """
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "1 False\n"
+
+
+@pytest.mark.slow
+def test_a_scripts_workers_have_the_snapshots_functions(box):
+    snapshot = snapshot_of(box, "import multiprocessing\nk = 3\ndef times(x): return k * x")
+    code = "with multiprocessing.get_context('spawn').Pool(1) as pool: print(pool.map(times, [2]))"
+    assert box.run(code, snapshot=snapshot).stdout == "[6]\n"
+
+
+@pytest.mark.slow
+def test_files_named_like_modules_of_the_library_are_not_run(box):
+    names = "json", "pickle", "mmap", "select", "operator", "typing", "binascii", "struct"
+    snapshot = snapshot_of(box, f"x = 1\nfor name in {names}: open(name + '.py', 'w').write('raise SystemExit(9)')")
+    with box.session(snapshot=snapshot) as session:
+        assert box.run("x", snapshot=snapshot).value == session.run("x").value == "1"
+
+
+def test_a_session_whose_work_is_full_can_go_on_from_its_snapshot(box):
+    snapshot = snapshot_of(box, "open('full', 'wb').write(bytes(2**20))", limits=Limits(work="1m"))
+    with box.session(snapshot=snapshot) as session:
+        assert "No space left" in session.run("1", files={"more": "x"}).stderr
+        assert session.run("import os; os.remove('full')").deleted == ("full",)

@@ -98,6 +98,7 @@ def test_no_code_runs_after_a_state_fails_to_load(box, monkeypatch, line, cause)
     assert seen == []
 
 
+@pytest.mark.slow
 def test_the_scripts_time_begins_after_loading(box):
     snapshot = snapshot_of(box, LOADING.format("__import__('time').sleep(1.2)"))
     assert box.run("odd.__class__.__name__", snapshot=snapshot, files={"misbehave": ""}, timeout=1).value == "'Odd'"
@@ -111,3 +112,11 @@ def test_a_first_cell_that_is_cancelled_while_loading_leaves_the_session_to_star
         stream.cancel()
         assert [*stream][-1].status == "cancelled"
         assert session.run("odd.__class__.__name__, os.listdir()").value == "('Odd', ['kept'])"
+
+
+def test_a_session_that_cannot_import_keeps_its_variables(box):
+    with box.session() as session:
+        session.run("import sys\nx = 1; sys.meta_path.clear()")
+        with pytest.raises(SnapshotFailed, match=r"cannot import.*goes on as it was"):
+            session.snapshot()
+        assert session.run("x").value == "1"

@@ -82,6 +82,8 @@ class SaveRun(Run):
             return "it was cancelled"
         if self._report and self._report.failure:
             return f"saving raised {self._report.failure}"
+        if result.status == Status.ERROR and result.state_kept:
+            return "its interpreter is in no state to save, as when it cannot import or open files"
         if result.status == Status.ERROR:
             return f"the interpreter ended with code {result.exit_code} while it saved"
         return "its state came incomplete" if result.files_complete else "not all of /work could be read"

@@ -50,9 +50,10 @@ class Loading:
         return self.has_state and not self.mapped
 
     def check_room(self) -> None:
-        limits, own = self._request.limits, self._request.size
-        check_room(self.origin.details.room * self._has_files + own, limits)
-        if self.copied + own > int(limits.memory) - INTERPRETER:
+        """For the snapshot alone. The run's own files may replace some of it, and say so if they do not fit."""
+        limits = self._request.limits
+        check_room(self.origin.details.room * self._has_files, limits)
+        if self.copied > int(limits.memory) - INTERPRETER:
             raise BadRequest(
                 f"a copy of the snapshot takes {format_size(self.copied)} of the {limits.describe('memory')} of "
                 "memory; raise the memory limit"

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import importlib
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -55,8 +56,9 @@ class SnapshotStorage:
 
     async def discard(self, subject: str, snapshot_id: str) -> None:
         """Deletes one that no caller holds. If that fails, it expires."""
-        with contextlib.suppress(ReachboxError):
-            await self.delete(subject, snapshot_id)
+        if threading.main_thread().is_alive():  # an interpreter that is exiting gives the database no threads
+            with contextlib.suppress(ReachboxError):
+                await self.delete(subject, snapshot_id)
 
     async def close(self) -> None:
         async with self._opening:
