@@ -55,6 +55,7 @@ class AsyncSession(AbstractAsyncContextManager["AsyncSession"]):
         self._fresh = True  # its interpreter has yet to start
         self._held: tuple[Container, Held] | None = None
         self._idle: asyncio.TimerHandle | None = None
+        self._untold: dict[str, str] = {}  # what was not restored, until a cell's result has said so
         self._copy: ForkCopy | None = None
         self._background = Background()
         self.ended: str | None = None  # why, once it has
@@ -117,12 +118,14 @@ class AsyncSession(AbstractAsyncContextManager["AsyncSession"]):
         With ``to_sleep``, its memory still counts as about to be given back. Then ``close`` it, or ``stay_awake``.
         """
         from reachbox.sandbox.execution.save_run import SaveRun
+        from reachbox.sandbox.snapshot.report import shortened
 
         request = RunRequest("", self._limits, timeout=timeout, **self._only(*ContainerOptions.__annotations__))
         run = SaveRun(request, writer, files)
         run.to_sleep = to_sleep
         result = await self._execute(run)
-        return run.outcome(result, self._details)
+        skipped, details = run.outcome(result, self._details)
+        return shortened(self._untold) | skipped, details
 
     def stay_awake(self) -> None:
         """It did not go to sleep after all, and may be asked to again."""
@@ -206,9 +209,7 @@ class AsyncSession(AbstractAsyncContextManager["AsyncSession"]):
         start = Run(run.request.for_python(), cell=True)
         start.has_code = False
         started = await self._play_cell(engine, start)
-        if not self._held:
-            return started
-        return replace(await self._play_cell(engine, run), not_restored=started.not_restored)
+        return await self._play_cell(engine, run) if self._held else started
 
     async def _play_cell(self, engine: Engine, run: Run) -> Result:
         request = run.request
@@ -217,6 +218,8 @@ class AsyncSession(AbstractAsyncContextManager["AsyncSession"]):
             result = await engine.resume(run, self._held[0])
         else:
             result = await self._play_first(engine, run)
+        if run.has_code and self._untold:
+            result, self._untold = replace(result, not_restored=self._untold), {}
         if run.container_lost:
             self._end(f"its container was destroyed after {result.status}")
             return replace(result, state_kept=False)
@@ -229,7 +232,7 @@ class AsyncSession(AbstractAsyncContextManager["AsyncSession"]):
         """In a new container, which it then keeps."""
         run.origin = self._origin
         result = await engine.run(run, keep=partial(self._keep, engine, run))
-        self.not_restored = result.not_restored
+        self.not_restored, self._untold = result.not_restored, dict(result.not_restored)
         return result
 
     def _stop_waiting_for_readers(self) -> None:

@@ -97,6 +97,15 @@ def test_a_library_is_loaded_with_the_variables_that_the_session_had_set(box):
     assert (result.value, result.stderr) == ("1", "")
 
 
+def test_what_was_not_restored_is_told_once_however_many_copies_came_between(box):
+    snapshot = snapshot_of(box, "lines = (line for line in 'ab')")
+    with box.session(snapshot=snapshot) as session, session.fork() as fork:
+        assert [*fork.snapshot().skipped] == ["lines"]
+        for each in session, fork:
+            assert [[*each.run("true", lang="bash").not_restored], [*each.run("1").not_restored]] == [["lines"], []]
+        assert session.snapshot().skipped == {}
+
+
 def test_a_session_with_no_cell_can_be_saved_and_forked(box):
     with box.session() as session, session.fork() as fork:
         assert box.run("1", snapshot=session.snapshot()).value == fork.run("1").value == "1"
