@@ -13,6 +13,7 @@ from reachbox.config.settings import Settings
 from reachbox.snapshots import SessionName, SnapshotNotFound, SnapshotOverQuota, Snapshots, parts, reader, rows, writer
 from reachbox.store import leases
 from reachbox.store.blobs import FolderBlobs
+from reachbox.store.moving import move
 from reachbox_guest import names
 from tests.snapshots.stored import blobs, contents, files_of, joined, put, rows_left
 from tests.support.calls import until
@@ -303,3 +304,12 @@ async def test_a_writer_that_is_cancelled_at_any_step_commits_all_or_leaves_noth
     assert cancelled
     assert await node.listed("ana") == made
     assert (await rows_left(node), len(blobs())) == ([len(made), 0, 0], 2 * len(made))
+
+
+@pytest.mark.parametrize("database", ["postgresql"], indirect=True)
+async def test_snapshots_move_with_their_database(database):
+    async with Snapshots.opened(Settings()) as old:
+        info = await put(old, b"state", {"a": b"1"}, name=CHAT, skipped={"db": "二"})
+    await move(None, database)
+    async with Snapshots.opened(Settings.load()) as new:
+        assert (await new.named("ana", CHAT), await contents(new, info)) == (info, (b"state", {"a": b"1"}))
