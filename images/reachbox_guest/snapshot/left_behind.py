@@ -1,6 +1,5 @@
 """Names what stays in the container although no variable holds it."""
 
-import os
 import re
 import sys
 from collections.abc import Iterator
@@ -8,7 +7,6 @@ from typing import Any
 
 from reachbox_guest.snapshot.modules import LoadedModules
 
-_MOST_FILES = 10
 _UNSEEN_BY_CURSOR = r"""(?i)\.(register|create_function)\(|create\s+(or\s+replace\s+)?(temp|macro)|["']\s*set\s"""
 
 
@@ -17,8 +15,6 @@ def find(modules: LoadedModules, cells: str) -> Iterator[tuple[str, str]]:
     yield from _duckdb_tables(cells)
     if "polars" in sys.modules and "set_random_seed(" in cells:
         yield "polars' random state", "polars does not reveal it; call set_random_seed again"
-    for name in sorted(os.listdir("/tmp"))[:_MOST_FILES]:
-        yield f"/tmp/{name}".encode(errors="replace").decode(), "only the files in /work are kept"
 
 
 def _threads(modules: LoadedModules) -> Iterator[tuple[str, str]]:

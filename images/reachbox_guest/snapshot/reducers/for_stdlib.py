@@ -4,7 +4,6 @@ import _io
 import gc
 import marshal
 import os
-import sys
 from _weakref import ref
 from types import CellType, CodeType, MappingProxyType, MethodType
 from typing import Any
@@ -138,7 +137,7 @@ def _closed_file(name: object, mode: str, unbuffered: bool) -> Any:
 
 
 def _logger(pickler: Pickling, logger: Any) -> Any:
-    logging = sys.modules["logging"]
+    logging = imported("logging")
     if logger is logging.root or logging.root.manager.loggerDict.get(logger.name) is logger:
         return logging.getLogger, (None if logger is logging.root else logger.name,)
     return instances.reduce_attributes(pickler, logger)
@@ -146,7 +145,7 @@ def _logger(pickler: Pickling, logger: Any) -> Any:
 
 def _log_handler(_: Pickling, handler: Any) -> Any:
     attributes = {name: value for name, value in vars(handler).items() if name != "lock"}
-    if isinstance(handler, sys.modules["logging"].FileHandler):
+    if isinstance(handler, imported("logging").FileHandler):
         attributes |= {"stream": None, "mode": "a"}  # it opens its file again at the next record
     return in_two_steps(_make_log_handler, (type(handler),), _update, attributes)
 

@@ -26,7 +26,6 @@ class Reconnects:
     def __getstate__(self): return 1
     def __setstate__(self, state): self.cursor = connection.cursor()
 depends = Reconnects()
-open("/tmp/scratch.csv", "w").close()
 """
 WHY = {
     "connection": "is of type sqlite3.Connection",
@@ -44,7 +43,6 @@ WHY = {
     "exits": "SystemExit",
     "crashes": "ended the interpreter",
     "depends": "'connection' is not defined",
-    "/tmp/scratch.csv": "/work",
 }
 
 
