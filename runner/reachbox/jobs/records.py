@@ -81,9 +81,6 @@ class JobTable(Repository):
     async def claim(self, job_id: str, statement: Executable = CLAIM) -> Job | None:
         return _first(await self.store.execute(statement, job_id=job_id, seconds=self.lease_s))
 
-    async def amend(self, job_id: str, **values: Any) -> None:
-        await self.store.execute(jobs.update().where(jobs.c.id == job_id, QUEUED).values(values))
-
     async def renew(self, leases: Collection[Lease], seconds: float) -> set[Lease]:
         """Those that are still held and wanted."""
         held = tuple_(jobs.c.id, jobs.c.attempt).in_([(lease.job_id, lease.attempt) for lease in leases])

@@ -23,6 +23,9 @@ _UNRIVALLED = (  # in three parts, each of which is one step in the index
     & ~_RIVAL.where(_other.c.line == jobs.c.line, _other.c.created_at < jobs.c.created_at)
 )
 _CLAIM_UNRIVALLED = CLAIM.where(_UNRIVALLED)
+_MINE = bindparam("mine", type_=jobs.c.line.type)
+_OTHERS = QUEUED & (jobs.c.line < _MINE), QUEUED & (jobs.c.line > _MINE), RUNNING & (jobs.c.subject != bindparam("who"))
+_IS_SHARED = select(or_(*(exists().where(_HERE, each) for each in _OTHERS)))
 
 
 def line_of(subject: str, file_tool: bool = False) -> str:
@@ -62,10 +65,8 @@ class Turns(Repository):
 
     @reading
     def is_shared(self, db: Connection, queue: str, subject: str) -> bool:
-        """Whether other subjects have jobs in the queue, waiting or running."""
-        line = line_of(subject)
-        others = QUEUED & (jobs.c.line < line), QUEUED & (jobs.c.line > line), RUNNING & (jobs.c.subject != subject)
-        return bool(db.scalar(select(or_(*(exists().where(_HERE, each) for each in others))), {"own": queue}))
+        """Whether other lines have jobs waiting in the queue, or other subjects have jobs running."""
+        return bool(db.scalar(_IS_SHARED, {"own": queue, "mine": line_of(subject), "who": subject}))
 
     @reading
     def _next(

@@ -18,7 +18,7 @@ from reachbox.jobs.worker import Worker
 from reachbox.store import StoreError
 
 HEARTBEAT_S = 0.5
-SPARE_S = 0.1  # between a full worker's looks for a subject that has no slot
+SPARE_S = 0.05  # between a full worker's looks for a subject that has no slot
 STOP_S = 10
 
 

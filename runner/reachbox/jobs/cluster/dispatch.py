@@ -16,7 +16,6 @@ from reachbox.calls.adapter import Services
 from reachbox.calls.call import Call, new_id
 from reachbox.calls.envelope import Code, Fault, Reply
 from reachbox.calls.ledger.entries import unknown
-from reachbox.concurrency.tasks import Background
 from reachbox.errors import Unavailable
 from reachbox.jobs.cluster.app import TASK, App
 from reachbox.jobs.cluster.consumer import Consumer
@@ -32,7 +31,6 @@ from reachbox.units import KIB
 
 RESEND_S = 2  # a task is not taken for lost sooner
 LOOK_S = 1  # between a waiting caller's looks in the table
-REJOIN_S = 0.25  # between looks at whether a job with large arguments waits behind other subjects
 LARGE = 32 * KIB
 _NO_WORKER = "no worker is running, so nothing was run", "Ask the operator to start `reachbox worker`."
 
@@ -48,7 +46,6 @@ class Cluster:
         self.homes = SessionHomes(services.store)
         self.consumer: Consumer | None = None
         self._table, self._turns, self._outcomes = table, Turns(table), outcomes
-        self._rejoining = Background()
         self._sender = ThreadPoolExecutor(1, "reachbox-sender")
         self._waiting: dict[str, asyncio.Future[dict[str, Any]]] = {}
         self.listener = Listener(self._app, self._node, table.lease_s, self._hear)
@@ -81,18 +78,13 @@ class Cluster:
         # for ever, as they would in the queue of a worker that dies, or while there is none.
         large = waits and queue == self.queue and row["line"] == line_of(call.caller.subject)
         large = large and len(msgspec.json.encode(call.args)) >= LARGE
-        carried = large and any(each.alive for each in self.listener.workers)
+        carried = large and await self._may_carry(call.caller.subject)
         left_out = {"request": row["request"] | {"args": None}, "line": None} if carried else {}
         await self._table.add(RESEND_S, waiter=self._node if waits else None, **row | left_out)
         self._sender.submit(self._send, job_id, queue, {"arguments": call.args} if carried else {})
         if not waits:
             return pending(job_id, "queued")
-        rejoining = self._rejoining.start(self._rejoin(row)) if carried else None
-        try:
-            reply = await self._wait(job_id, call.tool.budget_s)
-        finally:
-            if rejoining:
-                rejoining.cancel()
+        reply = await self._wait(job_id, call.tool.budget_s)
         call.trail.kept_elsewhere = reply.status == "succeeded" and not reply.error
         return reply
 
@@ -144,16 +136,10 @@ class Cluster:
         except Exception as error:  # the sweep sends it again
             log.debug("%s was not sent: %r", job_id, error)
 
-    async def _rejoin(self, row: dict[str, Any]) -> None:
-        """A job whose arguments are only in its task cannot pass other subjects' tasks, so its row gets them too."""
-        while True:
-            await asyncio.sleep(REJOIN_S)
-            with contextlib.suppress(StoreError):
-                if not (job := await self._table.get(row["id"])) or job.state != "queued":
-                    return
-                if await self._turns.is_shared(job.queue, job.subject):
-                    await self._table.amend(job.id, request=row["request"], line=row["line"])
-                    return
+    async def _may_carry(self, subject: str) -> bool:
+        """A job whose arguments are only in its task takes no turns: it can neither pass others nor be passed."""
+        slots = sum(each.slots for each in self.listener.workers if each.alive)
+        return len(self._waiting) < 2 * slots and not await self._turns.is_shared(self.queue, subject)
 
     async def _wait(self, job_id: str, budget_s: float) -> Reply:
         heard = self._waiting[job_id] = asyncio.get_running_loop().create_future()
