@@ -5,8 +5,7 @@ import random
 
 import pytest
 
-from reachbox import Caller, Reach
-from reachbox.config.settings import Settings
+from reachbox import Caller
 from tests.conftest import require
 from tests.tools.conftest import SANDBOX, Agent
 from tests.tools.sessions.support import END, WOKE, states, stored, value
@@ -15,13 +14,13 @@ from tests.tools.test_code import started
 COUNT = "n = globals().get('n', 0) + 1\nn"
 
 
-async def test_closing_interrupts_a_cell_and_the_next_process_wakes_the_session(configured, project):
-    later = await configured()
-    async with Reach(Settings.load(project.config)) as reach:
-        agent = Agent(reach, later.caller)
-        await value(agent, "x = 1", "idle")
-        running = await started(agent, "import time\nx = 2\nprint()\ntime.sleep(60)", session="s")
+async def test_stopping_interrupts_a_cell_and_the_next_process_wakes_the_session(configured):
+    agent, later = await configured(), await configured()
+    await value(agent, "x = 1", "idle")
+    running = await started(agent, "import time\nx = 2\nprint()\ntime.sleep(60)", session="s")
+    await agent.sandbox.stop_sessions()
     assert (await running).data["status"] == "cancelled"
+    assert "stopping" in await agent.refused("run_python", code="", session="s")
     assert await states(later) == {"idle": "asleep", "s": "asleep"}
     done = await later.python("x", session="s", **END)
     assert (done["value"], done["notes"]) == ("2", [WOKE])

@@ -6,8 +6,10 @@ import errno
 import pytest
 
 from reachbox import Caller
+from reachbox.sandbox.execution import session_memory
 from reachbox.store.blobs import FolderBlobs
 from reachbox.tools import builtin_toolsets
+from reachbox.tools.sandbox.sessions import awake
 from reachbox.units import MIB
 from tests.conftest import require
 from tests.sandbox.conftest import wheel  # noqa: F401
@@ -19,11 +21,14 @@ async def with_room_for(agent, sessions):
     (await agent.sandbox.runtime.runner.engine()).admission.memory = sessions * 512 * MIB
 
 
-async def test_idle_sessions_make_nobody_busy(configured):
-    await with_room_for(agent := await configured(), 2)
+async def test_idle_sessions_make_nobody_busy(configured, monkeypatch):
+    monkeypatch.setattr(session_memory, "_PATIENCE_S", 600)
+    await with_room_for(agent := await configured(), 3)
     users = [agent.other() for _ in range(5)]
-    await asyncio.gather(*(value(user, f"x = {n}") for n, user in enumerate(users)))
+    for number, user in enumerate(users):
+        await value(user, f"x = {number}")
     assert (await agent.python("1"))["value"] == "1"
+    assert [(await states(user))["s"] for user in users] == ["asleep"] * 3 + ["awake"] * 2
     assert await asyncio.gather(*(value(user, "x", **END) for user in users)) == [*"01234"]
 
 
@@ -50,7 +55,8 @@ async def test_a_sleeping_session_expires_and_its_next_call_is_told(project, ope
     assert (done["value"], "longer than sessions are kept" in done["notes"][0]) == ("False", True)
 
 
-async def test_one_over_the_quota_gives_way_to_no_session_of_its_own_and_to_others_last(configured):
+async def test_one_over_the_quota_gives_way_to_no_session_of_its_own_and_to_others_last(configured, monkeypatch):
+    monkeypatch.setattr(session_memory, "_PATIENCE_S", 600)
     agent = await configured(sandbox={"sessions": 1, "snapshot_quota": "100k"})
     await with_room_for(agent, 2)
     await value(agent, "x = 'old'")
@@ -93,7 +99,8 @@ async def test_a_full_disk_leaves_the_previous_snapshot_whole(configured, monkey
 
 
 @pytest.mark.slow
-async def test_a_hanging_reduce_harms_only_its_own_session(configured):
+async def test_a_hanging_reduce_harms_only_its_own_session(configured, monkeypatch):
+    monkeypatch.setattr(awake, "LEAST_SAVE_S", 0)
     await with_room_for(agent := await configured(sandbox={"limits": {"timeout": 1}, "max_limits": {"timeout": 60}}), 1)
     await value(agent, HANGS, timeout=60)
     assert (await agent.other().python("1", timeout=60))["value"] == "1"

@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+import sys
 from collections.abc import Awaitable
 
 from reachbox.reach import Reach
@@ -12,6 +13,9 @@ async def saving_sessions_on_signals(reach: Reach, serving: Awaitable[None]) -> 
     """The signal then ends the process, since an orderly end would wait for the thread that reads standard input."""
     loop = asyncio.get_running_loop()
     received: asyncio.Queue[int] = asyncio.Queue()
+    handled = [signal.SIGINT, signal.SIGTERM]
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        handled.append(signal.SIGHUP)  # the client's terminal was closed
 
     async def stop() -> None:
         number = await received.get()
@@ -22,12 +26,12 @@ async def saving_sessions_on_signals(reach: Reach, serving: Awaitable[None]) -> 
         finally:
             signal.raise_signal(number)
 
-    for each in signal.SIGINT, signal.SIGTERM:  # the loops of Windows have no add_signal_handler
+    for each in handled:  # the loops of Windows have no add_signal_handler
         signal.signal(each, lambda number, _: loop.call_soon_threadsafe(received.put_nowait, number))
     stopping = asyncio.create_task(stop())
     try:
         await serving
     finally:
         stopping.cancel()
-        for each in signal.SIGINT, signal.SIGTERM:
+        for each in handled:
             signal.signal(each, signal.SIG_DFL)

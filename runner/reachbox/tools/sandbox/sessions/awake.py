@@ -20,6 +20,7 @@ from reachbox.tools.sandbox.work.folder import WorkFolder
 from reachbox.tools.workspaces import Deleted, Manifest
 from reachbox.units import format_size
 
+LEAST_SAVE_S = 10  # however short the operator keeps cells
 _CANCELLED = "The session's variables were lost when its last call was cancelled."
 
 
@@ -121,7 +122,8 @@ class AwakeSession:
         self, writer: SnapshotWriter, *, files: bool, to_sleep: bool = False
     ) -> tuple[dict[str, str], dict[str, Any]]:
         """What it skipped, and its details."""
-        skipped, details = await self.container.save(writer, files=files, to_sleep=to_sleep)
+        timeout = max(self.limits.timeout, LEAST_SAVE_S)
+        skipped, details = await self.container.save(writer, files=files, timeout=timeout, to_sleep=to_sleep)
         return self.untold.skipped | skipped, details | {"memory_for_files": self._memory_for_files}
 
     async def settled(self) -> None:

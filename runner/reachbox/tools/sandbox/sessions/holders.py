@@ -12,8 +12,6 @@ import time
 from dataclasses import replace
 from functools import cache
 
-import psutil
-
 from reachbox.calls.call import new_id, sha
 from reachbox.tools.sandbox.sessions.rows import SessionId, SessionRow, SessionTable
 
@@ -24,12 +22,14 @@ _GRACE_S = 6 * LOOK_S  # for a holder whose lease has lapsed, as all have after 
 CRASHED = "the process that held it stopped without saving it"
 
 
-def new_holder() -> str:
-    return f"{_machine()} {os.getpid()} {new_id()}"
+def this_process() -> str:
+    return f"{_machine()} {os.getpid()}"
 
 
 def is_dead(holder: str) -> bool:
     """Known at once of a process on this machine, so that a restart need not wait for a lease."""
+    import psutil  # slow to import, and most commands use no session
+
     machine, pid, _ = holder.split()
     return machine == _machine() and not psutil.pid_exists(int(pid))
 
@@ -55,6 +55,8 @@ async def ask(table: SessionTable, session: SessionId, request: str) -> tuple[Se
 @cache
 def _machine() -> str:
     """The same for two processes only if each can see the other's id."""
+    import psutil
+
     namespace = ""
     with contextlib.suppress(OSError):
         namespace = os.readlink("/proc/self/ns/pid")

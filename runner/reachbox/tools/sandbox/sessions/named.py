@@ -39,7 +39,7 @@ class SessionInfo:
 class NamedSessions:
     def __init__(self, services: Services, runtime: Runtime) -> None:
         self._services, self._runtime = services, runtime
-        self._table = SessionTable(services.store, holders.new_holder(), services.settings.jobs.lease_s)
+        self._table = SessionTable(services.store, holders.this_process, services.settings.jobs.lease_s)
         self._awake = AwakeSessions(services, self._table)
         self.requests = Requests(self._table, self._awake, services.clock)
 
@@ -67,9 +67,7 @@ class NamedSessions:
             raise BadRequest("give from_session or from_snapshot, not both")
         if not snapshot_id:
             return await self._copy(SessionId(call.workspace, source)) if source else None
-        if (snapshot := await self._services.snapshots.get(call.caller.subject, snapshot_id)).name:
-            raise SnapshotNotFound.of(snapshot_id)  # a sleeping session's, which is private to its workspace
-        return starts.loaded(snapshot)
+        return starts.loaded(await self._services.snapshots.unnamed(call.caller.subject, snapshot_id))
 
     async def bring_files(self, start: StartingState, workspace: WorkspaceId) -> StartingState:
         if not start.snapshot or start.snapshot.name:

@@ -1,10 +1,12 @@
 """A row for each session: which process holds it, and which snapshot is its latest."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, and_, select
 
+from reachbox.calls.call import new_id
 from reachbox.calls.workspace import WorkspaceId
 from reachbox.errors import Unavailable
 from reachbox.store import NOW, Repository, Store, insert_new, reading, writing
@@ -35,9 +37,14 @@ class SessionRow:
 class SessionTable(Repository):
     """As one process, ``holder``, uses it. Every change has its condition in the statement."""
 
-    def __init__(self, store: Store, holder: str, lease_s: float) -> None:
+    def __init__(self, store: Store, process: Callable[[], str], lease_s: float) -> None:
         super().__init__(store)
-        self.holder, self.lease_s = holder, lease_s
+        self._process, self.lease_s = process, lease_s
+        self._random = new_id()
+
+    @property
+    def holder(self) -> str:
+        return f"{self._process()} {self._random}"
 
     @reading
     def get(self, db: Connection, session: SessionId) -> SessionRow | None:

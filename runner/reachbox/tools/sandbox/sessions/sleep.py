@@ -195,7 +195,8 @@ class AwakeSessions:
             elif release:
                 await self._table.release(session.id, None)
         except ReachboxError as error:
-            logger.warning("a session was not saved: %s", error)
+            if not session.over:
+                logger.warning("a session was not saved: %s", error)
             hold.problem = "the database cannot be used now" if isinstance(error, StoreError) else str(error)
             hold.may_pass = isinstance(error, StoreError | Unavailable)
             if session.container.ended or (isinstance(error, SnapshotFailed) and not error.state_kept):
