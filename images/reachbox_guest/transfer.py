@@ -12,7 +12,7 @@ from reachbox_guest.snapshot import Report
 
 _LONGEST_REASON = 500
 _BUFFER = 2**22
-_WORKERS = (b"multiprocessing.", b"joblib.")
+_WORKERS = (b"multiprocessing.", b"joblib.", b"kaleido")
 
 
 def save(main: notebook.MainModule, descriptor: int, cells: int) -> int:
@@ -55,7 +55,7 @@ def load(main: notebook.MainModule, descriptor: int) -> int:
 
 
 def _other_programs() -> dict[str, str]:
-    """Those that the session has left running, but for Python's own workers."""
+    """Those that the session has left running, but for the workers that libraries start again."""
     found, own = {}, {_command("1"), _command("self"), b""}
     for pid in filter(str.isdigit, os.listdir("/proc")):
         if (command := _command(pid)) not in own and not any(word in command for word in _WORKERS):

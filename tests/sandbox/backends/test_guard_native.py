@@ -205,9 +205,9 @@ os._exit(0)
 def test_a_closed_session_is_killed_even_if_its_supervisor_is_stuck_and_its_cgroup_goes(lone, monkeypatch):
     held, take = [], pool.ContainerPool.take
 
-    async def take_and_hold(*arguments):
+    async def take_and_hold(*arguments, **options):
         """So that the garbage collector does not close the container in the session's place."""
-        held.append(await take(*arguments))
+        held.append(await take(*arguments, **options))
         return held[-1]
 
     monkeypatch.setattr(pool.ContainerPool, "take", take_and_hold)
