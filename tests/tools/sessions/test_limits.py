@@ -98,6 +98,24 @@ async def test_a_full_disk_leaves_the_previous_snapshot_whole(configured, monkey
     )
 
 
+async def test_an_idle_session_outlasts_storage_that_fails_for_a_while(configured, monkeypatch):
+    def failing_twice(method):
+        def write(*arguments):
+            if next(failures, False):
+                raise OSError(errno.EIO, "Input/output error")
+            return method(*arguments)
+
+        return write
+
+    agent, failures = await configured(sandbox={"session_idle": 0.01}), iter([True, True])
+    for name in "put", "writer":
+        monkeypatch.setattr(FolderBlobs, name, failing_twice(getattr(FolderBlobs, name)))
+    await value(agent, "x = 1")
+    await comes_to(agent, s="asleep")
+    done = await agent.python("x", session="s", **END)
+    assert ([*failures], done["value"], done["notes"]) == ([], "1", [WOKE])
+
+
 @pytest.mark.slow
 async def test_a_hanging_reduce_harms_only_its_own_session(configured, monkeypatch):
     monkeypatch.setattr(awake, "LEAST_SAVE_S", 0)

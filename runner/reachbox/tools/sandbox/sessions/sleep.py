@@ -196,7 +196,7 @@ class AwakeSessions:
                 await self._table.release(session.id, None)
         except ReachboxError as error:
             if not session.over:
-                logger.warning("a session was not saved: %s", error)
+                logger.warning("a session was not saved: %.500r", str(error))  # the script chooses some of it
             hold.problem = "the database cannot be used now" if isinstance(error, StoreError) else str(error)
             hold.may_pass = isinstance(error, StoreError | Unavailable)
             if session.container.ended or (isinstance(error, SnapshotFailed) and not error.state_kept):
