@@ -13,12 +13,12 @@ from typing import TypeVar
 
 from reachbox.config.settings import cache_dir, state_dir
 from reachbox.files import check_room
-from reachbox.units import KIB
+from reachbox.units import KIB, MIB
 
 T = TypeVar("T")
 
 IN_MEMORY = 256 * KIB  # of each spool, so that a small one opens no file
-PIECE = 192 * KIB  # a multiple of three, so that pieces in base64 can be joined
+PIECE = 96 * KIB  # a multiple of three, so that pieces in base64 can be joined
 
 
 class _SpoolFile:
@@ -34,7 +34,8 @@ class _SpoolFile:
 
     def append(self, data: bytes) -> None:
         """After an error ``size`` is as it was."""
-        check_room(self._folder, len(data))
+        if not self.size or self.size % MIB + len(data) >= MIB:  # what it leaves free is more than that
+            check_room(self._folder, len(data))
         with self._lock:
             self._file.seek(self.size)
             rest = memoryview(data)
@@ -111,7 +112,7 @@ class Spool:
 
     def moved(self, data: Contents) -> Contents:
         """As ``keep``, for a value that may be in a spool already."""
-        return data if isinstance(data, Spooled) else self.keep(pieces(data))
+        return data if isinstance(data, Spooled) else self.keep([data])
 
     def _take_from_file(self) -> Contents:
         if not self._file:

@@ -6,12 +6,13 @@ import json
 import os
 import re
 from binascii import b2a_base64
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
 from typing import Any, Self
 
 import msgspec
 
 from reachbox.spool import IN_MEMORY, PIECE, Contents, Spool, pieces
+from reachbox.units import KIB
 
 _MARK = re.compile(rb"@spooled-([0-9a-f]{32})@")
 
@@ -105,11 +106,15 @@ class JsonText:
     def spooled(self) -> Self:
         """Moves what is still in memory to a spool, if that is much."""
         if not self.is_short:
-            keep = Spool().moved
+            keep = Spool(4 * KIB).moved
             self._parts = [Base64(keep(each.data)) if isinstance(each, Base64) else keep(each) for each in self._parts]
         return self
 
-    async def stream(self) -> AsyncIterator[bytes]:
+    def close(self) -> None:
+        """Lets go of its spool now. The traceback of a broken connection may keep this itself for long."""
+        self._parts.clear()
+
+    async def stream(self) -> AsyncGenerator[bytes]:
         """For a reader that may be slow, or so fast that no other task would get a turn."""
         for at, piece in enumerate(self.spooled().pieces()):
             if at:

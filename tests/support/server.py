@@ -13,6 +13,7 @@ from websockets.asyncio.client import connect
 
 from reachbox import Reach
 from reachbox.server import listener
+from reachbox.server.streaming import Relay
 from tests.support.calls import SCOPES, until
 
 __all__ = ["serve", "serve_command", "served"]
@@ -44,6 +45,7 @@ class Served:
     reach: Reach
     url: str
     stack: contextlib.AsyncExitStack
+    relay: Relay
 
     async def user(self, subject="ana", scopes=SCOPES | SANDBOX):
         return await self.holding(await self.reach.keys.create(subject, scopes))
@@ -64,7 +66,7 @@ async def serve(open_reach):
         stack.push_async_callback(asyncio.wait_for, running, 30)
         stack.callback(setattr, server, "should_exit", True)
         await until(lambda: server.started)
-        return Served(reach, listener.url_of(listening), stack)
+        return Served(reach, listener.url_of(listening), stack, server.config.app.state.relay)
 
     async with contextlib.AsyncExitStack() as stack:
         yield start

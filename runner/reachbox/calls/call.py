@@ -12,6 +12,7 @@ from reachbox.calls.caller import Caller
 from reachbox.calls.envelope import Code, Fault, Reply
 from reachbox.calls.tool import Tool
 from reachbox.calls.workspace import WorkspaceId
+from reachbox.spooled_json import plain
 
 Event = dict[str, Any]  # JSON values, with a "type" such as "stdout"
 
@@ -166,7 +167,7 @@ class Call:
     async def emit(self, event: Event) -> None:
         """Passes live output to the interface, if it listens. A slow listener slows the sender."""
         if self.request.on_event:
-            await self.request.on_event(event)
+            await self.request.on_event(event if self.request.spooled else plain(event))
 
 
 def sha(text: str) -> str:

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 
 _TICK = 0.5
 
@@ -13,15 +13,16 @@ async def while_awake(seconds: float) -> AsyncIterator[asyncio.Timeout]:
     loop = asyncio.get_running_loop()
     timer: asyncio.TimerHandle
 
-    def tick() -> None:
+    def tick(itself: Callable[..., None]) -> None:
+        """A closure over itself would keep the task and its result until the garbage collector came."""
         nonlocal timer
         late = loop.time() - timer.when()
         if late > _TICK and not timeout.expired() and (when := timeout.when()):
             timeout.reschedule(when + late)
-        timer = loop.call_later(_TICK, tick)
+        timer = loop.call_later(_TICK, itself, itself)
 
     async with asyncio.timeout(seconds) as timeout:
-        timer = loop.call_later(_TICK, tick)
+        timer = loop.call_later(_TICK, tick, tick)
         try:
             yield timeout
         finally:

@@ -1,5 +1,6 @@
 """Records how a job ended, and says what has become of one."""
 
+import contextlib
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,6 +13,7 @@ from reachbox.calls.review.lookup import FindCall
 from reachbox.calls.stages.approval import waiting
 from reachbox.calls.workspace import is_hidden
 from reachbox.jobs.records import AWAITED_KEEP_S, Job, JobTable
+from reachbox.store import StoreError
 from reachbox.store.large_values import LargeValues
 
 MOST_ATTEMPTS = 8  # a take-over counts too, so a job that kills its runner does so four times at most
@@ -40,7 +42,12 @@ class Outcomes:
         """The job with its reply, unless it has been taken over."""
         keep_s = AWAITED_KEEP_S if job.waiter else self.keep_s + 3600
         stored = await self.large_values.for_row(spooled_envelope(reply), keep_s)
-        return replace(job, reply=stored) if await self.table.finish(job, stored) else None
+        if not await self.table.finish(job, stored):
+            return None
+        if arguments := (job.request or {}).get("blob"):
+            with contextlib.suppress(StoreError):  # then they go in their own time
+                await self.large_values.discard(arguments)
+        return replace(job, reply=stored)
 
     async def recover(self) -> None:
         """Runs again what provably had no effect. Anything else is as the ledger says, or unknown."""

@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from reachbox.calls.adapter import Services
 from reachbox.calls.call import Call, new_id
@@ -99,7 +99,7 @@ class Jobs:
         self._check(call)
         queue = await cluster.queue_for(call) if cluster else self._queue
         call.trail.note("job", job_id)
-        row = {
+        row: dict[str, Any] = {
             "id": job_id,
             "queue": queue,
             "subject": call.caller.subject,
@@ -111,6 +111,10 @@ class Jobs:
             "workspace": call.private_to,
             "line": line_of(call.caller.subject, not request.as_job and "sandbox:files" in call.tool.spec.scopes),
         }
+        # A row is written whole again at each renewal of its lease. That of a session's call must name it.
+        apart = request.as_job and session_of(call) is None
+        if apart and (blob := await self._outcomes.large_values.put(call.args, UNTAKEN_S + 86400)):
+            row["request"] |= {"args": None, "blob": blob}
         call.trail.may_have_acted = call.tool.writes
         try:
             if cluster:

@@ -67,6 +67,7 @@ class Worker:
         self._running: dict[Lease, _Running] = {}
         self._stopped: set[Lease] = set()
         self._tasks = Background()
+        self._reading = asyncio.Lock()  # one job's long arguments at a time
 
     @property
     def running(self) -> int:
@@ -135,6 +136,12 @@ class Worker:
         if job.cancelled:
             return CANCELLED
         given = dict(job.request or {})
+        if blob := given.pop("blob", None):
+            try:
+                async with self._reading:
+                    args = await asyncio.to_thread(self._outcomes.large_values.get, blob)
+            except StoreError:
+                return unavailable("the call's arguments cannot be read from storage, so nothing was run")
         if given["args"] is None:  # they came with the task, unless this is one that was sent again
             if args is None:
                 return unavailable("the call's arguments were lost, so nothing was run")

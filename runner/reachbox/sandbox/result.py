@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import msgspec
 
 from reachbox.egress.records import EgressRecord
+from reachbox.spool import Contents
 
 
 class Status(StrEnum):
@@ -44,6 +45,23 @@ class Display:
 
     def to_json(self) -> dict[str, Any]:
         return {"mime": self.mime, "data": base64.b64encode(self.data).decode()}
+
+
+class SpooledDisplay(Display):
+    """Reads its data each time that it is asked for. ``contents_shown`` does not."""
+
+    contents: Contents
+
+    def __init__(self, mime: str, contents: Contents) -> None:
+        vars(self).update(mime=mime, contents=contents)
+
+    @property
+    def data(self) -> bytes:
+        return bytes(self.contents)
+
+
+def contents_shown(display: Display) -> Contents:
+    return display.contents if isinstance(display, SpooledDisplay) else display.data
 
 
 class Attributes(NamedTuple):

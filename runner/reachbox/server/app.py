@@ -49,7 +49,7 @@ def create_app(reach: Reach, allowed_hosts: Iterable[str] = ()) -> FastAPI:
         redoc_url=None,
         telemetry={"tracing": False, "metrics": False, "logs": False},  # FastAPI's own is not redacted
     )
-    app.state.metrics = metrics.registry_for(reach)
+    app.state.relay, app.state.metrics = relay, metrics.registry_for(reach)
     for module in ROUTES:
         app.include_router(module.router)
     app.router.add_route("/mcp", mcp_endpoint)  # type: ignore[arg-type]

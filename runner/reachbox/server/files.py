@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from urllib.parse import quote
 
 from starlette.datastructures import Headers
@@ -75,7 +75,7 @@ def byte_range(header: str, size: int) -> tuple[int, int] | None:
     return start, min(int(last) + 1, size) if last else size
 
 
-async def _slices(piece: bytes, rest: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+async def _slices(piece: bytes, rest: AsyncIterator[bytes]) -> AsyncGenerator[bytes]:
     """Small enough that a slow client takes each in time."""
     while piece:
         for at in range(0, len(piece), _SEND_SIZE):

@@ -4,6 +4,7 @@ A message arrives with its bytes under ``CONTENTS``. One that is sent may be a `
 """
 
 from collections.abc import Awaitable, Callable, Iterator
+from contextlib import aclosing
 from typing import Any
 
 from starlette.types import Message
@@ -25,9 +26,10 @@ _LENGTH_BYTES = {126: 2, 127: 8}
 async def send_text(send: Callable[[Message], Awaitable[None]], text: JsonText) -> None:
     """No other message may be sent meanwhile."""
     sent = 0
-    async for piece in text.stream():
-        sent += len(piece)
-        await send({"type": "websocket.send", "fragment": piece, "last": sent == text.size})
+    async with aclosing(text.stream()) as pieces:
+        async for piece in pieces:
+            sent += len(piece)
+            await send({"type": "websocket.send", "fragment": piece, "last": sent == text.size})
 
 
 class Splitter:

@@ -1,8 +1,9 @@
 """Responses of any length, sent a piece at a time. A client that stops reading is given up on."""
 
 import asyncio
+import contextlib
 import logging
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, Mapping
 from typing import Any
 
 from starlette.responses import Response, StreamingResponse
@@ -29,13 +30,14 @@ class JsonResponse(Response):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if self._long:
-            await send_pieces(self._long.stream(), self.status_code, self.headers, scope, receive, send)
+            with contextlib.closing(self._long):
+                await send_pieces(self._long.stream(), self.status_code, self.headers, scope, receive, send)
         else:
             await super().__call__(scope, receive, send)
 
 
 async def send_pieces(
-    body: AsyncIterator[bytes], status: int, headers: Mapping[str, str], scope: Scope, receive: Receive, send: Send
+    body: AsyncGenerator[bytes], status: int, headers: Mapping[str, str], scope: Scope, receive: Receive, send: Send
 ) -> None:
     async def send_in_time(message: Message) -> None:
         async with asyncio.timeout(SILENCE_S):
@@ -45,3 +47,5 @@ async def send_pieces(
         await StreamingResponse(body, status, headers)(scope, receive, send_in_time)
     except (TimeoutError, Unavailable) as error:  # the connection is closed short of its Content-Length
         logger.warning("a download was broken off: %s", str(error) or "the client stopped reading")
+    finally:
+        await body.aclose()

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -106,6 +106,7 @@ class StreamedCall:
         self._task: asyncio.Task[Reply] | None = relay.submit(self._request)
         self._task.add_done_callback(self._end)
         self._last: JsonText | None = None
+        self._closed = False
 
     async def events(self) -> AsyncGenerator[tuple[JsonText, bool]]:
         """Each with whether it is the last, which is of the type ``reply``."""
@@ -125,7 +126,8 @@ class StreamedCall:
         """A long reply waits for its reader on disk."""
         self._events.end()
         if not (task.cancelled() or task.exception()):
-            self._last = self._encode({"type": "reply", **spooled_envelope(self._told(task.result()))}).spooled()
+            if not self._closed:
+                self._last = self._encode({"type": "reply", **spooled_envelope(self._told(task.result()))}).spooled()
             self._task = None
             del self._request  # which refers back to this, so that the spool would wait for the garbage collector
 
@@ -133,6 +135,13 @@ class StreamedCall:
         """Nobody will read any more."""
         self._events.stop_waiting()
         self.cancel()
+
+    def close(self) -> None:
+        """Its connection has ended."""
+        self.abandon()
+        self._closed = True
+        if self._last:
+            self._last.close()
 
     async def _put(self, event: Event) -> None:
         """A run that waits for its reader holds a slot and its memory, and its timeout does not count."""
@@ -159,17 +168,19 @@ class EventStream(StreamingResponse):
         # In ASCII, since clients also end lines at U+2028 and the like.
         self._call = StreamedCall(relay, request, self._reader, lambda event: JsonText.in_ascii(event, b"data: %b\n\n"))
         headers = {"cache-control": "no-store", "x-accel-buffering": "no"}
-        super().__init__(_lines(self._call), headers=headers, media_type="text/event-stream")
+        self._lines = _lines(self._call)
+        super().__init__(self._lines, headers=headers, media_type="text/event-stream")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             with contextlib.suppress(Unread):
                 await super().__call__(scope, receive, partial(self._reader.send, send))
         finally:
-            self._call.abandon()
+            self._call.close()
+            await self._lines.aclose()
 
 
-async def _lines(call: StreamedCall) -> AsyncIterator[bytes]:
+async def _lines(call: StreamedCall) -> AsyncGenerator[bytes]:
     async for event, _ in call.events():
         async for piece in event.stream():
             yield piece

@@ -13,7 +13,7 @@ from typing import Any, Protocol
 from reachbox.config.settings import Settings
 from reachbox.errors import ConfigError
 from reachbox.files import check_room
-from reachbox.spool import Contents, Spooled, pieces
+from reachbox.spool import Contents, Spool, Spooled, pieces
 from reachbox.units import KIB, MIB
 
 _SYNCS_AT_ONCE = 16
@@ -259,19 +259,22 @@ class BlobCache:
 
     def __init__(self, blobs: Blobs, room: int = 96 * MIB) -> None:
         self._blobs, self._room = blobs, room
+        # What one read may hold in memory. The rest goes to a spool and is not cached, which costs a folder little.
+        self._in_memory = _BATCH if isinstance(blobs, FolderBlobs) else room
         self._held: OrderedDict[str, bytes] = OrderedDict()
 
-    async def get(self, names: Collection[str]) -> dict[str, bytes]:
-        found = {name: self._held[name] for name in names if name in self._held}
-        if missing := [name for name in names if name not in found]:
-            found |= await asyncio.to_thread(lambda: {name: self._blobs.get(name) for name in missing})
+    async def get(self, sizes: Mapping[str, int]) -> dict[str, Contents]:
+        found: dict[str, Contents] = {name: self._held[name] for name in sizes if name in self._held}
+        if missing := {name: size for name, size in sizes.items() if name not in found}:
+            found |= await asyncio.to_thread(self._read, missing)
         self.keep(found)
         return found
 
     def peek(self, name: str) -> bytes | None:
         return self._held.get(name)
 
-    def keep(self, blobs: Mapping[str, bytes]) -> None:
+    def keep(self, contents: Mapping[str, Contents]) -> None:
+        blobs = {name: data for name, data in contents.items() if isinstance(data, bytes)}
         self.forget(blobs)
         self._held.update(blobs)
         self._room -= sum(len(data) + KIB for data in blobs.values())
@@ -280,3 +283,14 @@ class BlobCache:
 
     def forget(self, names: Collection[str]) -> None:
         self._room += sum(len(self._held.pop(name)) + KIB for name in names if name in self._held)
+
+    def _read(self, sizes: Mapping[str, int]) -> dict[str, Contents]:
+        found, spool, room, step = dict[str, Contents](), Spool(0), self._in_memory, self._blobs.read_size
+        for name, size in sizes.items():
+            if size <= room:
+                found[name], room = self._blobs.get(name), room - size
+            else:
+                found[name] = spool.keep(
+                    self._blobs.read(name, at, min(at + step, size)) for at in range(0, size, step)
+                )
+        return found

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import json
 import os
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
@@ -75,12 +74,16 @@ class LargeValues:
             start, end = end, end + int(each.partition(":")[2])
             return Base64(part_of(whole, start, end))
 
-        return SpooledDict(mapped(json.loads(whole[:end]), file_for))
+        return SpooledDict(mapped(msgspec.json.decode(whole[:end]), file_for))
 
     def get(self, name: str) -> Any:
         """Blocks."""
         with _reading(name):
-            return json.loads(self._blobs.get(name))
+            return msgspec.json.decode(self._blobs.get(name))
+
+    async def discard(self, name: str) -> None:
+        """Before its time."""
+        await self._store.execute(loose_blobs.update().filter_by(blob=name).values(due_at=0))
 
     async def collect(self, on_deleted: Callable[[Collection[str]], None] = lambda _: None) -> None:
         """Deletes every loose blob whose time has come, and that nobody is downloading."""

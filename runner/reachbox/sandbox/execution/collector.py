@@ -5,8 +5,8 @@ import math
 import stat
 
 from reachbox.sandbox.backends.channel import Broken, Done
-from reachbox.sandbox.result import Attributes, Display, Output, Result, Sample, Status, Usage
-from reachbox.spool import Contents, Spool, as_files
+from reachbox.sandbox.result import Attributes, Display, Output, Result, Sample, SpooledDisplay, Status, Usage
+from reachbox.spool import IN_MEMORY, Contents, Spool, as_files
 from reachbox.units import MIB
 from reachbox_guest import names, wire
 
@@ -56,7 +56,8 @@ class Collector:
         self._files: dict[str, Contents] = {}
         self._attributes: dict[str, Attributes] | None = {} if attributes else None
         self._name: str | None = None
-        self._spool = Spool() if spool else Spool(math.inf)
+        room = IN_MEMORY if spool else math.inf
+        self._spool, self._shown = Spool(room), Spool(room)
 
     def add(self, kind: int, payload: bytes, live: bool) -> Output | Display | None:
         """Take one frame. Returns its event, if it has one and ``live`` asks for it."""
@@ -151,7 +152,10 @@ class Collector:
             self._dropped = True
             return None
         self._display_room -= len(data)
-        self._displays.append(Display(mime.decode(), data))
+        kept = self._shown.moved(data)
+        self._displays.append(
+            Display(mime.decode(), kept) if isinstance(kept, bytes) else SpooledDisplay(mime.decode(), kept)
+        )
         return self._displays[-1]
 
     def _start_file(self, payload: bytes) -> None:

@@ -110,8 +110,9 @@ class McpEndpoint:
             scope[_REPORT], send = response.report, response.send
         try:
             await self._transport.handle_request(scope, receive, send)
-        finally:
+        finally:  # a connection that is kept alive still has its last scope
             del scope[EXCHANGE]
+            scope.pop(_REPORT, None)
         await exchange.finish()
 
 

@@ -1,5 +1,6 @@
 """The SDK holds several copies of each message, so what is long goes round it, both ways."""
 
+import contextlib
 from typing import Any
 
 import msgspec
@@ -51,7 +52,8 @@ class Exchange:
             response = JsonResponse(self._last, self._start["status"], Headers(raw=self._start["headers"]))
             await response(self._scope, self._receive, self._send)
         elif self._last:  # the end of a stream of progress
-            await send_pieces(self._last.stream(), 200, {}, self._scope, self._receive, self._send_body)
+            with contextlib.closing(self._last):
+                await send_pieces(self._last.stream(), 200, {}, self._scope, self._receive, self._send_body)
 
     async def _send_body(self, message: Message) -> None:
         if message["type"] == "http.response.body":

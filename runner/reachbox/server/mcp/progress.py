@@ -23,13 +23,13 @@ async def heartbeat(report: Report) -> AsyncIterator[None]:
     began, beats = loop.time(), itertools.count(1)
     timer: asyncio.TimerHandle
 
-    def beat() -> None:
+    def beat(itself: Callable[..., None]) -> None:  # as in ``while_awake``, so that the response is freed at once
         nonlocal sending, timer
-        timer = loop.call_later(BEAT_S, beat)
+        timer = loop.call_later(BEAT_S, itself, itself)
         if not sending or sending.done():  # a client that does not read gets no more
             sending = asyncio.ensure_future(report(next(beats), None, f"Running for {loop.time() - began:.0f} s"))
 
-    timer = loop.call_later(BEAT_S, beat)
+    timer = loop.call_later(BEAT_S, beat, beat)
     try:
         yield
         timer.cancel()

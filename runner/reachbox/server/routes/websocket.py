@@ -66,7 +66,7 @@ class _SocketCalls:
             await self._socket.close(_POLICY_VIOLATION, "the key was revoked")
         finally:
             for call in self._calls.values():
-                call.abandon()
+                call.close()
             self._forwarding.cancel()
 
     async def _handle(self, frame: Contents) -> None:
@@ -111,7 +111,8 @@ class _SocketCalls:
             await self._send(event)
 
     async def _send(self, event: JsonText) -> None:
-        with contextlib.suppress(WebSocketDisconnect, RuntimeError):  # it has closed, which `serve` is about to learn
+        # If it has closed, `serve` is about to learn that.
+        with contextlib.suppress(WebSocketDisconnect, RuntimeError), contextlib.closing(event):
             async with self._sending:
                 try:
                     await fragments.send_text(partial(self._reader.send, self._socket.send), event)

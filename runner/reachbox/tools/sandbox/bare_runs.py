@@ -7,7 +7,7 @@ import msgspec
 
 from reachbox.calls.call import Call
 from reachbox.errors import BadRequest
-from reachbox.sandbox.result import Result
+from reachbox.sandbox.result import Result, contents_shown
 from reachbox.spool import Spool, Spooled, as_files, contents_of
 from reachbox.spooled_json import Base64, SpooledDict
 
@@ -26,9 +26,9 @@ def files_of(call: Call) -> Mapping[str, bytes]:
 
 def data_of(result: Result) -> SpooledDict:
     """As ``Result.to_json``."""
-    data, spool = SpooledDict(replace(result, files={}, displays=()).to_json()), Spool()
+    data = SpooledDict(replace(result, files={}, displays=()).to_json())
     data["files"] = {name: Base64(each) for name, each in contents_of(result.files).items()}
-    data["displays"] = [{"mime": each.mime, "data": Base64(spool.moved(each.data))} for each in result.displays]
+    data["displays"] = [{"mime": each.mime, "data": Base64(contents_shown(each))} for each in result.displays]
     return data
 
 

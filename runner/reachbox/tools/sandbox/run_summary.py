@@ -11,7 +11,7 @@ from reachbox.calls.envelope import Attachment
 from reachbox.config.limits import Limits
 from reachbox.redaction.redactor import MARGIN, Redactor
 from reachbox.sandbox.advice import advice
-from reachbox.sandbox.result import Result
+from reachbox.sandbox.result import Result, contents_shown
 from reachbox.spool import Contents, contents_of
 from reachbox.tools.sandbox import attachments
 from reachbox.tools.sandbox.attachments.scaling import Image
@@ -43,8 +43,9 @@ class Finished:
         """About how many bytes it holds."""
         held: list[Any] = [self.code]
         if result := self.result:
-            held += [result.stdout, result.stderr, *(shown.data for shown in result.displays)]
-            held += [data for data in contents_of(result.files).values() if isinstance(data, bytes)]
+            held += [result.stdout, result.stderr]
+            made = (*contents_of(result.files).values(), *map(contents_shown, result.displays))
+            held += [data for data in made if isinstance(data, bytes)]
         return 4096 + sum(map(len, held))
 
 

@@ -17,10 +17,11 @@ from reachbox.concurrency.tasks import Background, to_the_end
 from reachbox.config.settings import state_dir
 from reachbox.errors import ReachboxError
 from reachbox.sandbox.host.outputs import OutFolder
-from reachbox.sandbox.result import Result
+from reachbox.sandbox.result import Display, Result, contents_shown
 from reachbox.sandbox.runner import AsyncRunner
 from reachbox.sandbox.stream import AsyncStream
 from reachbox.spool import Contents, contents_of
+from reachbox.spooled_json import Base64, SpooledDict
 from reachbox.tools.sandbox.delivery import Delivered, Delivery
 from reachbox.tools.sandbox.limits import usual_limits
 from reachbox.tools.sandbox.run_history import RunRecords
@@ -108,12 +109,12 @@ class Runtime:
             if not self.out and sum(base[source].size for source in sources.values()) > _READ_BACK:
                 sources = {}
             sources |= linked
-            read: dict[str, bytes] = {}
+            read: dict[str, Contents] = {}
             if again or sources:
                 current, found = await self.workspaces.load(workspace, lambda _: sources.values())
                 if changed := [path for path in (*again, *sources.values()) if current.get(path) != base[path]]:
                     raise Conflict(f"another call changed {min(changed)!r} meanwhile")
-                read = {path: found[source] for path, source in sources.items()}
+                read = {path: contents_of(found)[source] for path, source in sources.items()}
             contents = {**contents_of(result.files), **{path: read[path] for path in linked}}
             kept = {path: base[source] for path, source in moved.items()}
             written = await self.workspaces.commit(workspace, base, contents, deleted, result.attributes, kept)
@@ -164,7 +165,10 @@ async def relay(stream: AsyncStream, emit: Callable[[Event], Awaitable[None]]) -
     """Passes a run's events on, and returns its result."""
     async with stream:
         while not isinstance(event := await anext(stream), Result):
-            await emit({"type": event.kind, **event.to_json()})
+            if isinstance(event, Display):
+                await emit(SpooledDict(type=event.kind, mime=event.mime, data=Base64(contents_shown(event))))
+            else:
+                await emit({"type": event.kind, **event.to_json()})
         return event
 
 

@@ -17,7 +17,7 @@ from reachbox.calls.caller import NotFound
 from reachbox.calls.workspace import WorkspaceId
 from reachbox.errors import BadRequest, Unavailable
 from reachbox.sandbox.result import Attributes
-from reachbox.spool import Contents
+from reachbox.spool import Contents, as_files
 from reachbox.store import NOW, Repository, Store, StoreError, reading, writing
 from reachbox.store.blobs import BlobCache, Blobs, put_all
 from reachbox.store.large_values import LargeValues
@@ -65,14 +65,14 @@ class Workspaces(Repository):
         workspace: WorkspaceId,
         wanted: Callable[[Manifest], Iterable[str]] = Manifest.keys,
         recent: Manifest | None = None,
-    ) -> tuple[Manifest, dict[str, bytes]]:
+    ) -> tuple[Manifest, Mapping[str, bytes]]:
         """The manifest, and the contents of the wanted files that it has, as of ``recent`` or a later moment."""
         manifest, earlier = await self.manifest(workspace) if recent is None else recent, None
         while manifest.version != earlier:
-            chosen = {path: manifest[path].blob for path in wanted(manifest) if path in manifest}
+            chosen = {path: manifest[path] for path in wanted(manifest) if path in manifest}
             with contextlib.suppress(FileNotFoundError), read_errors():  # else replaced and collected meanwhile
-                contents = await self._cache.get(chosen.values())
-                return manifest, {path: contents[blob] for path, blob in chosen.items()}
+                contents = await self._cache.get({file.blob: file.size for file in chosen.values()})
+                return manifest, as_files({path: contents[file.blob] for path, file in chosen.items()})
             manifest, earlier = await self.manifest(workspace), manifest.version
         raise ContentsMissing
 
@@ -116,7 +116,7 @@ class Workspaces(Repository):
                 await self._stage(workspace, changes, self._known.get(workspace))
             await self._put(contents)
         await self.commit_staged(workspace, changes)
-        self._cache.keep({blob: data for blob, data in contents.items() if isinstance(data, bytes)})
+        self._cache.keep(contents)
         return {**changes.moved, **new}
 
     async def commit_staged(self, workspace: WorkspaceId, changes: Changes) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from itertools import accumulate, islice
 
 from reachbox.calls.envelope import Attachment
-from reachbox.sandbox.result import Result
+from reachbox.sandbox.result import Result, contents_shown
 from reachbox.sandbox.runner import AsyncRunner
 from reachbox.spool import Contents
 from reachbox.tools.sandbox.attachments import image_headers, scaling
@@ -28,18 +28,24 @@ async def for_reply(
         notes.append(f"Only the first {MAX_FIGURES} of {len(made)} images are attached; {advice}.")
     if shown and (others := _images(saved)):  # most often they are the same figures
         notes.append(f"The images that it showed are attached, not the {len(others)} it saved; read_file shows those.")
-    pages = [display.data for display in result.displays if display.mime == "text/html"]
+    pages = [contents_shown(display) for display in result.displays if display.mime == "text/html"]
     kept = sum(total <= MAX_HTML_BYTES for total in accumulate(map(len, pages)))
     if kept < len(pages):
         notes.append(f"{len(pages) - kept} of its HTML displays are too large to attach; write such HTML to a file.")
-    html = (Attachment("text/html", page, _name("display", result, at, "html")) for at, page in enumerate(pages[:kept]))
+    html = (
+        Attachment("text/html", bytes(page), _name("display", result, at, "html"))
+        for at, page in enumerate(pages[:kept])
+    )
     return (*images, *html), shown, notes
 
 
 def figures(result: Result, saved: Mapping[str, Contents]) -> list[Image]:
     """The figures that were shown or, if none was, the images that were saved."""
     shown = (display for display in result.displays if display.mime.startswith("image/"))
-    named = {_name("figure", result, at, each.mime.removeprefix("image/")): each.data for at, each in enumerate(shown)}
+    named = {
+        _name("figure", result, at, each.mime.removeprefix("image/")): contents_shown(each)
+        for at, each in enumerate(shown)
+    }
     return _images(named or saved)
 
 

@@ -11,6 +11,7 @@ from reachbox.config.limits import Limits
 from reachbox.sandbox.advice import advice
 from reachbox.sandbox.request import RunOptions, room_for
 from reachbox.sandbox.result import Result, Status
+from reachbox.spool import as_files, contents_of
 from reachbox.tools.sandbox import attachments, reports
 from reachbox.tools.sandbox.attachments import image_headers
 from reachbox.tools.sandbox.files import paths
@@ -83,8 +84,9 @@ async def _run(
     name, wanted = call.tool.name, work.lacking if work.layer else partial(_needed, call, path)
     manifest, files = await runtime.workspaces.load(call.workspace, wanted, recent)
     if name == "delete_file" and path in manifest:
-        files[path] = b""  # one that is too large to copy, or whose contents are lost, must be able to go
-    options = RunOptions(files=files, limits=work.limits, stem=_STEM)
+        # One that is too large to copy, or whose contents are lost, must be able to go.
+        files = as_files({**contents_of(files), path: b""})
+    options = RunOptions(files=files, limits=work.limits, stem=_STEM, spool=True)
     if work.layer:
         options = work.run_options(manifest, files, _STEM, "python")
     script = _SCRIPT.format(work=layout.WORK, module=_MODULES[name], tool=name)

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, Unpack
 
 from reachbox.calls.call import Event
@@ -77,7 +77,7 @@ class AwakeSession:
         self,
         code: str,
         manifest: Manifest,
-        files: dict[str, bytes],
+        files: Mapping[str, bytes],
         on_call: OnCall | None,
         emit: Callable[[Event], Awaitable[None]],
         /,
@@ -107,7 +107,7 @@ class AwakeSession:
             stream.cancel()
             raise
 
-    async def catch_up(self, manifest: Manifest, files: dict[str, bytes]) -> Result:
+    async def catch_up(self, manifest: Manifest, files: Mapping[str, bytes]) -> Result:
         """Brings its /work to this version, and runs no code."""
         result = await self.run_cell("", manifest, files, None, lambda _: asyncio.sleep(0))
         self.work.agree(manifest, result, {}, ())
