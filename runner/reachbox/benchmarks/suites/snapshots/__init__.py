@@ -110,13 +110,18 @@ def _memory(
     runner: Runner, snapshot: Snapshot, orders: OrderFiles, branches: int, footprint: Footprint
 ) -> tuple[float, float]:
     """What one open session adds to the runner's PSS, and what all of them do."""
-    idle, added = footprint.figure("").value, []
+
+    def settled() -> float:
+        time.sleep(branches * timing.PACE)  # for ended containers to go, and the pool to refill
+        return footprint.figure("").value
+
+    idle, added = settled(), []
     with contextlib.ExitStack() as stack:
         for count in 1, branches - 1:
             for _ in range(count):
                 session = stack.enter_context(runner.session(snapshot=snapshot, limits=runner.limits))
                 _check(session.run(EVERY_PAGE), orders.totals)
-            added.append(max(footprint.figure("").value - idle, 0))
+            added.append(max(settled() - idle, 0))
     return added[0], added[1]
 
 
