@@ -74,9 +74,9 @@ class JsonText:
         self.size = sum(map(len, self._parts))
 
     @classmethod
-    def of(cls, value: Any) -> "JsonText":
+    def of(cls, value: Any, form: bytes = b"%b") -> "JsonText":
         marks = Marks()
-        return marks.filled(msgspec.json.encode(value, enc_hook=marks.add))
+        return marks.filled(form % msgspec.json.encode(value, enc_hook=marks.add))
 
     @classmethod
     def in_ascii(cls, value: Any, form: bytes = b"%b") -> "JsonText":

@@ -20,7 +20,7 @@ def assert_measured(figures):
     assert all(math.isfinite(figure.value) and figure.value >= 0 for figure in figures)
 
 
-@pytest.mark.parametrize("suite", ["calls", "endurance", "fairness", "memory", "sleep", "tables"])
+@pytest.mark.parametrize("suite", ["calls", "endurance", "fairness", "memory", "server_memory", "sleep", "tables"])
 def test_a_quick_run_gives_figures(suite):
     require("native")
     assert suite in SUITES

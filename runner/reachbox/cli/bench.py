@@ -26,7 +26,7 @@ from reachbox.sandbox.sizing.trials import SizedScript
 
 SUITES = (
     *("runs", "everyday", "memory", "egress", "calls", "gateways", "search"),
-    *("tables", "files", "workspaces", "snapshots", "sleep", "fairness"),
+    *("tables", "files", "workspaces", "snapshots", "sleep", "fairness", "server_memory"),
     *("wide", "audit", "cluster", "soak", "endurance"),
 )
 

@@ -12,7 +12,7 @@ from typing import Literal
 from reachbox.config.limits import Limits
 from reachbox.config.overlay import overlaid
 from reachbox.errors import ConfigError
-from reachbox.units import Duration, parse_size
+from reachbox.units import MIB, Duration, parse_size
 
 MOST_PINNED = 7  # beside run_python, search_tools, call_tool, read_result and check_call
 Size = int | str  # read back in bytes
@@ -115,6 +115,7 @@ class CallSettings(Block):
     result_s: Duration = field(default=86400, metadata={"least": 0.001})
     context_s: Duration = field(default=86400, metadata={"least": 0.001})
     stall_s: Duration = field(default=10, metadata={"least": 0.001})
+    body_memory: Size = field(default="40m", metadata={"least": 32 * MIB})  # twice the longest body
     audit_reads: float = 0.1
     record: Path | None = None
 

@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 
 from reachbox.units import KIB, MIB
 
+MAX_BYTES = 16 * MIB
 SHORT = 16 * KIB  # a body that needs no room
-TOTAL = 40 * MIB
-SHARE = 24 * MIB  # of one subject, which leaves another the room for the longest body
 FREE = MIB  # of each subject, which it gets however much the others hold
 
 
@@ -30,7 +29,9 @@ class Grant:
 class BodyRoom:
     """Serves each subject's bodies in order, and first the subject that holds least."""
 
-    def __init__(self) -> None:
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.share = size - MAX_BYTES  # of one subject, which leaves another the room for any body
         self._held = Counter[str]()
         self._total = 0
         self._waiting: dict[str, deque[Grant]] = {}
@@ -64,9 +65,9 @@ class BodyRoom:
     def _serve(self) -> None:
         while self._waiting:
             heads = (queue[0] for queue in self._waiting.values())
-            within_share = [each for each in heads if self._held[each.subject] + each.size <= SHARE]
+            within_share = [each for each in heads if self._held[each.subject] + each.size <= self.share]
             first = min(within_share, key=lambda each: self._held[each.subject], default=None)
-            if not first or self._total + first.size > TOTAL:
+            if not first or self._total + first.size > self.size:
                 return
             self._leave(first)
             if rest := self._waiting.pop(first.subject, None):

@@ -14,8 +14,9 @@ from starlette.types import Receive, Scope, Send
 
 from reachbox.errors import BadRequest
 from reachbox.server.responses import SILENCE_S, send_pieces
+from reachbox.spool import Contents, Spool
 from reachbox.tools.workspaces.transfers import Download
-from reachbox.units import KIB
+from reachbox.units import KIB, MIB
 
 _SEND_SIZE = 256 * KIB
 _RANGE = re.compile(r"bytes=(?:([0-9]{1,18})-([0-9]{0,18})|-([0-9]{1,18}))", re.IGNORECASE)
@@ -75,9 +76,9 @@ def byte_range(header: str, size: int) -> tuple[int, int] | None:
     return start, min(int(last) + 1, size) if last else size
 
 
-async def _slices(piece: bytes, rest: AsyncIterator[bytes]) -> AsyncGenerator[bytes]:
-    """Small enough that a slow client takes each in time."""
-    while piece:
+async def _slices(piece: Contents, rest: AsyncIterator[bytes]) -> AsyncGenerator[bytes]:
+    """Small enough that a slow client takes each in time. A bucket's pieces are too large to hold meanwhile."""
+    while piece := Spool(MIB).moved(piece):
         for at in range(0, len(piece), _SEND_SIZE):
             yield piece[at : at + _SEND_SIZE]
         piece = await anext(rest, b"")

@@ -11,8 +11,8 @@ import uvicorn
 
 from reachbox.errors import BadRequest
 from reachbox.reach import Reach
-from reachbox.server import requests
 from reachbox.server.app import create_app
+from reachbox.server.bodies import MAX_BYTES
 from reachbox.server.fragments import FragmentingProtocol
 from reachbox.server.middleware import LOOPBACK
 from reachbox.tools.sandbox import Sandbox
@@ -44,7 +44,7 @@ def server_for(reach: Reach, allowed_hosts: Sequence[str] = ()) -> uvicorn.Serve
         proxy_headers=False,
         server_header=False,
         ws=FragmentingProtocol,
-        ws_max_size=requests.MAX_BYTES,
+        ws_max_size=MAX_BYTES,
         ws_per_message_deflate=False,
         timeout_keep_alive=KEEP_ALIVE_S,
         timeout_graceful_shutdown=DRAIN_S,

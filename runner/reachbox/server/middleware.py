@@ -13,10 +13,10 @@ from starlette.websockets import WebSocket
 
 from reachbox.calls.caller import Forbidden
 from reachbox.errors import BadRequest
-from reachbox.server.bodies import SHORT
+from reachbox.server.bodies import MAX_BYTES, SHORT
 from reachbox.server.console.rendering import ROOT as CONSOLE
 from reachbox.server.errors import REFUSED, refusal
-from reachbox.server.requests import BODY, MAX_BYTES, VISIT, Visit, decoded, identify, parse_json, read_body, replaying
+from reachbox.server.requests import BODY, VISIT, Visit, decoded, identify, parse_json, read_body, replaying
 from reachbox.server.streaming import Relay
 from reachbox.spool import part_of
 

@@ -21,10 +21,9 @@ from reachbox.errors import BadRequest
 from reachbox.reach import Reach
 from reachbox.server.streaming import Relay
 from reachbox.spool import PIECE, Contents, Spool
-from reachbox.units import MIB, format_size
+from reachbox.units import format_size
 
 VISIT, BODY = "reachbox.visit", "reachbox.body"  # where the guard leaves a ``Visit``, and the parsed JSON, in a scope
-MAX_BYTES = 16 * MIB
 MAX_DEPTH = 64
 MAX_MARKS = 1_000_000  # quotes, and brackets and commas outside them
 

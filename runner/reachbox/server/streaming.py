@@ -29,7 +29,7 @@ class Relay:
     def __init__(self, reach: Reach) -> None:
         self.reach = reach
         reach.audit.after_replying = True
-        self.bodies = BodyRoom()
+        self.bodies = BodyRoom(int(reach.settings.calls.body_memory))
         self._calls = Background()
 
     async def call(self, request: CallRequest) -> Reply:

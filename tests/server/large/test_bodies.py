@@ -7,11 +7,12 @@ from base64 import b64encode
 
 import pytest
 
-from reachbox.server.bodies import FREE, SHARE, SHORT, TOTAL, BodyRoom
-from reachbox.server.requests import MAX_BYTES
+from reachbox.server.bodies import FREE, MAX_BYTES, SHORT, BodyRoom
 from tests.conftest import require
 from tests.support.calls import until
 from tests.support.server import code_of
+
+TOTAL, SHARE = 40 * 2**20, 24 * 2**20
 
 
 async def settle():
@@ -21,7 +22,7 @@ async def settle():
 
 @pytest.mark.parametrize("seed", range(10))
 async def test_room_is_bounded_and_all_comes_back(seed):
-    rng, room, asked = random.Random(seed), BodyRoom(), []
+    rng, room, asked = random.Random(seed), BodyRoom(TOTAL), []
     for _ in range(200):
         if rng.random() < 0.5:
             asked.append(asyncio.create_task(room.reserve(rng.choice("abc"), rng.choice([SHORT, FREE * 3, MAX_BYTES]))))
@@ -40,7 +41,7 @@ async def test_room_is_bounded_and_all_comes_back(seed):
 
 
 async def test_one_subject_cannot_make_another_wait_and_a_crowd_takes_turns():
-    room = BodyRoom()
+    room = BodyRoom(TOTAL)
     flood = [asyncio.create_task(room.reserve("ana", SHARE // 3)) for _ in range(9)]
     await settle()
     bo, short = await room.reserve("bo", MAX_BYTES), await room.reserve("cy", FREE)

@@ -28,10 +28,11 @@ from reachbox.calls.tool import Tool
 from reachbox.calls.values import dig
 from reachbox.errors import BadRequest, Unavailable
 from reachbox.reach import Reach
+from reachbox.server.bodies import MAX_BYTES
 from reachbox.server.mcp import content
 from reachbox.server.mcp.long_messages import EXCHANGE, Exchange
 from reachbox.server.mcp.progress import ProgressResponse, heartbeat
-from reachbox.server.requests import BODY, MAX_BYTES, VISIT, ids
+from reachbox.server.requests import BODY, VISIT, ids
 from reachbox.server.streaming import Relay
 from reachbox.spooled_json import Marks
 from reachbox.store import StoreError

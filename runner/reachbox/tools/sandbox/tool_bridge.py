@@ -15,9 +15,10 @@ import msgspec
 
 from reachbox.calls.adapter import Services
 from reachbox.calls.call import Call, CallRequest
-from reachbox.calls.envelope import Code, Problem, Reply
+from reachbox.calls.envelope import Code, Problem, Reply, spooled_envelope
 from reachbox.concurrency.sockets import read_line
 from reachbox.concurrency.tasks import Background
+from reachbox.spooled_json import JsonText
 from reachbox.tools.sandbox.specs import FILES, RUN
 from reachbox.units import format_size
 from reachbox_guest.reach import MAX_CALL_BYTES
@@ -81,7 +82,8 @@ class Bridge:
         with contextlib.suppress(OSError):
             async with self._room:
                 reply = await self._answer(await read_line(connection, MAX_CALL_BYTES))
-                await loop.sock_sendall(connection, msgspec.json.encode(reply.to_dict(attachments=False)) + b"\n")
+                async for piece in JsonText.of(spooled_envelope(reply, attachments=False), b"%b\n").stream():
+                    await loop.sock_sendall(connection, piece)
 
     async def _answer(self, line: bytes) -> Reply:
         if self.made >= (most := self._services.settings.sandbox.calls):
@@ -117,6 +119,7 @@ class Bridge:
                 context=outer.context,
                 depth=outer.depth,
                 outer=self._call.trail,
+                spooled=True,
             )
         )
         self._under_way -= 1

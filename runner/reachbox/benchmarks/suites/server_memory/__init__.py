@@ -12,6 +12,7 @@ from functools import partial
 from http.client import HTTPConnection
 from typing import Any
 
+import msgspec
 import psutil
 from websockets.client import ClientProtocol
 from websockets.frames import DATA_OPCODES, Frame
@@ -63,7 +64,7 @@ def _loads(server: ServerProcess, quick: bool) -> dict[str, Callable[[], None]]:
     for way, ask in (ways | {"keyed and replayed": _replay, "jobs": _job}).items():
         loads[f"{few} results of {huge // MB} MB, {way}"] = partial(_results, server, ask, few, huge)
     loads[f"{few} files of {huge // MB} MB saved by run_python"] = partial(_saves, server, few, huge)
-    for way, ask in ways.items():
+    for way, ask in (ways | {"jobs": _job}).items():
         loads[f"{many} bodies of {body // MB} MB, {way}"] = partial(_bodies, server, ask, many, body)
     loads[f"{3 * many} uploads of {medium // MB} MB"] = partial(_uploads, server, 3 * many, medium)
     return loads
@@ -122,7 +123,9 @@ def _uploads(server: ServerProcess, count: int, size: int) -> None:
 
 def _http(server: ServerProcess, method: str, path: str, body: Any = None, **headers: str) -> Answer:
     connection = HTTPConnection(LOOPBACK, server.port, timeout=600)
-    connection.request(method, path, body and json.dumps(body), headers | {"authorization": f"Bearer {server.key}"})
+    connection.request(
+        method, path, body and msgspec.json.encode(body), headers | {"authorization": f"Bearer {server.key}"}
+    )
 
     def read() -> Iterator[bytes]:
         with contextlib.closing(connection):
@@ -147,8 +150,7 @@ def _replay(server: ServerProcess, run: dict[str, Any]) -> Answer:
 def _job(server: ServerProcess, run: dict[str, Any]) -> Answer:
     with Rest(server) as rest:
         path = f"/v1/jobs/{rest.post('/v1/runs', run | {'async': True})['data']['job_id']}"
-        while (size := rest.send("GET", path, (), 0)) < MB:
-            expect(json.loads(rest.read(size))["status"], "pending")
+        while (size := rest.send("GET", path, (), 0)) < MB and json.loads(rest.read(size))["status"] == "pending":
             time.sleep(0.1)
     return _http(server, "GET", path)
 
@@ -188,6 +190,6 @@ def _websocket(server: ServerProcess, run: dict[str, Any]) -> Answer:
     protocol.send_request(handshake)
     while not exchange():
         pass
-    protocol.send_text(json.dumps({"id": 1, "name": "run_code", "args": run}).encode())
+    protocol.send_text(msgspec.json.encode({"id": 1, "name": "run_code", "args": run}))
     connection.sendall(b"".join(protocol.data_to_send()))
     return connection, read
