@@ -1,7 +1,9 @@
 import asyncio
+import random
 import re
 import shutil
 import time
+from base64 import b64decode
 
 import pytest
 import redis
@@ -48,6 +50,13 @@ async def test_runs_workspaces_and_sessions_live_on_workers_and_s3(cluster, s3):
     handle = re.search(r"r_[0-9a-f]{16}[^\s\"\]]*", cut["stdout"])[0]
     assert "yyyy" in str((await two.call("read_result", {"handle": handle}))["data"])
     assert len(objects()) == before + 2
+    data = random.Random(1).randbytes(9_000_000)
+    writes = "import random\nopen('a', 'wb').write(random.Random(1).randbytes(9_000_000))"
+    for user in one, two:
+        reply = (await user.post("/v1/runs", json={"code": writes, "idempotency_key": "k"})).json()
+        assert (reply["replayed"], b64decode(reply["data"]["files"]["a"]) == data) == (user is two, True)
+    await one.call("run_python", {"code": writes}, workspace="large")
+    assert (await two.get("/v1/workspace/a?workspace=large")).content == data
 
     await python(one, "x = 41", session="s")
     await cluster.start("worker")

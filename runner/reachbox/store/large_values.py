@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import os
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
@@ -47,7 +48,7 @@ class LargeValues:
             files.append(file.data)
             return f"{name}:{len(file.data)}"
 
-        head = msgspec.json.encode(value, enc_hook=note)
+        head = json.dumps(value, separators=(",", ":"), default=note).encode()  # which takes all that a row does
         size = len(head) + (in_files := sum(map(len, files)))
         if (size >= LARGE or (in_files and not files_fit)) and await self._write(name, [head, *files], keep_s):
             return {"blob": name, "head": len(head), "size": size}
@@ -74,7 +75,7 @@ class LargeValues:
             start, end = end, end + int(each.partition(":")[2])
             return Base64(part_of(whole, start, end))
 
-        return SpooledDict(mapped(msgspec.json.decode(whole[:end]), file_for))
+        return SpooledDict(mapped(json.loads(whole[:end]), file_for))
 
     def get(self, name: str) -> Any:
         """Blocks."""

@@ -138,6 +138,7 @@ async def test_a_keyed_run_keeps_even_small_files_out_of_the_ledger(served):
     assert (await ana.post("/v1/runs", json=run)).json()["data"] == first["data"]
 
 
+@pytest.mark.slow
 async def test_a_reply_that_storage_refuses_stays_in_the_ledger(served):
     ana, run = await served.user(), RUN | {"idempotency_key": "k"}
     served.reach.settings.blob_folder.write_text("not a folder")

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from reachbox.store import blobs
-from tests.tools.conftest import on_both, shared_loop
+from tests.tools.conftest import shared_loop
 
 pytestmark = shared_loop
 
@@ -14,7 +14,7 @@ SIZES = {"a": 700_000, "b": 0, **{f"c{n}": 90_000 for n in range(12)}}
 FILES = {name: random.Random(size).randbytes(size) for name, size in SIZES.items()}
 
 
-@on_both
+@pytest.mark.parametrize("agent", ["native", pytest.param("docker", marks=pytest.mark.slow)], indirect=True)
 async def test_they_are_saved_delivered_and_sent_again(agent, monkeypatch):
     monkeypatch.setattr(blobs, "_BATCH", 200_000)
     monkeypatch.setattr(agent.sandbox.workspaces._cache, "_in_memory", 100_000)
