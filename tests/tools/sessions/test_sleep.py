@@ -81,16 +81,22 @@ async def test_what_a_caller_left_before_hearing_is_told_to_the_next(agent):
     assert [*(await agent.python("1", session="s", **END))["skipped"]] == ["rows"]
 
 
-async def test_a_damaged_snapshot_runs_nothing_and_the_name_can_be_used_again(agent):
+@pytest.mark.parametrize("mended", [True, False])
+async def test_a_snapshot_that_cannot_be_loaded_runs_nothing_and_is_kept_until_its_session_is_ended(agent, mended):
     await value(agent, "x = 1")
     await crowd_out(agent)
     (snapshot,) = await stored(agent)
     path = agent.reach.services.snapshots.state_file(snapshot)
     path.chmod(0o600)
+    whole = path.read_bytes()
     path.write_bytes(bytes(snapshot.state_size))
     assert "nothing was run" in await agent.refused("run_python", code="open('ran', 'w')", session="s")
-    assert (await agent.files(), await stored(agent)) == ({}, [])
-    assert await value(agent, "'x' in dir()", **END) == "False"
+    assert (await agent.files(), await stored(agent), await states(agent)) == ({}, [snapshot], {"s": "asleep"})
+    if mended:
+        path.write_bytes(whole)
+    else:
+        assert "nothing was run" in await agent.refused("run_python", code="", session="s", **END)
+    assert await value(agent, "'x' in dir()", **END) == str(mended)
 
 
 @pytest.mark.parametrize("asleep", [False, True])

@@ -22,6 +22,10 @@ from reachbox.units import format_size
 
 LEAST_SAVE_S = 10  # however short the operator keeps cells
 _CANCELLED = "The session's variables were lost when its last call was cancelled."
+_REFUSED_ADVICE = (
+    "Your files are safe. To go on without those variables, use another session name. They are kept for another try, "
+    "unless the call had end_session."
+)
 
 
 class AwakeSession:
@@ -142,11 +146,9 @@ class AwakeSession:
                     self.untold, self.lost = Untold(warnings=[_CANCELLED]), "its last call was cancelled"
                 accounted_for = result.files_complete
             return result
-        except SnapshotRefused as error:
-            self.over = True
-            advice = "Its variables cannot be used. Call again with session alone to begin anew; your files are safe."
+        except SnapshotRefused as error:  # the snapshot stays, since a busy host or one worker's packages may be why
             message = f"session {self.id.name!r} could not be given its variables, so nothing was run: {error}"
-            raise Fault(Code.UNAVAILABLE, message, advice) from None
+            raise Fault(Code.UNAVAILABLE, message, _REFUSED_ADVICE) from None
         except (BadRequest, Busy):
             accounted_for = self.cells > 0  # nothing ran
             raise
