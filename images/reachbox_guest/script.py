@@ -160,6 +160,7 @@ def _run_python(run: dict[str, Any], control: _socket.socket) -> NoReturn:
     if "load" in run:
         _load_state(main, run)
     code = main.run_file(f"{layout.WORK}/{run['script']}")
+    del main  # or the script's module would outlive its place in the interpreter's shutdown
     exit.finish(code, pid)
 
 

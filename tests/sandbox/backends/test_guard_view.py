@@ -114,8 +114,8 @@ def test_a_folder_that_is_swapped_in_as_a_run_starts_is_checked_before_the_run_g
     os.mkfifo(folder(tmp_path / "2", "2") / "pipe")
     take = ContainerPool.take
 
-    async def take_then_swap(*arguments):
-        container = await take(*arguments)
+    async def take_then_swap(*arguments, **options):
+        container = await take(*arguments, **options)
         switch(link, tmp_path / "2")
         return container
 
