@@ -63,6 +63,7 @@ def serve(reach: Reach, listening: socket.socket, allowed_hosts: Sequence[str], 
                 sandbox.prepare()
             gc.collect()
             gc.freeze()  # or each full collection would walk every module and tool, and hold up all calls for 0.1 s
+            gc.set_threshold(700, 1, 100)  # the young ones stay short, which with 300 calls waiting took 5 to 8 ms
             on_ready()
             await server.serve([listening])
 

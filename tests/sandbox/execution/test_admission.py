@@ -77,8 +77,10 @@ async def test_after_another_subject_has_come_a_flood_leaves_cores_free_unless_i
     monkeypatch.setattr(rules, "YOUNG_S", 1000)
     runs = Runs(slots=4)
     await runs.come("a1 a2 a3 a4 a5 a6 a7 b1")
-    assert [await runs.end(name) for name in ("b1", "a1", "a2", "a3")][-2:] == ["a3 a4", "a4 a5"]
-    assert [runs.tasks[name].result().gives_way for name in ("a4", "a5")] == [False, True]
+    assert [runs.tasks[name].result().favoured for name in ("a1", "a4", "b1")] == [False, False, True]
+    assert not runs.tasks["a4"].result().gives_way
+    assert [await runs.end(name) for name in ("b1", "a1", "a2", "a3", "a4")][-3:] == ["a3 a4", "a4", "a5"]
+    assert runs.tasks["a5"].result().gives_way
     monkeypatch.setattr(rules, "YOUNG_S", 0.01)
     await runs.come("a8 a9")
     await until(lambda: runs.admission.running == 4)

@@ -96,3 +96,16 @@ async def test_a_run_that_gives_way_leaves_the_readiest_container(monkeypatch):
         for container in taken:
             container.close()
         assert [container is readiest for container in taken] == [False, False, False, True]
+
+
+@pytest.mark.parametrize("name", ["native", pytest.param("nested", marks=pytest.mark.slow)])
+async def test_a_subjects_only_run_outweighs_those_of_one_that_has_several(name):
+    weight = (
+        "import glob\n(path,) = glob.glob('/sys/fs/cgroup/cpu.weight') or glob.glob('/sys/fs/cgroup/cpu/cpu.shares')\n"
+    )
+    weight += "import time\nwhile int(open(path).read()) in {}: time.sleep(0.01)\nint(open(path).read())"
+    async with AsyncRunner(require(name), concurrency=2) as runner:
+        usual = int((await runner.run(weight.format(()), subject="bo")).value)
+        async with runner.stream(**FOREVER, subject="ana") as one, runner.stream(**FOREVER, subject="ana") as two:
+            await asyncio.gather(anext(one), anext(two))
+            assert (await runner.run(weight.format([usual]), subject="bo")).value == str(16 * usual)

@@ -61,6 +61,9 @@ class Container(Protocol):
     def tunnel(self, kind: int, payload: bytes) -> None:
         """Take a frame that carries such a connection's bytes."""
 
+    async def favour(self) -> None:
+        """Give it the larger share of any core that it has to share, if the backend can. Its CPU limit still holds."""
+
     async def autopsy(self) -> Autopsy:
         """Kill it, and say how it had fared."""
 

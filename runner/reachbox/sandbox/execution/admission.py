@@ -17,8 +17,8 @@ from reachbox.sandbox.execution.session_memory import Held, SessionMemory
 from reachbox.units import format_size
 
 _LOCAL = "local"  # the subject of a program that names none, and so shares its runner with nobody
-# A flood of short runs in every slot leaves no core for another subject's run. So for a while after one has come,
-# runs that have just begun may fill only half the slots. Longer ones may well be waiting, and fill the rest.
+# A flood of short runs in every slot leaves no core for another subject's run. So for a while after one has come, runs
+# that have just begun leave one core, of two slots each. Longer ones may well be waiting, and fill the rest.
 SHARED_S, YOUNG_S = 5.0, 0.25
 
 
@@ -38,6 +38,7 @@ class Ticket:
     turn: asyncio.Future[None]
     began: float = math.inf
     gives_way: bool = False  # it is one of several of its subject's, and another subject came a moment ago
+    favoured: bool = False  # it is its subject's only one, and another subject has several
     overtook: bool = False  # a run that waits for memory
 
 
@@ -149,7 +150,7 @@ class Admission:
         if (now := time.monotonic()) >= self._shared_until:
             return False
         young = [left for each in self._running if (left := each.began + YOUNG_S - now) > 0]
-        if len(young) < max(1, self.slots // 2):
+        if len(young) < max(1, self.slots // 2 - 1):
             return False
         if self._timer:
             self._timer.cancel()
@@ -175,6 +176,8 @@ class Admission:
     def _grant(self, ticket: Ticket) -> None:
         ticket.began = time.monotonic()
         ticket.gives_way &= ticket.began < self._shared_until
+        others = (line for line in self._under_way if line.subject != ticket.line.subject)
+        ticket.favoured = not self._load(ticket.line) and any(self._load(line) > 1 for line in others)
         self._running.add(ticket)
         self._in_runs += ticket.memory
         self._under_way[ticket.line] += 1

@@ -10,7 +10,7 @@ from reachbox.errors import BadRequest, SessionEnded, Unavailable
 from reachbox.sandbox.backends.base import Container, Spec
 from reachbox.sandbox.backends.choice import open_backend
 from reachbox.sandbox.backends.packages import Additions
-from reachbox.sandbox.execution.admission import Admission
+from reachbox.sandbox.execution.admission import Admission, Ticket
 from reachbox.sandbox.execution.needs import NOTHING, for_session, with_snapshots
 from reachbox.sandbox.execution.pool import ContainerPool
 from reachbox.sandbox.execution.run import Run, Unseen
@@ -94,13 +94,13 @@ class Engine:
         try:
             await self._shown.check()
             try:
-                return await self._attempt(run, kind, keep, ticket.gives_way)
+                return await self._attempt(run, kind, keep, ticket)
             except (Unseen, Unavailable):
                 # A template that died or an engine that restarted has taken every waiting container with it,
                 # and a data folder that was replaced has made them all stale.
                 self.pool.flush()
                 await self._shown.check()
-                return await self._attempt(run, kind, keep)
+                return await self._attempt(run, kind, keep, ticket)
         finally:
             self.admission.leave(ticket)
 
@@ -117,11 +117,11 @@ class Engine:
         finally:
             self.admission.leave(ticket)
 
-    async def _attempt(
-        self, run: Run, kind: Kind, keep: Callable[[Container], None] | None, gives_way: bool = False
-    ) -> Result:
-        container = await self.pool.take(kind, leave_one=gives_way)
+    async def _attempt(self, run: Run, kind: Kind, keep: Callable[[Container], None] | None, ticket: Ticket) -> Result:
+        container = await self.pool.take(kind, leave_one=ticket.gives_way)
         try:
+            if ticket.favoured and not keep:  # a session would stay so
+                await container.favour()
             if path := container.replaced():
                 raise Unavailable(f"{path} was replaced just as the run started")
             result = await run.play(container, self.name, self._egress, self._installer)

@@ -2,10 +2,8 @@
 
 import contextlib
 import json
-import threading
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from http.client import HTTPConnection
@@ -18,8 +16,9 @@ from reachbox.benchmarks.figures import Figure, left_out_on
 from reachbox.benchmarks.interfaces import Rest, expect
 from reachbox.benchmarks.processes import LOOPBACK, peak_growth
 from reachbox.benchmarks.servers import Home, ServerProcess
+from reachbox.benchmarks.suites.fairness import flood
 from reachbox.benchmarks.workloads import Workload
-from reachbox.errors import Busy, Unavailable
+from reachbox.errors import Unavailable
 from reachbox.units import MIB
 
 SLOTS = 2 * (psutil.cpu_count() or 1)
@@ -56,18 +55,16 @@ def _other(home: Home, server: ServerProcess) -> ServerProcess:
 def _short_runs(
     flooder: ServerProcess, other: Rest, workload: Workload, samples: int, callers: int, where: str = ""
 ) -> list[Figure]:
-    def run(rest: Rest) -> None:
-        workload.check(rest.run(workload.code, files=workload.files))
-
     def health() -> None:
         expect(other.exchange("GET", "/healthz"), b'{"status":"ok"}')
 
-    timing.paced(partial(run, other), max(1, samples // 5), _PACE)  # until its template is made
-    alone = timing.paced(partial(run, other), samples, _PACE)
-    with peak_growth(flooder.pid) as grown, _flooding(flooder, run, callers) as done:
-        began, before = time.perf_counter(), len(done)
-        beside = timing.paced(partial(run, other), samples, _PACE)
-        rate = (len(done) - before) / (time.perf_counter() - began)
+    run = partial(flood.run, other, workload)
+    timing.paced(run, max(1, samples // 5), _PACE)  # until its template is made
+    alone = timing.paced(run, samples, _PACE)
+    with peak_growth(flooder.pid) as grown, flood.flooding(flooder, workload, callers) as done:
+        began, before = time.perf_counter(), done()
+        beside = timing.paced(run, samples, _PACE)
+        rate = (done() - before) / (time.perf_counter() - began)
         waits = timing.paced(health, samples, _PACE / 5)
         growth = grown() / MIB
     load = f"a flood of {workload.name}{where}"
@@ -78,32 +75,6 @@ def _short_runs(
         Figure.under(f"server above idle in {load}", growth, "MiB", MOST_GROWTH_MIB),
         Figure.under(f"slowest /healthz in {load}", max(waits), "ms", AT_ONCE_MS),
     ]
-
-
-@contextlib.contextmanager
-def _flooding(server: ServerProcess, run: Callable[[Rest], None], callers: int) -> Iterator[list[None]]:
-    """Gives a list that grows with each run. A caller who is refused waits a second."""
-    done, ended = list[None](), threading.Event()
-
-    def flood() -> None:
-        with Rest(server) as rest:
-            while not ended.is_set():
-                try:
-                    run(rest)
-                    done.append(None)
-                except Busy:
-                    ended.wait(1)
-
-    with ThreadPoolExecutor(callers) as threads:
-        flooding = [threads.submit(flood) for _ in range(callers)]
-        try:
-            while len(done) < callers and not any(each.done() for each in flooding):
-                time.sleep(0.05)
-            yield done
-        finally:
-            ended.set()
-        for each in flooding:
-            each.result()
 
 
 def _long_runs(flooder: ServerProcess, other: Rest, where: str, samples: int) -> list[Figure]:

@@ -167,6 +167,9 @@ class DockerContainer:
         self._tunnels = Tunnels(self.channel)
         self.connection, self.tunnel = self._tunnels.open, self._tunnels.handle
 
+    async def favour(self) -> None:
+        """The engine takes longer to change a container than most runs last."""
+
     async def autopsy(self) -> Autopsy:
         return await asyncio.to_thread(self._autopsy)
 

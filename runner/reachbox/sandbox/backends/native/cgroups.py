@@ -15,6 +15,7 @@ ROOT = layout.CGROUPS
 PREFIX = locked_folders.PREFIX
 _V2_CONTROLLERS = ("cpu", "memory", "pids")
 _PERIOD = 100_000
+_FAVOUR = 16  # times the usual weight
 DELEGATE_FIX = (
     "as root, put 'Delegate=cpu memory pids' under [Service] in /etc/systemd/system/user@.service.d/delegate.conf, "
     "run 'systemctl daemon-reload' and log in again"
@@ -125,6 +126,11 @@ class Cgroup:
             os.mkdir(folder)
         for name, value in settings.items():
             _write(meters.path(self._folders, name), value)
+
+    def favour(self) -> None:
+        name, usual = ("cpu.weight", 100) if self._version == 2 else ("cpu.shares", 1024)
+        with contextlib.suppress(OSError):  # it only saves time
+            _write(meters.path(self._folders, name), _FAVOUR * usual)
 
     def open_meters(self, sampled: bool = False) -> meters.Meters:
         return meters.Meters.open(self._version, self._folders, sampled)

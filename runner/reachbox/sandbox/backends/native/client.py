@@ -2,10 +2,11 @@
 
 import asyncio
 import contextlib
+import itertools
 import json
 import socket
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
@@ -45,6 +46,7 @@ class KeeperBackend(ABC, Generic[K]):
         self.keeper, self._view, self._shown = keeper, json.dumps(view).encode(), shown
         self._asking = asyncio.Lock()
         self._closed = False
+        self._numbers = itertools.count()  # of containers
 
     async def start(self, spec: Spec, *, ahead: bool) -> "NativeContainer":
         sources = self._shown.sources()
@@ -78,8 +80,13 @@ class KeeperBackend(ABC, Generic[K]):
 
     async def _start(self, spec: Spec, sources: dict[str, HostPath], seen: dict[str, HostPath]) -> "NativeContainer":
         """``seen``: the sources as the keeper finds them."""
-        channel, lifeline = await self.ask(json.dumps(vars(spec) | {"sources": seen}).encode(), STREAM, PACKETS)
-        return NativeContainer(SupervisorChannel(channel), lifeline, partial(self._shown.replaced, sources))
+        wanted = vars(spec) | {"sources": seen, "number": (number := next(self._numbers))}
+        channel, lifeline = await self.ask(json.dumps(wanted).encode(), STREAM, PACKETS)
+        replaced, favour = partial(self._shown.replaced, sources), partial(self._favour, number)
+        return NativeContainer(SupervisorChannel(channel), lifeline, replaced, favour)
+
+    async def _favour(self, number: int) -> None:
+        await self.ask(json.dumps({"favour": number}).encode())
 
     async def _send_view(self) -> None:
         await self.keeper.control.send_with(self._view)
@@ -106,8 +113,17 @@ class KeeperBackend(ABC, Generic[K]):
 
 
 class NativeContainer:
-    def __init__(self, channel: SupervisorChannel, lifeline: Link, replaced: Callable[[], Path | None]) -> None:
-        self.channel, self._lifeline, self.replaced = channel, lifeline, replaced
+    def __init__(
+        self,
+        channel: SupervisorChannel,
+        lifeline: Link,
+        replaced: Callable[[], Path | None],
+        favour: Callable[[], Awaitable[None]],
+    ) -> None:
+        self.channel, self._lifeline, self.replaced, self._favour = channel, lifeline, replaced, favour
+
+    async def favour(self) -> None:
+        await self._favour()
 
     def connection(self, label: bytes) -> socket.socket | None:
         """The supervisor has put the connection's own descriptor on the lifeline."""

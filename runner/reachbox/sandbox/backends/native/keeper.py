@@ -55,6 +55,7 @@ class Keeper:
         self._view: dict[str, Any] = {}
         self._templates = Templates(self._launch, self._fork)
         self._next_sweep: float | None = None
+        self._cgroups: dict[int, cgroups.Cgroup] = {}  # of living containers, by the runner's number
         self._lingering: list[cgroups.Cgroup] = []
         self._sources: dict[str, Any] = {}
         self._mounters: dict[str, Mounter] = {}  # by the field of a spec that asks for it
@@ -94,7 +95,10 @@ class Keeper:
         if not message:
             sys.exit()
         if not descriptors:
-            self._view = json.loads(message)
+            if "favour" not in (told := json.loads(message)):
+                self._view = told
+            elif cgroup := self._cgroups.get(told["favour"]):
+                cgroup.favour()
             return
         for descriptor in descriptors:
             os.set_inheritable(descriptor, False)
@@ -170,7 +174,7 @@ class Keeper:
                 self._refuse(container, str(error))
 
     def _send_for_cloning(self, container: _KeptContainer, template: TemplateProcess) -> None:
-        container.cgroup = self._tree.create(container.spec)
+        container.cgroup = self._cgroups[container.spec["number"]] = self._tree.create(container.spec)
         with contextlib.ExitStack() as opened:
             gauges = opened.enter_context(contextlib.closing(container.cgroup.open_meters(container.spec["sampled"])))
             entrances = container.cgroup.open_entrances()
@@ -256,7 +260,7 @@ class Keeper:
     def _finish(self, container: _KeptContainer) -> None:
         container.alive = False
         if container.cgroup:
-            self._lingering.append(container.cgroup)
+            self._lingering.append(self._cgroups.pop(container.spec["number"]))
         if not container.wanted:
             _report(container)
 
