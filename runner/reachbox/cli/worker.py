@@ -10,6 +10,7 @@ import click
 from uvicorn.loops.auto import auto_loop_factory
 
 from reachbox.cli import config_path, say, shared_data_option
+from reachbox.concurrency.gc_pauses import shorten_gc_pauses
 from reachbox.config.settings import Settings
 from reachbox.reach import Reach
 from reachbox.telemetry import logs
@@ -38,6 +39,7 @@ async def _work(reach: Reach) -> None:
         is_working = await reach.jobs.work()
         if sandbox := Sandbox.among(reach.toolsets):
             sandbox.prepare()
+        shorten_gc_pauses()
         say("working")
         while not stop.is_set() and is_working():
             with contextlib.suppress(TimeoutError):

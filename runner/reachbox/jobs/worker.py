@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections import Counter
 from collections.abc import Awaitable, Collection
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from reachbox.jobs.turns import Turns, line_of
 from reachbox.store import StoreError
 
 RETRY_S = 0.5  # while the database is down
+SHARED_S = 5
 _CARRIED = ("name", "reason", "idempotency_key", "conversation_id", "workspace", "full", "depth")
 _REVOKED = Reply("failed", error=Problem(Code.PERMISSION_DENIED, "the caller's key was revoked while the job waited"))
 
@@ -68,6 +70,12 @@ class Worker:
         self._stopped: set[Lease] = set()
         self._tasks = Background()
         self._reading = asyncio.Lock()  # one job's long arguments at a time
+        self._shared_until = 0.0
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether a subject's job has lately begun beside another's."""
+        return time.monotonic() < self._shared_until
 
     @property
     def running(self) -> int:
@@ -129,6 +137,8 @@ class Worker:
         """It is one of the tasks, so that a drain waits for a claim that is under way. ``args`` are by job."""
         if not (job := await claim):
             return None
+        if any(each.job.subject != job.subject for each in self._running.values()):
+            self._shared_until = time.monotonic() + SHARED_S
         self._running[job.lease] = running = _Running(job, asyncio.create_task(self._call(job, args.get(job.id))))
         return self._tasks.start(self._see_through(running))
 

@@ -2,13 +2,13 @@
 
 import asyncio
 import contextlib
-import gc
 import signal
 import socket
 from collections.abc import Callable, Iterator, Sequence
 
 import uvicorn
 
+from reachbox.concurrency.gc_pauses import shorten_gc_pauses
 from reachbox.errors import BadRequest
 from reachbox.reach import Reach
 from reachbox.server.app import create_app
@@ -61,9 +61,7 @@ def serve(reach: Reach, listening: socket.socket, allowed_hosts: Sequence[str], 
             await reach.jobs.start()
             if sandbox := Sandbox.among(reach.toolsets):
                 sandbox.prepare()
-            gc.collect()
-            gc.freeze()  # or each full collection would walk every module and tool, and hold up all calls for 0.1 s
-            gc.set_threshold(700, 1, 100)  # the young ones stay short, which with 300 calls waiting took 5 to 8 ms
+            shorten_gc_pauses()
             on_ready()
             await server.serve([listening])
 

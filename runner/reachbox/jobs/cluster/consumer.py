@@ -18,7 +18,7 @@ from reachbox.jobs.worker import Worker
 from reachbox.store import StoreError
 
 HEARTBEAT_S = 0.5
-SPARE_S = 0.05  # between a full worker's looks for a subject that has no slot
+SPARE_S, SHARED_SPARE_S = 0.05, 0.01  # between a full worker's looks for a subject that has no slot
 STOP_S = 10
 
 
@@ -73,7 +73,7 @@ class Consumer:
     async def _fill_spare_slots(self) -> None:
         """Celery fetches nothing for a full worker, so these jobs come straight from the table."""
         while True:
-            await asyncio.sleep(SPARE_S)
+            await asyncio.sleep(SHARED_SPARE_S if self._worker.is_shared else SPARE_S)
             with contextlib.suppress(StoreError):
                 for queue in self._queues:
                     while running := await self._worker.run_spare(queue):

@@ -109,7 +109,10 @@ def _large(
 def _memory(
     runner: Runner, snapshot: Snapshot, orders: OrderFiles, branches: int, footprint: Footprint
 ) -> tuple[float, float]:
-    """What one open session adds to the runner's PSS, and what all of them do."""
+    """What one open session adds to the runner's PSS, and what all of them do.
+
+    Pages that have left the page cache count against whoever reads them back, so the first has room for them all.
+    """
 
     def settled() -> float:
         time.sleep(branches * timing.PACE)  # for ended containers to go, and the pool to refill
@@ -117,9 +120,10 @@ def _memory(
 
     idle, added = settled(), []
     with contextlib.ExitStack() as stack:
-        for count in 1, branches - 1:
+        for count, room in (1, snapshot.size), (branches - 1, 0):
+            limits = replace(runner.limits, memory=int(runner.limits.memory) + room)
             for _ in range(count):
-                session = stack.enter_context(runner.session(snapshot=snapshot, limits=runner.limits))
+                session = stack.enter_context(runner.session(snapshot=snapshot, limits=limits))
                 _check(session.run(EVERY_PAGE), orders.totals)
             added.append(max(settled() - idle, 0))
     return added[0], added[1]
