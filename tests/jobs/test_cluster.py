@@ -171,6 +171,7 @@ async def test_a_session_wakes_on_another_worker_when_its_own_stops(cluster):
     assert (await python(ana, "x += 1\nx", session="s"))["value"] == "2"
     taken = (await ana.post("/v1/sessions/s/snapshot")).json()["data"]
     assert (await python(ana, "x", from_snapshot=taken["id"]))["value"] == "2"
+    assert (await ana.post("/v1/runs", json={"code": "x", "snapshot": taken["id"]})).json()["data"]["value"] == "2"
     assert (await python(ana, "x += 1\nx", from_session="s"))["value"] == "3"
     await python(ana, "x = 'lost'", session="s")
     await cluster.start("worker")
