@@ -1,5 +1,6 @@
 """Nothing is left behind, whatever happens, and what breaks heals."""
 
+import asyncio
 import contextlib
 import os
 import subprocess
@@ -8,8 +9,9 @@ from pathlib import Path
 
 import psutil
 import pytest
+from uvicorn.loops.auto import auto_loop_factory
 
-from reachbox import ContainerLost, Runner
+from reachbox import AsyncRunner, ContainerLost, Runner
 from reachbox.benchmarks.suites import soak
 from reachbox.sandbox.backends.native import cgroups
 from reachbox_guest import layout
@@ -46,6 +48,17 @@ def cgroups_of(keeper):
 @pytest.mark.slow
 def test_mixed_runs_leave_nothing_and_see_nothing_of_each_other(backend):
     assert soak.faults(backend, runs=24 if backend == "docker" else 200) == []
+
+
+def test_a_runner_works_and_closes_on_the_event_loop_of_a_server(backend):
+    async def use():
+        async with AsyncRunner(backend) as runner, runner.session() as session:
+            await session.run("x = 6")
+            async with await session.fork() as fork:
+                return (await fork.run("x * 7")).value
+
+    with asyncio.Runner(loop_factory=auto_loop_factory()) as loop:
+        assert loop.run(use()) == "42"
 
 
 def test_native_containers_die_with_a_killed_runner(native):

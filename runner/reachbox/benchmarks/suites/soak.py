@@ -127,11 +127,11 @@ async def _left_in_outer_container(runner: AsyncRunner) -> list[str]:
     """It takes all that is in it when it ends, so this looks before that."""
     pool = (await runner.engine()).pool
     assert isinstance(pool.backend, NestedBackend)
-    outer, deadline = pool.backend.keeper, time.monotonic() + 30
+    outer, deadline = pool.backend.keeper, time.monotonic() + 120
+    pool.stop()
     with client.connect() as api:
         while True:
             await asyncio.sleep(0.2)
-            pool.flush()
             probe = api.exec_create(outer.identity, ["sh", "-c", _IN_OUTER_CONTAINER])["Id"]
             left = Counter(api.exec_start(probe).decode().split())
             left["link"] = len(outer.stream.links) - _FIRST_LINKS

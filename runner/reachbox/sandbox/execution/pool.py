@@ -121,11 +121,15 @@ class ContainerPool:
         self._untended |= dict.fromkeys(self._waiting if self.plan.forks else ())
         self._drop([*self._waiting])
 
-    async def close(self) -> None:
+    def stop(self) -> None:
+        """Destroy every waiting container, and start no more ahead."""
         self._size = 0
         for timer in self._timers.values():
             timer.cancel()
         self.flush()
+
+    async def close(self) -> None:
+        self.stop()
         while self._used:
             self._used.pop().close()
         await self.backend.close()

@@ -60,8 +60,9 @@ class Multiplexer(asyncio.BufferedProtocol):
 
     def abort(self) -> None:
         """Shutting down also reaches the engine while a forked child of this process holds a copy of the socket."""
-        with contextlib.suppress(OSError):
-            self._transport.get_extra_info("socket").shutdown(socket.SHUT_RDWR)
+        if not self._transport.is_closing():
+            with contextlib.suppress(OSError), self._transport.get_extra_info("socket").dup() as sock:
+                sock.shutdown(socket.SHUT_RDWR)  # which uvloop's own stand-in for the socket cannot do
         self._transport.abort()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
