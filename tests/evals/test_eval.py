@@ -60,6 +60,7 @@ async def test_the_shops_cases_all_pass_and_so_does_their_replay(cases, cli, ope
     assert (replayed.returncode, shop.state("requests")) == (0, [])
 
 
+@pytest.mark.slow
 def test_a_broken_tool_is_a_regression_until_it_is_mended(cases, project, shop, cli):
     only = "--only", "notify-repeat"
     assert cli("eval", *only).returncode == 0

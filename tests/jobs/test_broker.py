@@ -82,6 +82,7 @@ def test_a_url_that_would_not_be_verified_or_is_misread_is_refused_unquoted(url,
     assert "hunter2" not in str(refused.value)
 
 
+@pytest.mark.slow
 async def test_a_job_crosses_a_broker_with_a_private_ca_whatever_celerys_own_variable_says(
     cluster, project, upstream, tmp_path, listener
 ):

@@ -168,6 +168,7 @@ async def test_a_server_starts_and_accepts_jobs_while_redis_is_down(cluster, bac
     await shows(ana, "reachbox_worker_up", 1)
 
 
+@pytest.mark.slow
 async def test_a_waiting_call_is_told_if_redis_loses_its_arguments(cluster, backbone, project, held):
     cluster.configure(runs="workers", concurrency=1, lease_s=60)
     project.declare(held.url, read_tool(timeout_s=50))

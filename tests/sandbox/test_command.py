@@ -183,6 +183,7 @@ def test_a_one_shot_run_imports_nothing_heavy(native):
     assert not imported & {"pydantic", "docker", "sqlalchemy", "httpx", "rich", "cryptography", "filelock", "ruamel"}
 
 
+@pytest.mark.slow
 def test_setup_and_doctor(cli, native, tmp_path):
     assert cli("setup").stdout == "The native backend is ready.\nThe egress proxy is ready.\n"
     done = cli("doctor", env={"DOCKER_HOST": f"unix://{tmp_path}/none"})

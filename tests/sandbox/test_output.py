@@ -133,6 +133,7 @@ def test_output_arrives_while_the_script_runs_and_cancel_gives_a_result(runner):
     )
 
 
+@pytest.mark.slow
 def test_a_slow_reader_loses_nothing_and_is_not_a_timeout(runner):
     events = runner.stream(
         "import os\nfor _ in range(20): os.write(1, b'x' * 100); __import__('time').sleep(0.01)", timeout=1

@@ -148,6 +148,7 @@ async def test_a_cancelled_call_ends_its_run_and_the_next_works(entry, open_reac
         ] == ".\n"
 
 
+@pytest.mark.slow
 async def test_it_answers_while_preparing_and_says_to_start_docker(tmp_path_factory):
     path = tmp_path_factory.mktemp("d") / "engine"
     impatient = "import reachbox.server.mcp as mcp, reachbox.cli as cli; mcp.PATIENCE_S = 0.5; cli.main()"

@@ -13,6 +13,7 @@ from tests.support.calls import SCOPES, until, write_tool
 from tests.support.server import SANDBOX, User
 
 
+@pytest.mark.slow
 async def test_sigterm_lets_a_write_finish(project, upstream, serve_command, open_reach, cli):
     project.declare(upstream.url, write_tool())
     upstream.answer({"made": 1}, delay=0.5)

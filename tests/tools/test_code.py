@@ -172,6 +172,7 @@ async def test_a_cell_over_the_quota_keeps_its_variables_but_no_file(agent):
     assert (await agent.python("os.listdir(), x > 0", session="s", **END))["value"] == "([], True)"
 
 
+@pytest.mark.slow
 async def test_many_callers_never_meet(agent):
     async def visit(one):
         await one.ok("write_file", path="me", content=one.caller.subject)

@@ -1,10 +1,13 @@
 import re
 from pathlib import Path
 
+import pytest
+
 from tests.docs.pages import text
 from tests.server.console.conftest import sandboxed, tab  # noqa: F401
 
 
+@pytest.mark.slow
 async def test_the_docs_key_signs_in_to_the_real_command_runs_a_script_and_sees_its_chart(
     sandboxed,  # noqa: F811
     project,

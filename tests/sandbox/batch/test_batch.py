@@ -107,6 +107,7 @@ def test_a_bad_line_is_named_and_nothing_runs(cli, tmp_path, line, cause):
     assert "jobs.jsonl:2: " in done.stderr and cause in done.stderr
 
 
+@pytest.mark.slow
 def test_a_batch_runs_on_a_server_and_waits_out_a_busy_one(cli, native, serve_command, monkeypatch, tmp_path):  # noqa: F811
     monkeypatch.setenv("REACHBOX_CONCURRENCY", "1")
     monkeypatch.setenv("REACHBOX_QUEUE", "1")

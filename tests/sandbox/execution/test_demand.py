@@ -69,6 +69,7 @@ def test_a_runner_that_has_run_only_plain_code_has_no_template_but_its_root(nati
         assert forked_templates() == []
 
 
+@pytest.mark.slow
 def test_templates_past_the_budget_are_dropped_and_their_scripts_still_run(native):
     with opened(native, preload_memory="1m") as runner:
         for module in ("yaml", "jinja2", "bs4", "yaml"):

@@ -71,6 +71,7 @@ def test_a_flood_that_nobody_reads_is_cancelled_for_the_next_cell(native):
         assert [*events][-1].status == "cancelled"
 
 
+@pytest.mark.slow
 def test_a_host_that_was_stopped_past_the_timeout_gives_the_result(native):
     """Three at once: only the host stops; the same, and the script fills its pipes; everything stops, as in sleep."""
     begin, end = "import sys, time\nprint(file=sys.stderr); time.sleep(0.3)\n", "open('a', 'w'); print('end')"

@@ -100,6 +100,7 @@ async def test_layers_make_way_for_others_and_a_workspace_is_copied_when_none_ca
     await settles_at(2)
 
 
+@pytest.mark.slow
 async def test_a_deleted_workspaces_layer_goes_and_one_made_again_is_new(agent):
     (chat,) = within(agent, "chat")
     await chat.put(BALLAST | {"old": b""})
