@@ -9,9 +9,10 @@ import warnings
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
-from types import FunctionType, ModuleType, SimpleNamespace
+from types import FunctionType, ModuleType
 from typing import Any
 
+from reachbox_guest.snapshot.memory_guard import LARGE, MemoryGuard
 from reachbox_guest.snapshot.modules import LoadedModules, imported, loaded, look_up
 from reachbox_guest.snapshot.reducers import (
     definitions,
@@ -29,6 +30,7 @@ from reachbox_guest.snapshot.state_file import MAPPED_FROM
 _OwnReducer = Callable[["StatePickler", Any], Any]
 
 TOO_DEEP = "it is nested too deeply"
+_NO_MEMORY = "saving it needs more memory than the session has free"
 _DEPTH = 12_000  # as deep as pickle can go on the stack of a main thread, with room to spare
 
 # Objects that stand for the new interpreter's own, although pickle would copy them without asking.
@@ -66,16 +68,24 @@ class StatePickler(_pickle.Pickler):
         self._reducers: dict[type, _OwnReducer] = {Deferred: lambda _, deferred: deferred.call, _Postponed: _postponed}
         self._shared: dict[Hashable, Any] = {}
         self._culprit: type | None = None
+        self._guard = MemoryGuard(self.pieces)
         # Nothing here may refer back to the pickler, or its memo would keep the session's objects alive.
-        super().__init__(SimpleNamespace(write=self.pieces.append), 5, buffer_callback=partial(_take, self.buffers))
+        super().__init__(self._guard, 5, buffer_callback=partial(_take, self.buffers))
 
     def add(self, value: object, *, deep: bool) -> None:
         """The instances in a ``deep`` value get their attributes afterwards, so a chain may be of any length."""
         self.doubtful, self.postponed = deep, [] if deep else None
         try:
-            self.dump(Deferred(_first, value, _Postponed()) if deep else value)
+            try:
+                if type(value) is str and len(value) >= LARGE:  # which is encoded whole before any of it is written
+                    self._guard.engage()
+                self.dump(Deferred(_first, value, _Postponed()) if deep else value)
+            finally:
+                self._guard.release()
         except KeyboardInterrupt:
             raise
+        except MemoryError:
+            raise Uncarried(_NO_MEMORY) from None
         except RecursionError:
             raise Uncarried(TOO_DEEP) from None
         except BaseException as error:

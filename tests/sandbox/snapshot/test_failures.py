@@ -44,6 +44,19 @@ def test_a_reduce_that_ends_the_interpreter_is_said_to_have(box, line, cause):
         assert session.run("'x' in globals(), open('kept').read()").value == "(False, 'text')"
 
 
+@pytest.mark.parametrize("large", ["[f'customer {n}' for n in range(1_000_000)]", "'é' * 60_000_000"])
+def test_a_variable_that_there_is_no_memory_to_save_is_named_and_its_session_keeps_it(box, large):
+    with box.session(limits=Limits(memory="128m")) as session:
+        assert session.run(f"before = 1\nlarge = {large}\nafter = [2]").status == "ok"
+        snapshot = session.snapshot()
+        assert snapshot.skipped == {"large": "saving it needs more memory than the session has free"}
+        assert box.run("before, after", snapshot=snapshot).value == "(1, [2])"
+        assert (
+            session.run("import resource\nlen(large) > 0, resource.getrlimit(resource.RLIMIT_DATA)").value
+            == "(True, (-1, -1))"
+        )
+
+
 @pytest.mark.parametrize("code", ["large = bytearray(2**25)", "open('large', 'wb').write(bytes(2**25))"])
 def test_past_the_quota_nothing_is_stored_and_the_session_goes_on(box, code):
     with box.session() as session:
