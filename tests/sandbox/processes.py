@@ -1,6 +1,9 @@
 """The processes that a test's runner starts, seen from the host."""
 
 import contextlib
+import json
+import subprocess
+import sys
 import time
 
 import psutil
@@ -27,6 +30,14 @@ def living(read, processes):
         with contextlib.suppress(psutil.NoSuchProcess, FileNotFoundError, ProcessLookupError):
             found.append(read(process))
     return found
+
+
+def soaked(function, *arguments):
+    """The faults that a soak finds. It counts its process's descriptors, so it shares none with other tests' runners."""
+    code = (
+        f"import json\nfrom reachbox.benchmarks.suites import soak\nprint(json.dumps(soak.{function}(*{arguments!r})))"
+    )
+    return json.loads(subprocess.check_output([sys.executable, "-c", code]))
 
 
 def newest_keeper():

@@ -12,11 +12,10 @@ import pytest
 from uvicorn.loops.auto import auto_loop_factory
 
 from reachbox import AsyncRunner, ContainerLost, Runner
-from reachbox.benchmarks.suites import soak
 from reachbox.sandbox.backends.native import cgroups
 from reachbox_guest import layout
 from tests.conftest import require
-from tests.sandbox.processes import eventually, is_gone, living, newest_keeper, outer_container_of
+from tests.sandbox.processes import eventually, is_gone, living, newest_keeper, outer_container_of, soaked
 
 IN_MID_RUN = """
 import os, sys, time, reachbox
@@ -47,7 +46,7 @@ def cgroups_of(keeper):
 
 @pytest.mark.slow
 def test_mixed_runs_leave_nothing_and_see_nothing_of_each_other(backend):
-    assert soak.faults(backend, runs=24 if backend == "docker" else 200) == []
+    assert soaked("faults", backend, 24 if backend == "docker" else 200) == []
 
 
 def test_a_runner_works_and_closes_on_the_event_loop_of_a_server(backend):

@@ -12,13 +12,12 @@ from pathlib import Path
 import psutil
 import pytest
 
-from reachbox.benchmarks.suites import soak
 from reachbox.calls.workspace import WorkspaceId
 from reachbox.config.settings import state_dir
 from reachbox.units import MIB
 from tests.conftest import require
 from tests.jobs.conftest import s3  # noqa: F401
-from tests.sandbox.processes import eventually, is_gone, newest_keeper, outer_container_of
+from tests.sandbox.processes import eventually, is_gone, newest_keeper, outer_container_of, soaked
 from tests.tools.mounted.conftest import mounting, shell
 from tests.tools.workspaces.agents import within
 
@@ -218,4 +217,4 @@ def test_on_nested_the_layers_go_with_a_killed_runner(engine):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["native", "nested"])
 def test_mixed_calls_see_their_own_workspace_whole_and_leave_nothing(name):
-    assert soak.mounted_faults(require(name), 100) == []
+    assert soaked("mounted_faults", require(name), 100) == []
