@@ -120,17 +120,24 @@ def test_docker_containers_die_with_a_killed_runner_and_the_unstarted_are_swept(
 
 @pytest.mark.parametrize("victim", ["template", "keeper"])
 def test_a_dead_template_or_keeper_heals(native, victim):
+    def kill():
+        process = newest_keeper() if victim == "keeper" else newest_keeper().children()[0]
+        doomed = [process, *process.children(recursive=True)]
+        process.kill()
+        return doomed
+
     with Runner(native) as runner:
         for _ in range(3):
-            assert runner.run("1").value == "1"
             events = runner.stream("print(1)\nwhile True: pass")
             next(events)
-            (newest_keeper() if victim == "keeper" else newest_keeper().children()[0]).kill()
+            kill()
             with pytest.raises(ContainerLost):
                 next(events)
+            assert runner.run("1").value == "1"
+            doomed = kill()
             assert runner.run("2").value == "2"
-            (newest_keeper() if victim == "keeper" else newest_keeper().children()[0]).kill()
-        assert runner.run("3").value == "3"
+            # On a busy host, a killed process's containers outlast a run or two. The next stream must not be in one.
+            eventually(lambda doomed=doomed: all(map(is_gone, doomed)))
 
 
 def test_a_template_is_confined_and_knows_nothing_of_the_host(native, monkeypatch):
