@@ -302,7 +302,7 @@ def test_a_container_that_was_given_up_while_it_was_cloned_is_killed():
 async def test_the_host_takes_only_a_socket_from_a_supervisor_and_passes_it_to_no_child():
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     with ours, theirs, open(os.devnull) as file:
-        container = client.NativeContainer(None, SocketLink(ours), None, None)
+        container = client.NativeContainer(None, SocketLink(ours), None, None, None)
         for passed in (theirs, file):
             socket.send_fds(theirs, [b"c"], [passed.fileno()])
         with container.connection(b"") as connection:

@@ -83,7 +83,7 @@ class KeeperBackend(ABC, Generic[K]):
         wanted = vars(spec) | {"sources": seen, "number": (number := next(self._numbers))}
         channel, lifeline = await self.ask(json.dumps(wanted).encode(), STREAM, PACKETS)
         replaced, favour = partial(self._shown.replaced, sources), partial(self._favour, number)
-        return NativeContainer(SupervisorChannel(channel), lifeline, replaced, favour)
+        return NativeContainer(SupervisorChannel(channel), lifeline, self.keeper.control, replaced, favour)
 
     async def _favour(self, number: int) -> None:
         await self.ask(json.dumps({"favour": number}).encode())
@@ -117,10 +117,12 @@ class NativeContainer:
         self,
         channel: SupervisorChannel,
         lifeline: Link,
+        keeper: Link,
         replaced: Callable[[], Path | None],
         favour: Callable[[], Awaitable[None]],
     ) -> None:
-        self.channel, self._lifeline, self.replaced, self._favour = channel, lifeline, replaced, favour
+        self.channel, self._lifeline, self._keeper = channel, lifeline, keeper
+        self.replaced, self._favour = replaced, favour
 
     async def favour(self) -> None:
         await self._favour()
@@ -142,7 +144,14 @@ class NativeContainer:
                 while message := await self._lifeline.receive():
                     if message.startswith(b"!"):
                         return Autopsy(True) if message == b"!out of memory" else Autopsy(cause=one_line(message[1:]))
+                await self._ping_keeper()
         return Autopsy()
+
+    async def _ping_keeper(self) -> None:
+        """Return when it has answered or refuses packets. A dying keeper would swallow the run's second attempt too."""
+        (echo,) = await self._keeper.send_with(b"{}", STREAM)
+        with contextlib.closing(echo):
+            await echo.receive()
 
     def close(self) -> None:
         self.channel.close()

@@ -103,7 +103,10 @@ class Keeper:
         for descriptor in descriptors:
             os.set_inheritable(descriptor, False)
         if len(descriptors) == 1:
-            self._start_mounter(descriptors[0], json.loads(message)["mounter"])
+            if "mounter" in (told := json.loads(message)):
+                self._start_mounter(descriptors[0], told["mounter"])
+            else:  # a ping
+                os.close(descriptors[0])
             return
         container = _KeptContainer(json.loads(message), *descriptors)
         self._watch(container.lifeline, partial(self._release, container))
