@@ -5,7 +5,7 @@ from pkgutil import resolve_name
 
 from reachbox.calls.adapter import Adapter
 from reachbox.errors import ConfigError
-from reachbox.installing.extras import needing
+from reachbox.installing.extras import needing, require_mcp
 
 ENTRY_POINTS = "reachbox.adapters"
 
@@ -24,6 +24,8 @@ _EXTRAS = ("grpc", "queue")  # each named as its kind
 
 
 def find_adapter(kind: str) -> type[Adapter]:
+    if kind == "mcp":
+        require_mcp()
     if kind in _EXTRAS:
         with needing(kind):
             adapter = resolve_name(KINDS[kind])

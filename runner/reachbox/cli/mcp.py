@@ -9,6 +9,7 @@ import click
 from reachbox.calls.workspace import agreed_name
 from reachbox.cli import PATH_TYPE, config_path, no_sandbox_option, say
 from reachbox.config.settings import Settings
+from reachbox.installing.extras import require_mcp
 from reachbox.sandbox.host.data import DataFolder
 from reachbox.sandbox.host.outputs import OutFolder
 from reachbox.server.mcp_entry import client_entry
@@ -32,6 +33,7 @@ def command(
     """Serve MCP on standard input and output, as the subject `local`."""
     if no_sandbox and (data or out):
         raise click.UsageError("--data and --out are for the sandbox, so they cannot go with --no-sandbox")
+    require_mcp()
     agreed_name(workspace)
     settings = Settings.load(config_path())
     held = " ".join(scopes).replace(",", " ").split()

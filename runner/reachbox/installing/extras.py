@@ -1,9 +1,9 @@
-"""Names the command that installs a missing driver."""
+"""Names the command that installs a missing driver, or one that is too old."""
 
 import contextlib
 import json
 from collections.abc import Iterator
-from importlib.metadata import PackageNotFoundError, distribution
+from importlib.metadata import PackageNotFoundError, distribution, version
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
@@ -16,6 +16,16 @@ def needing(extra: str) -> Iterator[None]:
         yield
     except ImportError:
         raise ConfigError(f"this needs the {extra} extra; install it with: {install_command(extra)}") from None
+
+
+def require_mcp() -> None:
+    """All the rest of Reachbox works beside the 1.x SDK, so that it can share an environment with what needs that."""
+    if (found := version("mcp")).startswith("1."):
+        raise ConfigError(
+            f"MCP needs the package mcp 2.4 or newer, and this environment has {found}; "
+            'run pip install "mcp>=2.4,<3" or, if another package needs 1.x, '
+            "run the server from an environment of its own"
+        )
 
 
 def install_command(extra: str) -> str:

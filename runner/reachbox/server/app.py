@@ -1,13 +1,17 @@
 """The one application behind ``reachbox serve``."""
 
 import contextlib
+import logging
 from collections.abc import AsyncIterator, Iterable
 from importlib.metadata import version
+from typing import TYPE_CHECKING
 
 from fastapi import FastAPI, Request, Response
 
+from reachbox.errors import ConfigError
+from reachbox.installing.extras import require_mcp
 from reachbox.reach import Reach
-from reachbox.server import mcp, metrics
+from reachbox.server import metrics
 from reachbox.server.console.app import Console
 from reachbox.server.errors import REFUSED, refusal
 from reachbox.server.middleware import Guard, Hosts
@@ -26,17 +30,22 @@ from reachbox.server.routes import (
 )
 from reachbox.server.streaming import Relay
 
+if TYPE_CHECKING:
+    from reachbox.server.mcp import McpEndpoint
+
+logger = logging.getLogger("reachbox.server")
+
 ROUTES = (calls, jobs, sandbox, sessions, snapshots, websocket, approvals, ledger, allowlist, health)
 
 
 def create_app(reach: Reach, allowed_hosts: Iterable[str] = ()) -> FastAPI:
     """``reach`` must be open, on the same event loop, for as long as this is served."""
     relay = Relay(reach)
-    mcp_endpoint = mcp.McpEndpoint(relay)
+    mcp_endpoint = _mcp_endpoint(relay)
 
     @contextlib.asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        async with mcp_endpoint.run():
+        async with mcp_endpoint.run() if mcp_endpoint else contextlib.nullcontext():
             yield
         await relay.finish()
 
@@ -52,13 +61,28 @@ def create_app(reach: Reach, allowed_hosts: Iterable[str] = ()) -> FastAPI:
     app.state.relay, app.state.metrics = relay, metrics.registry_for(reach)
     for module in ROUTES:
         app.include_router(module.router)
-    app.router.add_route("/mcp", mcp_endpoint)  # type: ignore[arg-type]
+    app.router.add_route("/mcp", mcp_endpoint or _refuse_mcp, None if mcp_endpoint else ["GET", "POST", "DELETE"])  # type: ignore[arg-type]
     app.router.routes += Console(relay).routes()
     for kind in REFUSED:
         app.add_exception_handler(kind, _refuse)
     app.add_middleware(Guard, relay, Hosts(allowed_hosts))
     _declare_keys(app)
     return app
+
+
+def _mcp_endpoint(relay: Relay) -> "McpEndpoint | None":
+    try:
+        require_mcp()
+    except ConfigError as error:
+        logger.warning("/mcp is not served: %s", error)
+        return None
+    from reachbox.server.mcp import McpEndpoint
+
+    return McpEndpoint(relay)
+
+
+async def _refuse_mcp(_: Request) -> None:
+    require_mcp()
 
 
 async def _refuse(_: Request, error: Exception) -> Response:
