@@ -34,7 +34,9 @@ class Confinement:
         self._carried = [path for path, _ in layout.mount_table() if path.startswith(private)]
         self._has_layer = os.path.ismount(layout.LAYER)
 
-    def apply(self, cgroups: list[int], tmp: int, work: int, home: int, kind: str = "") -> Renames | None:
+    def apply(
+        self, cgroups: list[int], tmp: int, work: int, home: int, kind: str = "", user_home: bool = False
+    ) -> Renames | None:
         """``kind``: of the overlay that will cover /work, if any will."""
         _join_cgroups(cgroups)
         map_user(layout.UID, layout.UID)
@@ -44,6 +46,8 @@ class Confinement:
             attach(tree, path)
         if self._has_layer:  # only here, since a package runs code of its own in each interpreter that starts with it
             syscalls.mount(layout.LAYER, layout.ENVIRONMENT, "", MS_BIND)
+        if user_home and os.path.islink(layout.USER_HOME):
+            _mount_user_home()
         self._mount_proc()
         self._mount_cgroups()
         _raise_loopback()
@@ -116,6 +120,27 @@ def _mount_private_folders(tmp: int, work: int, home: int) -> None:
         syscalls.mount("tmpfs", path, "tmpfs", MS_NOSUID | MS_NODEV, options)
     syscalls.mount("devpts", "/dev/pts", "devpts", MS_NOSUID | MS_NOEXEC, "newinstance,ptmxmode=0666,max=16")
     os.chdir(layout.WORK)
+
+
+def _mount_user_home() -> None:
+    """In place of the link, /home/user becomes /work itself, and the user's home. The rest of /home stays as it is."""
+    homes = os.path.dirname(layout.USER_HOME)
+    others = [path for name in os.listdir(homes) if (path := f"{homes}/{name}") != layout.USER_HOME]
+    links = {path: os.readlink(path) for path in others if os.path.islink(path)}
+    trees = {path: syscalls.copy_tree(path) for path in others if path not in links}
+    syscalls.mount("tmpfs", homes, "tmpfs", _INERT, "mode=755,size=1m")
+    for path, target in links.items():
+        os.symlink(target, path)
+    for path, tree in (*trees.items(), (layout.USER_HOME, syscalls.copy_tree(layout.WORK))):
+        attach(tree, path)
+    for path in ("/etc/passwd", "/etc/group"):
+        with open(path, "rb") as old, open(copy := f"{homes}/.account", "wb") as new:
+            text = old.read().replace(f":{layout.HOME}:".encode(), f":{layout.USER_HOME}:".encode())
+            new.write(text.replace(f"\n{layout.USER}:".encode(), f"\n{layout.INTERACTIVE_USER}:".encode()))
+        syscalls.mount(copy, path, "", MS_BIND)
+        syscalls.mount("", path, "", MS_REMOUNT | MS_BIND | MS_RDONLY | _INERT)
+        os.unlink(copy)
+    syscalls.mount("", homes, "", MS_REMOUNT | MS_BIND | MS_RDONLY | _INERT)
 
 
 def _raise_loopback() -> None:

@@ -20,6 +20,9 @@ _PLAIN = ("builtins", "matplotlib", "numpy", "sklearn", "sympy")
 # `figures` sets this. It gives the PNG that the script has saved of a figure, if that still shows all of it as it is.
 as_saved: Callable[[Any], bytes | None] = lambda _: None  # noqa: E731
 
+address = layout.DISPLAY_SOCKET
+receiver: Any = None  # in an interactive session, which takes each thing that is shown with all its forms
+
 _displayed: set[int] = set()  # hashes of the figures that `display` has shown in this cell
 
 
@@ -51,7 +54,9 @@ def show_final(value: object, show_forms: Callable[[object], str | None]) -> Non
 
     ``show_forms`` is for the rarer values. It sends their other forms, and may give a text that says more.
     """
-    if value is not None:
+    if value is not None and receiver:
+        receiver.show_value(value)
+    elif value is not None:
         _show_value(value, show_forms)
     figures = open_figures()
     if library_of(value) == "matplotlib" and hasattr(value, "savefig") and value not in figures:
@@ -75,7 +80,11 @@ def open_figures() -> list[Any]:
 def show_figure(figure: Any) -> None:
     if figure.get_axes() or len(figure.get_children()) > 1:  # every figure has its background
         image = _draw(figure)
-        if not _displayed or hash(image) not in _displayed:
+        if _displayed and hash(image) in _displayed:
+            return
+        if receiver:
+            receiver.show_figure(figure, image)
+        else:
             send("image/png", image)
 
 
@@ -94,7 +103,14 @@ def _draw(figure: Any) -> bytes:
 
 def send(mime: str, data: bytes) -> None:
     """The host takes ``image/png``, ``image/jpeg`` and ``text/html``."""
-    _send(wire.DISPLAY, mime.encode() + b"\0" + data)
+    if receiver:
+        receiver.show({mime: data})
+    else:
+        send_labelled(mime.encode(), data)
+
+
+def send_labelled(label: bytes, data: bytes) -> None:
+    _send(wire.DISPLAY, label + b"\0" + data)
 
 
 def report_imports(names: list[str]) -> None:
@@ -135,7 +151,7 @@ def _send(kind: int, payload: bytes) -> None:
     except OSError:
         return  # the script has used up its descriptors
     try:
-        sock.connect(layout.DISPLAY_SOCKET)
+        sock.connect(address)
         send_file(sock, bytes([kind]), payload)
     except OSError:
         pass

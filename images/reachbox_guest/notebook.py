@@ -58,13 +58,18 @@ class MainModule:
                 self._shell.before_cell(source)
             self._evaluate(self._compile(source, name))
         except SystemExit as error:
-            code, self._exited = _exit_code(error), True
+            if displays.receiver and os.getpid() == self.pid:  # to a notebook it is an error like any other
+                code, failure = 1, _without_our_frames(error, name)
+            else:
+                code, self._exited = _exit_code(error), True
         except BaseException as error:
             code = INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
             failure = _without_our_frames(error, name)
         if self._shell:
             failure = self._shell.after_cell(failure)
-        if failure is not None:  # reported out here, where a hook's own error does not chain to it
+        if failure is not None and displays.receiver and os.getpid() == self.pid:
+            displays.receiver.show_error(failure)
+        elif failure is not None:  # reported out here, where a hook's own error does not chain to it
             code = _report(failure, code)
         value = vars(self.module).pop(_VALUE, None)
         if os.getpid() == self.pid:  # not a child that the script forked

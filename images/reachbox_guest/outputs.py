@@ -6,9 +6,9 @@ import stat
 import struct
 import time
 from functools import partial
+from typing import Any
 
 from reachbox_guest import layout, wire
-from reachbox_guest.channel import Channel
 from reachbox_guest.connections import Handlers
 
 _PIPE_BYTES = 2**16
@@ -18,15 +18,15 @@ _RELAYED = (wire.VALUE, wire.DISPLAY, wire.IMPORTED, wire.SNAPSHOT)
 
 
 class Outputs:
-    def __init__(self, channel: Channel) -> None:
-        self._channel = channel
+    def __init__(self, channel: Any, address: str = layout.DISPLAY_SOCKET) -> None:
+        self.channel, self.address = channel, address  # the host's channel, or one activity's share of it
         (out, self.stdout), (err, self.stderr) = os.pipe(), os.pipe()
         self._pipes: Handlers = {
             out: partial(self._relay, out, wire.STDOUT),
             err: partial(self._relay, err, wire.STDERR),
         }
         self._displays = _socket.socket(_socket.AF_UNIX, _socket.SOCK_DGRAM)
-        self._displays.bind(layout.DISPLAY_SOCKET)
+        self._displays.bind(address)
         self._displays.setblocking(False)
         os.set_blocking(out, False)
         os.set_blocking(err, False)
@@ -36,7 +36,7 @@ class Outputs:
         self._moved = False
 
     def watch(self, readers: Handlers, now: float) -> None:
-        if not self._channel.backlog:
+        if not self.channel.backlog:
             readers[self._displays.fileno()] = self._relay_display
             if now >= self.resting_until:
                 readers.update(self._pipes)
@@ -46,12 +46,25 @@ class Outputs:
         for _ in range(1024):
             self._moved = False
             self._relay_display()
-            self._channel.flush(down_to=wire.CHUNK)
+            self.channel.flush(down_to=wire.CHUNK)
             if not self._moved:
                 break
-        self._relay_pipes()
+        self.relay_pipes()
 
-    def _relay_pipes(self) -> None:
+    def has_display(self) -> bool:
+        """Whether one waits to be relayed."""
+        try:
+            self._displays.recv(1, _socket.MSG_PEEK)
+        except BlockingIOError:
+            return False
+        return True
+
+    def close(self) -> None:
+        self._displays.close()
+        for descriptor in (*self._pipes, self.stdout, self.stderr):
+            os.close(descriptor)
+
+    def relay_pipes(self) -> None:
         for relay in self._pipes.values():
             for _ in range(2**20 // _PIPE_BYTES):
                 self.resting_until = 0
@@ -65,7 +78,7 @@ class Outputs:
         except BlockingIOError:
             data = b""
         if data:
-            self._channel.send(kind, data)
+            self.channel.send(kind, data)
         if len(data) < _PIPE_BYTES // 4:
             self.resting_until = time.monotonic() + REST
 
@@ -76,7 +89,7 @@ class Outputs:
         except BlockingIOError:
             return
         self._moved = True
-        self._relay_pipes()  # what was printed before it arrives before it
+        self.relay_pipes()  # what was printed before it arrives before it
         for _, _, packed in rights:
             (descriptor,) = struct.unpack("i", packed)
             try:
@@ -85,7 +98,7 @@ class Outputs:
                     self.dropped = True
                 elif stat.S_ISREG(info.st_mode) and kind and kind[0] in _RELAYED:
                     self.loading &= kind[0] != wire.SNAPSHOT
-                    self._channel.send(kind[0], os.pread(descriptor, info.st_size, 0))
+                    self.channel.send(kind[0], os.pread(descriptor, info.st_size, 0))
             except OSError:
                 self.dropped = True
             finally:

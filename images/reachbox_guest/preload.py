@@ -163,8 +163,11 @@ class Preload:
             self.freeze(in_use)
 
     def _part(self, name: str) -> Any:
-        """A module of ``preloading``. Like any other, it is loaded under a record and then hidden."""
-        if (full := f"reachbox_guest.preloading.{name}") not in import_graph.modules:
+        return self.guest_module(f"reachbox_guest.preloading.{name}")
+
+    def guest_module(self, full: str) -> Any:
+        """One that few containers need. Like any other, it is loaded under a record and then hidden."""
+        if full not in import_graph.modules:
             import_graph.record()
             __import__(full)
             importer.hide(in_use=[full])

@@ -27,13 +27,13 @@ if TYPE_CHECKING:  # a fresh interpreter starts sooner without it
     from reachbox_guest.preload import Preload
 
 FLUSH_SIGNAL = 63  # a real-time signal that no ordinary program uses
-_CONTROL = 200  # clear of the low numbers that a script expects for its own files
+CONTROL = 200  # clear of the low numbers that a script expects for its own files
 
 
 def start(control: int, stdout: int, stderr: int, preload: "Preload") -> NoReturn:
     try:
-        _shed_supervisor(control, stdout, stderr)
-        waiting = _socket.socket(fileno=_CONTROL)
+        shed_supervisor(control, stdout, stderr)
+        waiting = _socket.socket(fileno=CONTROL)
         preload.load(until=lambda: _run_is_waiting(waiting))
         preload.reseed()
         _open_streams()
@@ -63,12 +63,12 @@ def main() -> NoReturn:
     """The entry of the fresh interpreter that `_become_fresh_python` starts."""
     with open(int(sys.argv[1]), "rb") as file:
         run = marshal.load(file)
-    os.set_inheritable(_CONTROL, False)
+    os.set_inheritable(CONTROL, False)
     run["env"] = {}  # this process started with them
     importer.hide()
     _open_streams()
     gc.freeze()
-    _run_python(run, _socket.socket(fileno=_CONTROL))
+    _run_python(run, _socket.socket(fileno=CONTROL))
 
 
 def send_run(control: _socket.socket, run: dict[str, Any], descriptors: tuple[int, ...]) -> None:
@@ -97,17 +97,17 @@ def _run_is_waiting(control: _socket.socket) -> bool:
     return bool(select.select([control], [], [], 0)[0]) and b"r" in control.recv(16, _socket.MSG_PEEK)
 
 
-def _shed_supervisor(control: int, stdout: int, stderr: int) -> None:
+def shed_supervisor(control: int, stdout: int, stderr: int) -> None:
     signal.set_wakeup_fd(-1)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     os.setsid()
     os.dup2(stdout, 1)  # stdin is /dev/null already
     os.dup2(stderr, 2)
-    os.dup2(control, _CONTROL, inheritable=False)
+    os.dup2(control, CONTROL, inheritable=False)
     # Nothing of the supervisor's stays open: not the channel, not the cgroup, not the proxy port.
-    os.closerange(3, _CONTROL)
-    os.closerange(_CONTROL + 1, layout.MAX_OPEN_FILES)
+    os.closerange(3, CONTROL)
+    os.closerange(CONTROL + 1, layout.MAX_OPEN_FILES)
     syscalls.set_dumpable(True)
     # When memory runs out, the kernel takes the script, and the supervisor lives to report it.
     score = os.open("/proc/self/oom_score_adj", os.O_WRONLY)
@@ -178,7 +178,10 @@ def _run_cells(run: dict[str, Any], control: _socket.socket) -> NoReturn:
             _adopt(run, "")
             if "load" in run:
                 cells.count = _load_state(cells.main, run)
-            code = 0 if run["cell"] is None else cells.run(run["cell"], run.get("install"))
+            if "context" in run:
+                code = _guest_module("interactive.cell").run_in_context(cells, run)
+            else:
+                code = 0 if run["cell"] is None else cells.run(run["cell"], run.get("install"))
         if os.getpid() != cells.main.pid:
             os._exit(code & 255)  # a child that the cell forked
         if is_branch:  # whose own memory is little beside what a cell on a large table leaves free
@@ -190,7 +193,7 @@ def _run_cells(run: dict[str, Any], control: _socket.socket) -> NoReturn:
 
 def _save_state(main: notebook.MainModule, descriptor: int, cells: int) -> int:
     try:
-        transfer = _transfer()
+        transfer = _guest_module("transfer")
     except BaseException:  # the session has left no way to import, which must not also cost it its variables
         os.close(descriptor)
         return 1
@@ -199,15 +202,15 @@ def _save_state(main: notebook.MainModule, descriptor: int, cells: int) -> int:
 
 def _load_state(main: notebook.MainModule, run: dict[str, Any]) -> int:
     """The run's own variables take the place of the snapshot's."""
-    cells: int = _transfer().load(main, run["state"])
+    cells: int = _guest_module("transfer").load(main, run["state"])
     os.environ.update(run["load"]["env"])
     return cells
 
 
-def _transfer() -> Any:
+def _guest_module(name: str) -> Any:
     from reachbox_guest.jupyter import loading
 
-    return loading.load("reachbox_guest.transfer")
+    return loading.load(f"reachbox_guest.{name}")
 
 
 def _put_work_on_path() -> None:

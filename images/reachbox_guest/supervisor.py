@@ -44,7 +44,7 @@ def serve(channel: Channel, build: Callable[[], "Supervisor"]) -> NoReturn:
             pass
         except BaseException as error:
             cause = str(error) if isinstance(error, RunRefused | OSError) else repr(error)
-            _signal_all(signal.SIGKILL)
+            signal_all(signal.SIGKILL)
             channel.send(wire.REFUSED, cause.encode(errors="replace"))
             channel.flush()
     finally:
@@ -76,6 +76,8 @@ class Supervisor:
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         self._python = self._spawn()
+        self._children: list[ScriptProcess] = []  # of an interactive session
+        self._interaction: Any = None
         self._stopped_by: str | None = None
         self._deadline = 0.0
         self._stops = 0
@@ -94,20 +96,22 @@ class Supervisor:
             self._stdin = Stdin(self._channel)
             self._state: int | None = None  # a file with the state that the run is to load
             run = self._take_run()
-            self._channel.send(wire.DONE, json.dumps(self._execute(run)).encode())
+            outcome = self._interact(run) if "interactive" in run else self._execute(run)
+            self._channel.send(wire.DONE, json.dumps(outcome).encode())
             if "cell" not in run:
                 self._channel.flush()
                 # Until the host hangs up: exiting now would take the processor that it needs for the result.
                 while True:
                     self._channel.receive()
 
-    def _spawn(self) -> "_Process":
+    def _spawn(self, outputs: Outputs | None = None) -> "ScriptProcess":
+        outputs = outputs or self._outputs
         ours, theirs = _socket.socketpair()
         pid = os.fork()
         if not pid:
-            script.start(theirs.detach(), self._outputs.stdout, self._outputs.stderr, self._preload)
+            script.start(theirs.detach(), outputs.stdout, outputs.stderr, self._preload)
         theirs.close()
-        return _Process(pid, ours)
+        return ScriptProcess(pid, ours)
 
     def _take_run(self) -> dict[str, Any]:
         while True:
@@ -178,9 +182,9 @@ class Supervisor:
 
         state_kept = session and self._python.status is None
         if state_kept:
-            _signal_all(signal.SIGSTOP)  # between cells no deadline runs, so nothing else may
+            signal_all(signal.SIGSTOP)  # between cells no deadline runs, so nothing else may
         else:
-            _signal_all(signal.SIGKILL)  # they run no more code from here on, so there is no need to wait for them
+            signal_all(signal.SIGKILL)  # they run no more code from here on, so there is no need to wait for them
         self._connections.hang_up()
         self._outputs.drain()
         if left_running:
@@ -201,30 +205,43 @@ class Supervisor:
             **self._send_files(run, process),
         }
 
-    def _wait_for_state(self, process: "_Process", run: dict[str, Any], sampler: Sampler) -> None:
+    def _interact(self, run: dict[str, Any]) -> dict[str, object]:
+        """An interactive session's busy spell, which lasts until the host ends it."""
+        if trust := run["trust"]:
+            with contextlib.suppress(OSError):  # on a full disk, which the caller must still be able to clear
+                _replace_file(layout.TRUST, trust.encode())
+        if not self._interaction:
+            loop = self._preload.guest_module("reachbox_guest.interactive.loop")
+            reaping = {self._wake: lambda: self._reap(self._python)}
+            parts = self._channel, self._connections, self._meters, self._outputs
+            self._interaction = loop.ActivityLoop(*parts, self._spawn, self._children, reaping)
+        self._python = self._interaction.serve(run["env"], self._python)
+        return {"exit_code": 0, "stopped_by": None, "wall": 0, "state_kept": True, "complete": True}
+
+    def _wait_for_state(self, process: "ScriptProcess", run: dict[str, Any], sampler: Sampler) -> None:
         """Loading has a deadline of its own, and the script's begins after it."""
         self._deadline, self._outputs.loading = time.monotonic() + run["load"]["timeout"], True
         self._watch(process, run, sampler, lambda: process.outcome is None and self._outputs.loading)
         if not self._stopped_by:
             self._deadline = time.monotonic() + run["timeout"]
 
-    def _send_files(self, run: dict[str, Any], process: "_Process") -> dict[str, object]:
+    def _send_files(self, run: dict[str, Any], process: "ScriptProcess") -> dict[str, object]:
         if "save" not in run:
             return self._workdir.send_changes(self._channel)
         if run["save"]["files"] and not process.outcome and not self._stopped_by:
             return self._workdir.send_all(self._channel)
         return {"complete": not run["save"]["files"]}
 
-    def _process_for(self, run: dict[str, Any]) -> "_Process":
+    def _process_for(self, run: dict[str, Any]) -> "ScriptProcess":
         if "cell" not in run:
             return self._python
-        _signal_all(signal.SIGCONT)
+        signal_all(signal.SIGCONT)
         self._reap(self._python)
         if self._python.status is not None:
             self._python = self._spawn()
         return self._python if run["lang"] == "python" else self._spawn()
 
-    def _follow(self, process: "_Process", run: dict[str, Any], sampler: Sampler) -> bool:
+    def _follow(self, process: "ScriptProcess", run: dict[str, Any], sampler: Sampler) -> bool:
         """Give what the script left running a moment to end. Whether any of it has not."""
         if not process.has_group():
             return False
@@ -232,7 +249,9 @@ class Supervisor:
         self._watch(process, run, sampler, lambda: self._deadline > 0 and process.has_group())
         return process.has_group()
 
-    def _watch(self, process: "_Process", run: dict[str, Any], sampler: Sampler, going: Callable[[], bool]) -> None:
+    def _watch(
+        self, process: "ScriptProcess", run: dict[str, Any], sampler: Sampler, going: Callable[[], bool]
+    ) -> None:
         """Relay output and connections, and keep the deadline."""
         channel, outputs = self._channel, self._outputs
         outputs.resting_until = time.monotonic() + 0.001  # most scripts end by then, and report in one message
@@ -255,9 +274,9 @@ class Supervisor:
                 sampler.take(now)
             channel.push()
             if pauses.is_host_stalled(now) and not self._stopped_by and now < self._deadline:
-                _signal_all(signal.SIGSTOP)
+                signal_all(signal.SIGSTOP)
                 self._deadline = pauses.wait_for_host(self._deadline, lambda: self._meters.read("cpu_ns") or 0)
-                _signal_all(signal.SIGCONT)
+                signal_all(signal.SIGCONT)
                 continue
             readers: Handlers = {channel.incoming: channel.pull, self._wake: lambda: self._reap(process)}
             writers: Handlers = {channel.outgoing: channel.push} if channel.backlog else {}
@@ -278,7 +297,7 @@ class Supervisor:
             for descriptor in writable:
                 writers[descriptor]()
 
-    def _stop(self, process: "_Process", run: dict[str, Any], reason: str) -> None:
+    def _stop(self, process: "ScriptProcess", run: dict[str, Any], reason: str) -> None:
         """The first call asks: a cell is interrupted, a script flushes what it printed. The second one kills."""
         if process.outcome is not None:  # the script itself has ended in time
             self._deadline = 0
@@ -300,13 +319,13 @@ class Supervisor:
         except ProcessLookupError:
             os.kill(process.pid, number)  # it has yet to make its process group
 
-    def _reap(self, process: "_Process") -> None:
+    def _reap(self, process: "ScriptProcess") -> None:
         """Orphans come to PID 1, and hold their place under the pids limit until they are reaped."""
         with contextlib.suppress(BlockingIOError):
             os.read(self._wake, 4096)
         try:
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                for ours in (process, self._python):
+                for ours in (process, self._python, *self._children):
                     if ours.pid == ended[0] and ours.status is None:
                         code = os.waitstatus_to_exitcode(ended[1])
                         ours.status = ours.outcome = code if code >= 0 else 128 - code
@@ -315,7 +334,7 @@ class Supervisor:
             pass
 
 
-class _Process:
+class ScriptProcess:
     """A script's process, as the supervisor sees it."""
 
     def __init__(self, pid: int, control: _socket.socket) -> None:
@@ -355,7 +374,7 @@ class _Process:
             self.outcome = said[-1]
 
 
-def _signal_all(number: int) -> None:
+def signal_all(number: int) -> None:
     try:
         if os.getpid() == 1:  # anywhere else, -1 would mean every process of this user
             os.kill(-1, number)

@@ -79,7 +79,8 @@ def _become_container(
         mounter = cgroup.pop() if request["overlay"] else None
         meters = Meters(request["version"], dict(zip(request["meters"], cgroup, strict=False)))
         sizes = request["tmp"], request["work"], request["home"]
-        renames = confinement.apply(cgroup[len(request["meters"]) :], *sizes, request["overlay"])
+        entrances = cgroup[len(request["meters"]) :]
+        renames = confinement.apply(entrances, *sizes, request["overlay"], request["user_home"])
         connections = Connections(channel, lifeline)
         return supervisor.Supervisor(channel, connections, meters, preload, request["work"], mounter, renames, states)
 

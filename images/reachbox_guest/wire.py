@@ -2,7 +2,7 @@
 
 import struct
 
-VERSION = 5  # of all that the host expects of a guest: these frames, its self-checks and its file tools
+VERSION = 6  # of all that the host expects of a guest: these frames, its self-checks and its file tools
 HEADER = struct.Struct("<BI")
 TUNNEL = struct.Struct("<I")  # a connection's number, at the start of every tunnel frame
 STAT = struct.Struct("<Hq")  # of a file or a folder: its type and permissions, and its modification time in nanoseconds
@@ -14,6 +14,7 @@ TUNNEL_DATA = 3  # with no bytes: that side has finished sending
 TUNNEL_ACK = 4  # one TUNNEL_DATA has been delivered
 TUNNEL_CLOSE = 5
 ATTRIBUTES = 6  # STAT, then a name; to the supervisor for all that /work is to hold, and back for what changed
+ACTIVITY = 32  # of an interactive session; `interactive.protocol` says what it holds
 # To the supervisor
 STATE = 7  # a piece of the state that the run is to load
 MAP = 8  # the name under which the mounter holds that state

@@ -30,6 +30,8 @@ def display(
     for value in objs:
         if raw:
             publish_display_data(value)
+        elif displays.receiver:
+            publish_display_data(displays.receiver.forms_of(value, include, exclude))
         elif bundle := bundle_of(value, include, exclude):
             # A library's text is made to stand in for its table. A script's own class may say more in its HTML.
             enough = displays.library_of(value) != "__main__" and _repr_is_whole(value, bundle)
@@ -55,9 +57,16 @@ def clear_output(wait: bool = False) -> None:
 def publish(bundle: Bundle) -> None:
     if not isinstance(bundle, dict):
         raise TypeError(f"with raw=True, display takes a dict of MIME types, not a {type(bundle).__name__}")
+    if displays.receiver:
+        displays.receiver.show(bundle)
+        return
+    print_text(bundle)
+    send(bundle)
+
+
+def print_text(bundle: Bundle) -> None:
     if text := text_of(bundle):
         print(text.removesuffix("\n"), flush=True)
-    send(bundle)
 
 
 def show_value(value: Any) -> str | None:

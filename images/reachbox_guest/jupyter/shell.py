@@ -32,7 +32,7 @@ def start(main: ModuleType, evaluate: Callable[[bytes, str], object]) -> "Notebo
     )
     shell.evaluate = evaluate
     magics.register(shell)
-    shell.set_hook("show_in_pager", lambda _, data, **__: display.publish(_as_bundle(data)))
+    shell.set_hook("show_in_pager", lambda _, data, **__: display.print_text(_as_bundle(data)))
     return shell
 
 

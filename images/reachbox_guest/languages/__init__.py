@@ -10,9 +10,10 @@ from reachbox_guest import displays
 _HERE = os.path.dirname(__file__)
 _NOT_FOUND = 127  # as a shell exits
 _MISSING = (
-    "reachbox: this sandbox has no {name} on its PATH, so nothing ran. Its operator can add it: install "
-    "Debian's {package} or the like on the host for the native backend, or in sandbox.base_image for Docker.\n"
+    "this sandbox has no {name} on its PATH, so nothing ran. Its operator can add it: install "
+    "Debian's {package} or the like on the host for the native backend, or in sandbox.base_image for Docker."
 )
+_PROGRAMS = {"javascript": ("node", "Node.js", "nodejs"), "r": ("Rscript", "R", "r-base-core")}
 
 
 def become(run: dict[str, Any]) -> NoReturn:
@@ -27,36 +28,42 @@ def _bash(path: str, run: dict[str, Any], variables: dict[str, str]) -> NoReturn
 
 
 def _javascript(path: str, run: dict[str, Any], variables: dict[str, str]) -> NoReturn:
-    node = _program("node", variables, name="Node.js", package="nodejs")
+    node = _program("javascript", variables)
+    os.execve(node, [node, f"{_HERE}/launch.cjs", path, *run["args"]], node_variables(variables, run["memory"]))
+
+
+def node_variables(variables: dict[str, str], memory: int) -> dict[str, str]:
     # V8 collects garbage by the size that it believes the heap may reach. The caller's own options come later, and win.
-    heap = f"--max-old-space-size={run['memory'] * 3 // 4 >> 20}"
-    variables["NODE_OPTIONS"] = f"{heap} {variables.get('NODE_OPTIONS', '')}".strip()
-    os.execve(node, [node, f"{_HERE}/launch.cjs", path, *run["args"]], variables)
+    heap = f"--max-old-space-size={memory * 3 // 4 >> 20}"
+    return variables | {"NODE_OPTIONS": f"{heap} {variables.get('NODE_OPTIONS', '')}".strip()}
 
 
 def _r(path: str, run: dict[str, Any], variables: dict[str, str]) -> NoReturn:
     """R is a child, so that this process is left to send the figures that it drew."""
-    rscript = _program("Rscript", variables, name="R", package="r-base-core")
-    figures = f"/tmp/.figures-{os.urandom(8).hex()}"
-    own = {
-        "R_PROFILE_USER": f"{_HERE}/profile.R",
-        "REACHBOX_R_PROFILE": variables.get("R_PROFILE_USER", ""),
-        "REACHBOX_FIGURES": figures,
-    }
-    # Without a zone R asks systemd for one, and warns. Without a size it would be killed before it collects garbage.
-    defaults = {"TZ": "UTC", "R_MAX_VSIZE": str(run["memory"] * 7 // 8)}
+    rscript, variables = _program("r", variables), r_variables(variables, run["memory"])
     signal.signal(signal.SIGINT, lambda *_: None)  # a cell's interrupt reaches R by itself
-    child = os.posix_spawn(rscript, [rscript, os.path.join(".", path), *run["args"]], defaults | variables | own)
+    child = os.posix_spawn(rscript, [rscript, os.path.join(".", path), *run["args"]], variables)
     code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    _send_figures(figures)
+    send_figures(variables)
     if code < 0:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         os.kill(os.getpid(), -code)
     os._exit(code & 255)
 
 
-def _send_figures(folder: str) -> None:
-    if os.path.isdir(folder):
+def r_variables(variables: dict[str, str], memory: int) -> dict[str, str]:
+    own = {
+        "R_PROFILE_USER": f"{_HERE}/profile.R",
+        "REACHBOX_R_PROFILE": variables.get("R_PROFILE_USER", ""),
+        "REACHBOX_FIGURES": f"/tmp/.figures-{os.urandom(8).hex()}",
+    }
+    # Without a zone R asks systemd for one, and warns. Without a size it would be killed before it collects garbage.
+    return {"TZ": "UTC", "R_MAX_VSIZE": str(memory * 7 // 8)} | variables | own
+
+
+def send_figures(variables: dict[str, str]) -> None:
+    """Those that R has drawn, which was started with these."""
+    if os.path.isdir(folder := variables["REACHBOX_FIGURES"]):
         for name in sorted(os.listdir(folder)):
             with open(path := f"{folder}/{name}", "rb") as file:
                 image = file.read()
@@ -66,12 +73,20 @@ def _send_figures(folder: str) -> None:
         os.rmdir(folder)
 
 
-def _program(command: str, variables: dict[str, str], **described: str) -> str:
+def find_program(language: str, variables: dict[str, str]) -> str:
+    command, name, package = _PROGRAMS[language]
     for folder in os.get_exec_path(variables):
         if os.access(path := os.path.join(folder, command), os.X_OK) and os.path.isfile(path):
             return path
-    os.write(2, _MISSING.format(**described).encode())
-    os._exit(_NOT_FOUND)
+    raise LookupError(_MISSING.format(name=name, package=package))
+
+
+def _program(language: str, variables: dict[str, str]) -> str:
+    try:
+        return find_program(language, variables)
+    except LookupError as error:
+        os.write(2, f"reachbox: {error}\n".encode())
+        os._exit(_NOT_FOUND)
 
 
 def _inherited_cell(source: str) -> int:

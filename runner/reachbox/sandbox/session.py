@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from reachbox.concurrency.tasks import Background, to_the_end
 from reachbox.config.limits import Limits
@@ -62,6 +62,13 @@ class AsyncSession(AbstractAsyncContextManager["AsyncSession"]):
         self.not_restored: Mapping[str, str] = {}  # what the snapshot that it last loaded lacked, and why
         # Is asked to give the session's memory back while it is idle and a run waits. Set it before the first cell.
         self.on_memory_needed: Callable[[], object] | None = None
+
+    @classmethod
+    def like(cls, other: "AsyncSession") -> Self:
+        """One of this class, of the same runner and with the same options as one that has yet to start."""
+        return cls(
+            other._limits, other._options, other._idle_timeout, other._runs, other._open_sessions, other._storage
+        )
 
     @property
     def loaded(self) -> bool:

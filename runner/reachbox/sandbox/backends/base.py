@@ -33,6 +33,7 @@ class Spec:
     sampled: bool
     overlay: str = ""  # the kind that the mounter is to put over its /work
     mapped: bool = False  # it may ask a mounter for a snapshot's state
+    user_home: bool = False  # /home/user is to be the working folder itself, and no link to it
 
     @classmethod
     def of(cls, limits: Limits, layer: str | None = None, *, sampled: bool = False, adding: bool = False) -> "Spec":

@@ -33,7 +33,7 @@ def requirements_key(settings: SandboxSettings) -> list[bytes]:
 def guest_files() -> dict[str, bytes]:
     """The guest's source, by its paths in the package."""
     root = Path(reachbox_guest.__file__).parent
-    sources = sorted(path for path in root.rglob("*") if path.suffix in (".py", ".toml", ".cjs", ".R"))
+    sources = sorted(path for path in root.rglob("*") if path.suffix in (".py", ".toml", ".cjs", ".R", ".sh"))
     return {path.relative_to(root).as_posix(): path.read_bytes() for path in sources}
 
 

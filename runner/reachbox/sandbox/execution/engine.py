@@ -11,7 +11,7 @@ from reachbox.sandbox.backends.base import Container, Spec
 from reachbox.sandbox.backends.choice import open_backend
 from reachbox.sandbox.backends.packages import Additions
 from reachbox.sandbox.execution.admission import Admission, Ticket
-from reachbox.sandbox.execution.needs import NOTHING, for_session, with_snapshots
+from reachbox.sandbox.execution.needs import NOTHING, for_interaction, for_session, with_snapshots
 from reachbox.sandbox.execution.pool import ContainerPool
 from reachbox.sandbox.execution.run import Run, Unseen
 from reachbox.sandbox.execution.template_plan import Kind
@@ -108,14 +108,15 @@ class Engine:
         """Play a session's next cell. Saving takes no slot, since runs may be waiting for the session to sleep."""
         if run.saves:
             return await run.play(container, self.name, self._egress, self._installer)
-        ticket = await self.admission.enter(0, run.request.subject)
+        ticket = None if run.interactive else await self.admission.enter(0, run.request.subject)
         try:
             await self._shown.check()
             if path := container.replaced():
                 raise SessionEnded(f"{path} was replaced, and it could only go on reading the old one")
             return await run.play(container, self.name, self._egress, self._installer)
         finally:
-            self.admission.leave(ticket)
+            if ticket:
+                self.admission.leave(ticket)
 
     async def _attempt(self, run: Run, kind: Kind, keep: Callable[[Container], None] | None, ticket: Ticket) -> Result:
         container = await self.pool.take(kind, leave_one=ticket.gives_way)
@@ -144,6 +145,10 @@ class Engine:
         source = run.loading.imports + run.source if run.loading else run.source
         needs = NOTHING if self._installer.may_be_used_by(run.source) else await self.pool.needs(source)
         needs = with_snapshots(needs) if run.loading else needs
+        if run.interactive:
+            return self.pool.plan.kind(
+                replace(spec, user_home=self.pool.plan.forks), for_interaction(needs), exact=True
+            )
         return self.pool.plan.kind(spec, for_session(needs) if run.cell else needs, exact=run.cell)
 
     async def layer(self, packages: tuple[str, ...]) -> str:

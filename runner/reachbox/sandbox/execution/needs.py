@@ -42,6 +42,7 @@ SHARED = frozenset(
 ) | frozenset(sys.stdlib_module_names)
 _NEVER = ("pandas.core.arrays.arrow.extension_types",)  # it changes what pyarrow makes of a file
 _OF_SESSIONS = {"reachbox_guest.cells", "reachbox_guest.jupyter.loading", "reachbox_guest.transfer"}
+_OF_INTERACTION = {"reachbox_guest.interactive.loop", "reachbox_guest.interactive.cell"}
 _REMEMBERED = 4 * KIB
 
 
@@ -110,6 +111,12 @@ def for_session(needs: Needs) -> Needs:
         return needs
     preset = next((name for name, signs in _SIGNS.items() if needs.topics.intersection(_marked(signs))), "standard")
     return with_snapshots(_preset_topics(preset))
+
+
+def for_interaction(needs: Needs) -> Needs:
+    """As for a session, and the guest's modules for an interactive one."""
+    needs = for_session(needs)
+    return needs if needs == NOTHING else replace(needs, modules=needs.modules | _OF_INTERACTION)
 
 
 def with_snapshots(needs: Needs) -> Needs:

@@ -52,6 +52,7 @@ class Run:
         self.source = source_scan.python_source(request)
         self.hints = source_scan.hints(self.source)
         self.has_code, self.saves, self.to_sleep = True, False, False
+        self.interactive = False  # it is an interactive session's, which takes its own slots once it has a container
         self.origin: str | Origin | None = request.snapshot  # the snapshot to start from, or its id
         self.loading: Loading | None = None
         self.run_id = os.urandom(8).hex()
@@ -141,14 +142,12 @@ class Run:
                     seen = seen or live or kind in (wire.CONNECT, wire.WANTS_STDIN)
                     if kind == wire.DONE:
                         return container.channel.outcome(payload)
-                    if kind == wire.CONNECT:
-                        self._connect(container, payload, access)
-                    elif kind == wire.WANTS_STDIN and request.live_stdin:
+                    if self._take_connection_frame(container, kind, payload, access):
+                        continue
+                    if kind == wire.WANTS_STDIN and request.live_stdin:
                         self._send_stdin(container, request.live_stdin)
                     elif kind == wire.IMPORTED:
                         self.imported = payload[:_MAX_IMPORTED].decode(errors="replace").split()
-                    elif kind in _TUNNEL_FRAMES:
-                        container.tunnel(kind, payload)
                     elif (kind == wire.SNAPSHOT or self.saves) and await self._take_snapshot_frame(kind, payload):
                         continue
                     elif event := collector.add(kind, payload, live):
@@ -166,6 +165,16 @@ class Run:
             return Done(_KILLED, stopped_by, clock() - started, oom_kills=int(autopsy.out_of_memory))  # type: ignore[arg-type]
         self._container = None
         raise (ContainerLost if seen else Unseen)(f"the container was lost: {autopsy.cause or cause}")
+
+    def _take_connection_frame(self, container: Container, kind: int, payload: bytes, access: RunAccess) -> bool:
+        """False if it is none."""
+        if kind == wire.CONNECT:
+            self._connect(container, payload, access)
+        elif kind in _TUNNEL_FRAMES:
+            container.tunnel(kind, payload)
+        else:
+            return False
+        return True
 
     async def _take_snapshot_frame(self, kind: int, payload: bytes) -> bool:
         """False if it is none."""

@@ -1,6 +1,7 @@
 """Interactive sessions: one container in which cells, commands and file operations go on at the same time."""
 
-from reachbox.sandbox.interactive.session import CommandReader, InteractiveSession
+from reachbox.sandbox.interactive.commands import CommandReader
+from reachbox.sandbox.interactive.session import InteractiveSession
 from reachbox.sandbox.interactive.values import (
     CellError,
     CellEvent,
@@ -17,7 +18,8 @@ from reachbox.sandbox.interactive.values import (
     FileInfo,
     SavedSession,
 )
-from reachbox_guest.interactive.protocol import CHART, COLUMNS, USER_HOME
+from reachbox_guest.interactive.protocol import CHART, COLUMNS
+from reachbox_guest.layout import USER_HOME
 
 __all__ = [
     "CHART",

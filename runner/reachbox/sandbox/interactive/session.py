@@ -1,34 +1,38 @@
-"""``InteractiveSession``: the signatures.
+"""``InteractiveSession``: one container in which cells, commands and file operations go on at the same time."""
 
-Any call may raise ``BadRequest``, ``Busy``, ``Unavailable``, ``ContainerLost`` (it broke during the call) or
-``SessionEnded`` (it was closed, or had broken before). Close each generator, as with ``contextlib.aclosing``.
-A path may be absolute, or begin with ``~``; any other is taken from /home/user.
-"""
-
-from collections.abc import AsyncGenerator, AsyncIterable, Callable, Mapping, Sequence
+import asyncio
+import contextlib
+import math
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
+from typing import TYPE_CHECKING, Any
 
+from reachbox.concurrency.tasks import Background
 from reachbox.config.limits import Limits
-from reachbox.egress import EgressRecord
-from reachbox.sandbox.interactive.values import (
-    CellEvent,
-    CodeContext,
-    CommandEvent,
-    CommandInfo,
-    FileChange,
-    FileInfo,
-    SavedSession,
-)
+from reachbox.errors import ReachboxError
+from reachbox.sandbox.interactive import saving
+from reachbox.sandbox.interactive.cells import ContextState
+from reachbox.sandbox.interactive.checks import checked
+from reachbox.sandbox.interactive.commands import SessionCommands
+from reachbox.sandbox.interactive.container import InteractiveContainer
+from reachbox.sandbox.interactive.contexts import CodeContexts
+from reachbox.sandbox.interactive.dispatcher import ActivityDispatcher, OnEgress
+from reachbox.sandbox.interactive.files import SessionFiles
+from reachbox.sandbox.interactive.values import CellEvent, SavedSession
 from reachbox.sandbox.request import Language
 from reachbox.sandbox.runner import AsyncRunner
 
+if TYPE_CHECKING:
+    from reachbox.sandbox.snapshot.contents import Writer
+    from reachbox.sandbox.snapshot.origin import Origin
 
-class InteractiveSession:
-    contexts: "CodeContexts"
-    commands: "SessionCommands"
-    files: "SessionFiles"
-    ended: str | None  # why, once it has
-    not_restored: Mapping[str, str]  # what the snapshot or the copy that it loaded lacked, and why
+
+class InteractiveSession(AbstractAsyncContextManager["InteractiveSession"]):
+    """Any call may raise ``BadRequest``, ``Busy``, ``Unavailable``, ``ContainerLost`` (it broke during the call) or
+    ``SessionEnded`` (it was closed, or had broken before). Close each generator, as with ``contextlib.aclosing``.
+
+    A path may be absolute, or begin with ``~``; any other is taken from /home/user.
+    """
 
     def __init__(
         self,
@@ -40,18 +44,43 @@ class InteractiveSession:
         allow: Sequence[str] = (),
         env: Mapping[str, str] | None = None,
         saved: SavedSession | None = None,
-        on_egress: Callable[[Sequence[EgressRecord]], object] | None = None,
+        on_egress: OnEgress | None = None,
     ) -> None:
         """Starts nothing: the first call takes a container. It lasts until it is closed; ``limits.timeout`` is unused.
 
         While idle it is frozen. If runs then wait for its memory it sleeps in a snapshot, and the next call wakes it.
         ``env`` is for every cell and command. Pass it, and ``allow``, again with ``saved``.
         """
-        raise NotImplementedError
+        self._runner, self._env, self._on_egress = runner, checked(env=env).env, on_egress
+        self._options: dict[str, Any] = {"subject": subject, "limits": limits, "packages": packages, "allow": allow}
+        self._container = self._new_container()
+        self._dispatcher: ActivityDispatcher | None = None  # while it has a container
+        self._origin: str | Origin | None = saved and saved.snapshot_id  # what its next container is to load
+        self._slept_in: str | None = None
+        self._starting: asyncio.Task[ActivityDispatcher] | None = None
+        self._falling_asleep = False
+        self._calls = self._callers = 0  # in all, and now
+        self._tasks = Background()
+        self.not_restored: Mapping[str, str] = {}  # what the snapshot or the copy that it loaded lacked, and why
+        self.contexts = CodeContexts(self._using, self._check_open)
+        self.commands = SessionCommands(self._using, self._check_open, self._tasks)
+        self.files = SessionFiles(self._using)
+        for context in saved.contexts if saved else ():
+            self.contexts.states[context.id] = ContextState(context, saved.counts.get(context.id, 0) if saved else 0)
+
+    @property
+    def ended(self) -> str | None:
+        """Why, once it has."""
+        return self._container.ended
+
+    @property
+    def asleep(self) -> bool:
+        return bool(self._slept_in and not self.ended)
 
     async def start(self) -> None:
         """Takes its container now, and loads ``saved``, which may be deleted afterwards."""
-        raise NotImplementedError
+        async with self._using(""):
+            pass
 
     def run_code(
         self,
@@ -66,127 +95,129 @@ class InteractiveSession:
         Errors of the request are raised before the first event, which is ``CellStarted``. Code that fails, or runs
         out of memory, gives a ``CellError``. Closing or cancelling this interrupts the cell; variables are kept.
         """
-        raise NotImplementedError
+        return self.contexts.run(code, context, language, env)
 
     async def save(self) -> SavedSession:
         """Stores variables, contexts and files, once running cells have ended. The session goes on.
 
         Delete it with ``(await runner.snapshot(saved.snapshot_id, subject=...)).delete()``.
         """
-        raise NotImplementedError
+        async with self._using("") as dispatcher:
+            return await self._store(dispatcher)
 
     async def pause(self) -> SavedSession:
         """Interrupts running cells, saves and closes. On ``SnapshotFailed`` the session goes on."""
-        raise NotImplementedError
+        self.contexts.interrupt()
+        saved = await self.save()
+        await self.close()
+        return saved
 
     async def fork(self) -> "InteractiveSession":
         """A started copy, with the same options. Its ``not_restored`` names what it lacks, such as commands."""
-        raise NotImplementedError
+        from reachbox.sandbox.snapshot.forking import ForkCopy
+
+        child = InteractiveSession(self._runner, env=self._env, on_egress=self._on_egress, **self._options)
+
+        async def save(writer: "Writer") -> tuple[dict[str, str], dict[str, Any]]:
+            async with self._using("") as dispatcher:
+                outcome = await saving.save(dispatcher, states := [*self.contexts.states.values()], writer)
+            child.contexts.states = {state.context.id: ContextState(state.context, state.count) for state in states}
+            return outcome
+
+        copy = ForkCopy(save, self._container.storage, self._container.subject, self._tasks)
+        try:
+            async with copy.use() as child._origin:
+                await child.start()
+        except BaseException:
+            await child.close()
+            raise
+        finally:
+            copy.retire()
+        return child
 
     async def close(self) -> None:
         """Destroys the container. Calls that are under way raise ``SessionEnded``."""
-        raise NotImplementedError
+        await (self._dispatcher or self._container).close()
+        self._discard_snapshot()
+        await self._tasks.finish()
 
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
 
-class CodeContexts:
-    def listed(self) -> list[CodeContext]:
-        """Python's default one comes first. Another language's is there once it has been used."""
-        raise NotImplementedError
+    def _new_container(self) -> InteractiveContainer:
+        container = InteractiveContainer.like(self._runner.session(idle_timeout=math.inf, **self._options))
+        container.on_memory_needed = self._on_memory_needed
+        return container
 
-    async def create(self, language: Language = "python", cwd: str | None = None) -> CodeContext:
-        """``BadRequest`` if the sandbox lacks the language, or ``cwd`` is no folder and cannot be made."""
-        raise NotImplementedError
+    def _check_open(self) -> None:
+        if self.ended:
+            raise self._container.gone()
 
-    async def restart(self, context: str) -> None:
-        """Its variables go. ``ContextNotFound`` if there is none."""
-        raise NotImplementedError
+    @contextlib.asynccontextmanager
+    async def _using(self, code: str) -> AsyncIterator[ActivityDispatcher]:
+        self._check_open()
+        self._calls, self._callers = self._calls + 1, self._callers + 1
+        try:
+            if not self._dispatcher and (not self._starting or self._starting.done()):
+                self._starting = self._tasks.start(self._start(code))
+                self._starting.add_done_callback(lambda task: task.cancelled() or task.exception())
+            assert self._starting
+            yield self._dispatcher or await asyncio.shield(self._starting)
+        finally:
+            self._callers -= 1
 
-    async def remove(self, context: str) -> None:
-        raise NotImplementedError
+    async def _start(self, code: str) -> ActivityDispatcher:
+        """A task of its own, since several calls may wait for it and any may give up."""
+        container, states = self._container, [*self.contexts.states.values()]
+        await container.begin(self._origin, code, self._env)
+        dispatcher = ActivityDispatcher(container, self._env, self._on_egress)
+        if self._origin:
+            try:
+                self.not_restored = {**container.not_restored, **await saving.restore(dispatcher, states)}
+            except BaseException:
+                await dispatcher.close()
+                raise
+            for state in states if self.not_restored else ():
+                state.note = saving.note_on(self.not_restored)
+        self._dispatcher, self._origin = dispatcher, None
+        self._discard_snapshot()
+        return dispatcher
 
+    async def _store(self, dispatcher: ActivityDispatcher) -> SavedSession:
+        storage, states = self._container.storage, [*self.contexts.states.values()]
+        async with (await storage.open()).writer(self._container.subject) as writer:
+            outcome = await saving.save(dispatcher, states, writer)
+            counts = {state.context.id: state.count for state in states}
+            info = await writer.commit(*outcome)
+        await storage.written(info)
+        return SavedSession(info.id, [state.context for state in states], dict(info.skipped), counts)
 
-class CommandReader:
-    """A command's output, and last its ``CommandEnded``. A reader that falls behind holds the command up."""
+    def _on_memory_needed(self) -> None:
+        if self._dispatcher and not (self._falling_asleep or self.ended):
+            self._falling_asleep = True
+            self._tasks.start(self._fall_asleep(self._dispatcher))
 
-    info: CommandInfo
+    async def _fall_asleep(self, dispatcher: ActivityDispatcher) -> None:
+        """Only if that loses nothing, since its caller has not asked for it."""
+        calls, container, saved = self._calls, self._container, None
+        try:
+            with contextlib.suppress(ReachboxError):
+                saved = None if self._callers or dispatcher.is_busy else await self._store(dispatcher)
+            is_idle = calls == self._calls and not (self._callers or dispatcher.is_busy or self.ended)
+            if is_idle and saved and not saved.not_carried:
+                self._origin = self._slept_in = saved.snapshot_id
+                self._options |= {"limits": None, "packages": None}  # the snapshot has them, with what pip added
+                self._container, self._dispatcher = self._new_container(), None
+                await dispatcher.close()
+                return
+            if saved:
+                await container.storage.discard(container.subject, saved.snapshot_id)
+            if is_idle:
+                dispatcher.stay_awake()
+        finally:
+            self._falling_asleep = False
 
-    def __aiter__(self) -> "CommandReader":
-        return self
-
-    async def __anext__(self) -> CommandEvent:
-        raise NotImplementedError
-
-    def close(self) -> None:
-        """Stops reading. The command goes on, and the end of what nobody has read is kept for the next reader."""
-        raise NotImplementedError
-
-
-class SessionCommands:
-    """A method that takes a pid raises ``CommandNotFound`` unless that command is running."""
-
-    async def start(
-        self,
-        cmd: str,
-        args: Sequence[str] = (),
-        *,
-        env: Mapping[str, str] | None = None,
-        cwd: str | None = None,
-        stdin: bool = False,
-        tag: str | None = None,
-    ) -> CommandReader:
-        """``OSError`` if it cannot start; its ``filename`` is ``cmd`` or the folder. Always close the reader."""
-        raise NotImplementedError
-
-    def connect(self, pid: int) -> CommandReader:
-        raise NotImplementedError
-
-    def listed(self) -> list[CommandInfo]:
-        raise NotImplementedError
-
-    async def send_stdin(self, pid: int, data: bytes) -> None:
-        """Returns once the pipe has taken it. ``BadRequest`` if the command has no input, or that is closed."""
-        raise NotImplementedError
-
-    async def close_stdin(self, pid: int) -> None:
-        raise NotImplementedError
-
-    async def signal(self, pid: int, number: int = 9) -> None:
-        """To it and its children. After SIGKILL it returns when the command has ended."""
-        raise NotImplementedError
-
-
-class SessionFiles:
-    """Each raises the kernel's ``OSError``, such as ``FileNotFoundError``, with ``errno`` and ``filename``."""
-
-    def read(self, path: str, *, offset: int = 0) -> AsyncGenerator[bytes]:
-        """An error in opening it is raised before the first piece."""
-        raise NotImplementedError
-
-    async def write(
-        self, path: str, data: bytes | AsyncIterable[bytes], *, metadata: Mapping[str, str] | None = None
-    ) -> FileInfo:
-        """Makes its folders too. ``metadata`` takes the place of any that it had."""
-        raise NotImplementedError
-
-    async def stat(self, path: str) -> FileInfo:
-        raise NotImplementedError
-
-    async def listed(self, path: str, depth: int = 1) -> list[FileInfo]:
-        """By name, each folder before its contents. It follows ``path`` if that is a link, and no link beneath."""
-        raise NotImplementedError
-
-    async def rename(self, source: str, target: str) -> FileInfo:
-        """Makes the target's folders too."""
-        raise NotImplementedError
-
-    async def remove(self, path: str) -> None:
-        """With all that it holds. ``FileNotFoundError`` if it is not there."""
-        raise NotImplementedError
-
-    async def make_folder(self, path: str) -> FileInfo:
-        """With its parents. ``FileExistsError`` if the folder is there, and ``NotADirectoryError`` if a file is."""
-        raise NotImplementedError
-
-    def watch(self, path: str, *, recursive: bool = False) -> AbstractAsyncContextManager[AsyncIterable[FileChange]]:
-        """The watch is in place once this is entered."""
-        raise NotImplementedError
+    def _discard_snapshot(self) -> None:
+        if self._slept_in:
+            self._tasks.start(self._container.storage.discard(self._container.subject, self._slept_in))
+            self._slept_in = None

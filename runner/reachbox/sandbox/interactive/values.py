@@ -105,3 +105,4 @@ class SavedSession(msgspec.Struct, frozen=True):
     snapshot_id: str
     contexts: list[CodeContext]
     not_carried: dict[str, str]  # each variable, file or program that it lacks, and why
+    counts: dict[str, int] = {}  # of each context's cells

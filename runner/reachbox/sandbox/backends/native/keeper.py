@@ -184,7 +184,8 @@ class Keeper:
             for descriptor in entrances:
                 opened.callback(os.close, descriptor)
             request = {"version": gauges.version, "meters": [*gauges.descriptors]}
-            request |= {name: container.spec[name] for name in ("tmp", "work", "home", "overlay", "mapped")}
+            shape = "tmp", "work", "home", "overlay", "mapped", "user_home"
+            request |= {name: container.spec[name] for name in shape}
             descriptors = [container.channel, container.lifeline, *gauges.descriptors.values(), *entrances]
             for use in filter(container.spec.get, ("overlay", "mapped")):
                 if use not in self._mounters:

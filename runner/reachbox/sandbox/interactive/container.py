@@ -1,0 +1,70 @@
+"""The session beneath an interactive one. It takes the container, holds its memory, and saves and loads it."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from reachbox.config.limits import Limits
+from reachbox.errors import ContainerLost, SessionEnded
+from reachbox.sandbox.execution.admission import Admission
+from reachbox.sandbox.request import RunRequest
+from reachbox.sandbox.result import Result, Status
+from reachbox.sandbox.session import AsyncSession
+from reachbox.sandbox.snapshot.storage import SnapshotStorage
+
+if TYPE_CHECKING:
+    from reachbox.sandbox.interactive.spell import Spell
+    from reachbox.sandbox.snapshot.origin import Origin
+
+# Its first call is often to write a file, which says nothing of the code to come. Most such code uses this.
+_LIKELY = b"\nimport pandas"
+
+
+class InteractiveContainer(AsyncSession):
+    admission: Admission  # once it has begun
+    _pinned = False
+
+    @property
+    def limits(self) -> Limits:
+        return self._limits
+
+    @property
+    def subject(self) -> str:
+        return self._subject
+
+    @property
+    def storage(self) -> SnapshotStorage:
+        return self._storage
+
+    async def begin(self, origin: "str | Origin | None", code: str, env: Mapping[str, str]) -> None:
+        """Takes a container that suits ``code``, and starts its default interpreter from ``origin``."""
+        self._origin = origin
+        run = self._cell(code, (), {"env": env})
+        run.has_code, run.interactive = False, True
+        run.source += _LIKELY
+        result = await self._execute(run)
+        if self.ended and result.status == Status.CANCELLED:
+            raise self.gone()
+        if result.status != Status.OK or not self._held:
+            cause = " ".join(result.stderr.split())[-500:] or result.status
+            self._end(message := f"the container did not start: {cause}")
+            raise ContainerLost(message)
+        self.admission = (await self._runs.engine()).admission
+
+    def request(self, env: Mapping[str, str]) -> RunRequest:
+        """For a spell."""
+        return RunRequest("", self._limits, env=env, **self._options)
+
+    async def play(self, spell: "Spell") -> Result:
+        return await self._execute(spell)
+
+    def pin(self, pinned: bool) -> None:
+        """While it is pinned it cannot sleep, so a run that needs its memory is refused and does not wait."""
+        if self._held and pinned != self._pinned:
+            container, old = self._held
+            self._pinned = pinned
+            self._held = container, self.admission.hold(old.memory, None if pinned else self.on_memory_needed)
+            old.release()
+            self.stay_awake()
+
+    def gone(self) -> SessionEnded:
+        return self._gone()

@@ -1,0 +1,107 @@
+"""A busy spell: the time from when an interactive session has something to do until it has nothing.
+
+To its session a spell is one long cell, with one way out through the proxy. Between spells the container is frozen,
+and can be saved as any session is.
+"""
+
+import asyncio
+import json
+from collections.abc import Callable
+
+from reachbox.concurrency import timeouts
+from reachbox.egress import RunAccess
+from reachbox.errors import ContainerLost
+from reachbox.sandbox.backends.base import Container
+from reachbox.sandbox.backends.channel import Broken, Done
+from reachbox.sandbox.execution.collector import Collector
+from reachbox.sandbox.execution.run import Run
+from reachbox.sandbox.request import RunRequest
+from reachbox_guest import wire
+from reachbox_guest.interactive import protocol
+
+_SILENCE_S = 60  # a supervisor reports its load several times a second
+
+
+class Outbox:
+    """Frames wait here while there is no spell, and leave whole even if their sender is cancelled."""
+
+    def __init__(self) -> None:
+        self._frames: list[bytes] = []
+        self.changed = asyncio.Event()
+
+    def put(self, frame: bytes) -> None:
+        self._frames.append(frame)
+        self.changed.set()
+
+    def take(self) -> bytes:
+        self.changed.clear()
+        frames, self._frames = self._frames, []
+        return b"".join(frames)
+
+
+class Spell(Run):
+    def __init__(self, request: RunRequest, outbox: Outbox, hear: Callable[[int, int, bytes], None]) -> None:
+        super().__init__(request, cell=True)
+        self.has_code, self.interactive = False, True
+        self._outbox, self._hear = outbox, hear
+        self._ending = False
+        self._silence: asyncio.Timeout | None = None
+
+    def end(self) -> None:
+        """The supervisor freezes all that is left, which goes on in the next spell."""
+        self._ending = True
+        self._outbox.changed.set()
+
+    def cancel(self) -> bool:
+        """The session or its runner is closing, so the container is given up at once."""
+        self.cancelled = True
+        self._allow_silence(0)
+        return self._silence is not None
+
+    async def _converse(
+        self, container: Container, access: RunAccess, collector: Collector, script: str | None
+    ) -> Done:
+        start = wire.frame(wire.RUN, json.dumps(self._fields(access.trust, None) | {"interactive": True}).encode())
+        sending = self._background.start(self._send(container, start))
+        try:
+            async with timeouts.while_awake(0 if self.cancelled else _SILENCE_S) as self._silence:
+                return await self._receive(container, access, sending)
+        except (Broken, TimeoutError) as error:
+            cause = str(error) or "it stopped answering"
+        finally:
+            self._silence = None
+            sending.cancel()
+        self.container_lost = True
+        if self.cancelled:
+            return Done(0, "cancel", 0)
+        autopsy = await container.autopsy()
+        if autopsy.out_of_memory:
+            cause = (
+                f"it ran out of its {self.request.limits.describe('memory')} of memory, in which its files count too"
+            )
+        raise ContainerLost(f"the container was lost: {autopsy.cause or cause}")
+
+    async def _send(self, container: Container, frames: bytes) -> None:
+        while not self._ending:
+            await container.channel.send(frames + self._outbox.take())
+            frames = b""
+            await self._outbox.changed.wait()
+        await container.channel.send(frames + self._outbox.take() + wire.frame(wire.CANCEL))
+
+    async def _receive(self, container: Container, access: RunAccess, sending: asyncio.Task[None]) -> Done:
+        while True:
+            kind, payload = await container.channel.receive()
+            if kind == wire.ACTIVITY and len(payload) >= protocol.HEADER.size:
+                number, inner = protocol.HEADER.unpack_from(payload)
+                if not (number or self.cancelled):
+                    self._allow_silence(_SILENCE_S)
+                self._hear(number, inner, payload[protocol.HEADER.size :])
+            elif kind == wire.DONE and self._ending:
+                await sending
+                return Done(0, None, 0, state_kept=True, complete=True)
+            elif not self._take_connection_frame(container, kind, payload, access):
+                raise Broken(f"it sent an unexpected frame (kind {kind})")
+
+    def _allow_silence(self, seconds: float) -> None:
+        if self._silence and not self._silence.expired():
+            self._silence.reschedule(asyncio.get_running_loop().time() + seconds)
