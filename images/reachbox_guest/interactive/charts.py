@@ -48,7 +48,7 @@ def _is_error_bar(line: Any) -> bool:
 
 
 def _labels(axes: Any, swapped: bool = False) -> Chart:
-    labels = {}
+    labels: Chart = {}
     for name, text in zip("yx" if swapped else "xy", (axes.get_xlabel(), axes.get_ylabel()), strict=True):
         unit = _UNIT.search(text)
         labels |= {f"{name}_label": text or None, f"{name}_unit": unit and (unit[1] or unit[2])}

@@ -8,7 +8,7 @@ import stat
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from reachbox_guest import layout, wire
+from reachbox_guest import layout, meters, wire
 from reachbox_guest.interactive.user import valid_text
 
 METADATA = "user.reachbox."  # begins the name of each extended attribute that holds an item of it
@@ -155,6 +155,17 @@ def _make_parents(path: str) -> None:
         raise OSError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), error.filename) from None
 
 
+def _usage(path: str) -> Info:
+    gauges, disk = meters.Meters.open(*meters.own_cgroup(), sampled=True), os.statvfs(path)
+    memory, cached = gauges.read("memory"), sum(gauges.read(name) or 0 for name in ("active_cache", "inactive_cache"))
+    return {
+        "cpu_ns": gauges.read("cpu_ns"),
+        "memory": memory and max(memory - cached, 0),
+        "disk": (disk.f_blocks - disk.f_bfree) * disk.f_frsize,
+        "disk_limit": disk.f_blocks * disk.f_frsize,
+    }
+
+
 def _rarely(module: str, function: str) -> Callable[..., object]:
     """One whose module is loaded only when it is needed."""
     name = f"reachbox_guest.interactive.{module}"
@@ -169,6 +180,7 @@ _OPERATIONS: dict[str, Callable[..., object]] = {
     "rename": _rename,
     "remove": remove,
     "make_folder": _make_folder,
+    "usage": _usage,
     "watch": _rarely("watching", "watch"),
     "pack": _rarely("carried", "pack"),
     "unpack": _rarely("carried", "unpack"),

@@ -1,7 +1,8 @@
 # Runs the cells of a bash context in one shell. `interactive/interpreters.py` describes the two descriptors.
-trap 'return 130 2>/dev/null' INT
 __status=0
 while :; do
+  trap '' INT # bash loses a trap that has returned out of a wait for a command
+  trap 'return 130 2>/dev/null' INT
   if ((__status)); then
     builtin printf 'error\0ExitCode\0%s\0the last command exited with code %s\0' "$__status" "$__status" >&202
   else

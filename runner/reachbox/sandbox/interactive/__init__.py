@@ -17,6 +17,7 @@ from reachbox.sandbox.interactive.values import (
     FileChange,
     FileInfo,
     SavedSession,
+    SessionUsage,
 )
 from reachbox_guest.interactive.protocol import CHART, COLUMNS
 from reachbox_guest.layout import USER_HOME
@@ -41,4 +42,5 @@ __all__ = [
     "FileInfo",
     "InteractiveSession",
     "SavedSession",
+    "SessionUsage",
 ]

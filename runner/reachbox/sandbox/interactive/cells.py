@@ -39,7 +39,12 @@ class ContextState:
     ) -> Activity:
         """The caller has the turn. With no code, the interpreter only starts, or is saved to a file."""
         context = vars(self.context) | {"env": env or {}, "save": save, "load": load}
-        run = {"lang": "python", "args": [], "hints": None, "memory": dispatcher.container.limits.memory}
+        run: dict[str, object] = {
+            "lang": "python",
+            "args": [],
+            "hints": None,
+            "memory": dispatcher.container.limits.memory,
+        }
         self.cell = await dispatcher.open(run | {"cell": code, "context": context})
         return self.cell
 

@@ -5,7 +5,7 @@ import itertools
 import json
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import msgspec
 
@@ -24,14 +24,22 @@ OnEgress = Callable[[Sequence[EgressRecord]], object]
 _LINGER_S = 0.05  # calls come in bursts, and one spell serves a burst
 
 
+class Surroundings(NamedTuple):
+    """What holds for all of a session's containers, and for its forks."""
+
+    env: Mapping[str, str]
+    offline: bool
+    on_egress: OnEgress | None
+
+
 class _ContainerLoad(msgspec.Struct):
     cores: Annotated[float, msgspec.Meta(ge=0)] | None
     background: bool
 
 
 class ActivityDispatcher:
-    def __init__(self, container: InteractiveContainer, env: Mapping[str, str], on_egress: OnEgress | None) -> None:
-        self.container, self._env, self._on_egress = container, env, on_egress
+    def __init__(self, container: InteractiveContainer, surroundings: Surroundings) -> None:
+        self.container, (self._env, self._offline, self._on_egress) = container, surroundings
         self._slot = SlotShare(container.admission, container.subject, container.limits.cpus, self._freeze)
         self._outbox, self._tasks = Outbox(), Background()
         self._numbers = itertools.count(1)
@@ -83,7 +91,7 @@ class ActivityDispatcher:
     def _new_spell(self) -> Spell:
         if self._slot.frozen:
             self._freeze(True)
-        return Spell(self.container.request(self._env), self._outbox, self._hear)
+        return Spell(self.container.request(self._env), self._outbox, self._hear, self._offline)
 
     async def _play_spells(self) -> None:
         failure: ReachboxError | None = None

@@ -16,11 +16,12 @@ from reachbox.sandbox.interactive.checks import checked
 from reachbox.sandbox.interactive.commands import SessionCommands
 from reachbox.sandbox.interactive.container import InteractiveContainer
 from reachbox.sandbox.interactive.contexts import CodeContexts
-from reachbox.sandbox.interactive.dispatcher import ActivityDispatcher, OnEgress
-from reachbox.sandbox.interactive.files import SessionFiles
-from reachbox.sandbox.interactive.values import CellEvent, SavedSession
+from reachbox.sandbox.interactive.dispatcher import ActivityDispatcher, OnEgress, Surroundings
+from reachbox.sandbox.interactive.files import FileOperation, SessionFiles
+from reachbox.sandbox.interactive.values import CellEvent, SavedSession, SessionUsage
 from reachbox.sandbox.request import Language
 from reachbox.sandbox.runner import AsyncRunner
+from reachbox_guest import layout
 
 if TYPE_CHECKING:
     from reachbox.sandbox.snapshot.contents import Writer
@@ -43,19 +44,21 @@ class InteractiveSession(AbstractAsyncContextManager["InteractiveSession"]):
         packages: Sequence[str] | None = None,
         allow: Sequence[str] = (),
         env: Mapping[str, str] | None = None,
+        offline: bool = False,
         saved: SavedSession | None = None,
         on_egress: OnEgress | None = None,
     ) -> None:
         """Starts nothing: the first call takes a container. It lasts until it is closed; ``limits.timeout`` is unused.
 
         While idle it is frozen. If runs then wait for its memory it sleeps in a snapshot, and the next call wakes it.
-        ``env`` is for every cell and command. Pass it, and ``allow``, again with ``saved``.
+        ``env`` is for every cell and command. ``offline`` refuses every request to the proxy and to pip, whatever
+        the allowlist says. Pass these two, and ``allow``, again with ``saved``.
         """
-        self._runner, self._env, self._on_egress = runner, checked(env=env).env, on_egress
+        self._runner, self._surroundings = runner, Surroundings(checked(env=env).env, offline, on_egress)
         self._options: dict[str, Any] = {"subject": subject, "limits": limits, "packages": packages, "allow": allow}
         self._container = self._new_container()
         self._dispatcher: ActivityDispatcher | None = None  # while it has a container
-        self._origin: str | Origin | None = saved and saved.snapshot_id  # what its next container is to load
+        self._origin: str | Origin | None = saved.snapshot_id if saved else None  # for its next container
         self._slept_in: str | None = None
         self._starting: asyncio.Task[ActivityDispatcher] | None = None
         self._falling_asleep = False
@@ -97,6 +100,11 @@ class InteractiveSession(AbstractAsyncContextManager["InteractiveSession"]):
         """
         return self.contexts.run(code, context, language, env)
 
+    async def usage(self) -> SessionUsage:
+        """What its container has used, as the kernel counts it."""
+        async with self._using("") as dispatcher, FileOperation.begun(dispatcher, "usage", layout.WORK) as operation:
+            return await operation.value(SessionUsage)
+
     async def save(self) -> SavedSession:
         """Stores variables, contexts and files, once running cells have ended. The session goes on.
 
@@ -116,7 +124,7 @@ class InteractiveSession(AbstractAsyncContextManager["InteractiveSession"]):
         """A started copy, with the same options. Its ``not_restored`` names what it lacks, such as commands."""
         from reachbox.sandbox.snapshot.forking import ForkCopy
 
-        child = InteractiveSession(self._runner, env=self._env, on_egress=self._on_egress, **self._options)
+        child = InteractiveSession(self._runner, **self._surroundings._asdict(), **self._options)
 
         async def save(writer: "Writer") -> tuple[dict[str, str], dict[str, Any]]:
             async with self._using("") as dispatcher:
@@ -169,8 +177,8 @@ class InteractiveSession(AbstractAsyncContextManager["InteractiveSession"]):
     async def _start(self, code: str) -> ActivityDispatcher:
         """A task of its own, since several calls may wait for it and any may give up."""
         container, states = self._container, [*self.contexts.states.values()]
-        await container.begin(self._origin, code, self._env)
-        dispatcher = ActivityDispatcher(container, self._env, self._on_egress)
+        await container.begin(self._origin, code, self._surroundings.env)
+        dispatcher = ActivityDispatcher(container, self._surroundings)
         if self._origin:
             try:
                 self.not_restored = {**container.not_restored, **await saving.restore(dispatcher, states)}

@@ -5,7 +5,9 @@ and can be saved as any session is.
 """
 
 import asyncio
+import contextlib
 import json
+import socket
 from collections.abc import Callable
 
 from reachbox.concurrency import timeouts
@@ -15,11 +17,12 @@ from reachbox.sandbox.backends.base import Container
 from reachbox.sandbox.backends.channel import Broken, Done
 from reachbox.sandbox.execution.collector import Collector
 from reachbox.sandbox.execution.run import Run
-from reachbox.sandbox.request import RunRequest
+from reachbox.sandbox.request import OnCall, RunRequest
 from reachbox_guest import wire
 from reachbox_guest.interactive import protocol
 
 _SILENCE_S = 60  # a supervisor reports its load several times a second
+_OFFLINE = b"HTTP/1.1 403 This sandbox has no internet access\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
 
 
 class Outbox:
@@ -40,11 +43,13 @@ class Outbox:
 
 
 class Spell(Run):
-    def __init__(self, request: RunRequest, outbox: Outbox, hear: Callable[[int, int, bytes], None]) -> None:
+    def __init__(
+        self, request: RunRequest, outbox: Outbox, hear: Callable[[int, int, bytes], None], offline: bool
+    ) -> None:
         super().__init__(request, cell=True)
         self.has_code, self.interactive = False, True
-        self._outbox, self._hear = outbox, hear
-        self._ending = False
+        self._outbox, self._hear, self._offline = outbox, hear, offline
+        self._ending, self._refusing = False, 0
         self._silence: asyncio.Timeout | None = None
 
     def end(self) -> None:
@@ -81,6 +86,23 @@ class Spell(Run):
             )
         raise ContainerLost(f"the container was lost: {autopsy.cause or cause}")
 
+    def _acceptor(self, destination: bytes, access: RunAccess) -> OnCall | None:
+        if self._offline and destination in (wire.TO_PROXY, wire.TO_PIP):
+            return self._refuse if destination == wire.TO_PROXY else socket.socket.close
+        return super()._acceptor(destination, access)
+
+    def _refuse(self, connection: socket.socket) -> None:
+        if self._refusing >= wire.MAX_TUNNELS:
+            connection.close()
+            return
+
+        def close(_: object) -> None:
+            self._refusing -= 1
+            connection.close()
+
+        self._refusing += 1
+        self._background.start(_say_offline(connection)).add_done_callback(close)
+
     async def _send(self, container: Container, frames: bytes) -> None:
         while not self._ending:
             await container.channel.send(frames + self._outbox.take())
@@ -105,3 +127,14 @@ class Spell(Run):
     def _allow_silence(self, seconds: float) -> None:
         if self._silence and not self._silence.expired():
             self._silence.reschedule(asyncio.get_running_loop().time() + seconds)
+
+
+async def _say_offline(connection: socket.socket) -> None:
+    """The request is read first, or its sender would see only that the connection was reset."""
+    loop = asyncio.get_running_loop()
+    connection.setblocking(False)
+    with contextlib.suppress(OSError):  # TimeoutError is one too
+        async with asyncio.timeout(5):
+            await loop.sock_recv(connection, wire.CHUNK)
+            await loop.sock_sendall(connection, _OFFLINE)
+            await loop.sock_recv(connection, wire.CHUNK)

@@ -99,6 +99,15 @@ class FileChange(msgspec.Struct, frozen=True):
     info: FileInfo | None = None  # if it is still there
 
 
+class SessionUsage(msgspec.Struct, frozen=True):
+    """In bytes, but for the first. Under gVisor the first two are None."""
+
+    cpu_ns: Count | None  # since its container started
+    memory: Count | None  # with its files, and without the cache that the kernel can give up
+    disk: Count  # of the working folder
+    disk_limit: Count
+
+
 class SavedSession(msgspec.Struct, frozen=True):
     """A stored snapshot of an interactive session. msgspec can turn it into JSON and back."""
 
