@@ -27,6 +27,15 @@ def test_a_quick_run_gives_figures(suite):
     assert_measured(import_module(f"reachbox.benchmarks.suites.{suite}").measure(quick=True))
 
 
+def test_e2b_is_measured_beside_docker_run():
+    require("native")
+    require("docker")
+    (figure,) = import_module("reachbox.benchmarks.suites.e2b").measure(quick=True)
+
+    assert_measured([figure])
+    assert (figure.baseline_name, figure.target) == ("docker run", "15x")
+
+
 def test_files_measures_transfers_and_the_data_folder(monkeypatch):
     require("native")
     monkeypatch.setattr(files, "BACKENDS", ("native",))

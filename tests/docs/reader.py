@@ -81,12 +81,14 @@ class Reader(contextlib.ExitStack):
 
     def _start(self, command, shown):
         options = {"cwd": self.folder, "env": self.env, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        server = self.enter_context(subprocess.Popen(["bash", "-c", f"exec {command} --port 0"], **options))
+        on_free_ports = re.sub(r"-port \d+", "-port 0", command) + " --port 0"
+        server = self.enter_context(subprocess.Popen(["bash", "-c", f"exec {on_free_ports}"], **options))
         self.callback(server.terminate)
         printed = server.stdout.readline().decode()
-        address = re.search(_ADDRESS, printed)
-        assert address, f"$ {command}\n{printed}"
-        self.moved(re.search(_ADDRESS, shown)[0], address[0])
+        addresses = re.findall(_ADDRESS, printed)
+        assert addresses, f"$ {command}\n{printed}"
+        for each in zip(re.findall(_ADDRESS, shown), addresses, strict=False):
+            self.moved(*each)
         self._compare(command, shown, printed)
         return printed
 

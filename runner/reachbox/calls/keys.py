@@ -48,9 +48,11 @@ class Keys(Repository):
 
     async def authenticate(self, token: str) -> Caller | None:
         """The key's caller, or None if it is unknown or revoked. For ``Reach-Subject``, see ``Caller.acting_as``."""
-        if not (token.startswith(PREFIX) and is_label(token)):
-            return None
-        now, digest = time.monotonic(), sha(token)
+        return await self.with_digest(sha(token)) if token.startswith(PREFIX) and is_label(token) else None
+
+    async def with_digest(self, digest: str) -> Caller | None:
+        """As ``authenticate``, for whoever has kept only the hash of a key that was shown earlier."""
+        now = time.monotonic()
         if now >= self._trusted_until:
             self._lookups, self._trusted_until = {}, now + TRUSTED_S
         if digest not in self._lookups:

@@ -1,5 +1,6 @@
 """``reachbox serve``"""
 
+import contextlib
 from pathlib import Path
 
 import click
@@ -29,12 +30,24 @@ from reachbox.tools import builtin_toolsets
     metavar="NAME",
     help="A name or address by which clients know the server.",
 )
+@click.option(
+    "--e2b-port",
+    type=click.IntRange(0, 65535),
+    help="Also serve E2B's protocol, on this port; 0 takes a free one.",
+)
 @shared_data_option
 @no_sandbox_option
-def command(port: int, host: str, allowed: tuple[str, ...], data: Path | None, no_sandbox: bool) -> None:
+def command(
+    port: int, host: str, allowed: tuple[str, ...], e2b_port: int | None, data: Path | None, no_sandbox: bool
+) -> None:
     """Serve REST, WebSocket and MCP over HTTP. Requests need a key: see `reachbox keys create`."""
     logs.configure()
     tell = logs.announce if logs.as_json() else say
-    reach = Reach(Settings.load(config_path()), builtin_toolsets(data=data, sandbox=not no_sandbox))
-    with listener.bind(host, port, allowed) as listening:
-        listener.serve(reach, listening, allowed, lambda: tell(f"serving on {listener.url_of(listening)}"))
+    toolsets = builtin_toolsets(data=data, sandbox=not no_sandbox, e2b=e2b_port is not None)
+    reach = Reach(Settings.load(config_path()), toolsets)
+    with (
+        listener.bind(host, port, allowed) as listening,
+        contextlib.nullcontext() if e2b_port is None else listener.bind(host, e2b_port, allowed, "--e2b-port") as e2b,
+    ):
+        also = f" and E2B's protocol on {listener.url_of(e2b)}" if e2b else ""
+        listener.serve(reach, listening, allowed, lambda: tell(f"serving on {listener.url_of(listening)}{also}"), e2b)

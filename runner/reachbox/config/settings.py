@@ -149,6 +149,13 @@ class JobSettings(Block):
 
 
 @dataclass(frozen=True)
+class E2bSettings(Block):
+    sandboxes: int = field(default=100, metadata={"least": 1})
+    max_timeout: Duration = field(default=86400, metadata={"least": 1})
+    templates: tuple[str, ...] = ("base", "code-interpreter-v1")
+
+
+@dataclass(frozen=True)
 class RetentionSettings(Block):
     days: float = field(default=30, metadata={"least": 0.001})
     size: Size = field(default="1g", metadata={"least": 1})
@@ -169,6 +176,7 @@ class Settings:
     broker_url: str | None = field(default=None, repr=False)
     storage_url: str | None = field(default=None, repr=False)
     source: Path | None = None  # the file that these came from; set by `load`
+    e2b: E2bSettings = field(default_factory=E2bSettings)
 
     def __post_init__(self) -> None:
         if self.alert_webhook and not re.fullmatch(r"(?i)https?://[^\s/?#]+\S*", self.alert_webhook):

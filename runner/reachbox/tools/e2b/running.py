@@ -1,0 +1,54 @@
+"""A sandbox that this process is running."""
+
+import asyncio
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from reachbox.calls.call import sha
+from reachbox.concurrency.tasks import Background
+from reachbox.errors import ContainerLost, SessionEnded
+from reachbox.sandbox.interactive import CommandInfo, InteractiveSession
+from reachbox.tools.e2b.errors import SandboxStopped
+from reachbox.tools.e2b.records import SandboxRecord
+from reachbox.tools.e2b.watchers import Watchers
+
+
+@dataclass(eq=False)
+class RunningSandbox:
+    record: SandboxRecord
+    session: InteractiveSession
+    tokens: set[str] = field(default_factory=set)  # those that have been seen, which may have signed a URL
+    made_by: tuple[str, str] | None = None  # an idempotency key, and the digest of its request
+    stopping: str | None = None  # why
+    expiry: asyncio.TimerHandle | None = None
+    deadlines: dict[int, tuple[CommandInfo, asyncio.Task[None]]] = field(default_factory=dict)  # by pid
+    tasks: Background = field(default_factory=Background)
+    watchers: Watchers = field(default_factory=Watchers)
+
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[InteractiveSession]:
+        """If the session ends meanwhile, the error says what became of the sandbox."""
+        try:
+            yield self.session
+        except (SessionEnded, ContainerLost) as error:
+            why = self.stopping or str(error)
+            raise SandboxStopped(f"the sandbox was killed or reached its end of life: {why}") from None
+
+    def saw(self, token: str) -> None:
+        if token not in self.tokens:
+            self.tokens = {each for each in (*self.tokens, token) if sha(each) in self.record.grants}
+
+    def warning(self) -> str:
+        """What its last pause or fork lost, for stderr. It is given once."""
+        if self.record.told:
+            return ""
+        self.record.told = True
+        return f"reachbox: these did not survive the sandbox's pause, fork or snapshot: {self.record.losses}\n"
+
+    async def close(self) -> None:
+        if self.expiry:
+            self.expiry.cancel()
+        self.tasks.cancel()
+        self.watchers.close()
+        await self.session.close()
