@@ -34,12 +34,13 @@ async def test_a_background_command_is_listed_fed_and_followed_again(sdk, sandbo
     (listed,) = await done(commands.list())
     again = await done(commands.connect(first.pid))
 
-    async def pieces():
-        yield "two "
-        yield b"three"
-
     await done(commands.send_stdin(first.pid, "one "))
-    await done(commands.stream_input(first.pid, ["two ", b"three"] if sdk is Sandbox else pieces()))
+    if sdk is Sandbox:
+        commands.stream_input(first.pid, ["two ", b"three"])
+    else:
+        async with await done(commands.stream_input(first.pid)) as stream:
+            await stream.send("two ")
+            await stream.send(b"three")
     await done(commands.close_stdin(first.pid))
 
     assert (listed.pid, listed.args[-1], listed.envs) == (first.pid, "cat", {"A": "b"})

@@ -27,7 +27,7 @@ async def test_paused_and_running_sandboxes_outlive_their_server(tmp_path, monke
         server.start().aim(monkeypatch, key)
         after, other = Sandbox.list().next_items()
         assert (after.state, after.end_at, other.state) == (SandboxState.RUNNING, before.end_at, SandboxState.PAUSED)
-        assert "sleep 600" in after.metadata["reachbox.not_carried"]
+        assert "sleep" in after.metadata["reachbox.not_carried"]
         for number, sandbox in enumerate((paused, running)):
             assert Sandbox.connect(sandbox.sandbox_id).run_code("x, open('a').read()").text == f"({number}, 'kept')"
 

@@ -104,9 +104,11 @@ async def test_what_a_pause_loses_is_said(server):
         command.wait()
     lost = sandbox.get_info().metadata["reachbox.not_carried"]
     assert "numbers" in lost
-    assert "sleep 600" in lost
-    assert "numbers" in "".join(sandbox.connect().run_code("1").logs.stderr)
+    assert "sleep" in lost
+    (fork,) = sandbox.connect().fork()
+    assert "".join(sandbox.run_code("1").logs.stderr).count("numbers") == 1
     assert sandbox.run_code("1").logs.stderr == []
+    assert ["numbers" in fork.commands.run("true").stderr for _ in range(2)] == [True, False]
 
 
 async def test_a_pause_of_files_only_drops_variables(server):
@@ -161,6 +163,17 @@ async def test_a_snapshot_is_a_template(sdk, sandbox):
     assert (await done((await done(sdk.create("loaded"))).run_code("x"))).text == "2"
     deleted = [await done(sdk.delete_snapshot(each.snapshot_id)) for each in (named, unnamed, named)]
     assert deleted == [True, True, False]
+
+
+async def test_metrics_are_measured_when_asked_for(sandbox):
+    await done(sandbox.get_metrics())
+    await done(sandbox.files.write("data", bytes(2**20)))
+    before, after = await done(sandbox.get_metrics())
+
+    assert after.disk_used - before.disk_used == 2**20
+    assert 0 < after.mem_used < after.mem_total == 512 * 2**20
+    assert 0 < after.cpu_used_pct <= 100
+    assert await done(sandbox.get_metrics(end=before.timestamp - timedelta(seconds=5))) == []
 
 
 def test_an_idempotency_key_makes_one_sandbox(server):

@@ -12,10 +12,10 @@ from reachbox.errors import BadRequest
 from reachbox.reach import Reach
 from reachbox.server.e2b.exchange import HttpExchange
 from reachbox.server.requests import Unauthenticated, identify, ids
-from reachbox.tools.e2b import access
-from reachbox.tools.e2b.access import Admitted, SandboxAccess
 from reachbox.tools.e2b.control import SandboxControl
 from reachbox.tools.e2b.errors import NotOffered
+from reachbox.tools.e2b.inside import access
+from reachbox.tools.e2b.inside.access import Admitted, SandboxAccess
 from reachbox.tools.e2b.operations import Requester
 from reachbox.tools.e2b.tokens import KeyHolder, SignedUrl
 from reachbox.tools.e2b.toolset import E2bToolset

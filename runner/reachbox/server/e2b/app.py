@@ -16,9 +16,9 @@ from reachbox.server.e2b.errors import ANSWERED, E2bRefusal
 from reachbox.server.e2b.exchange import HttpExchange, HungUp
 from reachbox.server.middleware import Hosts
 from reachbox.server.streaming import Relay
-from reachbox.tools.e2b.access import SandboxAccess
 from reachbox.tools.e2b.control import SandboxControl
 from reachbox.tools.e2b.errors import NotOffered
+from reachbox.tools.e2b.inside.access import SandboxAccess
 from reachbox.tools.e2b.toolset import E2bToolset
 
 

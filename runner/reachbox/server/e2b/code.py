@@ -8,8 +8,8 @@ import msgspec
 
 from reachbox.sandbox.interactive import CHART, COLUMNS, CellError, CellEvent, CellResult, CellStarted, CodeContext
 from reachbox.server.e2b.exchange import HttpExchange
-from reachbox.tools.e2b import code
-from reachbox.tools.e2b.access import SandboxAccess
+from reachbox.tools.e2b.inside import code
+from reachbox.tools.e2b.inside.access import SandboxAccess
 
 _FIELDS = {
     "text/plain": "text",

@@ -11,9 +11,9 @@ from reachbox.sandbox.interactive import CommandEvent, CommandInfo, CommandOutpu
 from reachbox.server.e2b import connect
 from reachbox.server.e2b.envelopes import STREAM_TYPE, enveloped, messages_in
 from reachbox.server.e2b.exchange import HttpExchange, parsed
-from reachbox.tools.e2b import commands
-from reachbox.tools.e2b.access import SandboxAccess
 from reachbox.tools.e2b.errors import NotOffered
+from reachbox.tools.e2b.inside import commands
+from reachbox.tools.e2b.inside.access import SandboxAccess
 from reachbox.units import MIB
 
 MAX_STREAMED = 2 * MIB  # of one message among many, which takes none of the room for bodies

@@ -13,8 +13,8 @@ from reachbox.sandbox.interactive import FileChange, FileInfo
 from reachbox.server.e2b import connect
 from reachbox.server.e2b.exchange import HttpExchange
 from reachbox.server.e2b.uploads import Form, Upload, unzipped
-from reachbox.tools.e2b import files
-from reachbox.tools.e2b.access import SandboxAccess
+from reachbox.tools.e2b.inside import files
+from reachbox.tools.e2b.inside.access import SandboxAccess
 
 MAX_UPLOADS = 20_000  # files in one request
 _METADATA = "x-metadata-"

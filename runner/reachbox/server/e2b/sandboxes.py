@@ -11,8 +11,10 @@ from reachbox.errors import BadRequest
 from reachbox.server.e2b.errors import E2bRefusal
 from reachbox.server.e2b.exchange import HttpExchange
 from reachbox.tools.e2b.control import SandboxControl
+from reachbox.tools.e2b.errors import NotOffered
+from reachbox.tools.e2b.metrics import Measurement
 from reachbox.tools.e2b.options import DEFAULT_TIMEOUT, Count, NewSandbox
-from reachbox.tools.e2b.records import PageWanted, Position, SandboxFilter, SandboxRecord, StoredSandbox
+from reachbox.tools.e2b.records import PageWanted, Position, SandboxFilter, SandboxRecord, StoredSandbox, in_words
 from reachbox.units import MIB
 
 ENVD_VERSION = "0.6.4"  # by which the SDK decides what it may send
@@ -95,11 +97,17 @@ async def set_retention(exchange: HttpExchange, control: SandboxControl) -> None
 
 
 async def set_network(exchange: HttpExchange, control: SandboxControl) -> None:
-    await control.refuse(exchange.params["id"], "update_network", "choose allow_internet_access as you create it")
+    await control.info(exchange.params["id"])  # one that is not there is said to be so
+    raise NotOffered("update_network", "choose allow_internet_access as you create the sandbox")
 
 
 async def metrics(exchange: HttpExchange, control: SandboxControl) -> None:
-    await control.refuse(exchange.params["id"], "get_metrics", "the server's /metrics has its own figures")
+    try:
+        start, end = float(exchange.query.get("start", 0)), float(exchange.query.get("end", math.inf))
+    except ValueError:
+        raise BadRequest("start and end must be times in seconds") from None
+    measured = await control.metrics(exchange.params["id"])
+    await exchange.answer([_measured(each) for each in measured if start <= int(each.at) <= end])
 
 
 async def kill(exchange: HttpExchange, control: SandboxControl) -> None:
@@ -182,7 +190,7 @@ def _described(record: SandboxRecord) -> dict[str, Any]:
         "startedAt": _time(record.started_at),
         "endAt": _time(record.end_at),
         "diskSizeMB": record.disk // MIB,
-        "metadata": record.metadata | ({NOT_CARRIED: record.losses} if record.not_carried else {}),
+        "metadata": record.metadata | ({NOT_CARRIED: in_words(record.not_carried)} if record.not_carried else {}),
         "allowInternetAccess": record.allow_internet_access,
         "lifecycle": {"autoResume": record.auto_resume, "onTimeout": "pause" if record.auto_pause else "kill"},
         "pausedRetentionSeconds": record.retention,
@@ -190,6 +198,20 @@ def _described(record: SandboxRecord) -> dict[str, Any]:
         "volumeMounts": [],
     }
     return described | ({"network": record.network} if record.network else {})
+
+
+def _measured(measurement: Measurement) -> dict[str, Any]:
+    return {
+        "timestamp": _time(measurement.at),
+        "timestampUnix": int(measurement.at),
+        "cpuCount": math.ceil(measurement.cpus),
+        "cpuUsedPct": measurement.cpu_percent,
+        "memUsed": measurement.memory,
+        "memTotal": measurement.memory_limit,
+        "memCache": 0,  # none of it is counted in memUsed
+        "diskUsed": measurement.disk,
+        "diskTotal": measurement.disk_limit,
+    }
 
 
 def _snapshot(stored: StoredSandbox) -> dict[str, Any]:

@@ -9,8 +9,9 @@ import msgspec
 from reachbox.calls.adapter import Services
 from reachbox.calls.values import digest
 from reachbox.errors import BadRequest, ReachboxError
-from reachbox.tools.e2b.errors import NotOffered, WrongState
+from reachbox.tools.e2b.errors import WrongState
 from reachbox.tools.e2b.lifecycle import SandboxLifecycle
+from reachbox.tools.e2b.metrics import Measurement
 from reachbox.tools.e2b.operations import INSPECT, MANAGE, Requester
 from reachbox.tools.e2b.options import NewSandbox
 from reachbox.tools.e2b.records import PageWanted, SandboxFilter, SandboxRecord, StoredSandbox, new_sandbox_id
@@ -111,13 +112,19 @@ class SandboxControl:
 
         await self._on(MANAGE, "set_paused_retention", sandbox_id, change, seconds=seconds)
 
-    async def refuse(self, sandbox_id: str, what: str, instead: str) -> None:
-        """A sandbox that is not there is still said to be so."""
+    async def metrics(self, sandbox_id: str) -> list[Measurement]:
+        """One that is taken now, after those that were asked for earlier. One that is stored has none."""
 
-        async def refused(_: Found) -> None:
-            raise NotOffered(what, instead)
+        async def measure() -> list[Measurement]:
+            async with self.lifecycle.turn(self._subject, sandbox_id):
+                found = await self.lifecycle.find(self._subject, sandbox_id)
+            if isinstance(found, StoredSandbox):
+                return []
+            with found.in_use() as session:
+                found.measurements.add(found.record, await session.usage(), self.services.clock.now())
+            return [*found.measurements.all]
 
-        await self._on(INSPECT, what, sandbox_id, refused)
+        return await self.requester.perform(INSPECT, {"action": "metrics", "sandbox": sandbox_id}, measure)
 
     async def kill(self, sandbox_id: str) -> None:
         args = {"action": "kill", "sandbox": sandbox_id}

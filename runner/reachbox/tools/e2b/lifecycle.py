@@ -16,6 +16,7 @@ from reachbox.errors import ReachboxError, Unavailable
 from reachbox.sandbox.interactive import InteractiveSession, SavedSession
 from reachbox.store import StoreError
 from reachbox.tools.e2b.errors import SandboxNotFound, TooManySandboxes
+from reachbox.tools.e2b.metrics import Measurements
 from reachbox.tools.e2b.options import SandboxPolicy
 from reachbox.tools.e2b.records import SandboxRecord, StoredSandbox
 from reachbox.tools.e2b.running import RunningSandbox
@@ -93,14 +94,13 @@ class SandboxLifecycle:
         except BaseException:
             await session.close()
             raise
-        if not record.files_only:
-            record.not_carried = {**record.not_carried, **session.not_restored}
-            record.told = not record.not_carried
+        record.note_lost(session.not_restored)
         record.paused = record.files_only = False
         return session
 
     def add(self, record: SandboxRecord, session: InteractiveSession) -> RunningSandbox:
-        running = self.running.setdefault(record.subject, {})[record.id] = RunningSandbox(record, session)
+        running = RunningSandbox(record, session, Measurements(self._services.clock.now()))
+        self.running.setdefault(record.subject, {})[record.id] = running
         self.end_at(running, record.end_at)
         if self._stopping:
             self._tasks.start(self._store_or_end(running, "its server stopped"))
@@ -200,7 +200,7 @@ class SandboxLifecycle:
         except BaseException:
             running.stopping = None
             raise
-        record.note_lost(saved.not_carried if memory else {})
+        record.note_lost(saved.not_carried)
         record.paused, record.files_only = paused, not memory
         record.end_at = min(record.end_at, self._services.clock.now()) if paused else record.end_at
         try:

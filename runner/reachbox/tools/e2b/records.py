@@ -20,6 +20,11 @@ def new_sandbox_id() -> str:
     return "i" + os.urandom(10).hex()
 
 
+def in_words(lost: Mapping[str, str]) -> str:
+    named = [f"{name:.200} ({why:.200})" for name, why in lost.items()]
+    return "; ".join(named[:_MOST_NAMED]) + f"; and {len(named) - _MOST_NAMED} more" * (len(named) > _MOST_NAMED)
+
+
 class SandboxRecord(msgspec.Struct, kw_only=True):
     id: str
     subject: str
@@ -58,11 +63,6 @@ class SandboxRecord(msgspec.Struct, kw_only=True):
         """Beside any that no cell or command has told of yet."""
         self.not_carried = {**({} if self.told else self.not_carried), **lost}
         self.told = not self.not_carried
-
-    @property
-    def losses(self) -> str:
-        named = [f"{name:.200} ({why:.200})" for name, why in self.not_carried.items()]
-        return "; ".join(named[:_MOST_NAMED]) + f"; and {len(named) - _MOST_NAMED} more" * (len(named) > _MOST_NAMED)
 
 
 class StoredSandbox(msgspec.Struct):

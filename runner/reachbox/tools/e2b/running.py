@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 
 from reachbox.calls.call import sha
@@ -10,7 +10,8 @@ from reachbox.concurrency.tasks import Background
 from reachbox.errors import ContainerLost, SessionEnded
 from reachbox.sandbox.interactive import CommandInfo, InteractiveSession
 from reachbox.tools.e2b.errors import SandboxStopped
-from reachbox.tools.e2b.records import SandboxRecord
+from reachbox.tools.e2b.metrics import Measurements
+from reachbox.tools.e2b.records import SandboxRecord, in_words
 from reachbox.tools.e2b.watchers import Watchers
 
 
@@ -18,6 +19,7 @@ from reachbox.tools.e2b.watchers import Watchers
 class RunningSandbox:
     record: SandboxRecord
     session: InteractiveSession
+    measurements: Measurements
     tokens: set[str] = field(default_factory=set)  # those that have been seen, which may have signed a URL
     made_by: tuple[str, str] | None = None  # an idempotency key, and the digest of its request
     stopping: str | None = None  # why
@@ -39,12 +41,12 @@ class RunningSandbox:
         if token not in self.tokens:
             self.tokens = {each for each in (*self.tokens, token) if sha(each) in self.record.grants}
 
-    def warning(self) -> str:
+    def warning(self, but: Container[str] = ()) -> str:
         """What its last pause or fork lost, for stderr. It is given once."""
-        if self.record.told:
+        told, self.record.told = self.record.told, True
+        if told or not (lost := {name: why for name, why in self.record.not_carried.items() if name not in but}):
             return ""
-        self.record.told = True
-        return f"reachbox: these did not survive the sandbox's pause, fork or snapshot: {self.record.losses}\n"
+        return f"reachbox: these did not survive the sandbox's pause, fork or snapshot: {in_words(lost)}\n"
 
     async def close(self) -> None:
         if self.expiry:

@@ -28,7 +28,7 @@ class SandboxSnapshots:
         now = self._services.clock.now()
         record = msgspec.structs.replace(running.record, started_at=now, grants={}, auto_pause=False)
         record.files_only = not memory
-        record.note_lost(saved.not_carried if memory else {})
+        record.note_lost(saved.not_carried)
         stored = StoredSandbox(_tagged(name or saved.snapshot_id), record, saved)
         await self._storage.keep(stored, now + self._services.settings.sandbox.snapshot_expiry)
         return stored

@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable, Mapping
 from reachbox.sandbox.interactive import CellError, CellEvent, CellStarted, CodeContext
 from reachbox.sandbox.request import LANGUAGES, Language
 from reachbox.sandbox.result import Output
-from reachbox.tools.e2b.access import SandboxAccess
 from reachbox.tools.e2b.errors import NotOffered
+from reachbox.tools.e2b.inside.access import SandboxAccess
 from reachbox.tools.e2b.operations import INSPECT, RUN_CELL
 from reachbox.tools.e2b.running import RunningSandbox
 
@@ -32,7 +32,8 @@ async def run_code(
         ) as cell:
             async for event in cell:
                 await emit(event)
-                if isinstance(event, CellStarted) and (warning := running.warning()):
+                # The session itself tells of what its own snapshot lacked.
+                if isinstance(event, CellStarted) and (warning := running.warning(but=running.session.not_restored)):
                     await emit(Output("stderr", warning))
                 error = event.name if isinstance(event, CellError) else error
         return error

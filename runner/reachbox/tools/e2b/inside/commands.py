@@ -16,7 +16,7 @@ from reachbox.sandbox.interactive import (
     CommandOutput,
     CommandReader,
 )
-from reachbox.tools.e2b.access import SandboxAccess
+from reachbox.tools.e2b.inside.access import SandboxAccess
 from reachbox.tools.e2b.operations import COMMAND, INSPECT
 from reachbox.tools.e2b.running import RunningSandbox
 

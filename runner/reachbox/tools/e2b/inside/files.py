@@ -2,10 +2,11 @@
 
 import asyncio
 import contextlib
+import errno
 from collections.abc import AsyncIterable, Awaitable, Callable, Mapping
 
 from reachbox.sandbox.interactive import USER_HOME, FileChange, FileInfo
-from reachbox.tools.e2b.access import SandboxAccess
+from reachbox.tools.e2b.inside.access import SandboxAccess
 from reachbox.tools.e2b.operations import READ_FILES, WRITE_FILES
 from reachbox.tools.e2b.running import RunningSandbox
 from reachbox.tools.e2b.watchers import shown
@@ -30,8 +31,13 @@ async def write(access: SandboxAccess, path: str, data: AsyncIterable[bytes], me
 
 
 async def stat(access: SandboxAccess, path: str) -> FileInfo:
-    args = {"action": "stat", "path": path}
-    return await access.perform(READ_FILES, args, lambda running: running.session.files.stat(path))
+    async def look(running: RunningSandbox) -> FileInfo:
+        try:
+            return await running.session.files.stat(path)
+        except NotADirectoryError as error:  # nothing is below a file, so `exists` must say no
+            raise FileNotFoundError(errno.ENOENT, error.strerror, error.filename) from None
+
+    return await access.perform(READ_FILES, {"action": "stat", "path": path}, look)
 
 
 async def listed(access: SandboxAccess, path: str, depth: int) -> list[FileInfo]:

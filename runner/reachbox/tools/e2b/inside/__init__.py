@@ -1,0 +1,1 @@
+"""What an access token may do inside its sandbox."""
