@@ -38,6 +38,8 @@ lock: $(UV)
 	$(LOCK) --python-version 3.11 --only-binary :all: images/build.in -o images/build.lock
 	$(LOCK) --python-version 3.12 proxy/requirements.in -o proxy/requirements.lock
 	$(LOCK) --python-version 3.11 tests/server/mcp1.in -o tests/server/mcp1.lock
+	$(LOCK) --python-version 3.11 pyproject.toml tests/integrations/langchain.in -o tests/integrations/langchain.lock
+	$(LOCK) --python-version 3.11 pyproject.toml tests/integrations/openai_agents.in -o tests/integrations/openai_agents.lock
 	$(LOCK) --python-version 3.11 --extra dev pyproject.toml -o requirements-dev.lock
 
 $(UV):

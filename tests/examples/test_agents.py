@@ -5,29 +5,15 @@ import json
 
 import pytest
 
-from reachbox import Limits, Runner
 from tests.conftest import require
-from tests.examples.conftest import example
 from tests.support.calls import ANA, read_tool, schema
+from tests.support.models import envelopes, example, results
 
 LOOPS = {
     "openai_loop": ["openai"],
     "anthropic_loop": ["anthropic"],
     "langchain_agent": ["langchain", "langchain_anthropic"],
 }
-
-
-def results(request):
-    """The content of each tool result that the model was sent, in either API's form."""
-    for message in request["messages"]:
-        if message["role"] == "tool":
-            yield message["content"]
-        elif isinstance(message["content"], list):
-            yield from (block["content"] for block in message["content"] if block["type"] == "tool_result")
-
-
-def envelopes(request):
-    return [json.loads(content if isinstance(content, str) else content[0]["text"]) for content in results(request)]
 
 
 def offered(request):
@@ -80,10 +66,11 @@ async def test_openai_is_told_of_broken_json_and_stopped_in_the_end(model, proje
     assert envelopes(model.requests[-1])[0]["error"]["code"] == "INVALID_ARGS"
 
 
-async def test_anthropic_sees_a_figure(model, project):
+@pytest.mark.parametrize("name", ["anthropic_loop", "langchain_agent"])
+async def test_anthropic_sees_a_figure(name, model, project):
     require("native")
     model.turns += [[("run_python", {"code": "import matplotlib.pyplot as plt\nplt.plot([1, 2])\nplt.show()"})], "Up."]
-    await run_loop("anthropic_loop")
+    await run_loop(name)
     [[_, figure]] = results(model.requests[-1])
     assert base64.b64decode(figure["source"]["data"]).startswith(b"\x89PNG")
 
@@ -104,25 +91,27 @@ async def test_langchain_passes_every_argument_on(model, project, upstream):
     assert upstream.seen[0].target == "/things?config=a"
 
 
-def test_smolagents_runs_its_code_in_one_session(model, tmp_path, capsys):
+def test_smolagents_runs_its_code_in_one_session_and_its_tool_here(model, tmp_path, capsys):
     require("native")
     (tmp_path / "private").touch()
-    steps = [f"import os\nx = 6\nprint('host file:', os.path.exists({str(tmp_path / 'private')!r}))", "x / 0"]
-    model.turns += [f"<code>{code}</code>" for code in (*steps, "final_answer({'n': x * 7})\nfinal_answer(0)")]
+    steps = [f"import os\nx = 1\nprint('host file:', os.path.exists({str(tmp_path / 'private')!r}))", "x / 0"]
+    steps.append("final_answer({'n': x * sum(monthly_sales('north'))})\nfinal_answer(0)")
+    model.turns += [f"<code>{code}</code>" for code in steps]
     example("smolagents_executor", "smolagents", "openai")["main"]("scripted", "Well?")
     assert capsys.readouterr().out.endswith("{'n': 42}\n")
     assert "host file: False" in json.dumps(model.requests[1])
     assert "ZeroDivisionError" in json.dumps(model.requests[2])
 
 
-def test_the_executor_outlives_its_interpreter(model):
-    names = example("smolagents_executor", "smolagents")
-    with Runner(require("native"), limits=Limits(memory="128m")) as runner, runner.session() as session:
-        executor = names["ReachboxExecutor"](session)
-        executor.send_variables({"given": "it's"})
-        with pytest.raises(names["InterpreterError"], match=r"(?s)out_of_memory.*variables are gone"):
-            executor("b'x' * 2**30")
-        assert [executor("final_answer(given)").output for _ in range(2)] == ["it's", "it's"]
-        assert vars(executor("len(given)")) == {"output": "4", "logs": "", "is_final_answer": False}
-        with pytest.raises(ValueError, match="web_search would run on the host"):
-            executor.send_tools({"final_answer": None, "web_search": None})
+@pytest.mark.slow
+def test_a_deep_agents_file_tools_and_commands_see_one_folder(model, capsys):
+    require("native")
+    model.turns += [
+        [("write_file", {"file_path": "/work/a.py", "content": "open('b.txt', 'w').write(str(6 * 7))"})],
+        [("execute", {"command": "python a.py"})],
+        [("read_file", {"file_path": "/work/b.txt"})],
+        "Done.",
+    ]
+    example("deep_agent", "deepagents")["main"]("anthropic:scripted", "Well?")
+    assert capsys.readouterr().out == "Done.\n['a.py', 'b.txt']\n"
+    assert "42" in json.dumps([*results(model.requests[-1])][-1])

@@ -71,6 +71,16 @@ class AsyncSession(AbstractAsyncContextManager["AsyncSession"]):
         )
 
     @property
+    def limits(self) -> Limits:
+        """What its cells get. Those of a session from a snapshot are known once a cell has run."""
+        return self._limits
+
+    @property
+    def max_timeout(self) -> float:
+        """The longest ``timeout`` that a cell may name, in seconds."""
+        return 7 * 86400
+
+    @property
     def loaded(self) -> bool:
         """False until it has loaded the snapshot that it starts or wakes from."""
         return self._origin is None

@@ -1,0 +1,143 @@
+"""Runs one command, or reads or writes files, as the container's user and by the container's own paths."""
+
+import contextlib
+import errno
+import os
+import select
+import signal
+import stat
+import subprocess
+import time
+from typing import Any
+
+from reachbox.integrations.guest.messages import exchange, pack, unpack
+
+WORK = "/work"
+_SECONDS_TO_FOLLOW = 0.2  # for what still holds a command's output open when it ends, as `tee` may
+Outcome = tuple[dict[str, Any], list[bytes]]
+
+
+def main(address: str) -> None:
+    with open(0, "rb", closefd=False) as stdin:
+        (action, options), pieces = unpack(stdin)
+    actions: dict[str, Any] = {"run": _run, "read": _read, "write": _write}
+    try:
+        outcome = actions[action](*pieces, **options)
+    except OSError as error:
+        outcome = {"errno": error.errno, "name": error.filename}, []
+    except ValueError:  # a NUL in a name or an argument
+        outcome = {"errno": errno.EINVAL, "name": None}, []
+    exchange(address, pack(*outcome))
+
+
+def _read(path: str, limit: int) -> Outcome:
+    with _regular(path, os.O_RDONLY, "rb") as file:
+        data = b"" if (size := os.fstat(file.fileno()).st_size) > limit else file.read(size + 1)
+        if len(data) > size:  # it is growing, or is one of /proc's, which have no size
+            data += file.read(limit + 1 - len(data))
+    if max(size, len(data)) > limit:
+        raise OSError(errno.EFBIG, "")
+    return {}, [data]
+
+
+def _write(data: bytes, path: str) -> Outcome:
+    with contextlib.suppress(FileExistsError):  # a file is in the way, which opening will say
+        os.makedirs(os.path.dirname(os.path.join(WORK, path)), exist_ok=True)
+    is_new = not os.path.lexists(os.path.join(WORK, path))
+    with _regular(path, os.O_WRONLY | os.O_CREAT, "wb") as file:
+        if data and stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+            try:
+                os.posix_fallocate(file.fileno(), 0, len(data))  # so that a full folder leaves the old file whole
+            except OSError as error:
+                if error.errno == errno.ENOSPC:
+                    if is_new:
+                        os.unlink(os.path.join(WORK, path))
+                    raise
+        file.write(data)
+        file.truncate()
+    return {}, []
+
+
+def _regular(path: str, flags: int, mode: str) -> Any:
+    """A pipe or a device could keep it waiting."""
+    descriptor = os.open(os.path.join(WORK, path), flags | os.O_NONBLOCK, 0o666)
+    if not stat.S_ISREG(kind := os.fstat(descriptor).st_mode):
+        os.close(descriptor)
+        raise OSError(errno.EISDIR if stat.S_ISDIR(kind) else errno.EINVAL, "")
+    return open(descriptor, mode)
+
+
+class _KeptOutput:
+    """The start and the end of a stream."""
+
+    def __init__(self, limit: int) -> None:
+        self._data, self._limit, self.dropped = bytearray(), limit, 0
+
+    def add(self, data: bytes) -> None:
+        self._data += data
+        if len(self._data) > 2 * self._limit:
+            self._cut()
+
+    def halves(self) -> list[bytes]:
+        self._cut()
+        return [bytes(self._data[: self._limit // 2]), bytes(self._data[self._limit // 2 :])]
+
+    def _cut(self) -> None:
+        excess = max(0, len(self._data) - self._limit)
+        del self._data[self._limit // 2 : self._limit // 2 + excess]
+        self.dropped += excess
+
+
+def _run(stdin: bytes, words: list[str], cwd: str, env: dict[str, str], merge: bool, limit: int) -> Outcome:
+    with open(os.memfd_create("stdin"), "w+b") as source:
+        source.write(stdin)
+        source.seek(0)
+        process = subprocess.Popen(
+            words,
+            stdin=source,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT if merge else subprocess.PIPE,
+            cwd=os.path.join(WORK, cwd),
+            env=os.environ | env,
+            start_new_session=True,
+        )
+    kept = _KeptOutput(limit), _KeptOutput(limit)
+    pipes = {pipe: each for pipe, each in zip((process.stdout, process.stderr), kept, strict=True) if pipe}
+    try:
+        while pipes and process.poll() is None:
+            _gather(pipes, 0.05)
+        process.wait()
+    except KeyboardInterrupt:  # its time is up, or it was cancelled
+        _kill_session(process.pid)
+        process.wait()
+    until = time.monotonic() + _SECONDS_TO_FOLLOW
+    with contextlib.suppress(KeyboardInterrupt):
+        while pipes and _gather(pipes, max(0, until - time.monotonic())) and time.monotonic() < until:
+            pass
+    for pipe in pipes:  # a server in the background must be able to go on writing its log
+        with pipe, contextlib.suppress(OSError):
+            subprocess.Popen(["/bin/cat"], stdin=pipe, stdout=subprocess.DEVNULL, start_new_session=True)
+    code, pieces = process.returncode, [half for each in kept for half in each.halves()]
+    return {"exit_code": code if code >= 0 else 128 - code, "dropped": [each.dropped for each in kept]}, pieces
+
+
+def _gather(pipes: dict[Any, _KeptOutput], seconds: float) -> bool:
+    """Whether any had something to say."""
+    ready = select.select(pipes, [], [], seconds)[0]
+    for pipe in ready:
+        if data := os.read(pipe.fileno(), 2**20):
+            pipes[pipe].add(data)
+        else:
+            pipe.close()
+            del pipes[pipe]
+    return bool(ready)
+
+
+def _kill_session(leader: int) -> None:
+    """Its process group at once, and then those that made groups of their own, as `timeout` does."""
+    with contextlib.suppress(OSError):
+        os.killpg(leader, signal.SIGKILL)
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        with contextlib.suppress(OSError):
+            if os.getsid(pid) == leader:
+                os.killpg(os.getpgid(pid), signal.SIGKILL)
