@@ -105,7 +105,8 @@ class ReachboxSandbox(BaseSandbox):
             except (OSError, BadRequest) as error:
                 return ExecuteResponse(f"reachbox: the command was not run: {error}", 1)
         if outcome.timed_out:
-            note = f"reachbox: the command timed out after {timeout or self.session._session.limits.timeout:g} s, and was killed"
+            seconds = cell.options["timeout"] or self.session._session.limits.timeout
+            note = f"reachbox: the command timed out after {seconds:g} s, and was killed"
             return ExecuteResponse(f"{outcome.stdout}{outcome.stderr}\n{note}".lstrip(), _TIMED_OUT, outcome.truncated)
         return ExecuteResponse(outcome.stdout + outcome.stderr, outcome.exit_code, outcome.truncated)
 

@@ -54,7 +54,7 @@ class HostObjects:
             self._open.discard(number)
 
 
-class _Asked(NamedTuple):
+class _ToolRequest(NamedTuple):
     head: Any
     pieces: list[bytes]
     answer: Future[bytes]
@@ -71,12 +71,12 @@ class _StartSignal(io.RawIOBase):
         return 0
 
 
-class _Waiting(threading.local):
+class _SessionsInTools(threading.local):
     sessions: tuple[Session, ...] = ()  # whose cells wait for this thread
 
 
 class CellWithTools:
-    _waiting = _Waiting()
+    _waiting = _SessionsInTools()
 
     def __init__(self, session: Session, tools: Mapping[str, Callable[..., Any]], objects: HostObjects) -> None:
         self._session, self._tools, self._objects = session, tools, objects
@@ -109,7 +109,7 @@ class CellWithTools:
             self._events.put(error)
 
     async def _ask(self, head: Any, pieces: list[bytes]) -> bytes:
-        self._events.put(asked := _Asked(head, pieces, Future()))
+        self._events.put(asked := _ToolRequest(head, pieces, Future()))
         return await asyncio.wrap_future(asked.answer)
 
     def _serve(self, stream: Stream, seconds_to_start: float | None) -> Result:
@@ -136,10 +136,10 @@ class CellWithTools:
                 left, started = float(self._session._session.limits.timeout), True
             elif left is not None:
                 left -= time.monotonic() - began
-            if isinstance(event, _Asked) and not timed_out and event.answer.set_running_or_notify_cancel():
+            if isinstance(event, _ToolRequest) and not timed_out and event.answer.set_running_or_notify_cancel():
                 event.answer.set_result(self._answer(event))
 
-    def _answer(self, asked: _Asked) -> bytes:
+    def _answer(self, asked: _ToolRequest) -> bytes:
         try:
             name, form = asked.head
             if name not in self._tools:

@@ -28,11 +28,11 @@ from reachbox_guest.layout import UID, USER
 __all__ = ["ReachboxConfig", "ReachboxEnvironment"]
 
 _NOT_FOUND, _NOT_RUN = 127, 126  # as a shell exits
-_sessions: dict[tuple[asyncio.AbstractEventLoop, ReachboxConfig], SampleSessions] = {}
+_sessions: dict[object, SampleSessions] = {}
 
 
-def _key(config: SandboxEnvironmentConfigType | None) -> tuple[asyncio.AbstractEventLoop, ReachboxConfig]:
-    return asyncio.get_running_loop(), ReachboxConfig.of(config)
+def _key(config: SandboxEnvironmentConfigType | None) -> object:
+    return asyncio.get_running_loop(), ReachboxConfig.of(config).of_runner()
 
 
 @sandboxenv(name="reachbox")
@@ -44,12 +44,16 @@ class ReachboxEnvironment(SandboxEnvironment):
         self.session = session
 
     @classmethod
+    async def task_init(cls, task_name: str, config: SandboxEnvironmentConfigType | None) -> None:
+        if (key := _key(config)) not in _sessions:
+            _sessions[key] = SampleSessions(ReachboxConfig.of(config))
+
+    @classmethod
     async def sample_init(
         cls, task_name: str, config: SandboxEnvironmentConfigType | None, metadata: dict[str, str]
     ) -> dict[str, SandboxEnvironment]:
-        if (key := _key(config)) not in _sessions:
-            _sessions[key] = SampleSessions(key[1])
-        return {"default": cls(await _sessions[key].open())}
+        await cls.task_init(task_name, config)  # a sample may have a configuration of its own
+        return {"default": cls(await _sessions[_key(config)].open(ReachboxConfig.of(config)))}
 
     @classmethod
     async def sample_cleanup(

@@ -39,23 +39,25 @@ class ReachboxConfig(BaseModel, frozen=True, extra="forbid"):
             raise BadRequest(f"the reachbox sandbox takes a ReachboxConfig or a path, not {type(given).__name__}")
         return given
 
+    def of_runner(self) -> tuple[tuple[str, Any], ...]:
+        """Samples that differ only in the rest share a runner, and so its count of the memory that is in use."""
+        return (*self.model_dump(exclude={"limits", "packages", "allow"}, exclude_defaults=True).items(),)
+
 
 class SampleSessions:
     """The sessions of one runner. A sample for which there is no memory waits until another has ended."""
 
     def __init__(self, config: ReachboxConfig) -> None:
-        self._config = config
-        named: dict[str, Any] = config.model_dump(exclude={"limits", "packages", "allow"}, exclude_defaults=True)
-        self._runner = AsyncRunner(**named)
+        self._runner = AsyncRunner(**dict(config.of_runner()))
         self._turn, self._released = asyncio.Lock(), asyncio.Event()
         self._open: set[AsyncSession] = set()
 
-    async def open(self) -> AsyncSession:
+    async def open(self, config: ReachboxConfig) -> AsyncSession:
         async with self._turn:
             while True:
                 self._released.clear()
                 try:
-                    return await self._start()
+                    return await self._start(config)
                 except Busy:
                     if not self._open:
                         raise
@@ -70,8 +72,8 @@ class SampleSessions:
     async def close(self) -> None:
         await self._runner.close()
 
-    async def _start(self) -> AsyncSession:
-        limits, packages, allow = self._config.limits, self._config.packages, self._config.allow
+    async def _start(self, config: ReachboxConfig) -> AsyncSession:
+        limits, packages, allow = config.limits, config.packages, config.allow
         session = self._runner.session(idle_timeout=math.inf, limits=limits, packages=packages, allow=allow)
         try:
             await session.run("")
