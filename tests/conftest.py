@@ -1,7 +1,10 @@
 """Every test gets settings and state of its own; only the cache of environments is the user's."""
 
+import contextlib
 import gc
+import inspect
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -10,12 +13,13 @@ import pytest
 
 from reachbox.config import settings
 from tests.support.clock import MovableClock
+from tests.support.remote import ROOMY, remote_server
 
 
 @pytest.fixture(scope="session", autouse=True)
 def _own_folders(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        for variable in {"REACHBOX_CONFIG", *settings.VARIABLES} - {"REACHBOX_BASE_IMAGE"}:
+        for variable in {"REACHBOX_CONFIG", "REACHBOX_SERVER", "REACHBOX_KEY", *settings.VARIABLES} - {"REACHBOX_BASE_IMAGE"}:
             patch.delenv(variable, raising=False)
         patch.setenv("REACHBOX_STATE", str(tmp_path_factory.mktemp("state")))
         patch.setenv("REACHBOX_CONFIG_DIR", str(tmp_path_factory.mktemp("config")))
@@ -47,17 +51,21 @@ def require(backend):
 _reasons = {}
 
 
-@pytest.fixture(scope="session", params=["native", "nested", "docker"])
+@pytest.fixture(scope="session", params=["native", "nested", "docker", "remote"])
 def backend(request, _own_folders):
-    return require(request.param)
+    """`remote` is a server whose own backend is native."""
+    return require("native" if request.param == "remote" else request.param) and request.param
 
 
 @pytest.fixture(scope="session")
-def runner(backend):
+def runner(backend, tmp_path_factory):
     from reachbox import Runner
 
-    with Runner(backend=backend) as runner:
-        yield runner
+    with contextlib.ExitStack() as stack:
+        options = {"backend": backend}
+        if backend == "remote":
+            options = stack.enter_context(remote_server(tmp_path_factory.mktemp("server"), sandbox=ROOMY)).options
+        yield stack.enter_context(Runner(**options))
 
 
 @pytest.fixture
@@ -83,7 +91,17 @@ _OF_THE_IMAGE = ("libraries", "jupyter")  # folders that test what is in the ima
 _EVERY_TIME = {
     "nested": ("test_container.py", "test_guard_container.py"),
     "docker": ("test_limits.py", "test_container.py", "test_guard_container.py"),
+    "remote": (),
 }
+
+
+def _suits_a_server(item):
+    """Only its operator makes a server's runner, or widens what that may do. The image's own tests are left out too."""
+    asking = {name for name, found in item._fixtureinfo.name2fixturedefs.items() if "backend" in found[-1].argnames}
+    makes_its_own = "backend" in item._fixtureinfo.argnames or asking != {"runner"}
+    if makes_its_own or item.path.parent.name in _OF_THE_IMAGE or not item.nodeid.startswith("tests/sandbox/"):
+        return False
+    return not re.search(r"\b(allow|packages)=", inspect.getsource(item.function))
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -94,6 +112,7 @@ def pytest_collection_modifyitems(items):
         return item.callspec.params.get("backend") if hasattr(item, "callspec") else None
 
     items[:] = [item for item in items if backend_of(item) != "docker" or item.path.parent.name not in _OF_THE_IMAGE]
+    items[:] = [item for item in items if backend_of(item) != "remote" or _suits_a_server(item)]
     for item in items:
         if item.path.name not in _EVERY_TIME.get(backend_of(item), (item.path.name,)):
             item.add_marker(pytest.mark.slow)

@@ -1,12 +1,12 @@
-"""The connection to a Reachbox server, which ``Client`` and a runner's remote runs share."""
+"""HTTP requests to a Reachbox server."""
 
-import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import httpx
 
-from reachbox.errors import BadRequest, ReachboxError, Unavailable
+from reachbox.errors import ReachboxError, Unavailable
+from reachbox.server_address import CONNECT_S, ServerAddress
 
 T = TypeVar("T")
 Refusal = Callable[[int, str], ReachboxError]  # the error for an HTTP status and the server's message
@@ -16,17 +16,13 @@ class ServerConnection(httpx.AsyncClient):
     """Signs every request with ``key`` or REACHBOX_KEY."""
 
     def __init__(self, url: str, key: str | None, timeout: float | None) -> None:
-        key = (key or os.environ.get("REACHBOX_KEY", "")).strip()
-        if not (key and key.isascii() and key.isprintable()):
-            raise BadRequest("a server needs a key, or REACHBOX_KEY; `reachbox keys create` makes one")
-        if not url.lower().startswith(("http://", "https://")):
-            raise BadRequest(f"{url!r:.80} is not the server's URL; write it like http://127.0.0.1:8000")
+        address = ServerAddress(url, key)
         super().__init__(
             base_url=url,
-            headers={"authorization": f"Bearer {key}"},
-            timeout=httpx.Timeout(timeout, connect=10),
+            headers={"authorization": f"Bearer {address.key}"},
+            timeout=httpx.Timeout(timeout, connect=CONNECT_S),
             limits=httpx.Limits(max_connections=None, max_keepalive_connections=20),
-            trust_env=httpx.URL(url).host not in ("localhost", "127.0.0.1", "::1"),  # a proxy would see the key
+            trust_env=address.may_use_proxy,
         )
 
     async def ask(

@@ -1,6 +1,5 @@
 """Writing files so that no reader sees a part, and noticing that somebody else has written one."""
 
-import asyncio
 import errno
 import os
 import sys
@@ -40,6 +39,8 @@ class Watcher(Generic[T]):
 
     async def settled(self) -> T | None:
         """The stamps if the last poll saw the same, so that a half-written file is not taken for the real one."""
+        import asyncio  # start-up time
+
         stamps = await asyncio.to_thread(self._look)
         last, self._seen = self._seen, stamps
         return stamps if stamps == last else None

@@ -4,14 +4,12 @@ A spool's file has no name, so it goes with the last value that uses it, or with
 """
 
 import contextlib
-import logging
 import math
 import threading
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeVar
 
-from reachbox.config.settings import cache_dir, state_dir
 from reachbox.files import check_room
 from reachbox.units import KIB, MIB
 
@@ -24,6 +22,8 @@ PIECE = 96 * KIB  # a multiple of three, so that pieces in base64 can be joined
 class _SpoolFile:
     def __init__(self) -> None:
         import tempfile  # start-up time
+
+        from reachbox.config.settings import cache_dir, state_dir
 
         for folder in (cache_dir(), state_dir(), None):  # the system's own folder is often in memory
             with contextlib.suppress(*[OSError] * bool(folder)):
@@ -95,6 +95,8 @@ class Spool:
                 self._file.append(b"".join(self._chunks))
                 self._chunks = []
             except OSError as error:
+                import logging  # start-up time
+
                 logging.getLogger("reachbox").warning("a large value stays in memory: %s", error)
                 self._chunks.insert(0, bytes(self._take_from_file()))
                 self._room = math.inf

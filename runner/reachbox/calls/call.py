@@ -71,6 +71,7 @@ class CallRequest:
     replies_if_cancelled: bool = False  # for whoever cancels the call's task, and still has a caller to tell
     spooled: bool = False  # the interface takes a SpooledDict as data, and files in its `args` may go to a spool
     on_spooled: Callable[[int], None] | None = None  # is told how many bytes of `args` that freed
+    link: object = None  # what an interface shares with a built-in tool in this process; no job carries it
 
     def unwrapped(self) -> "CallRequest":
         """The call inside a ``call_tool``, which is from then on like any other."""

@@ -6,20 +6,20 @@ import os
 import re
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
 import click
 
 from reachbox.cli import FAILED, say
-from reachbox.cli.run_options import Invocation, out_option, run_options, save
+from reachbox.cli.run_options import Invocation, check_for_server, out_option, run_options, save
 from reachbox.config.limits import Limits
 from reachbox.egress import change_notes
 from reachbox.sandbox.advice import advice, lost_files
-from reachbox.sandbox.blocking import Stream
-from reachbox.sandbox.execution.collector import MAX_DISPLAYS
-from reachbox.sandbox.result import Output, Result, Status
+from reachbox.sandbox.host.outputs import OutFolder
+from reachbox.sandbox.request import RunRequest
+from reachbox.sandbox.result import Output, Result, RunEvent, Status
 
 _EXIT_CODES = {Status.TIMEOUT: 124, Status.OUT_OF_MEMORY: 137, Status.CANCELLED: 130}
 _READER_LEFT = 141
@@ -38,37 +38,68 @@ _TERMINAL_COMMANDS = re.compile(r"\x1b(?!\[[0-9;]*[mK])|[\x00-\x07\x0e-\x1a\x1c-
 @out_option
 @click.option("--json", "as_json", is_flag=True, help="Print the whole result as JSON, and stream nothing.")
 @click.option("--batch", type=click.Path(path_type=Path), metavar="FILE.jsonl", help="Run a script for each line.")
-@click.option("--server", metavar="URL", help="With --batch: run on this server, with the key in REACHBOX_KEY.")
+@click.option(
+    "--server",
+    envvar="REACHBOX_SERVER",
+    metavar="URL",
+    help="Run on this server, with the key in REACHBOX_KEY. Default: REACHBOX_SERVER, if it is set.",
+)
 def command(out: Path | None, as_json: bool, batch: Path | None, server: str | None, **given: Any) -> int:
     """Run a script in a new container.
 
     Exits with the script's code; 124 on timeout, 137 out of memory, 130 after Ctrl-C, 125 when the runner fails.
     """
-    if (batch and given["code"] is not None) or (server and not batch):
-        raise click.UsageError("--batch takes its code from its file, and --server needs --batch")
-    call = Invocation.of(given | {"code": ""} if batch else given)
-    folder = call.out_folder(out)
+    if server:
+        check_for_server(given)
     if batch:
         from reachbox.cli.batch import run_batch  # a single run should not wait for its imports
 
-        return run_batch(batch, call, folder, server)
+        if given["code"] is not None:
+            raise click.UsageError("--batch takes its code from its file")
+        return run_batch(batch, given | {"code": ""}, out, server)
+    with contextlib.ExitStack() as stack:
+        if server:
+            from reachbox.sandbox.remote.single_run import SingleRun
+
+            run = stack.enter_context(contextlib.closing(SingleRun(server)))
+            call, folder = _prepared(given, out, run.hello.limits)
+            events = run.events(RunRequest(call.code, call.limits, **call.options))
+            result, unheard = _follow(events, run.cancel, as_json)
+        else:
+            call, folder = _prepared(given, out, None)
+            stream = stack.enter_context(stack.enter_context(call.runner(pool=0)).stream(call.code, **call.options))
+            result, unheard = _follow(stream, stream.cancel, as_json)
+    return _conclude(result, call, folder, unheard, as_json)
+
+
+def _prepared(given: dict[str, Any], out: Path | None, limits: Limits | None) -> tuple[Invocation, OutFolder | None]:
+    call = Invocation.of(given, limits)
     if not call.code_from_stdin and sys.stdin and not sys.stdin.isatty():
         call.options["stdin"] = open(sys.stdin.fileno(), "rb", buffering=0, closefd=False)  # noqa: SIM115
-    unheard = 0  # the exit code, once output has nowhere to go
-    with call.runner(pool=0) as runner, runner.stream(call.code, **call.options) as events, _cancellable(events):
+    return call, call.out_folder(out)
+
+
+def _follow(events: Iterable[RunEvent], cancel: Callable[[], None], as_json: bool) -> tuple[Result, int]:
+    """Also returns the exit code, once output has nowhere to go."""
+    unheard = 0
+    with _cancellable(cancel):
         for event in events:
             if isinstance(event, Output) and not (as_json or unheard) and (unheard := _tell(_show, event)):
-                events.cancel()
+                cancel()
     assert isinstance(event, Result)
+    return event, unheard
+
+
+def _conclude(result: Result, call: Invocation, folder: OutFolder | None, unheard: int, as_json: bool) -> int:
     if as_json:
-        unheard = _tell(click.echo, json.dumps(event.to_json()))
+        unheard = _tell(click.echo, json.dumps(result.to_json()))
     elif not unheard:
-        unheard = _tell(_summarise, event, call.limits)
+        unheard = _tell(_summarise, result, call.limits)
     try:
-        saved = save(event, folder, quiet=as_json or bool(unheard), given=call.options["files"])
+        saved = save(result, folder, quiet=as_json or bool(unheard), given=call.options["files"])
     except OSError as error:  # from its remarks, which follow the files
         return _fall_silent(error)
-    return unheard or _EXIT_CODES.get(event.status, event.exit_code) or (0 if saved else FAILED)
+    return unheard or _EXIT_CODES.get(result.status, result.exit_code) or (0 if saved else FAILED)
 
 
 def _tell(show: Callable[..., None], *args: object) -> int:
@@ -100,12 +131,12 @@ def _flushes(stream: TextIO) -> bool:
 
 
 @contextlib.contextmanager
-def _cancellable(events: Stream) -> Iterator[None]:
+def _cancellable(stop: Callable[[], None]) -> Iterator[None]:
     """The first Ctrl-C stops the script and still brings back its files. A second one stops at once."""
 
     def cancel(*_: object) -> None:
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        events.cancel()
+        stop()
 
     previous = signal.signal(signal.SIGINT, cancel)
     try:
@@ -120,6 +151,12 @@ def _show(output: Output) -> None:
     stream.buffer.flush()
 
 
+def _has_most_displays(result: Result) -> bool:
+    from reachbox.sandbox.execution.collector import MAX_DISPLAYS  # start-up time
+
+    return len(result.displays) >= MAX_DISPLAYS
+
+
 def _summarise(result: Result, limits: Limits) -> None:
     """All on standard error, so that standard output is exactly the script's."""
     if result.value is not None:
@@ -127,7 +164,7 @@ def _summarise(result: Result, limits: Limits) -> None:
     for limit, text in advice(result, limits, _REMEDIES).items():
         if limit != "output":  # all that it printed was streamed
             say(text)
-        elif not result.truncated or len(result.displays) >= MAX_DISPLAYS:
+        elif not result.truncated or _has_most_displays(result):
             say("some of its displays were left out, since they were too many or too large; save them as files")
     for note in result.package_notes:
         if note not in result.stderr:

@@ -3,22 +3,24 @@
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 import click
 
 from reachbox.cli import PATH_TYPE, config_path, say
 from reachbox.config.limits import Limits
-from reachbox.config.settings import Settings
-from reachbox.egress import Egress
 from reachbox.errors import BadRequest
-from reachbox.sandbox.blocking import Runner
 from reachbox.sandbox.host import inputs
 from reachbox.sandbox.host.outputs import OutFolder, products
 from reachbox.sandbox.request import LANGUAGES, MAX_CODE, RunOptions, language
 from reachbox.sandbox.result import Result
-from reachbox.sandbox.runner import RunnerOptions
+
+if TYPE_CHECKING:  # a run on a server starts without these
+    from reachbox.config.settings import Settings
+    from reachbox.sandbox.blocking import Runner
+    from reachbox.sandbox.runner import RunnerOptions
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -64,8 +66,8 @@ def run_options(function: F) -> F:
 
 @dataclass(frozen=True)
 class Invocation:
-    settings: Settings
-    allowlist: Path | None
+    backend: str | None
+    own_allowlist: Path | None
     data: Path | None
     code: bytes
     limits: Limits
@@ -73,10 +75,9 @@ class Invocation:
     code_from_stdin: bool
 
     @classmethod
-    def of(cls, given: dict[str, Any]) -> "Invocation":
-        settings = load_settings(given["backend"])
+    def of(cls, given: dict[str, Any], server_limits: Limits | None = None) -> "Invocation":
         named = {name: given[name] for name in LIMIT_OPTIONS if given[name] is not None}
-        limits = replace(settings.sandbox.limits, **named)
+        limits = replace(server_limits or load_settings().sandbox.limits, **named)
         code, script, args = _source(given["code"], given["words"])
         options = RunOptions(
             lang=given["lang"] or (language(script) if script else "python"),
@@ -88,8 +89,16 @@ class Invocation:
             packages=given["packages"],
             allow=given["allow"],
         )
-        allowlist = given["allowlist"] or settings.allowlist
-        return cls(settings, allowlist, given["data"], code, limits, options, given["code"] is None and script is None)
+        from_stdin = given["code"] is None and script is None
+        return cls(given["backend"], given["allowlist"], given["data"], code, limits, options, from_stdin)
+
+    @cached_property
+    def settings(self) -> "Settings":
+        return load_settings(self.backend)
+
+    @property
+    def allowlist(self) -> Path | None:
+        return self.own_allowlist or self.settings.allowlist
 
     @property
     def protected(self) -> tuple[Path, ...]:
@@ -98,13 +107,31 @@ class Invocation:
     def out_folder(self, path: Path | None) -> OutFolder | None:
         return OutFolder(path, self.protected, self.data) if path else None
 
-    def runner(self, backend: str = "auto", **options: Unpack[RunnerOptions]) -> Runner:
+    def runner(self, backend: str = "auto", **options: Unpack["RunnerOptions"]) -> "Runner":
+        from reachbox.egress import Egress
+        from reachbox.sandbox.blocking import Runner
+
         allowlist = self.allowlist or Egress(self.settings.allowlist_path, optional=True)
         return Runner(backend, allowlist, self.data, config=self.settings, **options)
 
 
-def load_settings(backend: str | None = None) -> Settings:
-    settings = Settings.load(config_path())
+def check_for_server(given: Mapping[str, Any]) -> None:
+    """These name this machine's folders or choose policy, which a server never lets a caller do."""
+    for name, instead in ("data", "use --file"), ("backend", ""), ("allowlist", ""), ("allow", ""):
+        if given[name]:
+            raise BadRequest(
+                f"--{name} cannot go with --server or REACHBOX_SERVER; {instead or 'the server decides that'}, "
+                "or pass --server '' to run on this machine"
+            )
+
+
+def load_settings(backend: str | None = None) -> "Settings":
+    from reachbox.config.settings import Settings
+
+    context = click.get_current_context()
+    if "reachbox.settings" not in context.meta:
+        context.meta["reachbox.settings"] = Settings.load(config_path())
+    settings: Settings = context.meta["reachbox.settings"]
     if backend:
         settings = replace(settings, sandbox=replace(settings.sandbox, backend=backend))  # type: ignore[arg-type]
     return settings

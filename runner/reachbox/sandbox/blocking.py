@@ -15,12 +15,12 @@ from reachbox.errors import ReachboxError
 from reachbox.sandbox.request import CellOptions, ContainerOptions, RunOptions
 from reachbox.sandbox.result import Result, RunEvent
 from reachbox.sandbox.runner import AsyncRunner
-from reachbox.sandbox.session import AsyncSession
 from reachbox.sandbox.snapshot.handle import AsyncSnapshot, SnapshotFacts
 from reachbox.sandbox.stream import AsyncStream
 
 if TYPE_CHECKING:
     from reachbox.sandbox.batch.run import MapOptions, Script
+    from reachbox.sandbox.session import AsyncSession
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -83,8 +83,11 @@ class Stream(_Closing):
     """Yields output and displays, then the result. Leaving a loop over it early ends the run."""
 
     def __init__(self, stream: AsyncStream, runner: "Runner") -> None:
-        self.run_id = stream.run_id
         self._stream, self._runner, self._thread = stream, runner, runner._thread
+
+    @property
+    def run_id(self) -> str:
+        return self._stream.run_id
 
     def cancel(self) -> None:
         """Stops the script, from any thread. The stream still ends with a result, whose status is ``cancelled``."""
@@ -133,7 +136,7 @@ class Snapshot(SnapshotFacts):
 
 
 class Session(_Closing):
-    def __init__(self, session: AsyncSession, runner: "Runner") -> None:
+    def __init__(self, session: "AsyncSession", runner: "Runner") -> None:
         self._session, self._runner, self._thread = session, runner, runner._thread
 
     @property
@@ -185,7 +188,7 @@ class Runner(_Closing):
 
     @property
     def limits(self) -> Limits:
-        return self._runner.limits
+        return self._runner.limits if self._runner._knows_limits else self._thread.call(self._runner._learn_limits())
 
     @property
     def backend(self) -> str:

@@ -7,8 +7,6 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any, ClassVar, Literal, NamedTuple
 
-import msgspec
-
 from reachbox.egress.records import EgressRecord
 from reachbox.spool import Contents
 
@@ -149,6 +147,8 @@ class Result:
 
     def to_json(self) -> dict[str, Any]:
         """Returns the result as JSON values, with the bytes of files and displays in base64."""
+        import msgspec  # start-up time
+
         plain: dict[str, Any] = msgspec.to_builtins(self, enc_hook=dict)
         if self.attributes is None:
             del plain["attributes"], plain["deleted_folders"], plain["moved"]
@@ -158,6 +158,8 @@ class Result:
 
     @classmethod
     def from_json(cls, plain: Mapping[str, Any]) -> "Result":
+        import msgspec
+
         # msgspec leaves an absent field to the class's default, where `to_json` would not find it.
         return replace(msgspec.convert(plain, cls))
 

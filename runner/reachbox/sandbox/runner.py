@@ -1,33 +1,26 @@
 """``AsyncRunner``: the way to run code."""
 
-import asyncio
+import contextlib
 import os
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import AbstractAsyncContextManager
-from dataclasses import replace
-from pathlib import Path
-from typing import TYPE_CHECKING, TypedDict, Unpack
+from typing import TYPE_CHECKING, Self, TypedDict, Unpack
 
 from reachbox.config.limits import Limits
-from reachbox.config.settings import Settings
-from reachbox.egress import Egress
-from reachbox.errors import BadRequest
-from reachbox.sandbox.backends.choice import NAMES
-from reachbox.sandbox.execution.active_runs import ActiveRuns
-from reachbox.sandbox.execution.engine import Engine
-from reachbox.sandbox.execution.needs import PRESETS
-from reachbox.sandbox.execution.run import Run
-from reachbox.sandbox.host.data import Shown
-from reachbox.sandbox.request import ContainerOptions, RunOptions, RunRequest
+from reachbox.config.settings import SandboxSettings, Settings
+from reachbox.errors import BadRequest, ReachboxError
+from reachbox.sandbox.request import ContainerOptions, RunOptions
 from reachbox.sandbox.result import Result
-from reachbox.sandbox.session import AsyncSession
-from reachbox.sandbox.sleeping_session import SleepingSession
 from reachbox.sandbox.snapshot.handle import AsyncSnapshot
-from reachbox.sandbox.snapshot.storage import OF_FORKS, SnapshotStorage
 from reachbox.sandbox.stream import AsyncStream
 
 if TYPE_CHECKING:
+    from reachbox.egress import Egress
     from reachbox.sandbox.batch.run import MapOptions, Script
+    from reachbox.sandbox.execution.engine import Engine
+    from reachbox.sandbox.local_runner import LocalRunner
+    from reachbox.sandbox.remote.runner import RemoteRunner
+    from reachbox.sandbox.session import AsyncSession
     from reachbox.snapshots import Snapshots
 
 PathLike = str | os.PathLike[str]
@@ -51,63 +44,86 @@ class AsyncRunner(AbstractAsyncContextManager["AsyncRunner"]):
     def __init__(
         self,
         backend: str = "auto",
-        allowlist: PathLike | Egress | None = None,
+        allowlist: "PathLike | Egress | None" = None,
         data: PathLike | None = None,
         *,
+        server: str | None = None,
+        key: str | None = None,
         config: PathLike | Settings | None = None,
         snapshots: "Snapshots | None" = None,
         **options: Unpack[RunnerOptions],
     ) -> None:
-        self.settings = _settings(config, backend, options)
-        self.egress = allowlist if isinstance(allowlist, Egress) else Egress(Path(allowlist) if allowlist else None)
-        named = [Path(allowlist)] if allowlist and not isinstance(allowlist, Egress) else []
-        self._shown = Shown(data, self.settings.sandbox.mounts, (*self.settings.protected, *named))
-        self._runs = ActiveRuns(self.engine, lambda: self.backend)
-        self._sessions: set[AsyncSession] = set()
-        self._storage = SnapshotStorage(self.settings, snapshots)
-        self._engine: Engine | None = None
-        self._opening: asyncio.Task[Engine] | None = None
+        if unknown := options.keys() - RunnerOptions.__annotations__:
+            raise TypeError(f"a runner takes no option {unknown.pop()!r}")
+        self._local: LocalRunner | None = None
+        self._place: LocalRunner | RemoteRunner
+        if server is None:
+            from reachbox.sandbox import local_runner  # a server's client loads no engine
+
+            if key is not None:
+                raise BadRequest("a key is for a server; pass server=URL too")
+            self._place = self._local = local_runner.LocalRunner(backend, allowlist, data, config, snapshots, options)
+            self.settings = self._local.settings
+            return
+        from reachbox.sandbox.remote import runner as remote_runner
+
+        own = {"backend": None if backend == "auto" else backend, "allowlist": allowlist, "data": data}
+        for name, value in (own | {"config": config, "snapshots": snapshots, **options}).items():
+            if value is not None and name != "limits":
+                raise BadRequest(f"a runner with a server cannot set {name}; the server's own settings decide that")
+        self._place = remote_runner.RemoteRunner(server, key, options.get("limits"))
+        self.settings = Settings(SandboxSettings(limits=self.limits))
 
     @property
     def limits(self) -> Limits:
-        """The limits that a run gets unless it names its own."""
-        return self.settings.sandbox.limits
+        """The limits that a run gets unless it names its own.
+
+        An ``AsyncRunner`` learns its server's in ``async with``, or at its first call.
+        """
+        return self._place.limits
 
     @property
     def backend(self) -> str:
         """``native``, ``nested`` or ``docker``. It can be ``auto`` until the first run."""
-        return self._engine.name if self._engine else self.settings.sandbox.backend
+        return self._place.backend
+
+    @property
+    def local(self) -> "LocalRunner":
+        if not self._local:
+            raise BadRequest("this needs a runner whose containers are on this machine, not on a server")
+        return self._local
+
+    @property
+    def egress(self) -> "Egress":
+        return self.local.egress
 
     async def run(self, code: str | bytes, **options: Unpack[RunOptions]) -> Result:
         """Runs one script in a new container. A script that fails gives a result and raises nothing.
 
         Ctrl-C, or cancelling the task, destroys the container.
         """
-        return await self._runs.track(Run(RunRequest(code, self.limits, **options)))
+        return await self._place.run(code, options)
 
     def stream(self, code: str | bytes, **options: Unpack[RunOptions]) -> AsyncStream:
         """Runs one script, and yields its output and displays as they happen, and then its result."""
-        return AsyncStream(Run(RunRequest(code, self.limits, **options)), self._runs.track, self._runs.cancel)
+        return self._place.stream(code, options)
 
     def session(
         self, *, idle_timeout: float | None = None, sleep: bool = False, **options: Unpack[ContainerOptions]
-    ) -> AsyncSession:
+    ) -> "AsyncSession":
         """Opens a container that keeps its variables and files, until it is closed or idle for too long.
 
         With ``sleep``, an idle one is kept as a snapshot instead, and its next cell wakes it.
         """
-        idle = self.settings.sandbox.session_idle if idle_timeout is None else idle_timeout
-        kind = SleepingSession if sleep else AsyncSession
-        return kind(self.limits, options, idle, self._runs, self._sessions, self._storage)
+        return self._place.session(idle_timeout, sleep, options)
 
     async def snapshot(self, snapshot_id: str, *, subject: str = "local") -> AsyncSnapshot:
         """Finds one of the subject's snapshots by its id."""
-        return AsyncSnapshot(self._storage, subject, await (await self._storage.open()).get(subject, snapshot_id))
+        return await self._place.snapshot(snapshot_id, subject)
 
     async def snapshots(self, *, subject: str = "local") -> list[AsyncSnapshot]:
         """Lists the subject's snapshots, the newest first."""
-        listed = await (await self._storage.open()).listed(subject, named=False)
-        return [AsyncSnapshot(self._storage, subject, info) for info in listed if OF_FORKS not in info.details]
+        return await self._place.snapshots(subject)
 
     async def map(self, scripts: Iterable["Script"], **options: Unpack["MapOptions"]) -> list[Result]:
         """Runs each script in its own container, several at once, and returns the results in the same order."""
@@ -115,60 +131,38 @@ class AsyncRunner(AbstractAsyncContextManager["AsyncRunner"]):
 
     def each(self, scripts: Iterable["Script"], **options: Unpack["MapOptions"]) -> AsyncGenerator[Result]:
         """Works as ``map`` does, but yields the results one at a time, so that they need not all be in memory."""
-        from reachbox.sandbox.batch.fingerprint import Fingerprint  # a single run should not wait for these imports
-        from reachbox.sandbox.batch.run import requests, results
-
-        fingerprint = Fingerprint(self.settings.sandbox, self._shown, self.egress, options.get("server"))
-        return results(requests(scripts, self.limits, options), self._runs, self.limits, fingerprint, options)
+        return self._place.each(scripts, options)
 
     async def warm(self, *templates: str) -> None:
         """Loads libraries ahead, so that no script has to wait for them.
 
         Each name is a preset, or modules between commas. With none, it loads every preset.
         """
-        await (await self.engine()).warm(templates or PRESETS)
+        await self._place.warm(templates)
 
     async def capacity(self) -> tuple[int, int]:
         """Returns the number of cores and the bytes of memory that runs share. With Docker they are the engine's."""
-        engine = await self.engine()
-        return engine.pool.backend.cores, engine.admission.memory
+        return await self._place.capacity()
 
-    async def engine(self) -> Engine:
-        """Opens the backend on first use. A failure is not remembered, so a Docker started later is found."""
-        if self._engine is None:
-            if self._opening is None or (self._opening.done() and self._opening.exception()):
-                self._opening = asyncio.create_task(Engine.open(self.settings, self._shown, self.egress, self._storage))
-            self._engine = await asyncio.shield(self._opening)
-        return self._engine
+    async def engine(self) -> "Engine":
+        return await self.local.engine()
 
     async def close(self) -> None:
         """Cancels the runs that are under way, and returns when no container is left."""
-        await self._runs.close(patience=5)
-        for session in [*self._sessions]:
-            await session.close()
-        opening, self._opening = self._opening, None
-        if opening and isinstance(engine := (await asyncio.gather(opening, return_exceptions=True))[0], Engine):
-            await engine.close()
-        await self._storage.close()
-        await self.egress.close()
-        self._shown.close()
+        await self._place.close()
+
+    async def __aenter__(self) -> Self:
+        with contextlib.suppress(ReachboxError):  # the first call says why, as it does for a backend
+            await self._place.connect()
+        return self
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
+    @property
+    def _knows_limits(self) -> bool:
+        return self._place.knows_limits
 
-def _settings(config: PathLike | Settings | None, backend: str, options: RunnerOptions) -> Settings:
-    if backend not in ("auto", *NAMES):
-        raise BadRequest(f"backend must be auto, native, nested or docker, not {backend!r}")
-    if unknown := options.keys() - RunnerOptions.__annotations__:
-        raise TypeError(f"a runner takes no option {unknown.pop()!r}")
-    settings = config if isinstance(config, Settings) else Settings.load(config)
-    changes = {name: value for name, value in options.items() if value is not None}
-    if requirements := options.get("requirements"):
-        changes["requirements"] = Path(requirements).absolute()
-    if backend != "auto":
-        changes["backend"] = backend
-    sandbox = replace(settings.sandbox, **changes)  # type: ignore[arg-type]
-    if sandbox.backend in ("native", "nested") and sandbox.runtime:
-        raise BadRequest(f"runtime {sandbox.runtime!r} needs the docker backend, but {sandbox.backend} was asked for")
-    return replace(settings, sandbox=sandbox)
+    async def _learn_limits(self) -> Limits:
+        await self._place.connect()
+        return self.limits

@@ -4,24 +4,38 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, suppress
 from functools import partial
-from typing import Self
+from typing import Protocol, Self, TypeVar
 
 from reachbox.concurrency.events import EventBuffer
-from reachbox.sandbox.execution.run import Events, Run
-from reachbox.sandbox.result import Result, RunEvent
+from reachbox.sandbox.result import Display, Output, Result, RunEvent
 from reachbox.units import MIB
 
 _ROOM = 64 * MIB  # for events, once the script may not wait for its reader; past this, it is cancelled
 
 
+class Streamable(Protocol):
+    """A run, here or on a server."""
+
+    run_id: str
+    events: EventBuffer[Output | Display] | None
+
+
+R = TypeVar("R", bound=Streamable)
+
+
 class AsyncStream(AbstractAsyncContextManager["AsyncStream"]):
     """Yields output and displays, then the result. Leaving a loop over it early ends the run."""
 
-    def __init__(self, run: Run, execute: Callable[[Run], Awaitable[Result]], cancel: Callable[[Run], None]) -> None:
-        self.run_id = run.run_id
+    def __init__(self, run: R, execute: Callable[[R], Awaitable[Result]], cancel: Callable[[R], None]) -> None:
+        self._run: Streamable = run
         self._buffer = run.events = EventBuffer(_ROOM)
         self._cancel = partial(cancel, run)
         self._events = _events(partial(execute, run), self._buffer)
+
+    @property
+    def run_id(self) -> str:
+        """A server chooses its own, so there it is empty until the first event."""
+        return self._run.run_id
 
     def cancel(self) -> None:
         """Stop the script. The stream still ends with a result, whose status is ``cancelled``."""
@@ -66,7 +80,9 @@ class _Loop:
                 self._under_way.call_soon_threadsafe(self._stream.cancel)
 
 
-async def _events(execute: Callable[[], Awaitable[Result]], buffer: Events) -> AsyncGenerator[RunEvent]:
+async def _events(
+    execute: Callable[[], Awaitable[Result]], buffer: EventBuffer[Output | Display]
+) -> AsyncGenerator[RunEvent]:
     running = asyncio.ensure_future(execute())
     running.add_done_callback(lambda _: buffer.end())
     try:

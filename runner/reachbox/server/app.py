@@ -23,6 +23,7 @@ from reachbox.server.routes import (
     health,
     jobs,
     ledger,
+    runner,
     sandbox,
     sessions,
     snapshots,
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("reachbox.server")
 
-ROUTES = (calls, jobs, sandbox, sessions, snapshots, websocket, approvals, ledger, allowlist, health)
+ROUTES = (calls, jobs, sandbox, sessions, snapshots, websocket, runner, approvals, ledger, allowlist, health)
 
 
 def create_app(reach: Reach, allowed_hosts: Iterable[str] = ()) -> FastAPI:

@@ -94,7 +94,7 @@ def test_a_denial_is_replayed_only_while_the_allowlist_still_denies(native, tmp_
         (denied,) = runner.map([code], journal=tmp_path / "journal")
         assert denied.egress and runner.map([code], journal=tmp_path / "journal") == [denied]
     allowlist.write_text("version: 1\nrules:\n  - {name: shop, host: shop.test}\n")
-    widened = Fingerprint(runner.settings.sandbox, Shown(None, (), ()), Egress(allowlist), None)
+    widened = Fingerprint(runner.settings.sandbox, Shown(None, (), ()), Egress(allowlist))
     assert not widened.still_denies(denied, "local")
 
 
@@ -108,5 +108,5 @@ def test_a_denied_tunnel_is_replayed_while_no_rule_names_its_host(native, tmp_pa
         code = "import http.client, os\nc = http.client.HTTPSConnection(os.environ['https_proxy'].split('/')[2])\nc.set_tunnel('shop.test')\nc.connect()"
         denied = runner.run(code)
     assert [record.method for record in denied.egress] == ["CONNECT"]
-    same = Fingerprint(runner.settings.sandbox, Shown(None, (), ()), Egress(allowlist), None)
+    same = Fingerprint(runner.settings.sandbox, Shown(None, (), ()), Egress(allowlist))
     assert same.still_denies(denied, "local")

@@ -1,49 +1,34 @@
 """What shapes a script's answer besides its request. A journal replays an answer only while that is the same."""
 
 import hashlib
-import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 from reachbox.config.settings import SandboxSettings
 from reachbox.egress import Egress, EgressRecord
 from reachbox.installing.environments import digest
 from reachbox.sandbox.backends import packages
+from reachbox.sandbox.batch.stamps import InputsStamp, stamp_for
 from reachbox.sandbox.host.data import Shown
 from reachbox.sandbox.request import RunRequest
 from reachbox.sandbox.result import Result
 from reachbox_guest import layout
 
 
-class InputsStamp(NamedTuple):
-    digest: str
-    changed_ns: int  # when the last of the user's files among them changed
-
-
 class Fingerprint:
-    def __init__(self, settings: SandboxSettings, shown: Shown, egress: Egress, server: str | None) -> None:
-        self._settings, self._shown, self._egress, self._server = settings, shown, egress, server
+    def __init__(self, settings: SandboxSettings, shown: Shown, egress: Egress) -> None:
+        self._settings, self._shown, self._egress = settings, shown, egress
         self._trees: dict[Path, InputsStamp] = {}
 
     def stamps(self, batch: list[RunRequest]) -> list[InputsStamp]:
         """This looks at each file once, however many scripts may read it."""
-        if self._server:
-            common = self._server
-        else:
-            requirements = packages.requirements_file(self._settings)
-            common = digest([(self._settings.image or "").encode(), requirements.read_bytes()])
-        stamps = []
-        for request in batch:
-            trees = [self._tree(path) for path in self._paths(request)]
-            about = json.dumps([common, request.stem, request.sample_every, [tree.digest for tree in trees]])
-            stamps.append(InputsStamp(digest([about.encode()]), max((tree.changed_ns for tree in trees), default=0)))
-        return stamps
+        requirements = packages.requirements_file(self._settings)
+        common = digest([(self._settings.image or "").encode(), requirements.read_bytes()])
+        return [stamp_for(request, common, [*map(self._tree, self._paths(request))]) for request in batch]
 
     def still_denies(self, result: Result, subject: str) -> bool:
-        """Whether the requests that were denied to a run would be again. A server's allowlist cannot be seen."""
-        return not any(self._server or self._allows(record, subject) for record in result.egress if not record.allowed)
+        return not any(self._allows(record, subject) for record in result.egress if not record.allowed)
 
     def _allows(self, record: EgressRecord, subject: str) -> bool:
         if record.method == "CONNECT":  # what it would have asked for is not known
@@ -51,8 +36,6 @@ class Fingerprint:
         return self._egress.policy.check(record.method, record.url, subject).allowed
 
     def _paths(self, request: RunRequest) -> Iterator[Path]:
-        if self._server:
-            return
         yield from (Path(package).absolute() for package in request.packages if package.endswith(".whl"))
         for inside, folder in self._shown.folders.items():
             if inside != layout.DATA or _may_read_data(request):

@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from reachbox.config.settings import state_dir
 from reachbox.errors import BadRequest, Unavailable
 from reachbox.installing.environments import digest
-from reachbox.sandbox.batch.fingerprint import InputsStamp
+from reachbox.sandbox.batch.stamps import InputsStamp
 from reachbox.sandbox.result import Result
 
 _HEADER = b'{"reachbox_journal": 1}\n'

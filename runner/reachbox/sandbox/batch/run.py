@@ -5,7 +5,7 @@ import contextlib
 import json
 import os
 from collections import Counter, deque
-from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import repeat
 from pathlib import Path
@@ -17,16 +17,13 @@ from rich.progress import MofNCompleteColumn, Progress
 from reachbox.config.limits import Limits
 from reachbox.errors import BadRequest
 from reachbox.installing.environments import digest
-from reachbox.sandbox.batch.fingerprint import Fingerprint, InputsStamp
 from reachbox.sandbox.batch.journal import Journal
-from reachbox.sandbox.execution.active_runs import ActiveRuns
-from reachbox.sandbox.execution.run import Run
+from reachbox.sandbox.batch.stamps import InputsStamp, Stamper
 from reachbox.sandbox.request import RunOptions, RunRequest
 from reachbox.sandbox.result import Result, Status
 
 Script = str | bytes | Mapping[str, Any]  # code alone, or "code" and any options of a run
 
-_REMOTE_CALLERS = 16
 _AHEAD = 8  # how far, in multiples of those under way, the rest may get ahead of one slow script
 
 
@@ -60,17 +57,14 @@ def requests(scripts: Iterable[Script], defaults: Limits, given: MapOptions) -> 
 
 
 async def results(
-    batch: list[RunRequest], runs: ActiveRuns, defaults: Limits, fingerprint: Fingerprint, options: BatchOptions
+    batch: list[RunRequest],
+    run: Callable[[RunRequest], Awaitable[Result]],
+    usual_callers: Callable[[], Awaitable[int]],
+    fingerprint: Stamper,
+    options: BatchOptions,
 ) -> AsyncGenerator[Result]:
-    async with contextlib.AsyncExitStack() as stack:
-        if url := options.get("server"):
-            from reachbox.connection import ServerConnection  # httpx is slow to import
-            from reachbox.sandbox.batch import remote
-
-            for request in batch:
-                remote.body(request, defaults)
-            server = await stack.enter_async_context(ServerConnection(url, options.get("key"), timeout=None))
-        callers = options.get("callers") or (_REMOTE_CALLERS if url else (await runs.engine()).admission.slots)
+    with contextlib.ExitStack() as stack:
+        callers = options.get("callers") or await usual_callers()
         journal = stack.enter_context(Journal(Path(path))) if (path := options.get("journal")) else None
         advance = stack.enter_context(_progress(len(batch), options.get("progress", False)))
         turns = asyncio.Semaphore(callers)
@@ -82,7 +76,7 @@ async def results(
             result = kept.find(key, stamp) if kept else None
             if not (result and fingerprint.still_denies(result, request.subject)):
                 async with turns:
-                    result = await (remote.run(server, request, defaults) if url else runs.track(Run(request)))
+                    result = await run(request)
                 if kept and result.status != Status.CANCELLED:
                     kept.add(key, stamp, result)
             advance()

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TypeVar
 
-from reachbox.config.settings import cache_dir
 from reachbox.errors import BadRequest
 from reachbox.files import drafted
 from reachbox.sandbox.result import Result
@@ -44,6 +43,8 @@ class OutFolder:
     """Never writes outside itself, through a link, over the data, or over what Reachbox takes policy or code from."""
 
     def __init__(self, path: Path, protected: Iterable[Path], data: Path | None = None) -> None:
+        from reachbox.config.settings import cache_dir  # start-up time
+
         try:
             self.path = _real(path)
             nearest = next(folder for folder in (self.path, *self.path.parents) if _exists(folder))

@@ -15,7 +15,7 @@ from reachbox.spooled_json import Base64, SpooledDict
 def files_of(call: Call) -> Mapping[str, bytes]:
     """Where the interface allows it, the arguments let go of their text, since a run may wait and take long."""
     given, spool, request = call.args.get("files", {}), Spool(), call.request
-    files = {name: spool.moved(_from_base64(name, text)) for name, text in given.items()}
+    files = {name: spool.moved(from_base64(name, text)) for name, text in given.items()}
     if request.spooled and (moved := {name: Base64(data) for name, data in files.items() if isinstance(data, Spooled)}):
         given.update(moved)
         request.args["files"].update(moved)
@@ -32,7 +32,7 @@ def data_of(result: Result) -> SpooledDict:
     return data
 
 
-def _from_base64(name: str, text: str) -> bytes:
+def from_base64(name: str, text: str) -> bytes:
     try:
         return msgspec.convert("".join(text.split()), bytes)  # four times as fast as base64
     except (ValueError, msgspec.ValidationError):

@@ -8,7 +8,7 @@ from reachbox.sandbox.request import LANGUAGES
 
 RUN, FILES = "sandbox:run", "sandbox:files"
 RUN_CODE, SNAPSHOT_SESSION = "run_code", "snapshot_session"
-_WAIT_S = 300  # beyond the script's own time: the queue, a template's load, a package's download
+WAIT_S = 300  # beyond the script's own time: the queue, a template's load, a package's download
 _READS = ("read_file", "list_files", "search_files", "inspect_table")
 
 
@@ -181,7 +181,7 @@ def tool_specs(settings: SandboxSettings) -> dict[str, ToolSpec]:
             reversible=writes,  # they reach only the caller's own workspace, so nobody is asked to approve
             idempotency=Idempotency(mode="caller") if writes else None,
             scopes=frozenset({RUN if name in code_tools else FILES}),
-            timeout_s=longest_timeout(settings) + _WAIT_S,
+            timeout_s=longest_timeout(settings) + WAIT_S,
             params_schema=params,
             result=output if name in code_tools else content,
         )

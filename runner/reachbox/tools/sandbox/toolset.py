@@ -20,6 +20,7 @@ from reachbox.tools.sandbox import description, reports, run_history, specs
 from reachbox.tools.sandbox.code import CodeTools
 from reachbox.tools.sandbox.contents.inventory import Inventory
 from reachbox.tools.sandbox.files import run_file_tool
+from reachbox.tools.sandbox.remote.tools import RemoteTools
 from reachbox.tools.sandbox.runtime import Runtime
 from reachbox.tools.sandbox.sessions import holders
 from reachbox.tools.sandbox.sessions.named import SessionInfo
@@ -42,6 +43,7 @@ class Sandbox(Toolset):
         self._transfers = self.runtime.transfers
         self._specs = specs.tool_specs(services.settings.sandbox)
         self._code = CodeTools(self.runtime, services, self._specs)
+        self.remote = RemoteTools(self.runtime, services)
         self._inventory = Inventory(services, lambda: self.runtime.runner)
         self._recording = Periodic(lambda error: services.alerts.send("store", f"runs wait to be recorded: {error}"))
         self._upkeep = Periodic(
@@ -71,6 +73,7 @@ class Sandbox(Toolset):
             _builtin(bare, self._code.run_code, runs_code=True, listed=False),
             _builtin(snapshot, self._code.snapshot_session, runs_code=True, listed=False, session_argument="session"),
             *(_builtin(spec, on_files) for spec in file_specs),
+            *self.remote.tools(),
         ]
 
     async def start(self) -> None:
@@ -79,12 +82,14 @@ class Sandbox(Toolset):
         self._upkeep.every(COLLECT_S, self._code.sessions.prune)
         self._upkeep.every(holders.LOOK_S, self._code.sessions.requests.keep_up)
         self._upkeep.every(SWEEP_S, self.runtime.mounting.sweep)
+        self._upkeep.every(SWEEP_S, self.remote.sessions.sweep)
         self._recording.every(run_history.GATHER_S, self.runtime.records.flush)
 
     async def aclose(self) -> None:
         await self.stop_sessions()  # first, since their leases are renewed until they sleep
         await self._upkeep.aclose()
         await self._inventory.aclose()
+        await self.remote.sessions.sweep(lease_s=0)
         await self.runtime.aclose()
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._code.tool_calls.finish(), 5)
