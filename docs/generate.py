@@ -83,6 +83,13 @@ PYTHON = {
         *(Entry(f"calls.capabilities.{name}") for name in ("Capability", "export", "prompt")),
         Entry("Denied"),
     ],
+    "Agent frameworks": [
+        Entry("integrations.langchain.tools", see="The [guide](../guides/tools/frameworks.md) has examples."),
+        Entry("integrations.langchain.blocking_tools"),
+        Entry("integrations.deepagents.ReachboxSandbox", "close"),
+        Entry("integrations.smolagents.ReachboxExecutor", "show_figures"),
+        Entry("integrations.inspect_config.ReachboxConfig"),
+    ],
 }
 # An attribute of Reach -> what it is for, and its public methods.
 REACH_PARTS = {
