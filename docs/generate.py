@@ -88,7 +88,7 @@ PYTHON = {
         Entry("integrations.langchain.blocking_tools"),
         Entry("integrations.deepagents.ReachboxSandbox", "close"),
         Entry("integrations.smolagents.ReachboxExecutor", "show_figures"),
-        Entry("integrations.inspect_config.ReachboxConfig"),
+        Entry("integrations.inspect.ReachboxConfig"),
     ],
 }
 # An attribute of Reach -> what it is for, and its public methods.

@@ -1,6 +1,6 @@
 """An OpenAI sandbox agent on `reachbox serve --e2b-port`: python openai_agents_e2b.py MODEL QUESTION
 
-Set E2B_API_URL and E2B_SANDBOX_URL to that port's URL, and E2B_API_KEY to a Reachbox key.
+Set E2B_API_URL and E2B_SANDBOX_URL to that port's URL, E2B_API_KEY to a Reachbox key, and E2B_VALIDATE_API_KEY to false.
 """
 
 import asyncio

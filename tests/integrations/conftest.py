@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 
 from reachbox import Runner
@@ -10,6 +12,17 @@ from tests.support.models import *  # noqa: F403
 def native(_own_folders):
     with Runner(require("native")) as runner:
         yield runner
+
+
+@pytest.fixture(scope="session")
+def server(_own_folders, tmp_path_factory):
+    """`reachbox serve`, with its E2B port. `ana` is a key."""
+    from tests.server.e2b.support import Server
+
+    require("native")
+    with Server(tmp_path_factory.mktemp("server")) as server:
+        server.ana = asyncio.run(server.key("ana"))
+        yield server.start()
 
 
 @pytest.fixture(autouse=True)

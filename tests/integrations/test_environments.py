@@ -8,10 +8,8 @@ from pathlib import Path
 import pytest
 
 from reachbox.installing.environments import uv
-from tests.conftest import require
 from tests.integrations import environments
 from tests.support import ROOT
-from tests.support.server import serve_command  # noqa: F401
 
 pytestmark = pytest.mark.slow
 
@@ -25,17 +23,22 @@ AGAIN = (
 )
 
 
+@pytest.fixture(scope="module")
+def pythons():
+    """Made before the scripted model takes the place of every proxy."""
+    return {name: environments.python(name) for name in environments.NAMES}
+
+
 @pytest.fixture
-def run_in(serve_command, cli):  # noqa: F811
+def run_in(server, pythons):
     """Runs tests in an environment, beside a server of this one's, and gives pytest's last line."""
-    require("native")
-    key = cli("keys", "create", "ana", "--scope", "sandbox:run", "--scope", "sandbox:files").stdout.strip()
-    variables = {"SIDE_SERVER": serve_command().url, "SIDE_KEY": key, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    variables = {"SIDE_SERVER": server.main_url, "SIDE_E2B": server.url, "SIDE_KEY": server.ana}
+    variables["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
 
     def run(name, *tests):
         plugins = "-p", "pytest_asyncio.plugin", "-p", "pytest_timeout", "-p", "no:cacheprovider"
         command = [
-            environments.python(name),
+            pythons[name],
             "-m",
             "pytest",
             *plugins,
@@ -51,8 +54,8 @@ def run_in(serve_command, cli):  # noqa: F811
 
 
 @pytest.mark.parametrize("name", environments.NAMES)
-def test_every_requirement_is_met(name):
-    python = environments.python(name)
+def test_every_requirement_is_met(name, pythons):
+    python = pythons[name]
     uv("pip", "check", "--python", python)
     assert "\nreachbox " in uv("pip", "list", "--python", python)
 

@@ -1,5 +1,6 @@
 """A scripted model, for the frameworks' real SDKs. A conftest gets it by `from tests.support.models import *`."""
 
+import contextlib
 import json
 import os
 import runpy
@@ -8,6 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from tests.conftest import require
 from tests.support import ROOT
 
 __all__ = ["model"]
@@ -91,6 +93,8 @@ class Scripted(BaseHTTPRequestHandler):
 @pytest.fixture
 def model(monkeypatch, tmp_path):
     """A scripted model on loopback, and an environment in which the SDKs reach nothing else."""
+    with contextlib.suppress(pytest.skip.Exception):
+        require("native")  # a first run installs the sandbox's packages, which it could not do from here on
     for name in list(os.environ):
         if name.startswith(
             ("OPENAI_", "ANTHROPIC_", "LANGCHAIN_", "LANGSMITH_", "E2B_", "INSPECT_", "OTEL_", "LOGFIRE_")

@@ -55,7 +55,16 @@ def _with_placed_path(method: Callable[..., Any]) -> Any:
     return call
 
 
-class ReachboxSandbox(BaseSandbox):
+class _PlacedPaths(BaseSandbox):
+    ls, als = map(_with_placed_path, (BaseSandbox.ls, BaseSandbox.als))
+    read, aread = map(_with_placed_path, (BaseSandbox.read, BaseSandbox.aread))
+    edit, aedit = map(_with_placed_path, (BaseSandbox.edit, BaseSandbox.aedit))
+    glob, aglob = map(_with_placed_path, (BaseSandbox.glob, BaseSandbox.aglob))
+    grep, agrep = map(_with_placed_path, (BaseSandbox.grep, BaseSandbox.agrep))
+    delete, adelete = map(_with_placed_path, (BaseSandbox.delete, BaseSandbox.adelete))
+
+
+class ReachboxSandbox(_PlacedPaths):
     """A backend for ``create_deep_agent``: one session of ``runner``, which lasts until you close it.
 
     ``options`` are those of ``Runner.session``. Code that you run in its attribute ``session`` sees the agent's files.
@@ -146,13 +155,6 @@ class ReachboxSandbox(BaseSandbox):
     def _write(self, path: str, data: bytes) -> None:
         with FileWrite(_placed(path), data) as cell:
             cell.check(self.session.run(cell.code, **cell.options))
-
-    ls, als = map(_with_placed_path, (BaseSandbox.ls, BaseSandbox.als))
-    read, aread = map(_with_placed_path, (BaseSandbox.read, BaseSandbox.aread))
-    edit, aedit = map(_with_placed_path, (BaseSandbox.edit, BaseSandbox.aedit))
-    glob, aglob = map(_with_placed_path, (BaseSandbox.glob, BaseSandbox.aglob))
-    grep, agrep = map(_with_placed_path, (BaseSandbox.grep, BaseSandbox.agrep))
-    delete = _with_placed_path(BaseSandbox.delete)
 
 
 def _absolute(path: str) -> str:

@@ -19,7 +19,7 @@ from inspect_ai.util import (
 )
 
 from reachbox.errors import BadRequest, Busy, ContainerLost, SessionEnded, Unavailable
-from reachbox.integrations.inspect_config import ReachboxConfig, SampleSessions
+from reachbox.integrations.inspect_config import ReachboxConfig, SampleSessions, config_of, runner_options
 from reachbox.integrations.shell import FileRead, FileWrite, ShellCell, ShellCommand
 from reachbox.sandbox.result import Result
 from reachbox.sandbox.session import AsyncSession
@@ -32,7 +32,7 @@ _sessions: dict[object, SampleSessions] = {}
 
 
 def _key(config: SandboxEnvironmentConfigType | None) -> object:
-    return asyncio.get_running_loop(), ReachboxConfig.of(config).of_runner()
+    return asyncio.get_running_loop(), *runner_options(config_of(config)).items()
 
 
 @sandboxenv(name="reachbox")
@@ -46,14 +46,14 @@ class ReachboxEnvironment(SandboxEnvironment):
     @classmethod
     async def task_init(cls, task_name: str, config: SandboxEnvironmentConfigType | None) -> None:
         if (key := _key(config)) not in _sessions:
-            _sessions[key] = SampleSessions(ReachboxConfig.of(config))
+            _sessions[key] = SampleSessions(config_of(config))
 
     @classmethod
     async def sample_init(
         cls, task_name: str, config: SandboxEnvironmentConfigType | None, metadata: dict[str, str]
     ) -> dict[str, SandboxEnvironment]:
         await cls.task_init(task_name, config)  # a sample may have a configuration of its own
-        return {"default": cls(await _sessions[_key(config)].open(ReachboxConfig.of(config)))}
+        return {"default": cls(await _sessions[_key(config)].open(config_of(config)))}
 
     @classmethod
     async def sample_cleanup(

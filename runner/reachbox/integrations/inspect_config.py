@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import math
-from typing import Any, Self
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -30,25 +30,26 @@ class ReachboxConfig(BaseModel, frozen=True, extra="forbid"):
     packages: tuple[str, ...] | None = None
     allow: tuple[str, ...] = ()
 
-    @classmethod
-    def of(cls, given: BaseModel | str | None) -> Self:
-        """Text is the path of a settings file."""
-        if isinstance(given, str | None):
-            return cls(config=given)
-        if not isinstance(given, cls):
-            raise BadRequest(f"the reachbox sandbox takes a ReachboxConfig or a path, not {type(given).__name__}")
-        return given
 
-    def of_runner(self) -> tuple[tuple[str, Any], ...]:
-        """Samples that differ only in the rest share a runner, and so its count of the memory that is in use."""
-        return (*self.model_dump(exclude={"limits", "packages", "allow"}, exclude_defaults=True).items(),)
+def config_of(given: BaseModel | str | None) -> ReachboxConfig:
+    """Text is the path of a settings file."""
+    if isinstance(given, str | None):
+        return ReachboxConfig(config=given)
+    if not isinstance(given, ReachboxConfig):
+        raise BadRequest(f"the reachbox sandbox takes a ReachboxConfig or a path, not {type(given).__name__}")
+    return given
+
+
+def runner_options(config: ReachboxConfig) -> dict[str, Any]:
+    """Samples that differ only in the rest share a runner, and so its count of the memory that is in use."""
+    return config.model_dump(exclude={"limits", "packages", "allow"}, exclude_defaults=True)
 
 
 class SampleSessions:
     """The sessions of one runner. A sample for which there is no memory waits until another has ended."""
 
     def __init__(self, config: ReachboxConfig) -> None:
-        self._runner = AsyncRunner(**dict(config.of_runner()))
+        self._runner = AsyncRunner(**runner_options(config))
         self._turn, self._released = asyncio.Lock(), asyncio.Event()
         self._open: set[AsyncSession] = set()
 

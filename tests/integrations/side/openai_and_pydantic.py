@@ -48,3 +48,31 @@ async def test_pydantic_ai_sees_a_figure_and_a_failure(model, capfd):
     assert "42" in ran and ["NOT_FOUND" in each for each in failed] == [True, True]
     assert "data:image/png" in json.dumps(model.requests[-1])
     assert "APPROVAL_REQUIRED" in json.dumps(model.requests[0])
+
+
+async def test_a_sandbox_agent_works_through_the_e2b_client(model, monkeypatch, tmp_path, capfd):
+    url = os.environ["SIDE_E2B"]
+    variables = {"E2B_API_URL": url, "E2B_SANDBOX_URL": url, "E2B_DOMAIN": url.removeprefix("http://")}
+    variables |= {
+        "E2B_API_KEY": os.environ["SIDE_KEY"],
+        "E2B_VALIDATE_API_KEY": "false",
+        "XDG_STATE_HOME": str(tmp_path),
+    }
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    script = (
+        "from PIL import Image",
+        "Image.new('RGB', (9, 9)).save('a.png')",
+        "print(sum(map(int, open('sales.txt'))))",
+    )
+    patch = "*** Begin Patch", "*** Add File: total.py", *(f"+{line}" for line in script), "*** End Patch"
+    model.turns += [
+        [("apply_patch", "\n".join(patch))],
+        [("exec_command", {"cmd": "python total.py", "yield_time_ms": 30_000})],
+        [("view_image", {"path": "a.png"})],
+        "Done.",
+    ]
+    await example("openai_agents_e2b")["main"]("scripted", "Well?")
+    assert capfd.readouterr().out == "Done.\n"
+    _, ran, seen = map(json.dumps, results(model.requests[-1]))
+    assert "\\n42\\n" in ran and "data:image/png" in seen, [*results(model.requests[-1])]
