@@ -62,6 +62,7 @@ class Supervisor:
         mounter: int | None = None,
         renames: Renames | None = None,
         states: int | None = None,
+        interactive: bool = False,
     ) -> None:
         # The script shares this user. Non-dumpable, it cannot read our memory or borrow our descriptors through /proc.
         syscalls.set_dumpable(False)
@@ -76,8 +77,9 @@ class Supervisor:
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         self._python = self._spawn()
-        self._children: list[ScriptProcess] = []  # of an interactive session
+        self._children: list[ChildProcess] = []  # of an interactive session
         self._interaction: Any = None
+        self._is_interactive = interactive  # as far as is known before its first run
         self._stopped_by: str | None = None
         self._deadline = 0.0
         self._stops = 0
@@ -140,6 +142,8 @@ class Supervisor:
 
     def _warm_up(self) -> None:
         """Go through the motions of a run, so that the pages that it touches are ours by the time one comes."""
+        if self._is_interactive:
+            self._activity_loop().warm_up()  # first, since it forks
         self._workdir.take(wire.FILE, b"warm-up")
         self._workdir.take(wire.DATA, bytes(wire.CHUNK))
         self._workdir.send_changes(self._channel)
@@ -210,13 +214,16 @@ class Supervisor:
         if trust := run["trust"]:
             with contextlib.suppress(OSError):  # on a full disk, which the caller must still be able to clear
                 _replace_file(layout.TRUST, trust.encode())
+        self._python = self._activity_loop().serve(run["env"], self._python)
+        return {"exit_code": 0, "stopped_by": None, "wall": 0, "state_kept": True, "complete": True}
+
+    def _activity_loop(self) -> Any:
         if not self._interaction:
             loop = self._preload.guest_module("reachbox_guest.interactive.loop")
             reaping = {self._wake: lambda: self._reap(self._python)}
             parts = self._channel, self._connections, self._meters, self._outputs
             self._interaction = loop.ActivityLoop(*parts, self._spawn, self._children, reaping)
-        self._python = self._interaction.serve(run["env"], self._python)
-        return {"exit_code": 0, "stopped_by": None, "wall": 0, "state_kept": True, "complete": True}
+        return self._interaction
 
     def _wait_for_state(self, process: "ScriptProcess", run: dict[str, Any], sampler: Sampler) -> None:
         """Loading has a deadline of its own, and the script's begins after it."""
@@ -334,14 +341,20 @@ class Supervisor:
             pass
 
 
-class ScriptProcess:
-    """A script's process, as the supervisor sees it."""
-
-    def __init__(self, pid: int, control: _socket.socket) -> None:
-        self.pid, self.control = pid, control
+class ChildProcess:
+    def __init__(self, pid: int) -> None:
+        self.pid = pid
         self.status: int | None = None  # from the kernel, once it has exited
         self.outcome: int | None = None  # the current run's exit code
         self.signalled = False  # a signal ended it; a script may also exit with such a code
+
+
+class ScriptProcess(ChildProcess):
+    """A script's process, as the supervisor sees it."""
+
+    def __init__(self, pid: int, control: _socket.socket) -> None:
+        super().__init__(pid)
+        self.control = control
 
     def tell(self, run: dict[str, Any], *given: int | None) -> None:
         """The run travels in a memory file, so that a process that does not read cannot block the supervisor."""

@@ -21,6 +21,7 @@ MADV_DONTNEED, MADV_HUGEPAGE, MADV_POPULATE_READ, MADV_POPULATE_WRITE, MADV_COLL
 _AT_FDCWD, _AT_EMPTY_PATH, _AT_RECURSIVE = -100, 0x1000, 0x8000
 _SIGCHLD = 17
 _MFD_CLOEXEC = 1
+_F_SETPIPE_SZ = 1031
 _CLONE_VM, _CLONE_FS_FILES = 0x100, 0x600
 
 # Calls that the C library does not wrap. The host looks their numbers up by name, for this machine's architecture.
@@ -62,6 +63,11 @@ def clone(namespaces: int) -> int:
 def memfd_create(name: str) -> int:
     """A descriptor, closed on exec, for a new file in memory."""
     return _checked(_memfd_create(name.encode(), _MFD_CLOEXEC), "memfd_create")
+
+
+def grow_pipe(descriptor: int, size: int) -> None:
+    """A hint, which the kernel may decline."""
+    _libc.fcntl(descriptor, _F_SETPIPE_SZ, size)
 
 
 def pidfd_open(pid: int) -> int:

@@ -82,6 +82,8 @@ def _become_container(
         entrances = cgroup[len(request["meters"]) :]
         renames = confinement.apply(entrances, *sizes, request["overlay"], request["user_home"])
         connections = Connections(channel, lifeline)
-        return supervisor.Supervisor(channel, connections, meters, preload, request["work"], mounter, renames, states)
+        return supervisor.Supervisor(
+            channel, connections, meters, preload, request["work"], mounter, renames, states, request["user_home"]
+        )
 
     supervisor.serve(channel, build)

@@ -5,7 +5,7 @@ import json
 from reachbox_guest.channel import Channel
 from reachbox_guest.connections import Handlers
 from reachbox_guest.interactive import protocol
-from reachbox_guest.supervisor import ScriptProcess
+from reachbox_guest.supervisor import ChildProcess
 
 NEVER = float("inf")
 
@@ -42,5 +42,5 @@ class GuestActivity:
         raise NotImplementedError
 
 
-def status_of(process: ScriptProcess) -> dict[str, object]:
+def status_of(process: ChildProcess) -> dict[str, object]:
     return {"exit_code": process.outcome, "signalled": process.signalled}

@@ -26,6 +26,11 @@ def perform(asked: dict[str, Any]) -> object:
         raise
 
 
+def warm_up() -> None:
+    """Takes the page faults of an operation, and touches no file."""
+    json.dumps(perform({"operation": "write", "arguments": {"path": os.devnull, "metadata": {}}}))
+
+
 def describe(path: str) -> Info:
     info = os.stat(path) if path == layout.USER_HOME else os.lstat(path)  # that is a link under Docker
     found: Info = {

@@ -12,13 +12,14 @@ from typing import Any
 from reachbox_guest import layout, wire
 from reachbox_guest.channel import Channel
 from reachbox_guest.connections import Connections, Handlers
-from reachbox_guest.interactive import file_operations, processes, protocol
+from reachbox_guest.interactive import processes, protocol
 from reachbox_guest.interactive.activity import GuestActivity
 from reachbox_guest.interactive.contexts import CellActivity, ContextStop, GuestContext
-from reachbox_guest.interactive.programs import Program, become_command
+from reachbox_guest.interactive.file_workers import FileTask, FileWorkers
+from reachbox_guest.interactive.programs import Program, launch_command
 from reachbox_guest.meters import Meters
 from reachbox_guest.outputs import Outputs
-from reachbox_guest.supervisor import ScriptProcess, signal_all
+from reachbox_guest.supervisor import ChildProcess, ScriptProcess, signal_all
 
 _COUNTERS = ("oom_kills", "refused_forks")
 
@@ -31,7 +32,7 @@ class ActivityLoop:
         meters: Meters,
         outputs: Outputs,
         spawn: Callable[[Outputs], ScriptProcess],
-        children: list[ScriptProcess],
+        children: list[ChildProcess],
         reaping: Handlers,
     ) -> None:
         """``reaping`` notes the status of each of ``children`` that has ended."""
@@ -41,10 +42,16 @@ class ActivityLoop:
         self._contexts = {protocol.DEFAULT_CONTEXT: self._default}
         self._activities: dict[int, GuestActivity] = {}
         self._counted: dict[int, dict[str, int]] = {}  # the counters, as each activity began
+        self._workers = FileWorkers(children)
         self._left_open: set[int] = set()
         self._whole = GuestActivity(channel, 0)
         self._variables: dict[str, str] = {}
         self._frozen = False
+
+    def warm_up(self) -> None:
+        """While the container waits for its session, whose first call is often to write a file."""
+        self._workers.prepare()
+        self._has_background()
 
     def serve(self, variables: dict[str, str], python: ScriptProcess) -> ScriptProcess:
         """Until the host ends the spell. ``python`` is the default context's process, and so is the result."""
@@ -96,11 +103,10 @@ class ActivityLoop:
         if "stop" in asked:
             context = self._contexts.get(asked["stop"])
             return ContextStop(self._channel, number, context.alive if context else None)
-        if "cmd" in asked:
-            work: Callable[[], object] = partial(become_command, asked, self._variables)
-        else:
-            work = partial(file_operations.perform, asked)
-        program = Program(self._channel, number, work, asked["stdin"], self._left_open)
+        if "operation" in asked:
+            return FileTask(self._channel, number, asked, self._workers)
+        launch = partial(launch_command, asked, self._variables)
+        program = Program(self._channel, number, launch, asked["stdin"], self._left_open)
         self._children.append(program.process)
         return program
 
@@ -149,7 +155,8 @@ class ActivityLoop:
         """Whether anything is running but the contexts' interpreters."""
         owners = {context.alive.pid: context for context in self._contexts.values() if context.alive}
         wrappers = {pid for pid, context in owners.items() if context.language != "python"}
-        others = (entry for entry in processes.living(*owners).values() if entry.parent not in wrappers)
+        spare = [self._workers.spare.pid] if self._workers.spare else []
+        others = (entry for entry in processes.living(*owners, *spare).values() if entry.parent not in wrappers)
         return any(True for _ in others) or any(context.has_threads() for context in owners.values())
 
     def _wait(self, now: float) -> None:

@@ -12,7 +12,7 @@ HEADER = struct.Struct("<IB")  # an activity's number, and one of the kinds belo
 
 # To the supervisor
 START = 1  # what to do, as JSON
-INPUT = 2  # with no bytes: the end of input
+INPUT = 2  # one at a time; with no bytes, the end of input, which is not answered
 CREDIT = 3  # the cost, as text, of the output that the host has taken
 SIGNAL = 4  # its number, as text; a cell is interrupted by any
 FREEZE, THAW = 5, 6  # the container waits for a slot, and has one again

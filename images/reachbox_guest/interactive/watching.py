@@ -27,11 +27,10 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 def watch(path: str, recursive: bool) -> None:
     """Its first line is empty, and says that the watch is in place. It returns when the folder is gone."""
-    watches = _Watches(path)
-    watches.add("")
-    if recursive:
-        watches.add_beneath("")
-    with open(1, "wb", closefd=False) as out:
+    with contextlib.closing(_Watches(path)) as watches, open(1, "wb", closefd=False) as out:
+        watches.add("")
+        if recursive:
+            watches.add_beneath("")
         out.write(b"\n")
         while "" in watches.folders.values():
             out.flush()
@@ -46,6 +45,9 @@ class _Watches:
     def __init__(self, top: str) -> None:
         self._top, self._inotify = top, _checked(_libc.inotify_init1(0))
         self.folders: dict[int, str] = {}  # from the top
+
+    def close(self) -> None:
+        os.close(self._inotify)
 
     def add(self, folder: str) -> None:
         path = os.fsencode(os.path.join(self._top, folder))

@@ -111,17 +111,19 @@ class Activity:
         self._credit(cost)
         return piece
 
-    async def write(self, data: bytes) -> bool:
-        """To its standard input; no bytes end that. False if it takes no more."""
+    async def write(self, data: bytes, *, confirmed: bool = True) -> bool:
+        """To its standard input. False if it takes no more. Unless ``confirmed``, the last piece is only on its way."""
         async with self._input_turn:
-            for start in range(0, len(data) or 1, wire.CHUNK):
-                await self._until(lambda: self._taken is not None)  # for a writer that was cancelled
+            for start in range(0, len(data), wire.CHUNK):
+                if not await self._last_was_taken():
+                    return False
                 self._taken = None
                 self.tell(protocol.INPUT, data[start : start + wire.CHUNK])
-                await self._until(lambda: self._taken is not None)
-                if not self._taken:
-                    return False
-        return True
+            return not confirmed or await self._last_was_taken()
+
+    async def end_input(self) -> None:
+        async with self._input_turn:
+            self.tell(protocol.INPUT, b"")
 
     def signal(self, number: int) -> None:
         self.tell(protocol.SIGNAL, b"%d" % number)
@@ -137,6 +139,10 @@ class Activity:
     def tell(self, kind: int, payload: bytes) -> None:
         if not self.is_over:
             self._send(protocol.frame(self._number, kind, payload))
+
+    async def _last_was_taken(self) -> bool:
+        await self._until(lambda: self._taken is not None)
+        return bool(self._taken)
 
     def _add_output(self, kind: int, payload: bytes) -> None:
         if self._abandoned:

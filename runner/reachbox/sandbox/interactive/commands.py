@@ -174,7 +174,7 @@ class SessionCommands:
         command = self._find(pid)
         if command.has_input:
             command.has_input = False
-            await command.activity.write(b"")
+            await command.activity.end_input()
 
     async def signal(self, pid: int, number: int = signal.SIGKILL) -> None:
         """To it and its children. After SIGKILL it returns when the command has ended."""

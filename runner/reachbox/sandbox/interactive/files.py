@@ -95,9 +95,9 @@ class SessionFiles:
         """Makes its folders too. ``metadata`` takes the place of any that it had."""
         async with self._begun("write", path, metadata=checked(env=metadata).env) as operation:
             async for piece in _once(data) if isinstance(data, bytes) else data:
-                if piece and not await operation.activity.write(piece):
+                if not await operation.activity.write(piece, confirmed=False):
                     break
-            await operation.activity.write(b"")
+            await operation.activity.end_input()
             return await operation.value(FileInfo)
 
     async def stat(self, path: str) -> FileInfo:
