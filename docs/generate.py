@@ -76,7 +76,7 @@ PYTHON = {
     ],
     "Calling tools": [
         Entry("Reach", "load list_capabilities call", made_by_users=False),
-        Entry("Client", "list_capabilities call job cancel aclose"),
+        Entry("Client", "list_capabilities call job cancel upload download files aclose"),
         Entry("Caller", "acting_as"),
         Entry("Reply", "to_dict", see="[Replies](replies.md) explains each field."),
         *(Entry(f"calls.envelope.{name}") for name in ("Problem", "Attachment")),

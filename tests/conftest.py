@@ -19,7 +19,9 @@ from tests.support.remote import ROOMY, remote_server
 @pytest.fixture(scope="session", autouse=True)
 def _own_folders(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        for variable in {"REACHBOX_CONFIG", "REACHBOX_SERVER", "REACHBOX_KEY", *settings.VARIABLES} - {"REACHBOX_BASE_IMAGE"}:
+        for variable in {"REACHBOX_CONFIG", "REACHBOX_SERVER", "REACHBOX_KEY", *settings.VARIABLES} - {
+            "REACHBOX_BASE_IMAGE"
+        }:
             patch.delenv(variable, raising=False)
         patch.setenv("REACHBOX_STATE", str(tmp_path_factory.mktemp("state")))
         patch.setenv("REACHBOX_CONFIG_DIR", str(tmp_path_factory.mktemp("config")))

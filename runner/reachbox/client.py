@@ -1,17 +1,21 @@
-"""``Client``: the two verbs of ``Reach``, over HTTP."""
+"""``Client``: the two verbs of ``Reach``, and a workspace's files, over HTTP."""
 
 import json
+import os
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote
 
 import httpx
 
+from reachbox import client_files
 from reachbox.calls.call import Event, new_id
 from reachbox.calls.caller import Caller, Forbidden, NotFound
 from reachbox.calls.capabilities import Capability
 from reachbox.calls.envelope import Code, Problem, Reply
+from reachbox.calls.workspace import agreed_name
 from reachbox.connection import ServerConnection
 from reachbox.errors import BadRequest, ReachboxError, Unavailable
 
@@ -87,6 +91,49 @@ class Client:
         """Cancels a job, and returns its reply as it stands. A write that was sent goes on to its end."""
         return await self._about_job("DELETE", job_id, caller)
 
+    async def upload(
+        self,
+        name: str,
+        source: bytes | str | os.PathLike[str],
+        caller: Caller | None = None,
+        *,
+        workspace: str | None = None,
+    ) -> int:
+        """Saves ``source``, which is bytes or a file's path, in a workspace under ``name``, and returns its size.
+
+        An upload that is cut off changes nothing.
+        """
+        with client_files.upload_body(source) as (pieces, length):
+            options = _in_workspace(caller, workspace, length)
+            saved = await self._http.ask("PUT", _file_path(name), dict, _refusal, content=pieces, **options)
+        return int(saved["size"])
+
+    async def download(
+        self,
+        name: str,
+        to: str | os.PathLike[str] | None = None,
+        caller: Caller | None = None,
+        *,
+        workspace: str | None = None,
+    ) -> bytes | Path:
+        """Returns the bytes of a workspace's file. With ``to``, it writes them to that path instead, and returns that.
+
+        The file at ``to`` is replaced only once the whole download has arrived.
+        """
+        async with self._http.opened("GET", _file_path(name), _refusal, **_in_workspace(caller, workspace)) as response:
+            if to is None:
+                return await response.aread()
+            await client_files.save(response.aiter_bytes(client_files.PIECE), Path(to))
+        return Path(to)
+
+    async def files(self, caller: Caller | None = None, *, workspace: str | None = None) -> dict[str, int]:
+        """Returns the name and size of each file in a workspace."""
+
+        def sizes(listed: Any) -> dict[str, int]:
+            return {file["path"]: file["size"] for file in listed["files"]}
+
+        return await self._http.ask("GET", "/v1/workspace", sizes, _refusal, **_in_workspace(caller, workspace))
+
     async def _about_job(self, method: str, job_id: str, caller: Caller | None) -> Reply:
         """Raises where there is no word of the job, so that this cannot pass for the job's own failure."""
         path = f"/v1/jobs/{quote(job_id, safe='')}"
@@ -126,7 +173,20 @@ async def _reply(response: httpx.Response, on_event: OnEvent | None) -> Reply:
 
 
 def _refusal(status: int, message: str) -> ReachboxError:
-    return {400: BadRequest, 401: Forbidden, 403: Forbidden, 404: NotFound}.get(status, Unavailable)(message)
+    kinds = dict.fromkeys((400, 409, 413), BadRequest) | {401: Forbidden, 403: Forbidden, 404: NotFound}
+    return kinds.get(status, Unavailable)(message)
+
+
+def _file_path(name: str) -> str:
+    """Its dots are escaped, or a name with ``..`` would lead to another route."""
+    if not (isinstance(name, str) and name):
+        raise BadRequest(f"name a file in the workspace, such as in/a.csv, not {name!r:.80}")
+    return f"/v1/workspace/{quote(name, errors='surrogatepass').replace('.', '%2E')}"
+
+
+def _in_workspace(caller: Caller | None, workspace: str | None, more: Mapping[bytes, bytes] = {}) -> dict[str, Any]:
+    named = {} if workspace is None else {"workspace": agreed_name(workspace)}
+    return {"headers": {**_headers(caller), **more}, "params": named}
 
 
 def _headers(caller: Caller | None) -> dict[bytes, bytes]:

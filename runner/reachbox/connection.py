@@ -1,6 +1,8 @@
 """HTTP requests to a Reachbox server."""
 
-from collections.abc import Callable
+import contextlib
+import json
+from collections.abc import AsyncIterator, Callable
 from typing import Any, TypeVar
 
 import httpx
@@ -25,15 +27,20 @@ class ServerConnection(httpx.AsyncClient):
             trust_env=address.may_use_proxy,
         )
 
-    async def ask(
-        self, method: str, path: str, read: Callable[[Any], T], refusal: Refusal, wanted: str = "answer", **options: Any
-    ) -> T:
-        """What ``read`` makes of the JSON in the answer. Whatever is neither that nor a refusal is ``Unavailable``."""
+    async def ask(self, method: str, path: str, read: Callable[[Any], T], refusal: Refusal, **options: Any) -> T:
+        """What ``read`` makes of the JSON in the answer."""
+        async with self.opened(method, path, refusal, **options) as response:
+            return read(json.loads(await response.aread()))
+
+    @contextlib.asynccontextmanager
+    async def opened(self, method: str, path: str, refusal: Refusal, **options: Any) -> AsyncIterator[httpx.Response]:
+        """A successful answer, still unread. Whatever is neither that nor a refusal is ``Unavailable``."""
         try:
-            response = await self.request(method, path, **options)
-            if response.is_success:
-                return read(response.json())
-            message = response.json()["error"]["message"]
+            async with self.stream(method, path, **options) as response:
+                if not response.is_success:
+                    raise refusal(response.status_code, json.loads(await response.aread())["error"]["message"])
+                yield response
+        except ReachboxError:
+            raise
         except (httpx.HTTPError, ValueError, LookupError, TypeError) as error:
-            raise Unavailable(f"no {wanted} came from {self.base_url}: {error!r:.200}") from None
-        raise refusal(response.status_code, message)
+            raise Unavailable(f"no answer came from {self.base_url}: {error!r:.200}") from None

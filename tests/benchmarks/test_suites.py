@@ -97,3 +97,11 @@ def test_a_gateway_without_its_variable_is_left_out_with_the_reason(monkeypatch,
     assert ours.value > 0
     assert ours.met is None
     assert all(variable in caplog.text for variable in variables)
+
+
+def test_remote_gives_both_ratios():
+    require("native"), require("docker")
+    figures = import_module("reachbox.benchmarks.suites.remote").measure(quick=True)
+
+    assert_measured(figures)
+    assert [figure.baseline_name for figure in figures] == ["Runner.run", "docker run"]

@@ -1,4 +1,6 @@
+import asyncio
 import inspect
+import os
 import socket
 from dataclasses import replace
 
@@ -67,3 +69,44 @@ async def test_a_lost_answer_is_unknown_and_no_connection_is_failed(upstream):
             assert (reply.status, reply.error.code, reply.error.retryable) == ("failed", "UNAVAILABLE", True)
             with pytest.raises(Unavailable):
                 await client.list_capabilities()
+
+
+async def test_files_go_to_a_workspace_and_back_as_bytes_or_paths(served, tmp_path):
+    (source := tmp_path / "source").write_bytes(data := os.urandom(2_500_000))
+    async with Client(served.url, await served.reach.keys.create("ana", {"sandbox:files"})) as client:
+        assert await client.upload("in/表 #1?.bin", source, workspace="a b") == len(data)
+        assert await client.upload(".empty", b"") == 0
+        assert (await client.files(workspace="a b"), await client.files()) == (
+            {"in/表 #1?.bin": len(data)},
+            {".empty": 0},
+        )
+        assert await client.download("in/表 #1?.bin", workspace="a b") == data
+        assert (await client.download("in/表 #1?.bin", tmp_path / "new/copy", workspace="a b")).read_bytes() == data
+        for attempt, cause in (
+            (lambda: client.download("absent", source), "absent"),
+            (lambda: client.download(".empty", tmp_path), "not a file"),
+            (lambda: client.download("../workspaces"), r"\.\."),
+            (lambda: client.download(""), "name a file"),
+            (lambda: client.upload("a", tmp_path / "absent"), "cannot read"),
+            (lambda: client.upload("a", 7), "bytes to upload"),
+            (lambda: client.upload(".empty/a", b""), "empty"),
+            (lambda: client.upload("a", b"", workspace=""), "workspace's name"),
+        ):
+            with pytest.raises(BadRequest, match=cause):
+                await attempt()
+    assert source.read_bytes() == data
+
+
+async def test_a_download_that_is_cut_off_replaces_nothing(tmp_path):
+    async def half(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HTTP/1.1 200 OK\r\ncontent-length: 4000000\r\n\r\n" + bytes(2_000_000))
+        writer.close()
+
+    (folder := tmp_path / "own").mkdir()
+    (kept := folder / "kept").write_text("old")
+    async with await asyncio.start_server(half, "127.0.0.1", 0) as server:
+        async with Client(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", "k") as client:
+            with pytest.raises(Unavailable):
+                await client.download("a", kept)
+    assert [(path.name, path.read_text()) for path in folder.iterdir()] == [("kept", "old")]

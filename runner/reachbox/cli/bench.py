@@ -27,7 +27,7 @@ from reachbox.sandbox.sizing.trials import SizedScript
 SUITES = (
     *("runs", "everyday", "memory", "egress", "calls", "gateways", "search"),
     *("tables", "files", "workspaces", "snapshots", "sleep", "fairness", "server_memory"),
-    *("wide", "e2b", "audit", "cluster", "soak", "endurance"),
+    *("wide", "remote", "e2b", "audit", "cluster", "soak", "endurance"),
 )
 
 

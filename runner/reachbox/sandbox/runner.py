@@ -88,14 +88,14 @@ class AsyncRunner(AbstractAsyncContextManager["AsyncRunner"]):
         return self._place.backend
 
     @property
-    def local(self) -> "LocalRunner":
+    def _here(self) -> "LocalRunner":
         if not self._local:
             raise BadRequest("this needs a runner whose containers are on this machine, not on a server")
         return self._local
 
     @property
     def egress(self) -> "Egress":
-        return self.local.egress
+        return self._here.egress
 
     async def run(self, code: str | bytes, **options: Unpack[RunOptions]) -> Result:
         """Runs one script in a new container. A script that fails gives a result and raises nothing.
@@ -145,7 +145,7 @@ class AsyncRunner(AbstractAsyncContextManager["AsyncRunner"]):
         return await self._place.capacity()
 
     async def engine(self) -> "Engine":
-        return await self.local.engine()
+        return await self._here.engine()
 
     async def close(self) -> None:
         """Cancels the runs that are under way, and returns when no container is left."""

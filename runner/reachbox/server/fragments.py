@@ -17,6 +17,7 @@ from reachbox.spool import Spool
 from reachbox.spooled_json import JsonText
 
 CONTENTS = "reachbox.contents"
+ON_STOP = "reachbox.on_stop"  # in a scope: what to call when the server stops, in place of closing the socket
 FRAGMENT = 65532  # fits a length of two bytes, and keeps the mask of four in step
 
 _FINAL, _CONTROL, _MASKED = 0x80, 0x08, 0x80
@@ -101,6 +102,10 @@ class FragmentingProtocol(WebSocketsSansIOProtocol):
                 self.transport.pause_reading()
 
     handle_text = handle_bytes = handle_cont
+
+    def shutdown(self) -> None:
+        scope: dict[str, Any] = getattr(self, "scope", {})
+        scope.get(ON_STOP, super().shutdown)()
 
     def keepalive_timeout(self) -> None:
         """While a message waits for room, the client's answer is not read."""

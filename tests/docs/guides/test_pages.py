@@ -17,6 +17,7 @@ pytestmark = pytest.mark.slow
         "running/files",
         "running/tables",
         "running/batches",
+        "running/servers",
         "running/data-and-packages",
         "running/libraries",
         "running/preloading",

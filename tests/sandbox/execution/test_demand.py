@@ -52,7 +52,7 @@ def test_a_run_cannot_have_a_template_load_what_is_not_on_the_list(forking, modu
     forking.run(report, files={"helper.py": ""})
     holds = "import yaml\nfrom reachbox_guest import import_graph\nprint(*import_graph.modules)"
     eventually(lambda: "netrc" in forking.run(holds).stdout.split())
-    plan = forking._runner.local._engine.pool.plan
+    plan = forking._runner._local._engine.pool.plan
     assert [kind for kind in plan.in_demand() if module in kind.steps] == []
 
 

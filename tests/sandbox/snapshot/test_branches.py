@@ -179,7 +179,7 @@ async def test_an_id_works_in_another_runner_for_runs_and_cells_that_come_togeth
 
 async def test_large_forks_share_one_copy_until_the_next_cell_and_leave_nothing_stored(box):
     async with AsyncRunner(config=box.settings, pool=0) as runner:
-        storage = await runner.local._storage.open()
+        storage = await runner._local._storage.open()
         async with runner.session() as session:
             await session.run("x, large = 1, bytearray(5 * 2**20); open('f', 'wb').write(large)")
             forks = [*await asyncio.gather(session.fork(), session.fork()), await session.fork()]

@@ -70,11 +70,11 @@ async def test_copies_are_shared_bounded_and_removed(copying, monkeypatch):
     async def copies_after(*snapshots):
         results = await asyncio.gather(*(runner.run("len(large)", snapshot=each) for each in snapshots))
         assert {result.value for result in results} <= {"2097152"}
-        await runner.local._engine.loader.states.sweep()
+        await runner._local._engine.loader.states.sweep()
         return len(held_files())
 
     assert await copies_after(first, first) == 1
-    runner.local._engine.loader.states.room = 5 * 2**20
+    runner._local._engine.loader.states.room = 5 * 2**20
     assert await copies_after(first, second, third) == 2
     assert await copies_after(third) == 2
     await third.delete()

@@ -52,7 +52,7 @@ async def test_it_sleeps_when_its_memory_is_needed_or_else_keeps_its_variables(b
         large = Limits(memory=(await runner.capacity())[1] * 2 // 3)
         async with runner.session(sleep=True, limits=large) as session:
             cell = asyncio.create_task(session.run("x = 1"))
-            while not runner.local._engine.admission.running:
+            while not runner._local._engine.admission.running:
                 await asyncio.sleep(0)
             assert (await runner.run("2", limits=large)).value == "2"
             assert cell.done() and session.asleep

@@ -107,7 +107,7 @@ async def test_a_session_whose_workspace_another_process_deleted_ends_unasked(co
     (one,) = within(await configured(), "one")
     await one.python("", session="s")
     await (await configured()).sandbox.delete_workspace(one.caller, "one")
-    await until(lambda: not one.sandbox.runtime.runner.local._sessions, 60)
+    await until(lambda: not one.sandbox.runtime.runner._local._sessions, 60)
 
 
 async def test_each_workspace_has_a_folder_of_its_own_in_the_out_folder(configured, tmp_path):

@@ -12,7 +12,7 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from reachbox.calls.envelope import Code, Problem
 from reachbox.concurrency.tasks import Background, to_the_end
-from reachbox.errors import BadRequest, Busy
+from reachbox.errors import BadRequest, Busy, ReachboxError, Unavailable
 from reachbox.sandbox.remote import frames, tunnels
 from reachbox.server import fragments
 from reachbox.server.bodies import MAX_BYTES, SHORT
@@ -28,7 +28,7 @@ from reachbox.units import format_size
 
 MAX_CALLS, MAX_TUNNELS = 1024, 256  # at once, on one socket
 _CALLS_IN_MEMORY = 16  # the bodies of more wait on disk
-_POLICY_VIOLATION = 1008
+_GOING_AWAY = 1001
 _CLOSE_S = 2
 
 
@@ -39,11 +39,12 @@ class PeerConnection:
         self._sessions = PeerSessions(self._peer, sandbox.remote.sessions)
         self._calls: dict[int, PeerCall] = {}
         self._tunnels, self._tunnel_numbers = tunnels.CallerTunnels(self._peer.send), itertools.count(1)
-        self._serving = Background()
+        self._serving, self._draining = Background(), False
         self._uploaded = sandbox.remote.uploaded
         self._most = int(most_allowed(self._settings).memory) + MAX_BYTES  # files and stdin must fit in a run's memory
 
     async def serve(self) -> None:
+        self._websocket.scope[fragments.ON_STOP] = self._drain
         hello = {"version": frames.VERSION, "limits": vars(self._settings.limits), "backend": self._backend()}
         await self._peer.send_document(frames.HELLO, 0, hello)
         listening, watching = asyncio.create_task(self._listen()), asyncio.create_task(self._sessions.watch())
@@ -56,6 +57,12 @@ class PeerConnection:
             watching.cancel()
             await to_the_end(self._end(), then_cancel=True)
 
+    def _drain(self) -> None:
+        """The server is stopping. Calls under way may finish."""
+        self._draining = True
+        if not any(call.begun for call in self._calls.values()):
+            self._peer.hang_up("the server is stopping")
+
     def _backend(self) -> str:
         return "auto" if self._peer.on_workers else self._sandbox.runtime.runner.backend
 
@@ -65,7 +72,7 @@ class PeerConnection:
         await self._tunnels.close()
         if reason := self._peer.hung_up.result():
             with contextlib.suppress(WebSocketDisconnect, RuntimeError, TimeoutError):
-                await asyncio.wait_for(self._websocket.close(_POLICY_VIOLATION, reason), _CLOSE_S)
+                await asyncio.wait_for(self._websocket.close(_GOING_AWAY, reason), _CLOSE_S)
         await self._serving.finish()
         await self._sessions.close()
 
@@ -117,7 +124,9 @@ class PeerConnection:
         elif last:
             del self._calls[number]
 
-    def _refusal(self, call: PeerCall, more: int) -> BadRequest | Busy | None:
+    def _refusal(self, call: PeerCall, more: int) -> ReachboxError | None:
+        if self._draining:
+            return Unavailable("the server is stopping, so nothing was run; call again")
         if len(self._calls) > MAX_CALLS and not call.size:
             return Busy(f"this runner has {MAX_CALLS:,} calls under way; wait for some to end")
         if call.size + more > self._most:
@@ -140,6 +149,8 @@ class PeerConnection:
                 await self._peer.send_document(frames.REPLY, number, *answer)
         finally:
             del self._calls[number]
+            if self._draining:
+                self._drain()
 
     def _drop(self, number: int) -> None:
         if (call := self._calls[number]).begun:
