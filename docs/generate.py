@@ -52,7 +52,7 @@ PYTHON = {
         Entry("AsyncRunner", see="Await its methods, and use `async with` and `async for`."),
         Entry(
             "sandbox.blocking.Session",
-            "run stream snapshot fork close ended asleep not_restored",
+            "run stream snapshot fork close ended asleep not_restored limits max_timeout",
             twin="sandbox.session.AsyncSession",
             see="`Runner.session` makes one.",
             made_by_users=False,

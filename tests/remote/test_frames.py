@@ -29,7 +29,8 @@ def connect(request):
     def echo(peer):
         for message in peer:
             if message == b"end":
-                return peer.close(reason="enough")
+                peer.close(reason="enough")
+                return
             assert peer.ping().wait(60)
             peer.send([message[:1], message[1:]])
 

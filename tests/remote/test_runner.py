@@ -45,7 +45,7 @@ def test_it_learns_the_servers_limits_and_may_not_pass_their_ceiling(server, rem
         ):
             with pytest.raises(BadRequest, match="over the most allowed"):
                 attempt()
-        assert session.run("1").value == "1"
+        assert (session.run("1").value, session.limits, session.max_timeout) == ("1", remote.limits, 250)
     with Runner(**server.options, limits=Limits(timeout=0.05)) as brief:
         assert brief.run("while True: pass").status == "timeout"
 
@@ -93,9 +93,9 @@ def test_a_wrong_address_or_key_is_named(server, monkeypatch):
         runner.run("1")
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
-        with Runner(server=f"http://127.0.0.1:{closed.getsockname()[1]}", key="k") as runner:
-            with pytest.raises(Unavailable, match="cannot reach the server"):
-                runner.run("1")
+        url = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        with Runner(server=url, key="k") as runner, pytest.raises(Unavailable, match="cannot reach the server"):
+            runner.run("1")
 
 
 async def test_a_stream_is_cancelled_wherever_it_has_got_to(server):

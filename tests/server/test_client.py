@@ -105,8 +105,8 @@ async def test_a_download_that_is_cut_off_replaces_nothing(tmp_path):
 
     (folder := tmp_path / "own").mkdir()
     (kept := folder / "kept").write_text("old")
-    async with await asyncio.start_server(half, "127.0.0.1", 0) as server:
-        async with Client(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", "k") as client:
-            with pytest.raises(Unavailable):
-                await client.download("a", kept)
+    server = await asyncio.start_server(half, "127.0.0.1", 0)
+    async with server, Client(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", "k") as client:
+        with pytest.raises(Unavailable):
+            await client.download("a", kept)
     assert [(path.name, path.read_text()) for path in folder.iterdir()] == [("kept", "old")]

@@ -46,7 +46,8 @@ def remote_server(folder, **settings):
     with subprocess.Popen(command, env=server.env, stderr=subprocess.PIPE, text=True) as server.process:
         reader = threading.Thread(target=server.log.extend, args=[server.process.stderr])
         try:
-            assert "serving on" in (line := server.process.stderr.readline()), line
+            line = server.process.stderr.readline()
+            assert "serving on" in line, line
             reader.start()
             server.url, server.key = line.split()[-1], server.new_key("ana", "sandbox:run", "sandbox:files")
             yield server

@@ -145,6 +145,14 @@ class Session(_Closing):
         return self._session.ended
 
     @property
+    def limits(self) -> Limits:
+        return self._session.limits
+
+    @property
+    def max_timeout(self) -> float:
+        return self._session.max_timeout
+
+    @property
     def asleep(self) -> bool:
         return self._session.asleep
 

@@ -127,7 +127,8 @@ class RunRequest:
                 self.code = self.code.replace(b"\r\n", b"\n")
         self.files = _files(_mapping(files, "files"))
         live = isinstance(stdin, io.RawIOBase | io.BufferedIOBase)
-        self.stdin = b"" if live else _bytes(stdin, "stdin")
+        spooled = isinstance(cast(object, stdin), Spooled)  # on a server, where it is only measured and sliced
+        self.stdin = b"" if live else cast(bytes, stdin) if spooled else _bytes(stdin, "stdin")
         self.live_stdin = cast(BinaryIO, stdin) if live else None  # read while the script runs, as it asks for more
         self.args = _words(args, "args")
         self.env = _variables(_mapping(env, "env"))

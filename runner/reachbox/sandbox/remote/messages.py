@@ -40,6 +40,7 @@ class Hello:
 
     limits: Limits
     backend: str
+    max_timeout: float
 
     @classmethod
     def of(cls, message: bytes) -> "Hello":
@@ -49,7 +50,7 @@ class Hello:
             said |= (frames.Documents().add(kind, payload) or [{}])[0]
         if said.get("version") != frames.VERSION:
             raise Unavailable("the server is of another version of Reachbox; install the same one on both sides")
-        return cls(Limits(**said["limits"]), said["backend"])
+        return cls(Limits(**said["limits"]), said["backend"], said["max_timeout"])
 
 
 def handshake(address: ServerAddress) -> dict[str, Any]:

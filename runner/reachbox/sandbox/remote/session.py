@@ -25,6 +25,7 @@ class RemoteSession(AbstractAsyncContextManager["RemoteSession"]):
     def __init__(self, calls: RemoteCalls, subject: str, opening: dict[str, Any] | None, family: str = "") -> None:
         self._calls, self._subject = calls, subject
         self._opening = opening  # what the server is to open it with, until that has said that it did
+        self._limits: Mapping[str, Any] | None = (opening or {}).get("limits")
         self._id = os.urandom(16).hex()
         self._family = family or self._id  # it and its forks, which a cluster keeps on one worker
         self._connection: RunnerConnection | None = None
@@ -46,6 +47,17 @@ class RemoteSession(AbstractAsyncContextManager["RemoteSession"]):
         if idle is not None:
             opening["idle_timeout"] = None if idle == math.inf else idle
         return cls(calls, request.subject, opening)
+
+    @property
+    def limits(self) -> Limits:
+        """They are known once a cell has run."""
+        if self._limits:
+            return Limits(**self._limits)
+        return self._calls.hello.limits if self._calls.hello else Limits()
+
+    @property
+    def max_timeout(self) -> float:
+        return self._calls.hello.max_timeout if self._calls.hello else self.limits.timeout
 
     async def run(self, code: str | bytes, *, remove: Sequence[str] = (), **options: Unpack[CellOptions]) -> Result:
         return await self._run(self._cell("cell", code, remove, options))
@@ -143,6 +155,7 @@ class RemoteSession(AbstractAsyncContextManager["RemoteSession"]):
         self.ended = self.ended or state["ended"]
         self.asleep = state["asleep"] and not self.ended
         self.not_restored = state.get("not_restored", self.not_restored)
+        self._limits = state.get("limits", self._limits)
         if self.ended:
             self._close_soon()
 

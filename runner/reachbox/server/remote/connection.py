@@ -46,6 +46,7 @@ class PeerConnection:
     async def serve(self) -> None:
         self._websocket.scope[fragments.ON_STOP] = self._drain
         hello = {"version": frames.VERSION, "limits": vars(self._settings.limits), "backend": self._backend()}
+        hello["max_timeout"] = most_allowed(self._settings).timeout
         await self._peer.send_document(frames.HELLO, 0, hello)
         listening, watching = asyncio.create_task(self._listen()), asyncio.create_task(self._sessions.watch())
         try:

@@ -74,7 +74,7 @@ def script_options(call: Call, link: RunnerLink) -> tuple[bytes, dict[str, Any]]
     options: dict[str, Any] = {
         name: given[name] for name in ("lang", "args", "env", "timeout", "remove", "install") if name in given
     }
-    options |= {"files": as_files(dict(zip(files, contents, strict=True))), "stdin": link.stdin or bytes(stdin)}
+    options |= {"files": as_files(dict(zip(files, contents, strict=True))), "stdin": link.stdin or stdin}
     if "attributes" in given:
         options["attributes"] = _attributes(given["attributes"])
     return code, options | {"on_call": link.on_call, "spool": True}

@@ -7,7 +7,6 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from reachbox.config.limits import Limits
 from reachbox.config.settings import SandboxSettings
 from reachbox.errors import BadRequest, Busy, SessionEnded
 from reachbox.sandbox.session import AsyncSession
@@ -19,7 +18,6 @@ _LOOK_S, _PATIENCE_S = 0.01, 30  # while another session falls asleep
 
 @dataclass(eq=False)
 class LeasedSession:
-    limits: Limits
     session: AsyncSession | None = None  # a fork has none until it has been made
     calls: int = 0  # under way
     renewed_at: float = field(default_factory=time.monotonic)
@@ -33,6 +31,7 @@ class LeasedSession:
         return {
             "ended": self.session.ended,
             "asleep": self.session.asleep,
+            "limits": vars(self.session.limits),
             "not_restored": {**self.session.not_restored},
         }
 

@@ -70,12 +70,12 @@ class RemoteTools:
         async with self.sessions.use(subject, given["id"]) as leased:
             assert leased.session
             if given["action"] == "fork":
-                data = {"fork": await self._fork(call, leased.session, leased.limits)}
+                data = {"fork": await self._fork(call, leased.session)}
             elif given["action"] == "save":
-                options.timed(leased.limits, given, self._settings)
+                options.timed(leased.session.limits, given, self._settings)
                 data = {"snapshot": facts_of(await leased.session.snapshot(timeout=given.get("timeout")))}
             else:
-                data = await self._play(call, leased.session, leased.limits, {})
+                data = await self._play(call, leased.session, leased.session.limits, {})
             data["session"] = leased.state()
             return data
 
@@ -84,12 +84,12 @@ class RemoteTools:
         idle = given.get("idle_timeout", self._settings.session_idle)
         idle = math.inf if idle is None else idle
         session = runner.session(idle_timeout=idle, sleep=given.get("sleep", False), **container)
-        await self.sessions.add(call.caller.subject, call.args["id"], LeasedSession(container["limits"], session))
+        await self.sessions.add(call.caller.subject, call.args["id"], LeasedSession(session))
 
-    async def _fork(self, call: Call, session: AsyncSession, limits: Limits) -> dict[str, Any]:
+    async def _fork(self, call: Call, session: AsyncSession) -> dict[str, Any]:
         subject, fork_id = call.caller.subject, call.args["fork"]
-        changes = options.fork_options(call.args, limits, self._settings)
-        await self.sessions.add(subject, fork_id, leased := LeasedSession(changes.get("limits", limits)))
+        changes = options.fork_options(call.args, session.limits, self._settings)
+        await self.sessions.add(subject, fork_id, leased := LeasedSession())
         try:
             leased.session = await session.fork(**changes)
         except BaseException:
