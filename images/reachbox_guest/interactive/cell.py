@@ -1,12 +1,13 @@
 """One cell of an interactive session, in its context's process."""
 
 import contextlib
+import functools
 import os
 import sys
 from collections.abc import Iterator
 from typing import Any
 
-from reachbox_guest import displays, layout, staleness
+from reachbox_guest import displays, hooks, import_graph, layout, staleness
 from reachbox_guest.cells import Cells
 from reachbox_guest.interactive import protocol
 from reachbox_guest.interactive.results import ResultSender
@@ -33,7 +34,7 @@ def run_in_context(cells: Cells, run: dict[str, Any]) -> int:
     if _interpreter:
         return int(_interpreter.run(run["cell"], context["env"]))
     with _variables(context["env"]):
-        code = cells.run(run["cell"], None)
+        code = cells.run(_unindented(run["cell"]), None)
     if (threading := sys.modules.get("threading")) and hasattr(threading, "main_thread"):
         others = (thread for thread in threading.enumerate() if thread is not threading.main_thread())
         if threads := " ".join(str(thread.native_id) for thread in others if not _is_librarys(thread)):
@@ -56,8 +57,33 @@ def _begin(cells: Cells, run: dict[str, Any]) -> None:
                 os.environ[name] = value
     sys.path[:] = ["" if entry == layout.WORK else entry for entry in sys.path]  # as in a notebook
     displays.receiver = ResultSender()
+    hooks.after_import["PIL.Image"] = _show_saved_images
+    if images := sys.modules.get("PIL.Image") or import_graph.modules.get("PIL.Image"):
+        _show_saved_images(images)
     if context["language"] != "python":
         _interpreter = _load("interpreters").start(context["language"], run["memory"])
+
+
+def _unindented(source: str) -> str:
+    """As in a notebook, a cell may be indented as a whole."""
+    lines = source.split("\n")
+    first = next((line for line in lines if line.strip() and not line.lstrip().startswith("#")), "")
+    indent = first[: len(first) - len(first.lstrip(" \t"))]
+    return "\n".join(line.removeprefix(indent) for line in lines) if indent else source
+
+
+def _show_saved_images(module: Any) -> None:
+    """An image that a cell saves under a name is also one of its results. A library's own saving is not."""
+    plain = module.Image.save
+
+    @functools.wraps(plain)
+    def save(image: Any, fp: Any, *arguments: Any, **options: Any) -> None:
+        plain(image, fp, *arguments, **options)
+        if isinstance(fp, str | os.PathLike) and sys._getframe(1).f_globals.get("__name__") == "__main__":
+            with contextlib.suppress(Exception):  # it has been saved, whatever else it cannot do
+                displays.receiver.show(displays.receiver.forms_of(image))
+
+    module.Image.save = save
 
 
 @contextlib.contextmanager

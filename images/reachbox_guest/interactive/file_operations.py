@@ -1,12 +1,13 @@
 """File operations. Each is done by a child of the supervisor, which can reach no more than the caller's code can."""
 
+import _signal as signal  # type: ignore[import-not-found]
 import contextlib
 import errno
 import json
 import os
 import stat
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, BinaryIO
 
 from reachbox_guest import layout, meters, wire
 from reachbox_guest.interactive.user import valid_text
@@ -78,15 +79,46 @@ def _read(path: str, offset: int) -> None:
 
 
 def _write(path: str, metadata: dict[str, str]) -> Info:
+    """If it fails or is given up, a new file is removed, and an old one is as it was."""
     _make_parents(path)
-    with open(path, "wb") as file:
-        for name in metadata_names(file.fileno()):
-            os.removexattr(file.fileno(), name)
-        for name, value in metadata.items():
-            os.setxattr(file.fileno(), METADATA + name, value.encode())
-        while piece := os.read(0, wire.CHUNK):
-            file.write(piece)
+    is_new = not os.path.lexists(path)
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
+        try:
+            _fill(file, None if is_new or not os.path.isfile(path) else os.path.dirname(os.path.realpath(path)))
+            for name in metadata_names(file.fileno()):
+                os.removexattr(file.fileno(), name)
+            for name, value in metadata.items():
+                os.setxattr(file.fileno(), METADATA + name, value.encode())
+        except BaseException:
+            if is_new:
+                os.unlink(path)
+            raise
     return describe(path)
+
+
+def _fill(file: BinaryIO, folder: str | None) -> None:
+    """With a folder, all of the input first waits there. The file stays the same one, for whoever has it open."""
+    try:
+        waiting = open(os.open(folder, os.O_RDWR | os.O_TMPFILE), "w+b") if folder else None  # noqa: SIM115
+    except OSError:  # the file system has no such files
+        waiting = None
+        file.truncate(0)
+    with waiting or contextlib.nullcontext(file) as first:
+        while piece := os.read(0, wire.CHUNK):
+            first.write(piece)
+        first.flush()
+        if waiting:
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+            try:
+                file.truncate(0)
+                for start in reversed(range(0, waiting.tell(), wire.CHUNK)):  # so that it takes no room twice
+                    piece = os.pread(waiting.fileno(), wire.CHUNK, start)
+                    waiting.truncate(start)
+                    file.seek(start)
+                    file.write(piece)
+                    file.flush()
+            finally:
+                signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
 
 
 def _list(path: str, depth: int) -> None:

@@ -19,6 +19,8 @@ async def test_a_cell_gives_output_a_value_a_count_and_errors(session):
     assert (await cell(session, "def (")).error.name == "SyntaxError"
     assert (await cell(session, "sys.exit(3)")).error.name == "SystemExit"
     assert (await cell(session, "import asyncio; await asyncio.sleep(0, x)")).text == "2"
+    assert (await cell(session, "\n    if x:\n        x += 1\n    x\n    ")).text == "3"
+    assert (await cell(session, "    # a comment\nif x:\n    x += 1\nx")).text == "4"
 
 
 async def test_variables_of_a_cell_last_only_for_it(native_runner):
@@ -72,6 +74,15 @@ figure
     assert [(each["label"], round(each["angle"])) for each in pie["elements"]] == [("few", 90), ("many", 270)]
     assert [*box["elements"][0].values()] == ["spread", 1, 2, 3, 4, 4, [100]]
     assert image["type"] == "unknown"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("first", ["", "import matplotlib.pyplot"], ids=["loaded later", "loaded ahead"])
+async def test_an_image_that_is_shown_or_saved_is_a_result(session, first):
+    await cell(session, first)
+    await cell(session, "import io; from PIL import Image; image = Image.new('RGB', (2, 2))")
+    for code, count in (("image.show()", 1), ("image.save('a.png')", 1), ("image.save(io.BytesIO(), 'png')", 0)):
+        assert ["image/png" in forms for forms in (await cell(session, code)).results] == [True] * count
 
 
 async def test_contexts_have_their_own_variables_and_folder_and_run_at_once(session):

@@ -7,7 +7,7 @@ import pytest
 
 from reachbox import BadRequest, Limits
 from reachbox.sandbox.interactive import InteractiveSession
-from tests.sandbox.interactive import cell, one_loop, read, shell
+from tests.sandbox.interactive import cell, eventually, one_loop, read, shell
 
 pytestmark = one_loop
 
@@ -80,17 +80,28 @@ async def test_one_that_is_stuck_or_unread_holds_up_no_other(session):
     assert await stuck == b"through"
 
 
-async def test_a_full_disk_says_so_and_can_be_cleared(native_runner):
+async def test_a_write_that_fails_leaves_no_cut_file(native_runner):
     async def endless():
         while True:
             yield bytes(100_000)
 
+    async def broken():
+        yield bytes(10**6)
+        raise ConnectionError
+
     async with InteractiveSession(native_runner, limits=Limits(work="2m")) as session:
-        with pytest.raises(OSError, match="No space"):
-            await session.files.write("large", endless())
-        assert (usage := await session.usage()).disk == usage.disk_limit == 2**21
-        await session.files.remove("large")
-        assert (await cell(session, "open('small', 'w').write('x')")).text == "1"
+        await session.files.write("old", b"kept")
+        for name in ("old", "new"):
+            with pytest.raises(OSError, match="No space"):
+                await session.files.write(name, endless())
+            with pytest.raises(ConnectionError):
+                await session.files.write(name, broken())
+            await eventually(lambda: not session._dispatcher.is_busy)
+        assert (await shell(session, "ls -A; cat old")).stdout == "old\nkept"
+        await session.files.write("old", data := random.Random(0).randbytes(2 * 10**6))
+        assert await read(session, "old") == data
+        assert (usage := await session.usage()).disk_limit == 2**21 and usage.disk >= len(data)
+        assert "No space" in (await cell(session, "open('more', 'wb').write(bytes(10**6))")).error.value
 
 
 async def test_a_watch_sees_changes_in_new_folders(session):

@@ -16,7 +16,11 @@ pytestmark = one_loop
 
 def states_of(word):
     everything = psutil.Process().children(recursive=True)
-    return [state for state in living(lambda each: word in (each.name(), *each.cmdline()) and each.status(), everything) if state]
+    return [
+        state
+        for state in living(lambda each: word in (each.name(), *each.cmdline()) and each.status(), everything)
+        if state
+    ]
 
 
 async def test_a_waiting_command_holds_no_slot_and_an_idle_session_is_frozen(native_runner, session):

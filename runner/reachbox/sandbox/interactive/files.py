@@ -38,7 +38,7 @@ class FileOperation:
         try:
             yield cls(activity, dispatcher, path)
         finally:
-            activity.abandon(signal.SIGKILL)
+            activity.abandon(signal.SIGTERM)
 
     async def value(self, kind: type[T]) -> T:
         if not (report := await self.activity.report()):
@@ -92,7 +92,7 @@ class SessionFiles:
     async def write(
         self, path: str, data: bytes | AsyncIterable[bytes], *, metadata: Mapping[str, str] | None = None
     ) -> FileInfo:
-        """Makes its folders too. ``metadata`` takes the place of any that it had."""
+        """Makes its folders too. ``metadata`` takes the place of any that it had. A failure leaves no cut file."""
         async with self._begun("write", path, metadata=checked(env=metadata).env) as operation:
             async for piece in _once(data) if isinstance(data, bytes) else data:
                 if not await operation.activity.write(piece, confirmed=False):
