@@ -1,6 +1,6 @@
 """An OpenAI sandbox agent on `reachbox serve --e2b-port`: python openai_agents_e2b.py MODEL QUESTION
 
-Set E2B_API_URL and E2B_SANDBOX_URL to that port's URL, E2B_API_KEY to a Reachbox key, and E2B_VALIDATE_API_KEY to false.
+Point E2B_API_URL and E2B_SANDBOX_URL at that port. Set E2B_API_KEY to a Reachbox key, E2B_VALIDATE_API_KEY to false.
 """
 
 import asyncio
@@ -13,7 +13,7 @@ from agents.sandbox.entries import File
 
 
 async def main(model: str, question: str) -> None:
-    files = Manifest(entries={"sales.txt": File(content=b"12\n15\n15\n")})
+    files = Manifest(root="/home/user", entries={"sales.txt": File(content=b"12\n15\n15\n")})
     agent = SandboxAgent(name="analyst", model=model, default_manifest=files)
     sandbox = SandboxRunConfig(client=E2BSandboxClient(), options=E2BSandboxClientOptions(sandbox_type="e2b"))
     result = await Runner.run(agent, question, run_config=RunConfig(sandbox=sandbox, tracing_disabled=True))
