@@ -109,6 +109,26 @@ def test_a_full_folder_keeps_the_old_file_and_a_pipe_is_not_waited_for(native):
         assert [each.error for each in sandbox.download_files(["/work/pipe", "/dev/zero"])] == ["invalid_path"] * 2
 
 
+def test_many_files_move_in_few_cells_and_each_has_its_own_outcome(sandbox, monkeypatch):
+    cells, run = [], sandbox.session.run
+    monkeypatch.setattr(sandbox.session, "run", lambda *code, **options: cells.append(1) or run(*code, **options))
+    files = [(f"/work/{n}", b"%d" % n * n) for n in range(600)]
+    files[7:9] = ("/usr/a", bytes(200_000)), ("relative", b"x")
+    errors = {each.path: each.error for each in sandbox.upload_files(files) if each.error}
+    assert errors == {"/usr/a": "permission_denied", "relative": "invalid_path"}
+    back = sandbox.download_files([path for path, _ in files])
+    assert [each.content for each in back] == [None if path in errors else data for path, data in files]
+    assert len(cells) == 4
+
+
+def test_a_file_of_over_a_third_of_the_memory_goes_in_and_out(native):
+    with sandbox_of(native, limits=Limits(memory="128m")) as sandbox:
+        data = bytes(range(256)) * 180_000
+        assert sandbox.upload_files([("/work/a", data)])[0].error is None
+        assert sandbox.download_files(["/work/a"])[0].content == data
+        assert "memory" in sandbox.upload_files([("/work/a", bytes(2**27))])[0].error
+
+
 def test_an_async_runner_is_refused():
     with pytest.raises(BadRequest, match="takes a Runner"):
         sandbox_of(AsyncRunner())

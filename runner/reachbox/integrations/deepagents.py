@@ -6,22 +6,26 @@ import functools
 import inspect
 import math
 import uuid
-from collections.abc import Callable
-from typing import Any, Self, Unpack, cast
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self, TypeVar, Unpack, cast
 
 from deepagents.backends.protocol import ExecuteResponse, FileDownloadResponse, FileUploadResponse, WriteResult
 from deepagents.backends.sandbox import BaseSandbox
 
 from reachbox.errors import BadRequest
-from reachbox.integrations.shell import FileRead, FileWrite, ShellCommand
+from reachbox.integrations.shell import FileReads, FileWrites, ShellCommand
 from reachbox.sandbox.blocking import Runner, Stream
 from reachbox.sandbox.request import MAX_ARGUMENT, ContainerOptions
 from reachbox.sandbox.result import Result
 from reachbox.units import GIB, MIB
 from reachbox_guest.layout import HOME, WORK
 
+T = TypeVar("T")
+
 MAX_OUTPUT = 4 * MIB
 MAX_DOWNLOAD = GIB
+_BATCH_FILES, _BATCH_BYTES = 500, 8 * MIB
+_RELATIVE = OSError(errno.EINVAL, "the path must be absolute")
 _TIMED_OUT = 124  # as `timeout` exits
 _OFFLOADED = ("large_tool_results", "conversation_history", "blobs")  # deepagents keeps these in the read-only root
 _ERRORS = {
@@ -120,49 +124,59 @@ class ReachboxSandbox(_PlacedPaths):
         return ExecuteResponse(outcome.stdout + outcome.stderr, outcome.exit_code, outcome.truncated)
 
     def upload_files(self, files: list[tuple[str, bytes]]) -> list[FileUploadResponse]:
-        responses = []
-        for path, data in files:
-            try:
-                self._write(_absolute(path), data)
-                responses.append(FileUploadResponse(path))
-            except (OSError, BadRequest) as error:
-                responses.append(FileUploadResponse(path, _named(error)))
-        return responses
+        wanted = [(_placed(path), data) for path, data in files if path.startswith("/")]
+        errors = (error for batch in _batches(wanted, lambda file: len(file[1])) for error in self._write(batch))
+        return [
+            FileUploadResponse(path, _named(next(errors) if path.startswith("/") else _RELATIVE)) for path, _ in files
+        ]
 
     def download_files(self, paths: list[str]) -> list[FileDownloadResponse]:
-        responses = []
-        for path in paths:
-            try:
-                with FileRead(_placed(_absolute(path)), MAX_DOWNLOAD) as cell:
-                    responses.append(
-                        FileDownloadResponse(path, cell.contents(self.session.run(cell.code, **cell.options)))
-                    )
-            except OSError as error:
-                responses.append(FileDownloadResponse(path, None, _named(error)))
-        return responses
+        wanted = [_placed(path) for path in paths if path.startswith("/")]
+        contents = (data for batch in _batches(wanted, lambda _: 0) for data in self._read(batch))
+        found = ((path, next(contents) if path.startswith("/") else _RELATIVE) for path in paths)
+        return [
+            FileDownloadResponse(path, data)
+            if isinstance(data, bytes)
+            else FileDownloadResponse(path, None, _named(data))
+            for path, data in found
+        ]
 
     def write(self, file_path: str, content: str) -> WriteResult:
-        try:
-            self._write(file_path, content.encode())
-        except (OSError, BadRequest, UnicodeError) as error:
-            is_outside = isinstance(error, OSError) and error.errno == errno.EROFS
-            return WriteResult(error=f"Error: {error}." + f" Write under {WORK}, the working folder." * is_outside)
-        return WriteResult(path=file_path)
+        [error] = self._write([(_placed(file_path), content.encode())])
+        if not error:
+            return WriteResult(path=file_path)
+        is_outside = isinstance(error, OSError) and error.errno == errno.EROFS
+        return WriteResult(error=f"Error: {error}." + f" Write under {WORK}, the working folder." * is_outside)
 
     async def awrite(self, file_path: str, content: str) -> WriteResult:
         return await asyncio.to_thread(self.write, file_path, content)
 
-    def _write(self, path: str, data: bytes) -> None:
-        with FileWrite(_placed(path), data) as cell:
-            cell.check(self.session.run(cell.code, **cell.options))
+    def _read(self, paths: list[str]) -> list[bytes | OSError]:
+        with FileReads(paths, MAX_DOWNLOAD) as cell:
+            return cell.contents(self.session.run(cell.code, **cell.options))
+
+    def _write(self, files: list[tuple[str, bytes]]) -> Sequence[Exception | None]:
+        with FileWrites(files) as cell:
+            try:
+                return cell.errors(self.session.run(cell.code, **cell.options))
+            except BadRequest as error:  # they do not fit in its memory
+                return [error] * len(files)
 
 
-def _absolute(path: str) -> str:
-    if not path.startswith("/"):
-        raise OSError(errno.EINVAL, "the path must be absolute", path)
-    return path
+def _batches(items: Sequence[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
+    """Each is one cell, after which the session looks through all of /work."""
+    batch: list[T] = []
+    size = 0
+    for item in items:
+        if batch and (len(batch) == _BATCH_FILES or size + size_of(item) > _BATCH_BYTES):
+            yield batch
+            batch, size = [], 0
+        batch.append(item)
+        size += size_of(item)
+    if batch:
+        yield batch
 
 
-def _named(error: Exception) -> str:
+def _named(error: Exception | None) -> str | None:
     """By deepagents' word for it, if there is one."""
-    return _ERRORS.get(getattr(error, "errno", 0), str(error))
+    return _ERRORS.get(getattr(error, "errno", 0), str(error)) if error else None

@@ -20,7 +20,7 @@ from inspect_ai.util import (
 
 from reachbox.errors import BadRequest, Busy, ContainerLost, SessionEnded, Unavailable
 from reachbox.integrations.inspect_config import ReachboxConfig, SampleSessions, config_of, runner_options
-from reachbox.integrations.shell import FileRead, FileWrite, ShellCell, ShellCommand
+from reachbox.integrations.shell import FileReads, FileWrites, ShellCell, ShellCommand
 from reachbox.sandbox.result import Result
 from reachbox.sandbox.session import AsyncSession
 from reachbox_guest.layout import UID, USER
@@ -114,13 +114,12 @@ class ReachboxEnvironment(SandboxEnvironment):
 
     async def write_file(self, file: str, contents: str | bytes, *, user: str | None = None) -> None:
         _check_user(user)
-        write = FileWrite(file, _bytes(contents))
-        try:
-            write.check(await self._run(write))
-        except OSError as error:
-            if error.errno == errno.EROFS:  # Inspect shows a model only the errors that it knows
-                raise PermissionError(errno.EROFS, f"{error.strerror}; write under /work or /tmp", file) from None
-            raise
+        write = FileWrites([(file, _bytes(contents))])
+        [error] = write.errors(await self._run(write))
+        if error and error.errno == errno.EROFS:  # Inspect shows a model only the errors that it knows
+            raise PermissionError(errno.EROFS, f"{error.strerror}; write under /work or /tmp", file)
+        if error:
+            raise error
 
     @overload
     async def read_file(self, file: str, text: Literal[True] = True, *, user: str | None = None) -> str: ...
@@ -128,13 +127,12 @@ class ReachboxEnvironment(SandboxEnvironment):
     async def read_file(self, file: str, text: Literal[False], *, user: str | None = None) -> bytes: ...
     async def read_file(self, file: str, text: bool = True, *, user: str | None = None) -> str | bytes:
         _check_user(user)
-        read = FileRead(file, SandboxEnvironmentLimits.MAX_READ_FILE_SIZE)
-        try:
-            data = read.contents(await self._run(read))
-        except OSError as error:
-            if error.errno == errno.EFBIG:
-                raise OutputLimitExceededError(SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR, None) from None
-            raise
+        read = FileReads([file], SandboxEnvironmentLimits.MAX_READ_FILE_SIZE)
+        [data] = read.contents(await self._run(read))
+        if isinstance(data, OSError):
+            if data.errno == errno.EFBIG:
+                raise OutputLimitExceededError(SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR, None)
+            raise data
         return data.decode() if text else data
 
     async def _run(self, cell: ShellCell, timeout: float | None = None) -> Result:

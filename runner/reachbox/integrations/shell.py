@@ -9,7 +9,6 @@ from typing import Any, Self
 from reachbox.integrations import guest
 from reachbox.integrations.guest.messages import pack
 from reachbox.integrations.inbox import MessageInbox
-from reachbox.sandbox.request import CellOptions
 from reachbox.sandbox.result import Result, Status
 
 _KILLED = 137  # as a shell reports it
@@ -29,11 +28,14 @@ class ShellCell:
 
     code = guest.START
 
-    def __init__(self, action: str, options: Mapping[str, object], pieces: Sequence[bytes], limit: int) -> None:
-        self._inbox = MessageInbox(self._take, limit)
-        self._report: tuple[dict[str, Any], list[bytes]] | None = None
-        self.options: CellOptions = {"stdin": pack([action, options], pieces), "on_call": self._inbox}
-        self.options |= guest.program("messages", "shell")
+    def __init__(self, steps: Sequence[tuple[str, bytes, Mapping[str, object]]], limit: int) -> None:
+        """Each step is an action, the bytes that it is given, and its options."""
+        self._inbox, self._count = MessageInbox(self._take, limit), len(steps)
+        self._reports: list[dict[str, Any]] = []
+        self._pieces: list[bytes] = []
+        message = pack([[action, len(data), options] for action, data, options in steps])
+        stdin = b"".join([message, *(data for _, data, _ in steps)])
+        self.options = guest.program("messages", "shell") | {"stdin": stdin, "on_call": self._inbox}
 
     def __enter__(self) -> Self:
         return self
@@ -41,42 +43,42 @@ class ShellCell:
     def __exit__(self, *_: object) -> None:
         self._inbox.close()
 
-    async def _take(self, head: object, pieces: list[bytes]) -> bytes:
-        if isinstance(head, dict):
-            self._report = head, pieces
+    async def _take(self, head: Any, pieces: list[bytes]) -> bytes:
+        is_whole = isinstance(head, list) and len(head) == self._count <= len(pieces)
+        if is_whole and all(isinstance(report, dict) for report in head):
+            self._reports, self._pieces = head, pieces
         return b""
 
-    def _reported(self, result: Result, name: str) -> tuple[dict[str, Any], list[bytes]]:
-        """Raises the OSError that it met."""
-        if not self._report:
+    def _error(self, result: Result, step: int, name: str) -> OSError | None:
+        if not self._reports:
             number = {Status.TIMEOUT: errno.ETIMEDOUT, Status.OUT_OF_MEMORY: errno.ENOMEM}.get(result.status, errno.EIO)
-            raise OSError(number, f"{os.strerror(number)} {result.stderr[-500:]}".strip(), name)
-        if "errno" in (head := self._report[0]):
-            number = head["errno"] if type(head["errno"]) is int and head["errno"] in errno.errorcode else errno.EIO
-            raise OSError(number, os.strerror(number), name)
-        return self._report
+            return OSError(number, f"{os.strerror(number)} {result.stderr[-500:]}".strip(), name)
+        if "errno" not in (report := self._reports[step]):
+            return None
+        number = report["errno"] if type(report["errno"]) is int and report["errno"] in errno.errorcode else errno.EIO
+        return OSError(number, os.strerror(number), name)
 
 
-class FileRead(ShellCell):
-    def __init__(self, path: str, limit: int) -> None:
-        super().__init__("read", {"path": path, "limit": limit}, (), limit)
-        self._path = path
+class FileReads(ShellCell):
+    def __init__(self, paths: Sequence[str], limit: int) -> None:
+        """``limit`` is for each file, and for all together."""
+        super().__init__([("read", b"", {"path": path, "limit": limit}) for path in paths], limit)
+        self._paths = paths
 
-    def contents(self, result: Result) -> bytes:
-        """Raises OSError, which is ``EFBIG`` for a file that is over the limit."""
-        return b"".join(self._reported(result, self._path)[1])
+    def contents(self, result: Result) -> list[bytes | OSError]:
+        """The error of a file that is over the limit is ``EFBIG``."""
+        return [self._error(result, step, path) or self._pieces[step] for step, path in enumerate(self._paths)]
 
 
-class FileWrite(ShellCell):
+class FileWrites(ShellCell):
     """It makes the folders that are missing."""
 
-    def __init__(self, path: str, data: bytes) -> None:
-        super().__init__("write", {"path": path}, [data], 0)
-        self._path = path
+    def __init__(self, files: Sequence[tuple[str, bytes]]) -> None:
+        super().__init__([("write", data, {"path": path, "size": len(data)}) for path, data in files], 0)
+        self._paths = [path for path, _ in files]
 
-    def check(self, result: Result) -> None:
-        """Raises OSError."""
-        self._reported(result, self._path)
+    def errors(self, result: Result) -> list[OSError | None]:
+        return [self._error(result, step, path) for step, path in enumerate(self._paths)]
 
 
 class ShellCommand(ShellCell):
@@ -94,16 +96,18 @@ class ShellCommand(ShellCell):
     ) -> None:
         """Each stream keeps ``limit`` bytes, from its start and its end. With ``merge``, both are standard output."""
         options = {"words": [*words], "cwd": cwd, "env": {**(env or {})}, "merge": merge, "limit": limit}
-        super().__init__("run", options, [stdin], 2 * limit)
+        super().__init__([("run", stdin, options)], 2 * limit)
         self._program, self._cwd = words[0], cwd
 
     def outcome(self, result: Result) -> CommandOutcome:
         """Raises OSError if it could not be started."""
         notes, timed_out = "".join(f"reachbox: {note}\n" for note in _notes(result)), result.status == Status.TIMEOUT
-        if not self._report:
+        if not self._reports:
             return CommandOutcome(result.exit_code or _KILLED, "", result.stderr + notes, False, timed_out)
-        is_of_cwd = self._cwd and self._report[0].get("name") not in (None, self._program)
-        match self._reported(result, self._cwd if is_of_cwd else self._program):
+        is_of_cwd = self._cwd and self._reports[0].get("name") not in (None, self._program)
+        if error := self._error(result, 0, self._cwd if is_of_cwd else self._program):
+            raise error
+        match self._reports[0], self._pieces:
             case {"exit_code": int(code), "dropped": [int(lost_out), int(lost_err)]}, [out, out_end, err, err_end]:
                 stdout, stderr = _text(out, lost_out, out_end), _text(err, lost_err, err_end)
                 return CommandOutcome(code, stdout, stderr + notes, bool(lost_out or lost_err), timed_out)

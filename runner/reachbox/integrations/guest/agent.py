@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from reachbox.integrations.guest.messages import MAX_JSON, SIZES, exchange, pack, unpack
+from reachbox.integrations.guest.messages import MAX_JSON, SIZES, exchange, parts, unpack
 from reachbox.integrations.guest.values import ValueEncoder, decode, fields_of
 
 MAX_PIECES = 256 * 2**20
@@ -90,8 +90,8 @@ def _call(address: str, name: str, arguments: object, options: object) -> Any:
 
     as_text: set[str] = set()
     encoder = ValueEncoder(other)
-    message = pack([name, encoder.encode([arguments, options])], encoder.pieces)
-    text, size = SIZES.unpack_from(message)
+    message = parts([name, encoder.encode([arguments, options])], encoder.pieces)
+    text, size = SIZES.unpack_from(message[0])
     if text > MAX_JSON or size > MAX_PIECES:
         most = f"{MAX_JSON >> 20} MiB of text, or {MAX_PIECES >> 20} MiB of bytes, arrays and images"
         raise ValueError(f"the arguments of {name} are over {most}")

@@ -11,10 +11,15 @@ SIZES = struct.Struct("!QQ")  # of the JSON, and of the pieces together
 MAX_JSON = 16 * 2**20
 
 
-def pack(head: object, pieces: Sequence[bytes] = ()) -> bytes:
+def parts(head: object, pieces: Sequence[Any] = ()) -> list[bytes]:
+    """A message that has yet to be joined, so that its pieces are not copied."""
     sizes = [*map(len, pieces)]
     text = json.dumps([head, sizes], separators=(",", ":")).encode()
-    return b"".join([SIZES.pack(len(text), sum(sizes)), text, *pieces])
+    return [SIZES.pack(len(text), sum(sizes)) + text, *pieces]
+
+
+def pack(head: object, pieces: Sequence[bytes] = ()) -> bytes:
+    return b"".join(parts(head, pieces))
 
 
 def unpack(stream: IO[bytes]) -> tuple[Any, list[bytes]]:
@@ -27,10 +32,11 @@ def unpack(stream: IO[bytes]) -> tuple[Any, list[bytes]]:
         raise ValueError(str(error)) from None
 
 
-def exchange(address: str, message: bytes) -> io.BytesIO:
+def exchange(address: str, message: Sequence[bytes]) -> io.BytesIO:
     """Sends one message to the host, and gives its answer."""
     with socket.socket(socket.AF_UNIX) as connection, connection.makefile("rb") as stream:
         connection.settimeout(None)
         connection.connect(address)
-        connection.sendall(message)
+        for part in filter(len, message):
+            connection.sendall(part)
         return io.BytesIO(stream.read())

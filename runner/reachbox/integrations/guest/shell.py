@@ -2,58 +2,72 @@
 
 import contextlib
 import errno
+import mmap
 import os
 import select
 import signal
 import stat
 import subprocess
 import time
+from collections.abc import Iterable
 from typing import Any
 
-from reachbox.integrations.guest.messages import exchange, pack, unpack
+from reachbox.integrations.guest.messages import exchange, parts, unpack
 
 WORK = "/work"
 _SECONDS_TO_FOLLOW = 0.2  # for what still holds a command's output open when it ends, as `tee` may
-Outcome = tuple[dict[str, Any], list[bytes]]
+_CHUNK = 2**16
+Outcome = tuple[dict[str, Any], list[Any]]
 
 
 def main(address: str) -> None:
-    with open(0, "rb", closefd=False) as stdin:
-        (action, options), pieces = unpack(stdin)
+    """Its standard input is a message with the steps, and then the bytes that each step is given."""
     actions: dict[str, Any] = {"run": _run, "read": _read, "write": _write}
-    try:
-        outcome = actions[action](*pieces, **options)
-    except OSError as error:
-        outcome = {"errno": error.errno, "name": error.filename}, []
-    except ValueError:  # a NUL in a name or an argument
-        outcome = {"errno": errno.EINVAL, "name": None}, []
-    exchange(address, pack(*outcome))
+    reports: list[dict[str, Any]] = []
+    pieces: list[Any] = []
+    with open(0, "rb", closefd=False) as stdin:
+        for action, size, options in unpack(stdin)[0]:
+            given = (stdin.read(min(_CHUNK, size - at)) for at in range(0, size, _CHUNK))
+            try:
+                report, made = actions[action](given, **options)
+            except OSError as error:
+                report, made = {"errno": error.errno, "name": error.filename}, []
+            except ValueError:  # a NUL in a name or an argument
+                report, made = {"errno": errno.EINVAL}, []
+            for _ in given:
+                pass
+            reports.append(report)
+            pieces += made or [b""]
+    exchange(address, parts(reports, pieces))
 
 
-def _read(path: str, limit: int) -> Outcome:
+def _read(_: object, path: str, limit: int) -> Outcome:
     with _regular(path, os.O_RDONLY, "rb") as file:
-        data = b"" if (size := os.fstat(file.fileno()).st_size) > limit else file.read(size + 1)
-        if len(data) > size:  # it is growing, or is one of /proc's, which have no size
-            data += file.read(limit + 1 - len(data))
-    if max(size, len(data)) > limit:
+        if (size := os.fstat(file.fileno()).st_size) > limit:
+            raise OSError(errno.EFBIG, "")
+        if size > _CHUNK:  # a copy might not fit in memory
+            return {}, [mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ)]
+        data = bytearray()
+        while len(data) <= limit and (chunk := file.read(_CHUNK)):  # those of /proc have no size
+            data += chunk
+    if len(data) > limit:
         raise OSError(errno.EFBIG, "")
     return {}, [data]
 
 
-def _write(data: bytes, path: str) -> Outcome:
+def _write(given: Iterable[bytes], path: str, size: int) -> Outcome:
     with contextlib.suppress(FileExistsError):  # a file is in the way, which opening will say
-        os.makedirs(os.path.dirname(os.path.join(WORK, path)), exist_ok=True)
-    is_new = not os.path.lexists(os.path.join(WORK, path))
+        os.makedirs(os.path.dirname(path := os.path.join(WORK, path)), exist_ok=True)
+    is_new = not os.path.lexists(path)
     with _regular(path, os.O_WRONLY | os.O_CREAT, "wb") as file:
-        if data and stat.S_ISREG(os.fstat(file.fileno()).st_mode):
-            try:
-                os.posix_fallocate(file.fileno(), 0, len(data))  # so that a full folder leaves the old file whole
-            except OSError as error:
-                if error.errno == errno.ENOSPC:
-                    if is_new:
-                        os.unlink(os.path.join(WORK, path))
-                    raise
-        file.write(data)
+        try:
+            os.posix_fallocate(file.fileno(), 0, size)  # so that a full folder leaves the old file whole
+        except OSError as error:
+            if error.errno == errno.ENOSPC:
+                if is_new:
+                    os.unlink(path)
+                raise
+        file.writelines(given)
         file.truncate()
     return {}, []
 
@@ -88,9 +102,9 @@ class _KeptOutput:
         self.dropped += excess
 
 
-def _run(stdin: bytes, words: list[str], cwd: str, env: dict[str, str], merge: bool, limit: int) -> Outcome:
+def _run(stdin: Iterable[bytes], words: list[str], cwd: str, env: dict[str, str], merge: bool, limit: int) -> Outcome:
     with open(os.memfd_create("stdin"), "w+b") as source:
-        source.write(stdin)
+        source.writelines(stdin)
         source.seek(0)
         process = subprocess.Popen(
             words,
