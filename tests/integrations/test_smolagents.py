@@ -3,6 +3,7 @@
 import dataclasses
 import datetime
 import json
+import sys
 import threading
 import time
 from collections import namedtuple
@@ -179,11 +180,15 @@ def test_images_go_to_tools_to_the_model_and_into_the_answer(session, model):
     assert executor("final_answer(plt.figure(figsize=(2, 1)).gca().figure)").output.width > 100
 
 
-def test_a_table_comes_back_as_it_went_or_as_plain_values(session):
-    code = "import pandas as pd\nfinal_answer(pd.DataFrame({'n': [1, 2], 's': ['a', 'b']}, index=['x', 'y']))"
-    table = executor_of(session)(code).output
-    plain = table if isinstance(table, dict) else table.to_dict("split")
-    assert plain == {"index": ["x", "y"], "columns": ["n", "s"], "data": [[1, "a"], [2, "b"]]}
+def test_a_host_without_pandas_gets_a_table_as_plain_values(session, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pandas", None)
+    code = """
+import pandas as pd
+days = pd.to_datetime(["2020-01-01", None]).as_unit("ns")
+final_answer(pd.DataFrame({"n": [1, 2], "s": pd.Categorical(["a", None]), "d": days}, index=["x", "y"]))
+"""
+    data = [[1, "a", datetime.datetime(2020, 1, 1)], [2, None, None]]
+    assert executor_of(session)(code).output == {"index": ["x", "y"], "columns": ["n", "s", "d"], "data": data}
 
 
 def test_what_is_no_call_is_refused_and_the_step_goes_on(session):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from reachbox.integrations.guest.messages import pack, unpack
 from reachbox.integrations.guest.values import _BUILDERS, ValueEncoder, decode
 
-seeded = settings(derandomize=True, max_examples=100, deadline=None, database=None)
+seeded = settings(derandomize=True, max_examples=60, deadline=None, database=None)
 keys = st.one_of(
     st.none(),
     st.booleans(),

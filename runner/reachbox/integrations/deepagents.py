@@ -7,6 +7,7 @@ import inspect
 import math
 import uuid
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
 from typing import Any, Self, TypeVar, Unpack, cast
 
 from deepagents.backends.protocol import ExecuteResponse, FileDownloadResponse, FileUploadResponse, WriteResult
@@ -98,12 +99,11 @@ class ReachboxSandbox(_PlacedPaths):
         return self._execute(command, timeout, lambda _: None)
 
     async def aexecute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
-        streams: list[Stream] = []
+        started: Future[Stream] = Future()
         try:
-            return await asyncio.to_thread(self._execute, command, timeout, streams.append)
+            return await asyncio.to_thread(self._execute, command, timeout, started.set_result)
         except asyncio.CancelledError:
-            for stream in streams:
-                stream.cancel()
+            started.add_done_callback(lambda _: started.result().cancel())
             raise
 
     def _execute(self, command: str, timeout: float | None, on_start: Callable[[Stream], None]) -> ExecuteResponse:

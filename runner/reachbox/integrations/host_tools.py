@@ -82,7 +82,8 @@ class CellWithTools:
         self._session, self._tools, self._objects = session, tools, objects
         self._events: queue.SimpleQueue[object] = queue.SimpleQueue()
 
-    def run(self, code: str, **options: Unpack[CellOptions]) -> Result:
+    def run(self, code: str, *, timed: bool = True, **options: Unpack[CellOptions]) -> Result:
+        """A cell that is not ``timed`` may take as long as the session lets any."""
         if self._session in self._waiting.sessions:
             raise BadRequest(SHARED_SESSION)
         inbox, stdin = MessageInbox(self._ask, MAX_PIECES), cast(BinaryIO, _StartSignal(self._events))
@@ -92,7 +93,7 @@ class CellWithTools:
         outer = self._waiting.sessions
         self._waiting.sessions = (*outer, self._session)
         try:
-            return self._serve(stream, SECONDS_FOR_A_SLOT if outer else None)
+            return self._serve(stream, timed, SECONDS_FOR_A_SLOT if outer else None)
         except BaseException:
             stream.cancel()
             raise
@@ -112,7 +113,7 @@ class CellWithTools:
         self._events.put(asked := _ToolRequest(head, pieces, Future()))
         return await asyncio.wrap_future(asked.answer)
 
-    def _serve(self, stream: Stream, seconds_to_start: float | None) -> Result:
+    def _serve(self, stream: Stream, timed: bool, seconds_to_start: float | None) -> Result:
         left, started, timed_out = seconds_to_start, False, False
         while True:
             began = time.monotonic()
@@ -133,7 +134,7 @@ class CellWithTools:
                     replace(event, status=Status.TIMEOUT) if timed_out and event.status == Status.CANCELLED else event
                 )
             if not started:
-                left, started = float(self._session._session.limits.timeout), True
+                left, started = float(self._session._session.limits.timeout) if timed else None, True
             elif left is not None:
                 left -= time.monotonic() - began
             if isinstance(event, _ToolRequest) and not timed_out and event.answer.set_running_or_notify_cancel():

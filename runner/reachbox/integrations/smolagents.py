@@ -83,7 +83,7 @@ class ReachboxExecutor(PythonExecutor):  # type: ignore[misc]
 
     def _run_program(self, work: dict[str, Any], **tools: Callable[..., Any]) -> Result:
         cell = CellWithTools(self.session, {"work": lambda: work, **tools}, self._objects)
-        return cell.run(guest.START, **guest.program("messages", "tables", "values", "agent"))
+        return cell.run(guest.START, timed=False, **guest.program("messages", "tables", "values", "agent"))
 
     def _prepare(self, variables: dict[str, Any]) -> None:
         """A new interpreter gets every variable again."""

@@ -6,7 +6,6 @@ import os
 from importlib.metadata import version
 
 import pandas as pd
-import pytest
 from langchain.agents import create_agent
 from langchain_mcp_adapters.client import MultiServerMCPClient
 
@@ -54,13 +53,12 @@ TABLE = pd.DataFrame(
 )
 
 
-@pytest.mark.parametrize(
-    "value",
-    [TABLE, TABLE.iloc[:0], TABLE.set_index(["n", "kind"]), TABLE[["n", "n"]], TABLE.set_index("month").x, TABLE[[]]],
-)
-def test_a_host_with_pandas_gets_back_the_table_that_it_gave(value, native):
+def test_a_host_with_pandas_gets_back_the_tables_that_it_gave(native):
+    given = [TABLE, TABLE.iloc[:0], TABLE.set_index(["n", "kind"]), TABLE[["n", "n"]], TABLE[[]]]
+    given.append(TABLE.set_index("month").x)
     with native.session() as session:
         executor = ReachboxExecutor(session)
-        executor.send_variables({"given": value})
-        back = executor("final_answer(given.copy())").output
-    (pd.testing.assert_frame_equal if value.ndim == 2 else pd.testing.assert_series_equal)(back, value)
+        executor.send_variables({"given": given})
+        returned = executor("final_answer([each.copy() for each in given])").output
+    for back, value in zip(returned, given, strict=True):
+        (pd.testing.assert_frame_equal if value.ndim == 2 else pd.testing.assert_series_equal)(back, value)

@@ -16,6 +16,7 @@ from reachbox.integrations.guest.messages import exchange, parts, unpack
 
 WORK = "/work"
 _SECONDS_TO_FOLLOW = 0.2  # for what still holds a command's output open when it ends, as `tee` may
+_SECONDS_TO_LOOK = 0.05
 _CHUNK = 2**16
 Outcome = tuple[dict[str, Any], list[Any]]
 
@@ -103,6 +104,8 @@ class _KeptOutput:
 
 
 def _run(stdin: Iterable[bytes], words: list[str], cwd: str, env: dict[str, str], merge: bool, limit: int) -> Outcome:
+    stopped: list[int] = []  # its time is up, or it was cancelled; the session puts its own handler back
+    signal.signal(signal.SIGINT, lambda number, _: stopped.append(number))
     with open(os.memfd_create("stdin"), "w+b") as source:
         source.writelines(stdin)
         source.seek(0)
@@ -117,17 +120,17 @@ def _run(stdin: Iterable[bytes], words: list[str], cwd: str, env: dict[str, str]
         )
     kept = _KeptOutput(limit), _KeptOutput(limit)
     pipes = {pipe: each for pipe, each in zip((process.stdout, process.stderr), kept, strict=True) if pipe}
-    try:
-        while pipes and process.poll() is None:
-            _gather(pipes, 0.05)
-        process.wait()
-    except KeyboardInterrupt:  # its time is up, or it was cancelled
-        _kill_session(process.pid)
-        process.wait()
+    while process.poll() is None:
+        if stopped:
+            _kill_session(process.pid)
+        if pipes:
+            _gather(pipes, _SECONDS_TO_LOOK)
+        else:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(_SECONDS_TO_LOOK)
     until = time.monotonic() + _SECONDS_TO_FOLLOW
-    with contextlib.suppress(KeyboardInterrupt):
-        while pipes and _gather(pipes, max(0, until - time.monotonic())) and time.monotonic() < until:
-            pass
+    while pipes and _gather(pipes, max(0, until - time.monotonic())) and time.monotonic() < until:
+        pass
     for pipe in pipes:  # a server in the background must be able to go on writing its log
         with pipe, contextlib.suppress(OSError):
             subprocess.Popen(["/bin/cat"], stdin=pipe, stdout=subprocess.DEVNULL, start_new_session=True)
