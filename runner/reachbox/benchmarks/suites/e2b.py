@@ -29,7 +29,7 @@ def measure(quick: bool = False) -> list[Figure]:
 @contextlib.contextmanager
 def _through_the_sdk(workload: workloads.Workload) -> Iterator[RunOnce]:
     try:
-        from e2b_code_interpreter import Sandbox
+        from e2b_code_interpreter import Sandbox  # type: ignore[import-untyped]
     except ImportError:
         raise Unavailable("e2b-code-interpreter is not installed") from None
 
