@@ -86,6 +86,7 @@ async def test_each_error_is_the_sdks_own(sandbox):
         await done(files.write("/usr/mine", "x"))
 
 
+@pytest.mark.slow
 def test_a_full_folder_refuses_an_upload_however_well_it_is_compressed(server):
     sandbox = Sandbox.create()
 

@@ -141,6 +141,8 @@ def test_a_wrong_request_gets_a_message(server, http):
         http.post("/process.Process/Start", headers=own, json={}),
         http.post("/files?path=a", headers=own | {"content-encoding": "gzip"}, content=b"plain"),
         http.post("/files?path=a", headers=form, content=b"--b\r\n\r\ncut short"),
+        http.post("/files?path=a", headers=form, content=b'--b\r\nA: b; filename="a"\r\n\r\ncut short'),
+        http.post("/files?path=a", headers=form | {"content-encoding": "gzip"}, content=b""),
         http.post("/files", headers=own, content=b"no name"),
         http.get("/files?path=a&signature=x&signature_expiration=soon"),
     ):

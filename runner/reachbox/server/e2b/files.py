@@ -113,12 +113,13 @@ async def _uploads(exchange: HttpExchange) -> AsyncIterator[Upload]:
     content_type, encoding = exchange.headers.get("content-type", ""), exchange.headers.get("content-encoding")
     if encoding not in (None, "identity", "gzip"):
         raise BadRequest(f"an upload may be plain or gzip, not {encoding!r:.80}")
-    chunks = unzipped(exchange.chunks()) if encoding == "gzip" else exchange.chunks()
     if not content_type.lower().startswith("multipart/"):
-        yield "", chunks
+        yield "", unzipped(exchange.chunks()) if encoding == "gzip" else exchange.chunks()
         return
+    if encoding == "gzip":  # a small one could inflate to more than can be parsed without holding the server up
+        raise BadRequest("a form cannot be gzip; send the file as application/octet-stream")
     seen = False
-    async for each in Form(content_type, chunks).files():
+    async for each in Form(content_type, exchange.chunks()).files():
         if seen and exchange.query.get("path"):
             raise BadRequest("an upload to one path may hold only one file; the first was written")
         seen = True

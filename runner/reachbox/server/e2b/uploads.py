@@ -86,7 +86,9 @@ class Form:
     def _on_part(self) -> None:
         """The library's own reading of a file name drops the folders of some."""
         found, self._headers = _FILENAME.search(bytes(self._headers)), bytearray()
-        name = _ESCAPED.sub(lambda each: each[1] or bytes.fromhex(each[2].decode()), found[1] if found else b"")
+        if not found:
+            raise BadRequest("each part of an upload must be a file, with a filename")
+        name = _ESCAPED.sub(lambda each: each[1] or bytes.fromhex(each[2].decode()), found[1])
         try:
             self._events.append(name.decode())
         except UnicodeDecodeError:

@@ -1,5 +1,6 @@
 """What a new sandbox may ask for. An option that Reachbox cannot honour is refused, and never ignored."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Annotated, Any
@@ -50,6 +51,7 @@ class SandboxPolicy:
 
     def __init__(self, settings: Settings) -> None:
         self._settings, self.longest = settings, settings.e2b.max_timeout
+        self._limits = functools.lru_cache(64)(self._limits_for)  # which would be a third of the work of a create
 
     def record(self, subject: str, asked: NewSandbox, now: float, source: SandboxRecord | None) -> SandboxRecord:
         """``source`` is the sandbox whose snapshot it starts from."""
@@ -87,11 +89,14 @@ class SandboxPolicy:
 
     def limits(self, had: SandboxRecord | None, cpus: int | None = None, memory_mb: int | None = None) -> Limits:
         """What is asked for, or else what the sandbox had, as far as the operator still allows that."""
+        return self._limits((had.cpus, had.memory) if had else None, cpus, memory_mb)
+
+    def _limits_for(self, had: tuple[float, int] | None, cpus: int | None, memory_mb: int | None) -> Limits:
         sandbox = self._settings.sandbox
         limits, ceiling = sandbox.limits, sandbox.ceiling
         most = replace(limits, cpus=max(limits.cpus, ceiling.cpus), memory=max(int(limits.memory), int(ceiling.memory)))
         if had:
-            limits = replace(limits, cpus=min(had.cpus, most.cpus), memory=min(had.memory, int(most.memory)))
+            limits = replace(limits, cpus=min(had[0], most.cpus), memory=min(had[1], int(most.memory)))
         limits = limits if cpus is None else replace(limits, cpus=cpus)
         limits = limits if memory_mb is None else replace(limits, memory=memory_mb * MIB)
         try:

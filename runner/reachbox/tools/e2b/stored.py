@@ -1,6 +1,7 @@
 """Sandboxes that are in storage. Each is a snapshot whose row has been given a name and the sandbox's record."""
 
 import heapq
+import json
 from collections.abc import Callable, Iterator
 
 import msgspec
@@ -38,7 +39,8 @@ class SandboxStorage(Repository):
             raise Unavailable("the sandbox's snapshot was deleted meanwhile")
         rows.drop(db, rows.with_name(owner, name) & ~own)
         details = snapshot.details | {_KEY: msgspec.to_builtins(stored)}
-        db.execute(snapshots.update().where(own).values(**name._asdict(), details=details, expires_at=until))
+        size = snapshot.size + len(json.dumps(details)) - len(json.dumps(snapshot.details))  # for the quota
+        db.execute(snapshots.update().where(own).values(**name._asdict(), details=details, size=size, expires_at=until))
 
     @reading
     def find(self, db: Connection, subject: str, name: str) -> StoredSandbox | None:
