@@ -22,7 +22,8 @@ from reachbox.tools.sandbox import Sandbox
 
 DRAIN_S = 30
 KEEP_ALIVE_S = 75  # longer than clients and proxies keep an idle connection, so that none closes under a call
-E2B_DRAIN_S, E2B_KEEP_ALIVE_S = 5, 330  # E2B's SDK keeps one for 300 s
+E2B_KEEP_ALIVE_S = 330  # E2B's SDK keeps one for 300 s
+E2B_DRAIN_S = 3
 _SHARED: dict[str, Any] = {
     "log_config": None,
     "access_log": False,  # the audit is the record, and it is redacted

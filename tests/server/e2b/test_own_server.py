@@ -1,5 +1,6 @@
 """What needs a server of its own: a restart, and an allowlist."""
 
+import httpx
 import pytest
 from e2b import SandboxException, SandboxState, TimeoutException
 from e2b_code_interpreter import Sandbox
@@ -51,5 +52,7 @@ async def test_paused_and_running_sandboxes_outlive_their_server(own, monkeypatc
     after, other = Sandbox.list().next_items()
     assert (after.state, after.end_at, other.state) == (SandboxState.RUNNING, before.end_at, SandboxState.PAUSED)
     assert "sleep" in after.metadata["reachbox.not_carried"]
+    token = {"e2b-sandbox-id": running.sandbox_id, "x-access-token": running.traffic_access_token}
+    assert httpx.get(f"{server.url}/files?path=a", headers=token, trust_env=False, timeout=120).text == "kept"
     for number, sandbox in enumerate((paused, running)):
         assert Sandbox.connect(sandbox.sandbox_id).run_code("x, open('a').read()").text == f"({number}, 'kept')"

@@ -76,20 +76,9 @@ class SandboxControl:
         return await self._on(INSPECT, "info", sandbox_id, record_of)
 
     async def listed(self, which: SandboxFilter, wanted: PageWanted) -> list[SandboxRecord]:
-        """With one more than the page holds, if there is one."""
-
-        def running() -> list[SandboxRecord]:
-            ids = [*self.lifecycle.running.get(self._subject, ())]
-            return [each.record for sandbox_id in ids if (each := self.lifecycle.peek(self._subject, sandbox_id))]
-
-        async def page() -> list[SandboxRecord]:
-            before = running()  # one may be moving to storage, or from it
-            stored = await self.lifecycle.storage.page(self._subject, wanted, lambda each: which.matches(each.record))
-            records = {record.id: record for record in (*before, *(each.record for each in stored), *running())}
-            fitting = (each for each in records.values() if which.matches(each) and wanted.includes(each.position))
-            return sorted(fitting, key=lambda each: each.position, reverse=wanted.newest_first)[: wanted.limit + 1]
-
-        return await self.requester.perform(INSPECT, {"action": "list"}, page)
+        return await self.requester.perform(
+            INSPECT, {"action": "list"}, lambda: self.lifecycle.listed(self._subject, which, wanted)
+        )
 
     async def set_timeout(self, sandbox_id: str, timeout: float) -> None:
         async def change(found: Found) -> None:

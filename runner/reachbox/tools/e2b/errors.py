@@ -16,6 +16,10 @@ class SandboxStopped(BadRequest):
     """The sandbox was killed or paused, or reached its timeout, while the operation was under way."""
 
 
+class SandboxPaused(SandboxStopped):
+    """The operation ended while the sandbox was being saved, so the snapshot may lack what it did."""
+
+
 class WrongState(BadRequest):
     """The sandbox is paused and must be running for this, or the request contradicts an earlier one."""
 

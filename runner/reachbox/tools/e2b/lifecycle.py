@@ -18,7 +18,7 @@ from reachbox.store import StoreError
 from reachbox.tools.e2b.errors import SandboxNotFound, TooManySandboxes
 from reachbox.tools.e2b.metrics import Measurements
 from reachbox.tools.e2b.options import SandboxPolicy
-from reachbox.tools.e2b.records import SandboxRecord, StoredSandbox
+from reachbox.tools.e2b.records import PageWanted, SandboxFilter, SandboxRecord, StoredSandbox
 from reachbox.tools.e2b.running import RunningSandbox
 from reachbox.tools.e2b.stored import SANDBOXES, SandboxStorage
 from reachbox.tools.sandbox.runtime import Runtime
@@ -38,6 +38,10 @@ class SandboxLifecycle:
         self._starting = Counter[str]()
         self._turns: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
         self._ended: dict[tuple[str, str], str] = {}
+        self._waking: dict[str, SandboxRecord] = {}
+        self._listings: list[
+            list[SandboxRecord]
+        ] = []  # for each under way, what has been out of storage since it began
         self._tasks = Background()
         self._stopping = False
 
@@ -57,6 +61,18 @@ class SandboxLifecycle:
         if found := self.peek(subject, sandbox_id) or await self.storage.find(subject, sandbox_id):
             return found
         raise self.not_found(subject, sandbox_id)
+
+    async def listed(self, subject: str, which: SandboxFilter, wanted: PageWanted) -> list[SandboxRecord]:
+        """With one more than the page holds, if there is one. None is missed for moving to storage, or from it."""
+        self._listings.append(seen := [*self._records(subject), *self._waking.values()])
+        try:
+            stored = await self.storage.page(subject, wanted, lambda each: which.matches(each.record))
+        finally:
+            self._listings = [each for each in self._listings if each is not seen]
+        found = *seen, *(each.record for each in stored), *self._records(subject)
+        own = {record.id: record for record in found if record.subject == subject}
+        fitting = (each for each in own.values() if which.matches(each) and wanted.includes(each.position))
+        return sorted(fitting, key=lambda each: each.position, reverse=wanted.newest_first)[: wanted.limit + 1]
 
     def not_found(self, subject: str, sandbox_id: str) -> SandboxNotFound:
         return SandboxNotFound(sandbox_id, self._ended.get((subject, sandbox_id), ""))
@@ -150,12 +166,25 @@ class SandboxLifecycle:
             await self._end(running, "its server stopped")
         await self._tasks.finish()
 
+    @contextlib.contextmanager
+    def _waking_up(self, record: SandboxRecord) -> Iterator[None]:
+        for seen in self._listings:
+            seen.append(record)
+        self._waking[record.id] = record
+        try:
+            yield
+        finally:
+            del self._waking[record.id]
+
+    def _records(self, subject: str) -> list[SandboxRecord]:
+        return [each.record for name in [*self.running.get(subject, ())] if (each := self.peek(subject, name))]
+
     def _all(self) -> list[RunningSandbox]:
         return [running for own in self.running.values() for running in own.values()]
 
     async def _wake(self, stored: StoredSandbox, timeout: float | None) -> RunningSandbox:
         record = stored.record
-        with self.room(record.subject):
+        with self.room(record.subject), self._waking_up(record):
             session = await self.start(record, stored.saved)
             try:
                 if not await self.storage.delete(stored):
@@ -193,13 +222,7 @@ class SandboxLifecycle:
             await self._end(running, why)
 
     async def _store(self, running: RunningSandbox, why: str, *, paused: bool, memory: bool) -> None:
-        record, running.stopping = running.record, why
-        try:
-            with running.in_use() as session:
-                saved = await session.pause()
-        except BaseException:
-            running.stopping = None
-            raise
+        record, saved = running.record, await running.pause(why)
         record.note_lost(saved.not_carried)
         record.paused, record.files_only = paused, not memory
         record.end_at = min(record.end_at, self._services.clock.now()) if paused else record.end_at
@@ -214,7 +237,7 @@ class SandboxLifecycle:
         await running.close()
 
     async def _end(self, running: RunningSandbox, why: str) -> None:
-        running.stopping = why
+        running.stopping, running.saving = why, False
         self._forget(running, why)
         await running.close()
 

@@ -44,10 +44,10 @@ _CODES: dict[type[Exception], Code] = {
 
 
 @dataclass(frozen=True)
-class OperationRequest(CallRequest):
-    """Its arguments describe the work, for the audit. The work itself streams, which JSON arguments cannot."""
+class OperationLink:
+    """A call's arguments describe its work, for the audit. The work itself streams, which JSON arguments cannot."""
 
-    work: Callable[[], Awaitable[object]] | None = None
+    work: Callable[[], Awaitable[object]]
 
 
 @dataclass(frozen=True)
@@ -78,12 +78,18 @@ class Requester:
             return summary(results[0])
 
         given = {name: value for name, value in args.items() if value not in (None, {})}
-        reply = await self.submit(OperationRequest(tool, given, self.caller, full=True, work=noted, **self.ids))
+        reply = await self.submit(
+            CallRequest(tool, given, self.caller, full=True, link=OperationLink(noted), **self.ids)
+        )
         if errors:
             raise errors.pop()
         if reply.error:
             raise Fault(reply.error.code, reply.error.message)
         return results.pop()
+
+
+def is_write(tool: str) -> bool:
+    return _TOOLS[tool][2]
 
 
 def hidden_tools(settings: Settings) -> list[Builtin]:
@@ -106,9 +112,9 @@ def hidden_tools(settings: Settings) -> list[Builtin]:
 
 
 async def _send(call: Call) -> Outcome:
-    if not (isinstance(call.request, OperationRequest) and call.request.work):
+    if not isinstance(call.request.link, OperationLink):
         raise Fault(Code.PERMISSION_DENIED, "this tool is called only through E2B's protocol")
-    return Outcome(await call.request.work(), shaped=True)
+    return Outcome(await call.request.link.work(), shaped=True)
 
 
 def _fault(error: Exception) -> Fault:

@@ -1,6 +1,7 @@
 """From an access token to the inside of its sandbox."""
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 from reachbox.calls.call import sha
 from reachbox.tools.e2b.errors import SandboxNotFound
 from reachbox.tools.e2b.lifecycle import SandboxLifecycle
-from reachbox.tools.e2b.operations import INSPECT, Requester
+from reachbox.tools.e2b.operations import INSPECT, Requester, is_write
 from reachbox.tools.e2b.options import DEFAULT_TIMEOUT, check_envs
 from reachbox.tools.e2b.records import SandboxRecord
 from reachbox.tools.e2b.running import RunningSandbox
@@ -63,7 +64,7 @@ class SandboxAccess:
         async def inside() -> T:
             check_envs(own)
             running = await self._running()
-            with running.in_use():
+            with running.in_use(), running.changing() if is_write(tool) else contextlib.nullcontext():
                 return await work(running)
 
         own = args.get("envs") or {}

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from reachbox.sandbox.interactive import CellError, CellEvent, CellStarted, CodeContext
 from reachbox.sandbox.request import LANGUAGES, Language
 from reachbox.sandbox.result import Output
-from reachbox.tools.e2b.errors import NotOffered
+from reachbox.tools.e2b.errors import NotOffered, SandboxPaused
 from reachbox.tools.e2b.inside.access import SandboxAccess
 from reachbox.tools.e2b.operations import INSPECT, RUN_CELL
 from reachbox.tools.e2b.running import RunningSandbox
@@ -39,7 +39,10 @@ async def run_code(
         return error
 
     args = {"action": "run", "code": code, "language": language, "context": context, "envs": envs}
-    await access.perform(RUN_CELL, args, run, lambda error: {"error": error})
+    try:
+        await access.perform(RUN_CELL, args, run, lambda error: {"error": error})
+    except SandboxPaused as error:  # the SDK has had its output, and would not say why the stream broke
+        await emit(CellError("SandboxPaused", str(error), str(error)))
 
 
 async def list_contexts(access: SandboxAccess) -> list[CodeContext]:

@@ -37,6 +37,7 @@ class FollowedCommand:
             async for event in self.reader:
                 if isinstance(event, CommandEnded):
                     _drop_deadlines(self.running)
+                    self.running.check_kept()
                     if event.note:
                         yield CommandOutput("stderr", f"reachbox: {event.note}\n".encode())
                 yield event
