@@ -31,3 +31,9 @@ class ServerAddress:
     def may_use_proxy(self) -> bool:
         """On the way to this machine, a proxy would only see the key."""
         return self.host not in ("localhost", "127.0.0.1", "::1")
+
+    @property
+    def proxy_is_named(self) -> bool:
+        """Whether a variable names a proxy that may be on the way."""
+        named = (name.lower() for name, value in os.environ.items() if value)
+        return self.may_use_proxy and any(name.endswith("_proxy") and name != "no_proxy" for name in named)

@@ -1,5 +1,6 @@
 """`reachbox run --server`."""
 
+import asyncio
 import json
 import os
 import signal
@@ -55,6 +56,27 @@ def test_more_output_than_the_window_arrives_whole(server):
     words = [*RUN, "--lang", "bash", "-c", "head -c 20000000 /dev/zero"]
     done = subprocess.run(words, env=os.environ | server.variables, input=b"", capture_output=True)
     assert (done.returncode, done.stdout.count(0), done.stderr) == (0, 20_000_000, b"")
+
+
+@pytest.mark.slow
+async def test_it_goes_through_the_proxy_that_a_variable_names(cli, server):
+    async def pass_on(reader, writer):
+        while data := await reader.read(65536):
+            writer.write(data.replace(b"Host: box.test", b"Host: localhost"))
+        writer.close()
+
+    async def proxy(reader, writer):
+        asked.append((await reader.readuntil(b"\r\n\r\n")).split()[:2])
+        writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        answers, onward = await asyncio.open_connection("127.0.0.1", server.url.rpartition(":")[2])
+        await asyncio.gather(pass_on(reader, onward), pass_on(answers, writer))
+
+    asked = []
+    async with await asyncio.start_server(proxy, "127.0.0.1", 0) as listening:
+        named = f"http://127.0.0.1:{listening.sockets[0].getsockname()[1]}"
+        env = server.variables | {"REACHBOX_SERVER": "http://box.test", "https_proxy": named, "no_proxy": ""}
+        done = await asyncio.to_thread(cli, "run", "-c", "print(input())", input="hi", env=env)
+    assert (done.stdout, done.stderr, asked) == ("hi\n", "", [[b"CONNECT", b"box.test:80"]])
 
 
 def test_json_and_limits(cli, server):

@@ -1,13 +1,19 @@
 """Documents, and the command's own WebSocket client against the websockets package."""
 
+import contextlib
 import random
-import threading
+import ssl
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from websockets.sync.server import serve
+from websockets.asyncio.server import serve
 
 from reachbox import Unavailable
-from reachbox.sandbox.remote import frames, websocket
+from reachbox.benchmarks import egress_baseline
+from reachbox.benchmarks.egress_baseline import HOST
+from reachbox.sandbox.blocking import LoopThread
+from reachbox.sandbox.remote import frames
+from reachbox.sandbox.remote.websocket import BlockingWebSocket
 from reachbox.server_address import ServerAddress
 
 SIZES = 0, 1, 125, 126, 127, 65535, 65536, frames.PAYLOAD - 1, frames.PAYLOAD
@@ -24,34 +30,47 @@ def test_a_document_of_any_size_comes_back_whole():
         assert (said, frames.split(whole, map(len, body))) == (fields, body)
 
 
-@pytest.fixture(params=[websocket.DirectSocket.open, websocket._ThroughProxy], ids=["direct", "library"])
-def connect(request):
-    def echo(peer):
-        for message in peer:
+@pytest.fixture(params=["http", "https"])
+def url(request, tmp_path, monkeypatch):
+    """Of a server that echoes each message in two fragments, after a ping."""
+
+    async def echo(peer):
+        async for message in peer:
             if message == b"end":
-                peer.close(reason="enough")
+                await peer.close(reason="enough")
                 return
-            assert peer.ping().wait(60)
-            peer.send([message[:1], message[1:]])
+            await peer.ping()
+            await peer.send([message[:1], message[1:]])
 
     def refuse(peer, asked):
         return None if asked.path == frames.PATH else peer.respond(404, "no")
 
-    with serve(echo, "127.0.0.1", 0, process_request=refuse) as server:
-        threading.Thread(target=server.serve_forever).start()
-        yield lambda path="": request.param(
-            ServerAddress(f"http://127.0.0.1:{server.socket.getsockname()[1]}{path}", "k")
-        )
+    context = None
+    if request.param == "https":
+        ca, certificate = egress_baseline.write_certificates(tmp_path, [HOST])
+        monkeypatch.setenv("SSL_CERT_FILE", str(ca))
+        (context := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(certificate)
+
+    async def start():
+        return await serve(echo, HOST, 0, process_request=refuse, ssl=context)
+
+    async def stop():
+        server.close()
+        await server.wait_closed()
+
+    server = (thread := LoopThread()).call(start())
+    yield f"{request.param}://{HOST}:{server.sockets[0].getsockname()[1]}"
+    thread.stop(stop)
 
 
-def test_messages_of_every_length_pass_with_pings_and_fragments(connect):
-    client, chance = connect(), random.Random(0)
-    for size in (*SIZES, *(chance.randrange(frames.PAYLOAD) for _ in range(10))):
-        client.send(message := chance.randbytes(size))
-        assert client.receive() == message
-    client.send(b"end")
-    with pytest.raises(OSError, match="enough"):
-        client.receive()
-    client.close()
+def test_messages_of_every_length_pass_both_ways_at_once(url):
+    client, chance = BlockingWebSocket(ServerAddress(url, "k")), random.Random(0)
+    sent = [chance.randbytes(size) for size in (*SIZES, *(chance.randrange(frames.PAYLOAD) for _ in range(100)))]
+    with ThreadPoolExecutor(1) as sender, contextlib.closing(client):
+        sender.map(client.send, sent)
+        assert [client.receive() for _ in sent] == sent
+        client.send(b"end")
+        with pytest.raises(OSError, match="enough"):
+            client.receive()
     with pytest.raises(Unavailable, match="HTTP 404"):
-        connect("/elsewhere")
+        BlockingWebSocket(ServerAddress(f"{url}/elsewhere", "k"))

@@ -10,7 +10,7 @@ from websockets.asyncio.client import connect
 from websockets.exceptions import ConnectionClosed
 
 from reachbox import AsyncRunner, BadRequest, Caller, ContainerLost, SessionEnded, SnapshotFailed, SnapshotRefused
-from reachbox.sandbox.remote import frames, messages
+from reachbox.sandbox.remote import connection, frames
 from reachbox.server_address import ServerAddress
 from reachbox.tools.sandbox import Sandbox
 from tests.conftest import require
@@ -117,7 +117,7 @@ async def test_a_snapshots_errors_keep_their_classes(served):
 
 async def test_nonsense_gets_an_error_or_a_closed_socket_and_leaks_nothing(served):
     chance, (runner, key) = random.Random(0), await runner_for(served)
-    handshake = messages.handshake(ServerAddress(served.url, key))
+    handshake = connection.handshake(ServerAddress(served.url, key))
     odd = [None, -1, 2**70, 1.5, "", "0" * 32, "../a", [], [1], {}, {"a": 1}, {"a": [1, 2]}, {"memory": []}, True]
     names = "action id open fork stdin files limits timeout attributes code code_base64 stem sample_every session"
     async with connect(**handshake) as socket:

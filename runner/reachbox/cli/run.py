@@ -20,6 +20,7 @@ from reachbox.sandbox.advice import advice, lost_files
 from reachbox.sandbox.host.outputs import OutFolder
 from reachbox.sandbox.request import RunRequest
 from reachbox.sandbox.result import Output, Result, RunEvent, Status
+from reachbox.server_address import ServerAddress
 
 _EXIT_CODES = {Status.TIMEOUT: 124, Status.OUT_OF_MEMORY: 137, Status.CANCELLED: 130}
 _READER_LEFT = 141
@@ -58,16 +59,20 @@ def command(out: Path | None, as_json: bool, batch: Path | None, server: str | N
             raise click.UsageError("--batch takes its code from its file")
         return run_batch(batch, given | {"code": ""}, out, server)
     with contextlib.ExitStack() as stack:
-        if server:
+        if server and not (address := ServerAddress(server, None)).proxy_is_named:
             from reachbox.sandbox.remote.single_run import SingleRun
 
-            run = stack.enter_context(contextlib.closing(SingleRun(server)))
+            run = stack.enter_context(contextlib.closing(SingleRun(address)))
             call, folder = _prepared(given, out, run.hello.limits)
             events = run.events(RunRequest(call.code, call.limits, **call.options))
             result, unheard = _follow(events, run.cancel, as_json)
         else:
-            call, folder = _prepared(given, out, None)
-            stream = stack.enter_context(stack.enter_context(call.runner(pool=0)).stream(call.code, **call.options))
+            from reachbox.sandbox.blocking import Runner
+
+            remote = stack.enter_context(Runner(server=server)) if server else None
+            call, folder = _prepared(given, out, remote.limits if remote else None)
+            runner = remote or stack.enter_context(call.runner(pool=0))
+            stream = stack.enter_context(runner.stream(call.code, **call.options))
             result, unheard = _follow(stream, stream.cancel, as_json)
     return _conclude(result, call, folder, unheard, as_json)
 

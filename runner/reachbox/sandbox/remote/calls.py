@@ -93,7 +93,7 @@ class RemoteCalls:
     async def _send(self, call: RemoteCall) -> Answer | None:
         connection = await self.connection()
         if call.request and "limits" not in call.args:
-            messages.check_fit(call.request, connection.hello)
+            messages.check_fit(call.request, connection.hello.limits)
         return await connection.ask(call)
 
     async def _track(self, call: RemoteCall, work: Work) -> Answer | None:

@@ -23,6 +23,8 @@ from reachbox.spool import Contents
 
 Answer = tuple[dict[str, Any], bytes]  # a reply's data, and its body
 
+_PONG_S = 60
+
 
 class RemoteCall:
     """One thing that a server is asked to do."""
@@ -37,6 +39,19 @@ class RemoteCall:
         self.stop: Callable[[], None] | None = None  # once the server has all of it
         self.documents = frames.Documents()
         self.arrived: asyncio.Queue[tuple[int, dict[str, Any], bytes] | Exception] = asyncio.Queue()
+
+
+def handshake(address: ServerAddress) -> dict[str, Any]:
+    """For ``connect`` of the websockets package."""
+    return {
+        "uri": f"ws{address.url.removeprefix('http')}{frames.PATH}",
+        "additional_headers": {"authorization": f"Bearer {address.key}"},
+        "proxy": True if address.may_use_proxy else None,
+        "compression": None,
+        "open_timeout": CONNECT_S,
+        "ping_timeout": _PONG_S,
+        "close_timeout": 2,
+    }
 
 
 class _Connect(connect):
@@ -61,7 +76,7 @@ class RunnerConnection:
     async def open(cls, address: ServerAddress) -> "RunnerConnection":
         try:
             async with asyncio.timeout(CONNECT_S), contextlib.AsyncExitStack() as stack:
-                websocket = await _Connect(**messages.handshake(address))
+                websocket = await _Connect(**handshake(address))
                 stack.callback(websocket.transport.abort)
                 hello = messages.Hello.of(await websocket.recv(decode=False))
                 stack.pop_all()

@@ -16,8 +16,8 @@ from reachbox.errors import BadRequest, ContainerLost, ReachboxError, SnapshotFa
 from reachbox.sandbox.remote import frames
 from reachbox.sandbox.request import RunRequest
 from reachbox.sandbox.result import Attributes, Display, Output, Result, Sample, Status, Usage
-from reachbox.server_address import CONNECT_S, ServerAddress
 from reachbox.spool import Contents, contents_of
+from reachbox.units import MIB
 
 # Requests are first checked against these, since a server's own may not be known yet.
 ANY_LIMITS = Limits(memory="4096g", work="4096g")
@@ -30,8 +30,9 @@ _HANDLED = {
     *("code", "files", "stdin", "live_stdin", "on_call", "subject", "packages", "given_packages"),
     *("limits", "given_limits", "container_limits", "_timeout"),
 }
+_NOT_HANDLED = {name: plain for name, plain in vars(_PLAIN).items() if name not in _HANDLED}
+_OF_A_RESULT = {field.name for field in fields(Result)}
 _KILLED = 137
-_PONG_S = 60
 
 
 @dataclass(frozen=True)
@@ -53,31 +54,18 @@ class Hello:
         return cls(Limits(**said["limits"]), said["backend"], said["max_timeout"])
 
 
-def handshake(address: ServerAddress) -> dict[str, Any]:
-    """For either ``connect`` of the websockets package."""
-    return {
-        "uri": f"ws{address.url.removeprefix('http')}{frames.PATH}",
-        "additional_headers": {"authorization": f"Bearer {address.key}"},
-        "proxy": True if address.may_use_proxy else None,
-        "compression": None,
-        "open_timeout": CONNECT_S,
-        "ping_timeout": _PONG_S,
-        "close_timeout": 2,
-    }
-
-
 def check_options(request: RunRequest) -> None:
     """Whatever a server cannot be asked for is refused, also an option that is added to runs later."""
-    for name, value in vars(request).items():
-        if name not in _HANDLED and value != getattr(_PLAIN, name):
+    for name, plain in _NOT_HANDLED.items():
+        if getattr(request, name) != plain:
             why = ", since the server's allowlist alone says what it may reach" if name == "allow" else ""
             raise BadRequest(f"a run on a server cannot set {name}{why}")
 
 
-def check_fit(request: RunRequest, hello: Hello) -> None:
-    """So that files with no room are not sent. The server checks again."""
-    if not (request.snapshot or request.given_limits):
-        copy.copy(request).continue_in(hello.limits, ())
+def check_fit(request: RunRequest, limits: Limits) -> None:
+    """So that large files with no room are not sent. The server checks again."""
+    if request.size + len(request.stdin) > MIB and not (request.snapshot or request.given_limits):
+        copy.copy(request).continue_in(limits, ())
 
 
 def container_fields(request: RunRequest, limits: Limits | None) -> dict[str, Any]:
@@ -125,9 +113,8 @@ def event_of(said: Mapping[str, Any], data: bytes) -> Output | Display:
 
 def result_of(said: Mapping[str, Any], body: bytes) -> Result:
     """As ``Result.from_json``, which would take longer to import msgspec than the run took."""
-    named = {field.name for field in fields(Result)}
     given: dict[str, Any] = {
-        name: tuple(value) if isinstance(value, list) else value for name, value in said.items() if name in named
+        name: tuple(value) if isinstance(value, list) else value for name, value in said.items() if name in _OF_A_RESULT
     }
     files, shown = said["files"], said["displays"]
     parts = map(bytes, frames.split(body, [*files.values(), *(each["data"] for each in shown)]))

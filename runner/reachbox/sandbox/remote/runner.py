@@ -110,6 +110,8 @@ class RemoteRunner:
         return results(batch, run, callers, ServerFingerprint(self._url), options)
 
     async def warm(self, templates: tuple[str, ...]) -> None:
+        if wrong := [name for name in templates if not isinstance(name, str)]:
+            raise BadRequest(f"cannot preload {wrong[0]!r:.80}; name a preset, or modules between commas")
         await self._ask("warm", templates=templates)
 
     async def capacity(self) -> tuple[int, int]:

@@ -18,6 +18,8 @@ from reachbox.sandbox.request import CellOptions, ContainerOptions, RunRequest
 from reachbox.sandbox.result import Result
 from reachbox.sandbox.stream import AsyncStream
 
+_GONE, _START_AGAIN = "this session has ended, and its state is gone: ", "; start a new one"
+
 
 class RemoteSession(AbstractAsyncContextManager["RemoteSession"]):
     """It has the methods of ``AsyncSession``."""
@@ -131,14 +133,16 @@ class RemoteSession(AbstractAsyncContextManager["RemoteSession"]):
             if not self.ended:
                 self._attach(connection)
         if self.ended or not self._connection:
-            raise SessionEnded(f"this session has ended, and its state is gone: {self.ended}; start a new one")
+            raise SessionEnded(f"{_GONE}{self.ended}{_START_AGAIN}")
+        if call.request and "snapshot" not in (self._opening or ()):
+            messages.check_fit(call.request, self.limits)
         if self._opening is not None:
             call.args["open"] = self._opening
         try:
             answer = await self._connection.ask(call)
         except (ContainerLost, SessionEnded, SnapshotRefused) as error:
             if call.args["action"] != "fork" or isinstance(error, SessionEnded):  # else it may be the copy's
-                self._update({"ended": str(error), "asleep": False})
+                self._update({"ended": str(error).removeprefix(_GONE).removesuffix(_START_AGAIN), "asleep": False})
             raise
         if answer:
             self._opening = None

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from reachbox.errors import ReachboxError
-from reachbox.sandbox.remote import frames, messages, stdin, websocket
+from reachbox.sandbox.remote import frames, messages, stdin
+from reachbox.sandbox.remote.websocket import BlockingWebSocket
 from reachbox.sandbox.request import RunRequest
 from reachbox.sandbox.result import RunEvent
 from reachbox.server_address import ServerAddress
@@ -18,19 +19,20 @@ _WAKE_S = 0.25  # on Windows, Ctrl-C interrupts no wait
 
 
 class SingleRun:
-    """It connects at once, since the server's limits say how much a command may read from files."""
+    """It connects at once, since the server's limits say how much a command may read from files. It knows no proxy."""
 
-    def __init__(self, url: str, key: str | None = None) -> None:
-        self._url = (address := ServerAddress(url, key)).url
-        self._socket = websocket.connect(address)
+    def __init__(self, address: ServerAddress) -> None:
+        self._url = address.url
         self._arrived: queue.SimpleQueue[tuple[int, dict[str, Any], bytes] | ReachboxError] = queue.SimpleQueue()
         self._request: RunRequest | None = None
         self._sent = self._cancelled = False
         try:
-            self.hello = messages.Hello.of(self._socket.receive())
-        except BaseException as error:
-            self._socket.close()
-            raise messages.unreachable(self._url, error) if isinstance(error, OSError) else error from None
+            with contextlib.ExitStack() as stack:
+                self._socket = stack.enter_context(contextlib.closing(BlockingWebSocket(address)))
+                self.hello = messages.Hello.of(self._socket.receive())
+                stack.pop_all()
+        except OSError as error:
+            raise messages.unreachable(self._url, error) from None
         threading.Thread(target=self._listen, daemon=True).start()  # it answers pings while standard input is read
 
     def events(self, request: RunRequest) -> Iterator[RunEvent]:

@@ -1,14 +1,17 @@
 """The least of a blocking WebSocket client (RFC 6455), for a command that makes one run.
 
-Importing the websockets package would take three times as long as that run does. It is used where there is a proxy.
+Importing the websockets package would take three times as long as that run does.
 """
 
 import base64
 import contextlib
+import io
 import os
+import selectors
 import socket
 import threading
-from typing import BinaryIO, Protocol, cast
+from collections.abc import Callable
+from typing import Any, cast
 
 from reachbox.sandbox.remote import frames, messages
 from reachbox.server_address import CONNECT_S, ServerAddress
@@ -21,46 +24,64 @@ _MAX_HEAD, _MAX_HEADERS = 8 * KIB, 100
 _SILENCE_S = 90  # a server pings every 20 s
 
 
-class MessageSocket(Protocol):
+class _Duplex(io.RawIOBase):
+    """A socket that one thread reads while another writes. TLS breaks if both are inside it at once."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self._socket, self._inside = connection, threading.Lock()
+        self._not_ready: tuple[type[OSError], ...] = (BlockingIOError,)
+        self.patience: float = CONNECT_S
+
+    def secure(self, host: str) -> None:
+        import ssl  # start-up time
+
+        self._socket = ssl.create_default_context().wrap_socket(self._socket, server_hostname=host)
+        self._not_ready += ssl.SSLWantReadError, ssl.SSLWantWriteError
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        return self._when_ready(self._socket.recv_into, buffer, selectors.EVENT_READ)
+
+    def write_all(self, data: bytes) -> None:
+        rest = memoryview(data)
+        while rest:
+            rest = rest[self._when_ready(self._socket.send, rest, selectors.EVENT_WRITE) :]
+
+    def close(self) -> None:
+        with self._inside, contextlib.suppress(OSError), self._socket:
+            self._socket.shutdown(socket.SHUT_RDWR)  # which wakes the reader
+
+    def _when_ready(self, attempt: Callable[[Any], int], buffer: Any, event: int) -> int:
+        while True:
+            with self._inside, contextlib.suppress(*self._not_ready):
+                self._socket.setblocking(False)
+                return attempt(buffer)
+            with selectors.DefaultSelector() as selector, contextlib.suppress(ValueError):  # if it has been closed
+                selector.register(self._socket, event)
+                if not selector.select(self.patience):
+                    raise TimeoutError(f"it was silent for {self.patience:g} s")
+
+
+class BlockingWebSocket:
     """Any thread may send, and one receives. Both raise OSError once the connection has ended."""
 
-    def send(self, message: bytes) -> None: ...
-
-    def receive(self) -> bytes: ...
-
-    def close(self) -> None: ...
-
-
-def connect(address: ServerAddress) -> MessageSocket:
-    named = any(name.lower().endswith("_proxy") for name in os.environ)
-    try:
-        return _ThroughProxy(address) if named and address.may_use_proxy else DirectSocket.open(address)
-    except OSError as error:
-        raise messages.unreachable(address.url, error) from None
-
-
-class DirectSocket:
-    def __init__(self, connection: socket.socket) -> None:
-        self._socket, self._file = connection, cast(BinaryIO, connection.makefile("rb"))
-        self._sending = threading.Lock()
-
-    @classmethod
-    def open(cls, address: ServerAddress) -> "DirectSocket":
+    def __init__(self, address: ServerAddress) -> None:
         port = address.port or (443 if address.secure else 80)
-        connection = socket.create_connection((address.host.encode(), port), CONNECT_S)  # type: ignore[arg-type]
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        if address.secure:
-            import ssl  # start-up time
-
-            connection = ssl.create_default_context().wrap_socket(connection, server_hostname=address.host)
-        opened = cls(connection)
+        # As bytes, or Python would load its codec for international names.
+        connection = socket.create_connection((cast(str, address.host.encode()), port), CONNECT_S)
+        self._socket, self._sending = _Duplex(connection), threading.Lock()
+        self._file = io.BufferedReader(self._socket)
         try:
-            opened._shake_hands(address)
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            if address.secure:
+                self._socket.secure(address.host)
+            self._shake_hands(address)
         except BaseException:
-            opened.close()
+            self.close()
             raise
-        connection.settimeout(_SILENCE_S)
-        return opened
+        self._socket.patience = _SILENCE_S
 
     def send(self, message: bytes) -> None:
         self._send(_BINARY, message)
@@ -86,9 +107,6 @@ class DirectSocket:
                     return message
 
     def close(self) -> None:
-        with contextlib.suppress(OSError):
-            socket.socket.shutdown(self._socket, socket.SHUT_RDWR)  # which wakes the reader, with TLS too
-        self._file.close()
         self._socket.close()
 
     def _shake_hands(self, address: ServerAddress) -> None:
@@ -101,7 +119,7 @@ class DirectSocket:
             "Sec-WebSocket-Version: 13",
             f"Sec-WebSocket-Key: {base64.b64encode(os.urandom(16)).decode()}",
         )
-        self._socket.sendall("\r\n".join((*lines, "", "")).encode())
+        self._socket.write_all("\r\n".join((*lines, "", "")).encode())
         words = self._file.readline(_MAX_HEAD).split()
         if len(words) < 2 or not words[0].startswith(b"HTTP/") or not (len(words[1]) == 3 and words[1].isdigit()):
             raise OSError("its answer is not HTTP")
@@ -125,42 +143,9 @@ class DirectSocket:
         length = size.to_bytes(_LENGTH_BYTES[code]) if code in _LENGTH_BYTES else b""
         masked = int.from_bytes(payload) ^ int.from_bytes((mask * (size // 4 + 1))[:size])
         with self._sending:
-            self._socket.sendall(bytes([_FINAL | kind, _MASKED | code]) + length + mask + masked.to_bytes(size))
+            self._socket.write_all(bytes([_FINAL | kind, _MASKED | code]) + length + mask + masked.to_bytes(size))
 
     def _read(self, size: int) -> bytes:
-        try:
-            data = self._file.read(size)
-        except ValueError:  # it has been closed
-            data = b""
-        if len(data) < size:
+        if len(data := self._file.read(size)) < size:
             raise OSError("")
         return data
-
-
-class _ThroughProxy:
-    def __init__(self, address: ServerAddress) -> None:
-        from websockets.exceptions import InvalidStatus, WebSocketException
-        from websockets.sync.client import connect
-
-        self._errors, self._stack = WebSocketException, contextlib.ExitStack()
-        try:
-            self._websocket = self._stack.enter_context(connect(**messages.handshake(address)))
-        except InvalidStatus as error:
-            raise messages.refusal(address.url, error.response.status_code, bytes(error.response.body)) from None
-        except (WebSocketException, ImportError, ValueError) as error:
-            raise OSError(str(error)) from None
-
-    def send(self, message: bytes) -> None:
-        try:
-            self._websocket.send(message)
-        except self._errors as error:
-            raise OSError(str(error)) from None
-
-    def receive(self) -> bytes:
-        try:
-            return bytes(self._websocket.recv(decode=False))
-        except self._errors as error:
-            raise OSError(str(error)) from None
-
-    def close(self) -> None:
-        self._stack.close()

@@ -44,7 +44,7 @@ class PeerCall:
         self.size, self.begun = 0, False
         self.output, self.stdin = LiveOutput(peer, number, self.stop), LiveStdin(peer, number)
         self._link = RunnerLink()
-        self._task: asyncio.Task[Any] | None = None  # what is under way for it
+        self._task: asyncio.Task[Any] | None = None  # while it may be cancelled
         self._stopped = self._dropped = False
 
     def stop(self) -> None:
@@ -52,34 +52,44 @@ class PeerCall:
         self.output.stop_waiting()
         if self._link.stop and not self._dropped:
             self._link.stop()
-        elif self._task:  # a turn later, since a task that is cancelled before its first step would leave no audit
-            asyncio.get_running_loop().call_soon(self._task.cancel)
+        elif task := self._task:
             self._task = None
+            task.cancel()
 
     def drop(self) -> None:
         self._dropped = True
         self.stop()
 
     async def serve(self, whole: Contents, sessions: PeerSessions) -> tuple[dict[str, Any], list[Contents]] | None:
-        """Its reply and that one's body, unless nobody waits for them."""
+        """Its reply and that one's body, unless nobody waits for them.
+
+        It is all one task, since each turn of the event loop before the reply is a few per cent of a short run.
+        """
         said: dict[str, Any] = {"began": False}
         body: list[Contents] = []
-        try:
-            with contextlib.ExitStack() as held:
-                held.callback(self.stdin.end)
-                self._task = preparing = asyncio.create_task(self._request(whole, held))
-                await asyncio.wait([preparing])
-                if not preparing.cancelled() and (made := preparing.result()) and not self._stopped:
-                    request, streamed = made
+        self._task, streamed = asyncio.current_task(), False
+        with contextlib.ExitStack() as held:
+            held.callback(self.stdin.end)
+            try:
+                if not self._stopped:
+                    request, streamed = await self._request(whole, held)
                     sessions.note(request)
-                    self._task = self._peer.relay.submit(request)
-                    said, body = _answer(await self._task, streamed and not self._peer.on_workers)
+                    reply = await self._peer.relay.reach.submit(request)
+                    said, body = _answer(reply, streamed and not self._peer.on_workers)
                     sessions.answered(request, said.get("data"))
-                    if streamed and "data" in said and not self._dropped:
-                        await self._last_events(said["data"], body)
-        except REFUSED as error:
-            said = error_for(problem_of(error)[1])
-        return None if self._dropped else (said, body)
+            except REFUSED as error:
+                said = error_for(problem_of(error)[1])
+            except asyncio.CancelledError:
+                if not self._stopped:
+                    raise
+            finally:
+                # A spool's file stays open for as long as anything refers to it, and these are in a cycle.
+                self._task, self._link.stop, self._link.body = None, None, b""
+        if self._dropped:
+            return None
+        if streamed and "data" in said:
+            await self._last_events(said["data"], body)
+        return said, body
 
     async def _request(self, whole: Contents, held: contextlib.ExitStack) -> tuple[CallRequest, bool]:
         peer, link = self._peer, self._link

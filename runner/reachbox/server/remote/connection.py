@@ -24,10 +24,10 @@ from reachbox.spool import IN_MEMORY, Contents
 from reachbox.tools.sandbox import Sandbox
 from reachbox.tools.sandbox.remote.link import error_for, fault_for
 from reachbox.tools.sandbox.remote.options import most_allowed
-from reachbox.units import format_size
+from reachbox.units import MIB, format_size
 
 MAX_CALLS, MAX_TUNNELS = 1024, 256  # at once, on one socket
-_CALLS_IN_MEMORY = 16  # the bodies of more wait on disk
+_IN_MEMORY = 64 * MIB  # of one subject's short calls; more, and long ones, wait on disk
 _GOING_AWAY = 1001
 _CLOSE_S = 2
 
@@ -108,7 +108,7 @@ class PeerConnection:
         if not (call := self._calls.get(number)):
             if len(self._calls) >= 2 * MAX_CALLS:
                 raise ValueError
-            room = IN_MEMORY if len(self._calls) < _CALLS_IN_MEMORY else SHORT
+            room = IN_MEMORY if self._uploaded[self._peer.subject] < _IN_MEMORY else SHORT
             call = self._calls[number] = PeerCall(self._peer, number, room, partial(self._open_tunnel, number))
         if call.begun:
             raise ValueError

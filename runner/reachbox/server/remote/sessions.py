@@ -9,11 +9,12 @@ from typing import Any
 from reachbox.calls.call import CallRequest
 from reachbox.calls.caller import Caller
 from reachbox.calls.envelope import Reply
+from reachbox.errors import Busy
 from reachbox.sandbox.remote import frames
 from reachbox.server.errors import REFUSED
 from reachbox.server.remote.peer import RunnerPeer
 from reachbox.tools.sandbox.remote.link import error_for
-from reachbox.tools.sandbox.remote.sessions import LEASE_S, LeasedSessions
+from reachbox.tools.sandbox.remote.sessions import LEASE_S, MOST_OPEN, LeasedSessions
 from reachbox.tools.sandbox.remote.specs import RUNNER
 
 _LOOK_S = 0.1
@@ -40,6 +41,8 @@ class PeerSessions:
         family = {"session": args["session"]} if "session" in args else {}
         for session_id in (args.get("id") if "open" in args else None, args.get("fork")):
             if isinstance(session_id, str) and len(session_id) <= 64 and session_id not in self._opened:
+                if len(self._opened) >= 2 * MOST_OPEN:
+                    raise Busy(f"this runner has {len(self._opened):,} sessions that it has not closed; close them")
                 named = {"id": session_id, **family}
                 self._opened[session_id] = _Opened(request.caller, named, renewed_at=time.monotonic())
                 self._any.set()

@@ -31,14 +31,13 @@ def container_options(
 ) -> dict[str, Any]:
     """A snapshot gives its limits and packages as far as the operator still allows them."""
     packages = listed(settings, given.get("packages", ()))
-    options: dict[str, Any] = {**StartingState(snapshot).bare_options({}, packages, settings)}
-    limits = options["limits"]
+    limits = settings.limits
+    options: dict[str, Any] = {"packages": packages}
     if snapshot:
-        most = most_allowed(settings, limits)
-        had = {name: min(value, getattr(most, name)) for name, value in snapshot.details["limits"].items()}
-        limits = Limits(**had)
-        if "packages" in given:
-            options["packages"] = packages
+        usual = StartingState(snapshot).bare_options({}, packages, settings)
+        most = most_allowed(settings, usual["limits"] or limits)
+        limits = Limits(**{name: min(had, getattr(most, name)) for name, had in snapshot.details["limits"].items()})
+        options = {"snapshot": snapshot.id, "packages": packages if "packages" in given else usual["packages"]}
     options["limits"] = _within(limits, given.get("limits", {}), settings)
     return options | {name: given[name] for name in ("snapshot_files", "sample_every") if name in given}
 

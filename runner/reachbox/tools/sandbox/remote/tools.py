@@ -54,7 +54,8 @@ class RemoteTools:
                 raise BadRequest(f"{action} {'needs' if min(wrong) in needed else 'does not take'} {min(wrong)}")
             return Outcome(await self._actions[action](call), shaped=True)
         except ReachboxError as error:
-            raise fault_for(error, call.trail.may_have_acted) from None
+            fault = fault_for(error, call.trail.may_have_acted)
+        raise fault  # here, so that it does not keep the run's files through the error's traceback
 
     async def _run(self, call: Call) -> dict[str, Any]:
         container = await self._container_options(call, call.args)
