@@ -7,6 +7,8 @@ from tests.conftest import require
 from tests.support.calls import *  # noqa: F403
 from tests.support.models import *  # noqa: F403
 
+TIMEOUTS = {"limits": {"timeout": 29}, "max_limits": {"timeout": 29}}  # less than a client would assume
+
 
 @pytest.fixture(scope="session")
 def native(_own_folders):
@@ -20,7 +22,7 @@ def server(_own_folders, tmp_path_factory):
     from tests.server.e2b.support import Server
 
     require("native")
-    with Server(tmp_path_factory.mktemp("server")) as server:
+    with Server(tmp_path_factory.mktemp("server"), sandbox=TIMEOUTS) as server:
         server.ana = asyncio.run(server.key("ana"))
         yield server.start()
 

@@ -111,14 +111,14 @@ class ReachboxSandbox(_PlacedPaths):
         words, stdin = ([command], b"") if len(script) < MAX_ARGUMENT else (['eval "$(cat)"'], script)
         with ShellCommand(["bash", "-c", *words], stdin=stdin, merge=True, limit=MAX_OUTPUT) as cell:
             try:
-                cell.options["timeout"] = self.session._session.max_timeout if timeout == 0 else timeout
+                cell.options["timeout"] = self.session.max_timeout if timeout == 0 else timeout
                 on_start(stream := self.session.stream(cell.code, **cell.options))
                 *_, result = stream
                 outcome = cell.outcome(cast(Result, result))
             except (OSError, BadRequest) as error:
                 return ExecuteResponse(f"reachbox: the command was not run: {error}", 1)
         if outcome.timed_out:
-            seconds = cell.options["timeout"] or self.session._session.limits.timeout
+            seconds = cell.options["timeout"] or self.session.limits.timeout
             note = f"reachbox: the command timed out after {seconds:g} s, and was killed"
             return ExecuteResponse(f"{outcome.stdout}{outcome.stderr}\n{note}".lstrip(), _TIMED_OUT, outcome.truncated)
         return ExecuteResponse(outcome.stdout + outcome.stderr, outcome.exit_code, outcome.truncated)

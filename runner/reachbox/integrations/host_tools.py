@@ -87,7 +87,8 @@ class CellWithTools:
         if self._session in self._waiting.sessions:
             raise BadRequest(SHARED_SESSION)
         inbox, stdin = MessageInbox(self._ask, MAX_PIECES), cast(BinaryIO, _StartSignal(self._events))
-        options |= {"on_call": inbox, "stdin": stdin, "timeout": self._session._session.max_timeout}
+        options.setdefault("timeout", self._session.max_timeout)
+        options |= {"on_call": inbox, "stdin": stdin}
         stream = self._session.stream(code, **options)
         threading.Thread(target=self._read, args=[stream], name="reachbox-cell", daemon=True).start()
         outer = self._waiting.sessions
@@ -134,7 +135,7 @@ class CellWithTools:
                     replace(event, status=Status.TIMEOUT) if timed_out and event.status == Status.CANCELLED else event
                 )
             if not started:
-                left, started = float(self._session._session.limits.timeout) if timed else None, True
+                left, started = float(self._session.limits.timeout) if timed else None, True
             elif left is not None:
                 left -= time.monotonic() - began
             if isinstance(event, _ToolRequest) and not timed_out and event.answer.set_running_or_notify_cancel():

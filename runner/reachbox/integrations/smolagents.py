@@ -37,7 +37,7 @@ class ReachboxExecutor(PythonExecutor):  # type: ignore[misc]
         self._objects = HostObjects()
         self._variables: dict[str, Any] = {}
         self._tools: dict[str, Any] = {FINAL_ANSWER: lambda answer: answer}
-        self._prepared = False
+        self._started = self._prepared = False
 
     def send_variables(self, variables: dict[str, Any]) -> None:
         self._variables |= variables
@@ -87,6 +87,9 @@ class ReachboxExecutor(PythonExecutor):  # type: ignore[misc]
 
     def _prepare(self, variables: dict[str, Any]) -> None:
         """A new interpreter gets every variable again."""
+        if not self._started:  # until a cell has run, a session on a server does not know its limits
+            CellWithTools(self.session, {}, self._objects).run("", timed=False, timeout=None)
+            self._started = True
         tools = {name: str(getattr(tool, "description", "")) for name, tool in self._tools.items()}
         result = self._run_program({"variables": variables if self._prepared else self._variables, "tools": tools})
         self._prepared = result.status == Status.OK
@@ -94,7 +97,7 @@ class ReachboxExecutor(PythonExecutor):  # type: ignore[misc]
             raise InterpreterError(f"The variables could not be sent. {self._why(result)}\n{result.stderr[-2000:]}")
 
     def _why(self, result: Result) -> str:
-        limits = self.session._session.limits
+        limits = self.session.limits
         return {
             Status.TIMEOUT: f"The code was stopped at its timeout of {limits.describe('timeout')} s.",
             Status.OUT_OF_MEMORY: f"The code ran out of memory: it may use {limits.describe('memory')}.",

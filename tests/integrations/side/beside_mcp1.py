@@ -9,7 +9,7 @@ import pandas as pd
 from langchain.agents import create_agent
 from langchain_mcp_adapters.client import MultiServerMCPClient
 
-from reachbox import Client
+from reachbox import Client, Runner
 from reachbox.integrations.langchain import tools
 from reachbox.integrations.smolagents import ReachboxExecutor
 from tests.support.models import envelopes
@@ -62,3 +62,8 @@ def test_a_host_with_pandas_gets_back_the_tables_that_it_gave(native):
         returned = executor("final_answer([each.copy() for each in given])").output
     for back, value in zip(returned, given, strict=True):
         (pd.testing.assert_frame_equal if value.ndim == 2 else pd.testing.assert_series_equal)(back, value)
+
+
+def test_a_runner_uses_the_server():
+    with Runner(server=URL, key=KEY) as runner:
+        assert runner.run("6 * 7").value == "42"
