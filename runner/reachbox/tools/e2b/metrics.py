@@ -28,7 +28,7 @@ class Measurements:
 
     def add(self, record: SandboxRecord, usage: SessionUsage, now: float) -> None:
         if usage.cpu_ns is None or usage.memory is None:
-            raise NotOffered("get_metrics under gVisor")
+            raise NotOffered("get_metrics on this backend", "its containers cannot read their own figures")
         # The count starts again in the container that it wakes in.
         used = usage.cpu_ns - (self._cpu_ns if self._cpu_ns <= usage.cpu_ns else 0)
         percent = min(used / 1e7 / max(now - self._at, 0.001) / record.cpus, 100)
