@@ -12,7 +12,7 @@ from reachbox.server.e2b.errors import E2bRefusal
 from reachbox.server.e2b.exchange import HttpExchange
 from reachbox.tools.e2b.control import SandboxControl
 from reachbox.tools.e2b.errors import NotOffered
-from reachbox.tools.e2b.metrics import Measurement
+from reachbox.tools.e2b.metrics import SandboxMeasurement
 from reachbox.tools.e2b.options import DEFAULT_TIMEOUT, Count, NewSandbox
 from reachbox.tools.e2b.records import PageWanted, Position, SandboxFilter, SandboxRecord, StoredSandbox, in_words
 from reachbox.units import MIB
@@ -200,7 +200,7 @@ def _described(record: SandboxRecord) -> dict[str, Any]:
     return described | ({"network": record.network} if record.network else {})
 
 
-def _measured(measurement: Measurement) -> dict[str, Any]:
+def _measured(measurement: SandboxMeasurement) -> dict[str, Any]:
     return {
         "timestamp": _time(measurement.at),
         "timestampUnix": int(measurement.at),

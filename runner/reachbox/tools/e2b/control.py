@@ -11,7 +11,7 @@ from reachbox.calls.values import digest
 from reachbox.errors import BadRequest, ReachboxError
 from reachbox.tools.e2b.errors import WrongState
 from reachbox.tools.e2b.lifecycle import SandboxLifecycle
-from reachbox.tools.e2b.metrics import Measurement
+from reachbox.tools.e2b.metrics import SandboxMeasurement
 from reachbox.tools.e2b.operations import INSPECT, MANAGE, Requester
 from reachbox.tools.e2b.options import NewSandbox
 from reachbox.tools.e2b.records import PageWanted, SandboxFilter, SandboxRecord, StoredSandbox, new_sandbox_id
@@ -101,10 +101,10 @@ class SandboxControl:
 
         await self._on(MANAGE, "set_paused_retention", sandbox_id, change, seconds=seconds)
 
-    async def metrics(self, sandbox_id: str) -> list[Measurement]:
+    async def metrics(self, sandbox_id: str) -> list[SandboxMeasurement]:
         """One that is taken now, after those that were asked for earlier. One that is stored has none."""
 
-        async def measure() -> list[Measurement]:
+        async def measure() -> list[SandboxMeasurement]:
             async with self.lifecycle.turn(self._subject, sandbox_id):
                 found = await self.lifecycle.find(self._subject, sandbox_id)
             if isinstance(found, StoredSandbox):

@@ -16,7 +16,7 @@ from reachbox.errors import ReachboxError, Unavailable
 from reachbox.sandbox.interactive import InteractiveSession, SavedSession
 from reachbox.store import StoreError
 from reachbox.tools.e2b.errors import SandboxNotFound, TooManySandboxes
-from reachbox.tools.e2b.metrics import Measurements
+from reachbox.tools.e2b.metrics import SandboxMeasurements
 from reachbox.tools.e2b.options import SandboxPolicy
 from reachbox.tools.e2b.records import PageWanted, SandboxFilter, SandboxRecord, StoredSandbox
 from reachbox.tools.e2b.running import RunningSandbox
@@ -115,7 +115,7 @@ class SandboxLifecycle:
         return session
 
     def add(self, record: SandboxRecord, session: InteractiveSession) -> RunningSandbox:
-        running = RunningSandbox(record, session, Measurements(self._services.clock.now()))
+        running = RunningSandbox(record, session, SandboxMeasurements(self._services.clock.now()))
         self.running.setdefault(record.subject, {})[record.id] = running
         self.end_at(running, record.end_at)
         if self._stopping:

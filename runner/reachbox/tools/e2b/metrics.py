@@ -11,7 +11,7 @@ KEPT = 720
 
 
 @dataclass(frozen=True)
-class Measurement:
+class SandboxMeasurement:
     at: float
     cpus: float
     cpu_percent: float  # of its cores, since the measurement before
@@ -21,9 +21,9 @@ class Measurement:
     disk_limit: int
 
 
-class Measurements:
+class SandboxMeasurements:
     def __init__(self, began: float) -> None:
-        self.all: deque[Measurement] = deque(maxlen=KEPT)
+        self.all: deque[SandboxMeasurement] = deque(maxlen=KEPT)
         self._at, self._cpu_ns = began, 0
 
     def add(self, record: SandboxRecord, usage: SessionUsage, now: float) -> None:
@@ -33,6 +33,8 @@ class Measurements:
         used = usage.cpu_ns - (self._cpu_ns if self._cpu_ns <= usage.cpu_ns else 0)
         percent = min(used / 1e7 / max(now - self._at, 0.001) / record.cpus, 100)
         self.all.append(
-            Measurement(now, record.cpus, round(percent, 2), usage.memory, record.memory, usage.disk, usage.disk_limit)
+            SandboxMeasurement(
+                now, record.cpus, round(percent, 2), usage.memory, record.memory, usage.disk, usage.disk_limit
+            )
         )
         self._at, self._cpu_ns = now, usage.cpu_ns

@@ -10,7 +10,7 @@ from reachbox.concurrency.tasks import Background
 from reachbox.errors import ContainerLost, SessionEnded
 from reachbox.sandbox.interactive import CommandInfo, InteractiveSession, SavedSession
 from reachbox.tools.e2b.errors import SandboxPaused, SandboxStopped
-from reachbox.tools.e2b.metrics import Measurements
+from reachbox.tools.e2b.metrics import SandboxMeasurements
 from reachbox.tools.e2b.records import SandboxRecord, in_words
 from reachbox.tools.e2b.watchers import Watchers
 
@@ -21,7 +21,7 @@ _GRACE_S = 1
 class RunningSandbox:
     record: SandboxRecord
     session: InteractiveSession
-    measurements: Measurements
+    measurements: SandboxMeasurements
     tokens: set[str] = field(default_factory=set)  # those that have been seen, which may have signed a URL
     made_by: tuple[str, str] | None = None  # an idempotency key, and the digest of its request
     stopping: str | None = None  # why
