@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from reachbox.config.settings import Settings
@@ -131,7 +132,7 @@ class Engine:
             raise
         if keep and not run.container_lost and (not run.loading or run.loading.loaded):
             keep(container)
-            self.pool.after_run(kind)
+            run.when_answered(partial(self.pool.after_run, kind))
         else:
             self.pool.after_run(kind, container, run.imported)
         return result

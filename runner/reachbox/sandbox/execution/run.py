@@ -5,7 +5,7 @@ import contextlib
 import json
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import replace
 from typing import TYPE_CHECKING, BinaryIO
@@ -75,6 +75,10 @@ class Run:
             self._interrupt = self._background.start(self._container.channel.send(wire.frame(wire.CANCEL)))
             self._allow(_GRACE + self._transfer_time(self.request.size), from_now=True)
         return self._container is not None
+
+    def when_answered(self, step: Callable[[], None]) -> None:
+        """For work that should not compete with what its caller is waiting for."""
+        step()
 
     def never_ran(self, backend: str) -> Result:
         done = Done(_KILLED, "cancel", wall=0, complete=True, state_kept=True)

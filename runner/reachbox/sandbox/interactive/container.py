@@ -1,11 +1,13 @@
 """The session beneath an interactive one. It takes the container, holds its memory, and saves and loads it."""
 
-from collections.abc import Mapping
+import asyncio
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
 from reachbox.config.limits import Limits
 from reachbox.errors import ContainerLost, SessionEnded
 from reachbox.sandbox.execution.admission import Admission
+from reachbox.sandbox.execution.run import Run
 from reachbox.sandbox.request import RunRequest
 from reachbox.sandbox.result import Result, Status
 from reachbox.sandbox.session import AsyncSession
@@ -17,11 +19,31 @@ if TYPE_CHECKING:
 
 # Its first call is often to write a file, which says nothing of the code to come. Most such code uses this.
 _LIKELY = b"\nimport pandas"
+_FIRST_CALLS_S = 0.1
+
+
+class _FirstRun(Run):
+    """It only starts the interpreter. The caller's first calls follow, so the pool replaces the container later."""
+
+    def __init__(self, request: RunRequest) -> None:
+        super().__init__(request, cell=True)
+        self.has_code, self.interactive = False, True
+        self.source += _LIKELY
+        self._steps: list[Callable[[], None]] = []
+
+    def when_answered(self, step: Callable[[], None]) -> None:
+        self._steps.append(step)
+        asyncio.get_running_loop().call_later(_FIRST_CALLS_S, self.wait_no_longer)
+
+    def wait_no_longer(self) -> None:
+        while self._steps:
+            self._steps.pop()()
 
 
 class InteractiveContainer(AsyncSession):
     admission: Admission  # once it has begun
     _pinned = False
+    _first: _FirstRun | None = None
 
     @property
     def limits(self) -> Limits:
@@ -38,9 +60,7 @@ class InteractiveContainer(AsyncSession):
     async def begin(self, origin: "str | Origin | None", code: str, env: Mapping[str, str]) -> None:
         """Takes a container that suits ``code``, and starts its default interpreter from ``origin``."""
         self._origin = origin
-        run = self._cell(code, (), {"env": env})
-        run.has_code, run.interactive = False, True
-        run.source += _LIKELY
+        run = self._first = _FirstRun(RunRequest(code, self._limits, env=env, **self._options))
         result = await self._execute(run)
         if self.ended and result.status == Status.CANCELLED:
             raise self.gone()
@@ -68,3 +88,8 @@ class InteractiveContainer(AsyncSession):
 
     def gone(self) -> SessionEnded:
         return self._gone()
+
+    def _release(self) -> None:
+        super()._release()
+        if self._first:
+            self._first.wait_no_longer()
