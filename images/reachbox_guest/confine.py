@@ -31,7 +31,9 @@ class Confinement:
         self._read_only = [path for path in layout.READ_ONLY if os.path.exists(path)]
         # Paths of sandbox.mounts, such as one in /tmp, that a container's own folders would cover.
         private = tuple(f"{folder}/" for folder in layout.WRITABLE)
-        self._carried = [path for path, _ in layout.mount_table() if path.startswith(private)]
+        mounts = [path for path, _ in layout.mount_table()]
+        self._carried = [path for path in mounts if path.startswith(private)]
+        self._is_user_home_free = not any(f"{path}/".startswith(f"{layout.USER_HOME}/") for path in mounts)
         self._has_layer = os.path.ismount(layout.LAYER)
 
     def apply(
@@ -46,7 +48,7 @@ class Confinement:
             attach(tree, path)
         if self._has_layer:  # only here, since a package runs code of its own in each interpreter that starts with it
             syscalls.mount(layout.LAYER, layout.ENVIRONMENT, "", MS_BIND)
-        if user_home and os.path.islink(layout.USER_HOME):
+        if user_home and self._is_user_home_free:
             _mount_user_home()
         self._mount_proc()
         self._mount_cgroups()

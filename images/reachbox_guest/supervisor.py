@@ -185,7 +185,7 @@ class Supervisor:
         sampler.take(started + wall)
 
         state_kept = session and self._python.status is None
-        if state_kept:
+        if state_kept or self._interaction:  # whose commands and other contexts outlast this interpreter
             signal_all(signal.SIGSTOP)  # between cells no deadline runs, so nothing else may
         else:
             signal_all(signal.SIGKILL)  # they run no more code from here on, so there is no need to wait for them
@@ -211,6 +211,8 @@ class Supervisor:
 
     def _interact(self, run: dict[str, Any]) -> dict[str, object]:
         """An interactive session's busy spell, which lasts until the host ends it."""
+        if not (os.path.exists(layout.USER_HOME) and os.path.samefile(layout.USER_HOME, layout.WORK)):
+            raise RunRefused(f"{layout.USER_HOME} must be its working folder, but a mount or the image has that path")
         if trust := run["trust"]:
             with contextlib.suppress(OSError):  # on a full disk, which the caller must still be able to clear
                 _replace_file(layout.TRUST, trust.encode())

@@ -1,5 +1,7 @@
 """Puts what a session's snapshot would leave out into files that it takes, and gets it back in the new container."""
 
+import _signal as signal  # type: ignore[import-not-found]
+import contextlib
 import json
 import os
 import stat
@@ -48,11 +50,11 @@ def unpack(path: str) -> dict[str, str]:
 def save_context(cells: Any, path: str) -> None:
     """In the context's process. It answers with a result that names what is left out, or with an error."""
     try:
-        with open(path, "wb") as file:
+        with _interruptible(), open(path, "wb") as file:
             notes = {"cells": cells.count, "features": cells.main.features}
             report = _snapshot().save(cells.main.module, file.write, notes=notes)
         displays.receiver.show(report["skipped"])
-    except Exception as error:
+    except (Exception, KeyboardInterrupt) as error:
         if os.path.exists(path):
             os.unlink(path)
         displays.receiver.send_error(type(error).__name__, f"saving raised {type(error).__name__}: {error}", "")
@@ -61,11 +63,20 @@ def save_context(cells: Any, path: str) -> None:
 def load_context(cells: Any, path: str) -> None:
     if not os.path.exists(path):  # it could not be saved, which the snapshot says
         return
-    with open(path, "rb") as file:
+    with _interruptible(), open(path, "rb") as file:
         report = _snapshot().load(cells.main.module, file.fileno())
     cells.count, cells.main.features = report["notes"]["cells"], report["notes"]["features"]
     if report.get("get_ipython"):
         cells.main.offer_notebook_names()
+
+
+@contextlib.contextmanager
+def _interruptible() -> Iterator[None]:
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 def _snapshot() -> Any:

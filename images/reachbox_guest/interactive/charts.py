@@ -90,7 +90,7 @@ def _scale(axis: Any) -> str:
 def _values(axis: Any, numbers: Any, names: bool = True) -> list[Any]:
     """As the code gave them: times and categories are text."""
     plain, converter = numbers.tolist() if hasattr(numbers, "tolist") else [*numbers], _converter(axis)
-    if "Period" in converter:  # pandas counts periods along the axis
+    if "Period" in converter and hasattr(axis.axes, "freq"):  # pandas counts periods along the axis
         period, frequency = sys.modules["pandas"].Period, axis.axes.freq
         return [period(ordinal=int(each), freq=frequency).start_time.isoformat() for each in plain]
     if "Date" in converter:
@@ -110,7 +110,8 @@ def _tick_label(axis: Any, place: float, near: float) -> str:
     """Of the tick that is at most ``near`` from there, or else the place as a number."""
     ticks = zip(axis.get_ticklocs(), axis.get_ticklabels(), strict=False)
     distance, text = min(((abs(at - place), label.get_text()) for at, label in ticks), default=(near + 1, ""))
-    is_named = _scale(axis) == "categorical" or type(axis.get_major_locator()).__name__ == "FixedLocator"
+    is_fixed = type(axis.get_major_locator()).__name__ == "FixedLocator"
+    is_named = is_fixed or _scale(axis) == "categorical" or "Period" in _converter(axis)
     if is_named and distance <= near:
         return str(text)
     (value,) = _values(axis, [place])

@@ -28,12 +28,12 @@ class GuestContext:
         self.outputs, self.process = outputs, process
         self.cell: CellActivity | None = None
         self.variables: dict[str, str] = {}  # of the session's, those that its process has been given
-        self.language = "python"
+        self.language, self.is_killed = "python", False
         self._threads: list[bytes] = []  # that its cells have started
 
     @property
     def alive(self) -> ScriptProcess | None:
-        return self.process if self.process and self.process.status is None else None
+        return self.process if self.process and self.process.status is None and not self.is_killed else None
 
     @property
     def backlog(self) -> bool:
@@ -61,7 +61,7 @@ class GuestContext:
         """For a cell."""
         self.outputs.relay_pipes()  # what was printed before it is not its own
         if not self.alive:
-            self.process, self.variables = spawn(self.outputs), {}
+            self.process, self.variables, self.is_killed = spawn(self.outputs), {}, False
         assert self.process
         return self.process
 
@@ -109,11 +109,12 @@ class CellActivity(GuestActivity):
 class ContextStop(GuestActivity):
     """Kills a context's process, and what that has started."""
 
-    def __init__(self, channel: Channel, number: int, process: ScriptProcess | None) -> None:
+    def __init__(self, channel: Channel, number: int, context: GuestContext | None) -> None:
         super().__init__(channel, number)
-        self._process = process
-        if process:
-            processes.signal_family(process.pid, signal.SIGKILL)
+        self._process = context.alive if context else None
+        if context and self._process:
+            context.is_killed = True
+            processes.signal_family(self._process.pid, signal.SIGKILL)
 
     def outcome(self, now: float, frozen: bool) -> dict[str, object] | None:
         return None if self._process and self._process.status is None else {"exit_code": 0}

@@ -9,10 +9,10 @@ import stat
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
 
-from reachbox_guest import layout, meters, wire
+from reachbox_guest import layout, wire
 from reachbox_guest.interactive.user import valid_text
 
-METADATA = "user.reachbox."  # begins the name of each extended attribute that holds an item of it
+_METADATA = "user.reachbox."  # begins the name of each extended attribute that holds an item of it
 _KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
 
 Info = dict[str, object]
@@ -47,15 +47,15 @@ def describe(path: str) -> Info:
         if stat.S_ISLNK(info.st_mode):
             found["link_target"] = valid_text(os.readlink(path))
             found["target_kind"] = _kind(os.stat(path))
-        elif names := metadata_names(path):
+        elif names := _metadata_names(path):
             values = (os.getxattr(path, name).decode(errors="replace") for name in names)
-            found["metadata"] = dict(zip((valid_text(name[len(METADATA) :]) for name in names), values, strict=True))
+            found["metadata"] = dict(zip((valid_text(name[len(_METADATA) :]) for name in names), values, strict=True))
     return found
 
 
-def metadata_names(file: str | int) -> list[str]:
+def _metadata_names(file: str | int) -> list[str]:
     try:
-        return [name for name in os.listxattr(file) if name.startswith(METADATA)]
+        return [name for name in os.listxattr(file) if name.startswith(_METADATA)]
     except OSError:
         return []
 
@@ -79,46 +79,55 @@ def _read(path: str, offset: int) -> None:
 
 
 def _write(path: str, metadata: dict[str, str]) -> Info:
-    """If it fails or is given up, a new file is removed, and an old one is as it was."""
+    """All of the input first waits in a file with no name, so a write that fails or is given up changes nothing.
+
+    It is then copied, since the file must stay the same one for whoever has it open or watches it.
+    """
     _make_parents(path)
-    is_new = not os.path.lexists(path)
-    with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
+    if os.path.exists(path) and not os.path.isfile(path):  # a pipe, a device, or an error
+        with open(path, "wb") as file:
+            _take_input(file)
+        return describe(path)
+    with _nameless_file(path) as waiting:
+        _take_input(waiting)
+        _set_metadata(waiting.fileno(), metadata)
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])  # it is too late to give up
         try:
-            _fill(file, None if is_new or not os.path.isfile(path) else os.path.dirname(os.path.realpath(path)))
-            for name in metadata_names(file.fileno()):
-                os.removexattr(file.fileno(), name)
-            for name, value in metadata.items():
-                os.setxattr(file.fileno(), METADATA + name, value.encode())
-        except BaseException:
-            if is_new:
-                os.unlink(path)
-            raise
-    return describe(path)
-
-
-def _fill(file: BinaryIO, folder: str | None) -> None:
-    """With a folder, all of the input first waits there. The file stays the same one, for whoever has it open."""
-    try:
-        waiting = open(os.open(folder, os.O_RDWR | os.O_TMPFILE), "w+b") if folder else None  # noqa: SIM115
-    except OSError:  # the file system has no such files
-        waiting = None
-        file.truncate(0)
-    with waiting or contextlib.nullcontext(file) as first:
-        while piece := os.read(0, wire.CHUNK):
-            first.write(piece)
-        first.flush()
-        if waiting:
-            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
-            try:
-                file.truncate(0)
+            with open(path, "wb") as file:
                 for start in reversed(range(0, waiting.tell(), wire.CHUNK)):  # so that it takes no room twice
                     piece = os.pread(waiting.fileno(), wire.CHUNK, start)
                     waiting.truncate(start)
                     file.seek(start)
                     file.write(piece)
-                    file.flush()
-            finally:
-                signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
+                _set_metadata(file.fileno(), metadata)
+        finally:
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
+    return describe(path)
+
+
+def _take_input(file: BinaryIO) -> None:
+    while piece := os.read(0, wire.CHUNK):
+        file.write(piece)
+        file.flush()
+
+
+def _nameless_file(beside: str) -> BinaryIO:
+    folder = os.path.dirname(os.path.realpath(beside))
+    try:
+        return open(os.open(folder, os.O_RDWR | os.O_TMPFILE, 0o600), "w+b")
+    except OSError as error:
+        if error.errno != errno.EOPNOTSUPP:
+            raise OSError(error.errno, error.strerror, beside) from None
+    descriptor = os.open(name := f"{folder}/.writing-{os.urandom(8).hex()}", os.O_RDWR | os.O_CREAT, 0o600)  # gVisor
+    os.unlink(name)
+    return open(descriptor, "w+b")
+
+
+def _set_metadata(descriptor: int, metadata: dict[str, str]) -> None:
+    for name in _metadata_names(descriptor):
+        os.removexattr(descriptor, name)
+    for name, value in metadata.items():
+        os.setxattr(descriptor, _METADATA + name, value.encode())
 
 
 def _list(path: str, depth: int) -> None:
@@ -192,11 +201,12 @@ def _make_parents(path: str) -> None:
         raise OSError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), error.filename) from None
 
 
-def _usage(path: str) -> Info:
-    gauges, disk = meters.Meters.open(*meters.own_cgroup(), sampled=True), os.statvfs(path)
-    memory, cached = gauges.read("memory"), sum(gauges.read(name) or 0 for name in ("active_cache", "inactive_cache"))
+def _usage(path: str, readings: dict[str, int | None]) -> Info:
+    """``readings`` are of the supervisor's meters."""
+    memory, disk = readings["memory"], os.statvfs(path)
+    cached = (readings["active_cache"] or 0) + (readings["inactive_cache"] or 0)
     return {
-        "cpu_ns": gauges.read("cpu_ns"),
+        "cpu_ns": readings["cpu_ns"],
         "memory": memory and max(memory - cached, 0),
         "disk": (disk.f_blocks - disk.f_bfree) * disk.f_frsize,
         "disk_limit": disk.f_blocks * disk.f_frsize,

@@ -5,7 +5,6 @@ import _socket
 import contextlib
 import marshal
 import os
-import sys
 from functools import partial
 from typing import Any, NoReturn
 
@@ -78,7 +77,6 @@ def _tell(worker: ScriptProcess, asked: dict[str, Any], ends: tuple[int, int, in
 def _serve(control: int) -> NoReturn:
     try:
         script.shed_supervisor(control, 0, 0)
-        signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # its caller has given up
         waiting, nothing = _socket.socket(fileno=script.CONTROL), os.dup(0)
         report_of(file_operations.warm_up)
         while rights := waiting.recvmsg(1, _socket.CMSG_LEN(20))[1]:

@@ -22,6 +22,7 @@ from reachbox_guest.outputs import Outputs
 from reachbox_guest.supervisor import ChildProcess, ScriptProcess, signal_all
 
 _COUNTERS = ("oom_kills", "refused_forks")
+_OF_USAGE = ("cpu_ns", "memory", "active_cache", "inactive_cache")
 
 
 class ActivityLoop:
@@ -56,7 +57,8 @@ class ActivityLoop:
     def serve(self, variables: dict[str, str], python: ScriptProcess) -> ScriptProcess:
         """Until the host ends the spell. ``python`` is the default context's process, and so is the result."""
         if python is not self._default.process:
-            self._default.variables = {}
+            self._default.variables, self._default.is_killed = {}, False
+            self._children.append(python)
         self._variables, self._default.process, self._default.outputs.channel = variables, python, self._default
         self._ticked, self._cpu_ns, self._frozen = time.monotonic(), self._meters.read("cpu_ns"), False
         for reap in self._reaping.values():
@@ -101,8 +103,9 @@ class ActivityLoop:
         if "cell" in asked:
             return self._start_cell(number, asked)
         if "stop" in asked:
-            context = self._contexts.get(asked["stop"])
-            return ContextStop(self._channel, number, context.alive if context else None)
+            return ContextStop(self._channel, number, self._contexts.get(asked["stop"]))
+        if asked.get("operation") == "usage":
+            asked["arguments"]["readings"] = {meter: self._meters.read(meter) for meter in _OF_USAGE}
         if "operation" in asked:
             return FileTask(self._channel, number, asked, self._workers)
         launch = partial(launch_command, asked, self._variables)

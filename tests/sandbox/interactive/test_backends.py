@@ -30,6 +30,7 @@ async def test_cells_commands_and_files_share_one_container(backend):
         if backend != "docker":
             assert (await cell(session, "os.getcwd()")).text == "'/home/user'"
             assert (await shell(session, "whoami")).stdout == "user\n"
+        assert (usage := await session.usage()).cpu_ns > 0 and usage.memory > usage.disk >= len(data)
         denied = await cell(session, "urllib.request.urlopen('http://denied.test/')")
         assert "403" in denied.error.value
 

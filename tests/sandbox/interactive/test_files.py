@@ -80,6 +80,11 @@ async def test_one_that_is_stuck_or_unread_holds_up_no_other(session):
     assert await stuck == b"through"
 
 
+async def test_more_operations_at_once_than_it_may_have_processes(session):
+    await asyncio.gather(*(session.files.write(str(number), b"x") for number in range(150)))
+    assert len(await session.files.listed(".")) == 150
+
+
 async def test_a_write_that_fails_leaves_no_cut_file(native_runner):
     async def endless():
         while True:

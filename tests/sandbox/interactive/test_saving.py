@@ -1,9 +1,13 @@
+import asyncio
+import contextlib
+import itertools
+
 import msgspec
 import pytest
 
 from reachbox import Limits, SessionEnded
 from reachbox.sandbox.interactive import InteractiveSession, SavedSession
-from tests.sandbox.interactive import cell, finish, one_loop, read, running, shell, start
+from tests.sandbox.interactive import cell, eventually, finish, one_loop, read, running, shell, start
 
 pytestmark = [one_loop, pytest.mark.slow]
 
@@ -32,6 +36,25 @@ async def test_a_paused_session_resumes_with_its_contexts_links_and_scratch_file
         lost = await cell(resumed, "echo -$z", language="bash")
         assert lost.stdout == "-\n" and "the context bash" in lost.stderr
         assert (await shell(resumed, "ls -A; cat link")).stdout == "empty\nlink\na\n"
+        await resumed.contexts.remove("bash")
+        async with await resumed.fork() as fork:
+            assert fork.not_restored == {}
+
+
+async def test_a_write_that_races_a_pause_is_in_the_snapshot_or_fails(native_runner, session):
+    async def write():
+        with contextlib.suppress(SessionEnded):
+            for number in itertools.count():
+                made.append((await session.files.write(str(number), b"whole")).path)
+
+    made = []
+    writing = asyncio.create_task(write())
+    cells = asyncio.gather(*(cell(session, "while True: pass") for _ in range(2)), return_exceptions=True)
+    await eventually(lambda: made)
+    async with InteractiveSession(native_runner, saved=(saved := await session.pause())) as resumed:
+        await asyncio.gather(writing, cells)
+        assert {*made} <= {info.path for info in await resumed.files.listed(".") if info.size == 5}
+    await (await native_runner.snapshot(saved.snapshot_id)).delete()
 
 
 async def test_a_fork_is_apart_and_its_sessions_command_goes_on(session):

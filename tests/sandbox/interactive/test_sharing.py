@@ -2,11 +2,12 @@
 
 import asyncio
 import contextlib
+import random
 
 import psutil
 import pytest
 
-from reachbox import Busy
+from reachbox import Busy, SnapshotFailed
 from reachbox.sandbox.interactive import InteractiveSession
 from tests.sandbox.interactive import cell, eventually, one_loop, read, shell, start
 from tests.sandbox.processes import living
@@ -71,6 +72,60 @@ async def test_an_idle_session_sleeps_for_memory_only_if_it_loses_nothing(native
         await native_runner.run("1")
     assert (await cell(session, "next(numbers)")).text == "0" and (await shell(session, "ls -A")).stdout == ""
     await eventually(lambda: is_empty(native_runner))
+
+
+@pytest.mark.slow
+async def test_no_more_sessions_sleep_than_the_memory_needs(native_runner, monkeypatch):
+    monkeypatch.setattr("reachbox.sandbox.execution.session_memory._PATIENCE_S", 600)
+    admission = (await native_runner.engine()).admission
+    monkeypatch.setattr(admission, "memory", native_runner.limits.memory * 3)
+    async with contextlib.AsyncExitStack() as opened:
+        sessions = [await opened.enter_async_context(InteractiveSession(native_runner)) for _ in range(4)]
+        for session in sessions:
+            await session.start()
+        assert [session.asleep for session in sessions] == [True, False, False, False]
+        assert len(await native_runner.snapshots()) == 1
+    assert await is_empty(native_runner)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
+async def test_calls_that_are_given_up_at_any_moment_leave_nothing_held(native_runner, session, seed):
+    rng, admission = random.Random(seed), (await native_runner.engine()).admission
+
+    async def command():
+        with contextlib.closing(reader := await start(session, "seq 300000")):
+            async for _ in reader:
+                pass
+
+    async def fork():
+        await (await session.fork()).close()
+
+    calls = [
+        lambda: cell(session, "print('x' * 10**6)"),
+        lambda: cell(session, "x=1", language="bash"),
+        lambda: session.files.write("file", bytes(10**6)),
+        lambda: session.files.listed("/usr", 2),
+        session.contexts.create,
+        lambda: session.contexts.restart("python"),
+        command,
+        fork,
+    ]
+
+    async def caller():
+        for _ in range(10):
+            with contextlib.suppress(TimeoutError, SnapshotFailed):
+                async with asyncio.timeout(rng.choice([0, 0.001, 0.005, 0.02, 0.1])):
+                    await rng.choice(calls)()
+
+    await asyncio.gather(*(caller() for _ in range(4)))
+    for context in session.contexts.listed():
+        ran = await cell(session, "echo 2" if context.language == "bash" else "print(2)", context=context.id)
+        assert (ran.stdout, ran.error) == ("2\n", None)
+    await eventually(lambda: not (session._dispatcher.is_busy or admission.running))
+    assert {info.path for info in await session.files.listed(".")} <= {"/home/user/file"}
+    await session.close()
+    assert (admission.running, admission.queued, admission._sessions.total) == (0, 0, 0)
 
 
 async def is_empty(runner):

@@ -5,8 +5,10 @@ import time
 
 import pytest
 
-from reachbox import Limits, Runner
+from reachbox import AsyncRunner, Limits, Runner
+from reachbox.sandbox.interactive import InteractiveSession
 from reachbox.sandbox.pip import service
+from tests.sandbox.interactive import cell, shell
 from tests.support.package_index import PASSWORD
 from tests.support.services import free_port
 
@@ -32,6 +34,16 @@ kept, version, os.environ["FROM_PTH"], subprocess.getoutput("pip freeze | grep -
 def runner(index):
     with Runner(config=index.settings) as runner:
         yield runner
+
+
+async def test_an_interactive_session_keeps_what_a_command_added_in_its_fork(index):
+    async with AsyncRunner(config=index.settings) as runner, InteractiveSession(runner) as session:
+        await cell(session, "kept = 42")
+        assert (await shell(session, "pip install -q say_hello && hello")).stdout == "hello\n"
+        async with await session.fork() as fork:
+            for each in (session, fork):
+                assert (await cell(each, "import words; kept, words.HELLO")).text == "(42, 'hello')"
+            assert fork.not_restored == {}
 
 
 def check_hello(runner):

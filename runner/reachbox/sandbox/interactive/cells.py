@@ -25,6 +25,7 @@ class ContextState:
         self.turn = asyncio.Lock()  # held until a cell has ended, even if its caller has left
         self.pid: int | None = None  # of its interpreter, as far as its caller has been told
         self.cell: Activity | None = None
+        self.has_code = False  # of that cell
         self.stopped: Activity | None = None  # the cell that a restart or a removal cut short
         self.note = ""  # for its next cell
 
@@ -45,15 +46,19 @@ class ContextState:
             "hints": None,
             "memory": dispatcher.container.limits.memory,
         }
-        self.cell = await dispatcher.open(run | {"cell": code, "context": context})
+        if self.cell:  # one with no code may have been given up, and so have left its turn early
+            await self.cell.ended()
+            self.pid = self.pid or (self.cell.pid if self.count else None)
+        self.cell, self.has_code = await dispatcher.open(run | {"cell": code, "context": context}), code is not None
         return self.cell
 
     async def events(self, cell: Activity, limits: Limits, counts: bool = True) -> AsyncGenerator[CellEvent]:
         """The cell is interrupted if this is closed early."""
         try:
+            had_cells, self.count = self.count > 0, self.count + counts
             if (pid := await cell.started()) and self.pid not in (None, pid):
-                self.note, self.count = _RESTARTED if self.count else self.note, 0
-            self.pid, self.count = pid or self.pid, self.count + counts
+                self.note, self.count = _RESTARTED if had_cells else self.note, int(counts)
+            self.pid = pid or self.pid
             yield CellStarted(self.count)
             if self.note and counts:
                 note, self.note = self.note, ""

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
-from reachbox.config.limits import Limits
 from reachbox.errors import ContainerLost, SessionEnded
 from reachbox.sandbox.execution.admission import Admission
 from reachbox.sandbox.execution.run import Run
@@ -46,10 +45,6 @@ class InteractiveContainer(AsyncSession):
     _first: _FirstRun | None = None
 
     @property
-    def limits(self) -> Limits:
-        return self._limits
-
-    @property
     def subject(self) -> str:
         return self._subject
 
@@ -68,6 +63,7 @@ class InteractiveContainer(AsyncSession):
             cause = " ".join(result.stderr.split())[-500:] or result.status
             self._end(message := f"the container did not start: {cause}")
             raise ContainerLost(message)
+        self._untold = {}  # its session says that, and later snapshots do not lack it
         self.admission = (await self._runs.engine()).admission
 
     def request(self, env: Mapping[str, str]) -> RunRequest:

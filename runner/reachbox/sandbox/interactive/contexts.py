@@ -75,7 +75,7 @@ class CodeContexts:
     def interrupt(self) -> None:
         """Every cell that is running."""
         for state in self.states.values():
-            if state.cell:
+            if state.cell and state.has_code:
                 state.cell.signal(signal.SIGINT)
 
     async def _add(self, dispatcher: ActivityDispatcher, state: ContextState) -> None:
@@ -102,9 +102,8 @@ async def without_code(
 ) -> CellError | CellResult | None:
     """Starts, saves or loads a context whose turn the caller has. Returns the first thing that it says."""
     cell, first = await state.open_cell(dispatcher, None, None, **files), None
-    async with contextlib.aclosing(state.events(cell, dispatcher.container.limits, counts=False)) as events:
-        async for event in events:
-            first = first or (event if isinstance(event, CellError | CellResult) else None)
+    async for event in state.events(cell, dispatcher.container.limits, counts=False):
+        first = first or (event if isinstance(event, CellError | CellResult) else None)
     return first
 
 

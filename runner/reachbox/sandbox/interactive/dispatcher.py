@@ -48,6 +48,7 @@ class ActivityDispatcher:
         self._spell: Spell | None = None
         self._lingering: asyncio.TimerHandle | None = None
         self._heard_load = 0.0
+        self.to_sleep = False  # its memory counts as about to be given back, or one more session would be asked too
 
     @property
     def is_busy(self) -> bool:
@@ -91,7 +92,9 @@ class ActivityDispatcher:
     def _new_spell(self) -> Spell:
         if self._slot.frozen:
             self._freeze(True)
-        return Spell(self.container.request(self._env), self._outbox, self._hear, self._offline)
+        spell = Spell(self.container.request(self._env), self._outbox, self._hear, self._offline)
+        spell.to_sleep = self.to_sleep
+        return spell
 
     async def _play_spells(self) -> None:
         failure: ReachboxError | None = None
@@ -110,6 +113,8 @@ class ActivityDispatcher:
             if self._spell or self.container.ended:
                 self._fail(failure)
         self.container.pin(self._cannot_sleep)
+        if not self.to_sleep:
+            self.container.stay_awake()
 
     def _fail(self, error: ReachboxError | None) -> None:
         self._spell, self.container.ended = None, self.container.ended or "it broke"

@@ -1,5 +1,6 @@
 """An interactive session's files. Each operation is done inside the container, as its user."""
 
+import asyncio
 import contextlib
 import errno
 import signal
@@ -20,6 +21,7 @@ T = TypeVar("T")
 
 MAX_LISTING = 32 * MIB  # as JSON: about 150,000 entries
 _LONGEST_LINE = MIB
+_QUICK_S = 0.1
 
 
 class FileOperation:
@@ -80,6 +82,7 @@ class SessionFiles:
 
     def __init__(self, using: Using) -> None:
         self._using = using
+        self._turn = asyncio.Lock()
 
     async def read(self, path: str, *, offset: int = 0) -> AsyncGenerator[bytes]:
         """An error in opening it is raised before the first piece."""
@@ -136,8 +139,21 @@ class SessionFiles:
     @contextlib.asynccontextmanager
     async def _begun(self, operation: str, path: str, **arguments: Any) -> AsyncIterator[FileOperation]:
         path = absolute(path)
-        async with self._using("") as dispatcher, FileOperation.begun(dispatcher, operation, path, **arguments) as it:
-            yield it
+        async with (
+            self._using("") as dispatcher,
+            self._in_turn(),
+            FileOperation.begun(dispatcher, operation, path, **arguments) as begun,
+        ):
+            yield begun
+
+    @contextlib.asynccontextmanager
+    async def _in_turn(self) -> AsyncIterator[None]:
+        """Operations that overlap take a process each. So quick ones go one by one, and a slow one lets others by."""
+        await self._turn.acquire()
+        with contextlib.ExitStack() as held:
+            held.callback(self._turn.release)
+            held.callback(asyncio.get_running_loop().call_later(_QUICK_S, held.close).cancel)
+            yield
 
 
 async def _once(data: bytes) -> AsyncIterator[bytes]:

@@ -9,7 +9,8 @@ import stat
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from reachbox.errors import ReachboxError, SnapshotFailed
+from reachbox.concurrency import timeouts
+from reachbox.errors import ReachboxError
 from reachbox.sandbox.interactive.cells import ContextState
 from reachbox.sandbox.interactive.contexts import without_code
 from reachbox.sandbox.interactive.dispatcher import ActivityDispatcher
@@ -26,6 +27,7 @@ _FOLDER = f"{layout.WORK}/.reachbox-carried"
 _PACKED = tuple(f"{folder}/" for folder in protocol.PACKED)
 _LINK = names.NOT_FILES[stat.S_IFLNK]
 _MAX_NAMED = 10
+_LEAST_SECONDS = 10
 
 
 async def save(
@@ -41,12 +43,7 @@ async def save(
         for state in states:
             lost |= await _save_context(dispatcher, state)
         dispatcher.make_way()
-        try:
-            skipped, details = await dispatcher.container.save(writer)
-        except SnapshotFailed as error:
-            if not error.state_kept:
-                dispatcher.container.ended = dispatcher.container.ended or str(error)
-            raise
+        skipped, details = await dispatcher.container.save(writer, to_sleep=dispatcher.to_sleep)
     if protocol.NOTHING_PACKED not in lost:
         skipped = {name: why for name, why in skipped.items() if why != _LINK and not name.startswith(_PACKED)}
     return shortened({_as_known(name): why for name, why in (lost | skipped).items()}), details
@@ -56,11 +53,11 @@ async def restore(dispatcher: ActivityDispatcher, states: list[ContextState]) ->
     """In a container that has just loaded the snapshot. Returns what is lost only now."""
     lost = await _perform(dispatcher, "unpack")
     for state in states:
-        state.pid = None
+        state.pid = state.cell = None
         if state.context.language != "python":
             state.count = 0
         elif state.count and state.context.id != protocol.DEFAULT_CONTEXT:
-            error = await without_code(dispatcher, state, load=_file_of(state))
+            error = await _in_time(dispatcher, state, load=_file_of(state))
             if isinstance(error, CellError):
                 lost[_label(state)] = error.value
     await _clear(dispatcher)
@@ -79,12 +76,22 @@ async def _save_context(dispatcher: ActivityDispatcher, state: ContextState) -> 
     if state.context.language != "python":
         return {_label(state): "only Python's variables can be saved"}
     is_default = state.context.id == protocol.DEFAULT_CONTEXT  # which only has to be there
-    said = await without_code(dispatcher, state, **{} if is_default else {"save": _file_of(state)})
+    said = await _in_time(dispatcher, state, **{} if is_default else {"save": _file_of(state)})
     if not state.count:
         return {_label(state): "its interpreter had ended"}
     if isinstance(said, CellResult):
         return {f"{name} in {_label(state)}": str(why) for name, why in said.forms.items()}
     return {_label(state): said.value} if said else {}
+
+
+async def _in_time(dispatcher: ActivityDispatcher, state: ContextState, **files: str) -> CellError | CellResult | None:
+    """An object's ``__reduce__`` or ``__setstate__`` may hang. It is then interrupted, as a cell is."""
+    seconds = max(dispatcher.container.limits.timeout, _LEAST_SECONDS)
+    try:
+        async with timeouts.while_awake(seconds):
+            return await without_code(dispatcher, state, **files)
+    except TimeoutError:
+        return CellError("TimeoutError", f"saving or loading it took over {seconds:g} s")
 
 
 async def _perform(dispatcher: ActivityDispatcher, operation: str) -> dict[str, str]:

@@ -61,13 +61,13 @@ class InteractiveSession(AbstractAsyncContextManager["InteractiveSession"]):
         self._origin: str | Origin | None = saved.snapshot_id if saved else None  # for its next container
         self._slept_in: str | None = None
         self._starting: asyncio.Task[ActivityDispatcher] | None = None
-        self._falling_asleep = False
+        self._pausing = asyncio.Lock()
         self._calls = self._callers = 0  # in all, and now
         self._tasks = Background()
         self.not_restored: Mapping[str, str] = {}  # what the snapshot or the copy that it loaded lacked, and why
         self.contexts = CodeContexts(self._using, self._check_open)
         self.commands = SessionCommands(self._using, self._check_open, self._tasks)
-        self.files = SessionFiles(self._using)
+        self.files = SessionFiles(self._using_for_files)
         for context in saved.contexts if saved else ():
             self.contexts.states[context.id] = ContextState(context, saved.counts.get(context.id, 0) if saved else 0)
 
@@ -115,8 +115,16 @@ class InteractiveSession(AbstractAsyncContextManager["InteractiveSession"]):
 
     async def pause(self) -> SavedSession:
         """Interrupts running cells, saves and closes. On ``SnapshotFailed`` the session goes on."""
-        self.contexts.interrupt()
-        saved = await self.save()
+        async with self._using("") as dispatcher, self._pausing:
+            storing = asyncio.create_task(self._store(dispatcher))
+            try:
+                while not storing.done():  # cells may be queued behind those that are running
+                    self.contexts.interrupt()
+                    await asyncio.wait([storing], timeout=0.1)
+            finally:
+                storing.cancel()
+            saved = storing.result()
+            await dispatcher.close()
         await self.close()
         return saved
 
@@ -163,7 +171,7 @@ class InteractiveSession(AbstractAsyncContextManager["InteractiveSession"]):
 
     @contextlib.asynccontextmanager
     async def _using(self, code: str) -> AsyncIterator[ActivityDispatcher]:
-        self._check_open()
+        await self._wait_out_pause()
         self._calls, self._callers = self._calls + 1, self._callers + 1
         try:
             if not self._dispatcher and (not self._starting or self._starting.done()):
@@ -173,6 +181,17 @@ class InteractiveSession(AbstractAsyncContextManager["InteractiveSession"]):
             yield self._dispatcher or await asyncio.shield(self._starting)
         finally:
             self._callers -= 1
+
+    @contextlib.asynccontextmanager
+    async def _using_for_files(self, code: str) -> AsyncIterator[ActivityDispatcher]:
+        """A change that a pause has overtaken may not be in its snapshot, and must not be reported as made."""
+        async with self._using(code) as dispatcher:
+            yield dispatcher
+        await self._wait_out_pause()
+
+    async def _wait_out_pause(self) -> None:
+        async with self._pausing:
+            self._check_open()
 
     async def _start(self, code: str) -> ActivityDispatcher:
         """A task of its own, since several calls may wait for it and any may give up."""
@@ -201,8 +220,8 @@ class InteractiveSession(AbstractAsyncContextManager["InteractiveSession"]):
         return SavedSession(info.id, [state.context for state in states], dict(info.skipped), counts)
 
     def _on_memory_needed(self) -> None:
-        if self._dispatcher and not (self._falling_asleep or self.ended):
-            self._falling_asleep = True
+        if self._dispatcher and not (self._dispatcher.to_sleep or self.ended):
+            self._dispatcher.to_sleep = True
             self._tasks.start(self._fall_asleep(self._dispatcher))
 
     async def _fall_asleep(self, dispatcher: ActivityDispatcher) -> None:
@@ -223,7 +242,8 @@ class InteractiveSession(AbstractAsyncContextManager["InteractiveSession"]):
             if is_idle:
                 dispatcher.stay_awake()
         finally:
-            self._falling_asleep = False
+            dispatcher.to_sleep = False
+            container.stay_awake()
 
     def _discard_snapshot(self) -> None:
         if self._slept_in:
