@@ -9,7 +9,7 @@ import stat
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
 
-from reachbox_guest import layout, wire
+from reachbox_guest import layout, meters, wire
 from reachbox_guest.interactive.user import valid_text
 
 _METADATA = "user.reachbox."  # begins the name of each extended attribute that holds an item of it
@@ -203,6 +203,9 @@ def _make_parents(path: str) -> None:
 
 def _usage(path: str, readings: dict[str, int | None]) -> Info:
     """``readings`` are of the supervisor's meters."""
+    if readings["memory"] is None:  # under Docker it has none of these, but the container sees its own cgroup
+        with contextlib.closing(meters.Meters.open(*meters.own_cgroup(), sampled=True)) as gauges:
+            readings = {meter: gauges.read(meter) for meter in readings}
     memory, disk = readings["memory"], os.statvfs(path)
     cached = (readings["active_cache"] or 0) + (readings["inactive_cache"] or 0)
     return {

@@ -147,7 +147,7 @@ class Engine:
         needs = NOTHING if self._installer.may_be_used_by(run.source) else await self.pool.needs(source)
         needs = with_snapshots(needs) if run.loading else needs
         if run.interactive:
-            spec = replace(spec, user_home=self.pool.plan.forks, sampled=True)
+            spec = replace(spec, user_home=self.pool.plan.forks, sampled=self.pool.plan.forks)
             return self.pool.plan.kind(spec, for_interaction(needs), exact=True)
         return self.pool.plan.kind(spec, for_session(needs) if run.cell else needs, exact=run.cell)
 
