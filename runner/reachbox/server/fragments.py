@@ -13,7 +13,7 @@ from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIO
 from websockets.exceptions import InvalidState
 from websockets.frames import Frame
 
-from reachbox.spool import Spool
+from reachbox.spool import IN_MEMORY, Spool
 from reachbox.spooled_json import JsonText
 
 CONTENTS = "reachbox.contents"
@@ -36,8 +36,9 @@ async def send_text(send: Callable[[Message], Awaitable[None]], text: JsonText) 
 class Splitter:
     """Rewrites a client's long frames as short ones, since the library holds each frame whole. It checks nothing."""
 
-    def __init__(self, most: int) -> None:
+    def __init__(self, most: int, whole: int = FRAGMENT) -> None:
         self._most = most  # a longer frame passes as it is, to be refused at once
+        self._whole = whole  # and so does one that is no longer than this
         self._header = b""  # as far as it has come
         self._left = 0  # of the frame that is being written
         self._rest = 0  # of the client's frame, after that
@@ -67,7 +68,7 @@ class Splitter:
         size = header[1] & ~_MASKED
         if size in _LENGTH_BYTES:
             size = int.from_bytes(header[2 : 2 + _LENGTH_BYTES[size]])
-        if header[0] & _CONTROL or not header[1] & _MASKED or not FRAGMENT < size <= self._most:
+        if header[0] & _CONTROL or not header[1] & _MASKED or not self._whole < size <= self._most:
             self._left = size
             return header
         self._first, self._mask, self._rest = header[0], header[-4:], size
@@ -84,7 +85,7 @@ class Splitter:
 class FragmentingProtocol(WebSocketsSansIOProtocol):
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)
-        self._splitter = Splitter(self.config.ws_max_size)
+        self._splitter = Splitter(self.config.ws_max_size, IN_MEMORY)
         self._message: Spool | None = None
 
     def data_received(self, data: bytes) -> None:
