@@ -75,12 +75,13 @@ def envelopes(request):
 
 
 class Scripted(BaseHTTPRequestHandler):
-    """Answers with the server's next turn: text, or a list of (tool, arguments)."""
+    """Answers with the server's next turn: text, a list of (tool, arguments), or a function that gives one."""
 
     def do_POST(self):
-        self.server.requests.append(json.loads(self.rfile.read(int(self.headers["content-length"]))))
+        self.server.requests.append(request := json.loads(self.rfile.read(int(self.headers["content-length"]))))
+        turn = turn(request) if callable(turn := self.server.turns.pop(0)) else turn
         spell = SPELLINGS[self.path.partition("?")[0]]
-        answer = {"id": f"m{len(self.server.requests)}", "model": "scripted", **spell(self.server.turns.pop(0))}
+        answer = {"id": f"m{len(self.server.requests)}", "model": "scripted", **spell(turn)}
         self.send_response(200)
         self.send_header("content-type", "application/json")
         self.end_headers()

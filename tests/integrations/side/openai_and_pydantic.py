@@ -22,7 +22,7 @@ def _own_command(monkeypatch, project):
 
 
 async def test_a_slow_script_needs_the_timeout_that_the_mcp_example_sets(model, capfd):
-    model.turns += [[("run_python", SLOW)]] * 2 + ["Done."] * 2
+    model.turns += [lambda request: "Done." if [*results(request)] else [("run_python", SLOW)]] * 4
     server = {
         "url": f"{os.environ['SIDE_SERVER']}/mcp",
         "headers": {"Authorization": f"Bearer {os.environ['SIDE_KEY']}"},
@@ -33,6 +33,8 @@ async def test_a_slow_script_needs_the_timeout_that_the_mcp_example_sets(model, 
             agent = Agent(name="hasty", model="default", mcp_servers=[reachbox])
             await Runner.run(agent, "Well?", run_config=RunConfig(tracing_disabled=True))
 
+    async with MCPServerStreamableHttp(server, client_session_timeout_seconds=60) as patient:
+        await patient.list_tools()  # so that only the script can make the default's time run out
     await asyncio.gather(by_default(), example("openai_agents_mcp")["main"]("example", "Well?"))
     told = {request["model"]: json.dumps([*results(request)]) for request in model.requests}
     assert capfd.readouterr().out == "Done.\n"
