@@ -13,6 +13,7 @@ from reachbox_guest import layout, meters, wire
 from reachbox_guest.interactive.user import valid_text
 
 _METADATA = "user.reachbox."  # begins the name of each extended attribute that holds an item of it
+WRITING = ".reachbox-writing-"  # begins the name that a file with no name has for a moment under gVisor
 _KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
 
 Info = dict[str, object]
@@ -118,7 +119,7 @@ def _nameless_file(beside: str) -> BinaryIO:
     except OSError as error:
         if error.errno != errno.EOPNOTSUPP:
             raise OSError(error.errno, error.strerror, beside) from None
-    descriptor = os.open(name := f"{folder}/.writing-{os.urandom(8).hex()}", os.O_RDWR | os.O_CREAT, 0o600)  # gVisor
+    descriptor = os.open(name := f"{folder}/{WRITING}{os.urandom(8).hex()}", os.O_RDWR | os.O_CREAT, 0o600)
     os.unlink(name)
     return open(descriptor, "w+b")
 

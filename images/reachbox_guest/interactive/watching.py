@@ -5,10 +5,11 @@ import ctypes
 import errno
 import json
 import os
+import re
 import struct
 from collections.abc import Iterator
 
-from reachbox_guest.interactive.file_operations import describe
+from reachbox_guest.interactive.file_operations import WRITING, describe
 from reachbox_guest.interactive.user import valid_text
 
 _EVENT = struct.Struct("iIII")  # a watch, a mask, a cookie, and the length of the name that follows
@@ -22,6 +23,7 @@ _KINDS = {
     _CREATE: "create",
     _DELETE: "remove",
 }
+_NAMELESS = re.compile(rb"#\d+")  # what the kernel calls a file with no name
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -72,8 +74,11 @@ class _Watches:
                 raise OSError(errno.EOVERFLOW, "The folder changed faster than its changes were read")
             if mask & _IGNORED:
                 self.folders.pop(number, None)
-            elif leaf and number in self.folders:
+            elif leaf and not leaf.startswith(WRITING.encode()) and number in self.folders:
                 name, kind = os.path.join(self.folders[number], os.fsdecode(leaf)), _KINDS[mask & ~_IS_FOLDER]
+                is_gone = kind in ("write", "chmod") and not os.path.lexists(os.path.join(self._top, name))
+                if is_gone and _NAMELESS.fullmatch(leaf):
+                    continue
                 inside = self.add_beneath(name) if recursive and mask & _IS_FOLDER and kind == "create" else ()
                 yield name, kind
                 yield from ((each, "create") for each in inside)

@@ -26,7 +26,7 @@ def signalled(monkeypatch):
 
 def test_outside_a_pid_namespace_the_supervisor_signals_nobody(signalled, monkeypatch):
     monkeypatch.setattr(os, "getpid", lambda: 2)
-    supervisor._signal_all(0)
+    supervisor.signal_all(0)
     assert signalled == []
 
 
@@ -65,7 +65,7 @@ import os, resource
 from reachbox_guest import script
 most = min(4096, resource.getrlimit(resource.RLIMIT_NOFILE)[0])
 held = [os.dup2(0, number) for number in (9, 150, 300, most - 1)]
-script._shed_supervisor(0, 1, 2)
+script.shed_supervisor(0, 1, 2)
 print([number for number in held if os.path.lexists(f"/proc/self/fd/{number}")])
 """
     assert printed(code) == "[]\n"

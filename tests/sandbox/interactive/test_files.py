@@ -112,8 +112,11 @@ async def test_a_write_that_fails_leaves_no_cut_file(native_runner):
 async def test_a_watch_sees_changes_in_new_folders(session):
     await session.files.make_folder("top")
     async with session.files.watch("top", recursive=True) as changes:
-        await shell(session, "mkdir -p top/a/b; echo > top/a/b/c")
         seen = aiter(changes)
+        await session.files.write("top/new", b"x")
+        first, second = await anext(seen), await anext(seen)
+        assert [(each.name, each.kind) for each in (first, second)] == [("new", "create"), ("new", "write")]
+        await shell(session, "rm top/new; mkdir -p top/a/b; echo > top/a/b/c")
         while (await anext(seen)).name != "a/b/c":
             pass
         await session.files.remove("top")
