@@ -76,6 +76,18 @@ def test_a_managed_agent_works_in_a_session_of_its_own(native, session, model):
             agent_of(other, managed_agents=[helper]).run("Well?")
 
 
+def test_a_managed_agent_that_would_run_code_on_the_host_is_refused(session, model):
+    from smolagents import CodeAgent, ToolCallingAgent
+
+    scripted = agent_of(session).model
+    local = CodeAgent([], scripted, name="local", description="Runs code.")
+    between = ToolCallingAgent([], scripted, managed_agents=[local], name="between", description="Asks.")
+    for helper in local, between:
+        with pytest.raises(BadRequest, match="local would run its code on the host"):
+            agent_of(session, managed_agents=[helper]).run("Well?")
+    assert model.requests == []
+
+
 def test_an_agent_inside_a_tool_cannot_hang_its_manager(failure, monkeypatch):
     monkeypatch.setattr("reachbox.integrations.host_tools.SECONDS_FOR_A_SLOT", 0.2)
     with Runner("native", concurrency=1) as runner, runner.session() as outer, runner.session() as inner:

@@ -3,11 +3,17 @@
 import functools
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from smolagents import ActionStep
-from smolagents.local_python_executor import DEFAULT_MAX_LEN_OUTPUT, CodeOutput, InterpreterError, PythonExecutor
+from smolagents.local_python_executor import (
+    DEFAULT_MAX_LEN_OUTPUT,
+    CodeOutput,
+    InterpreterError,
+    LocalPythonExecutor,
+    PythonExecutor,
+)
 from smolagents.utils import truncate_content
 
 from reachbox.errors import BadRequest
@@ -44,9 +50,11 @@ class ReachboxExecutor(PythonExecutor):  # type: ignore[misc]
         self._prepare(variables)
 
     def send_tools(self, tools: dict[str, Any]) -> None:
-        executors = (getattr(tool, "python_executor", None) for tool in tools.values())
-        if any(getattr(executor, "session", None) is self.session for executor in executors):
-            raise BadRequest(SHARED_SESSION)
+        for name, executor in _executors(tools):
+            if getattr(executor, "session", None) is self.session:
+                raise BadRequest(SHARED_SESSION)
+            if isinstance(executor, LocalPythonExecutor):
+                raise BadRequest(f"the managed agent {name} would run its code on the host; give it a ReachboxExecutor")
         self._tools = {FINAL_ANSWER: self._tools[FINAL_ANSWER], **tools}
         self._prepare({})
 
@@ -103,6 +111,13 @@ class ReachboxExecutor(PythonExecutor):  # type: ignore[misc]
             Status.OUT_OF_MEMORY: f"The code ran out of memory: it may use {limits.describe('memory')}.",
             Status.CANCELLED: "The code was cancelled.",
         }.get(result.status, f"The code failed with exit code {result.exit_code}.")
+
+
+def _executors(agents: Mapping[str, Any]) -> Iterator[tuple[str, object]]:
+    """Of those that are agents, and of all that they manage."""
+    for name, agent in agents.items():
+        yield name, getattr(agent, "python_executor", None)
+        yield from _executors(getattr(agent, "managed_agents", None) or {})
 
 
 def _call(
