@@ -21,6 +21,8 @@ _NOTICE = (
     "reachbox: {} was loaded ahead of this code and cannot be loaded again, so it does not see {}. "
     "Start a new run or session, and make that change in its env (PYTHONPATH adds a folder).\n"
 )
+# Submodules that replace a global of their package as they load. The package's own code needs one or the other.
+_ATTACHED = ("joblib.externals.loky.backend.synchronize",)
 
 
 def _restart_clock(logging: Any) -> None:
@@ -133,7 +135,7 @@ def _index(new: list[str], is_likely: Callable[[str], bool]) -> None:
         if not parent or is_likely(name):
             _closures[name] = Closure(reached(name))
         package = getattr(graph.modules.get(parent), "__dict__", {})
-        if package.get(attribute) is not graph.modules[name] or name in graph.aliases:
+        if package.get(attribute) is not graph.modules[name] or name in graph.aliases or name in _ATTACHED:
             continue
         if name not in reached(name.partition(".")[0]) and name not in reached(parent):
             _detached[name] = package, attribute  # after `import urllib` alone, there is no `urllib.parse`

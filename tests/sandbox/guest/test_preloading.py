@@ -26,6 +26,12 @@ def test_a_script_sees_only_the_modules_that_it_imported(runner, module):
     assert runner.run(code).stdout.split() == cold(runner, code).stdout.split() != []
 
 
+def test_locks_work_once_a_template_has_those_of_joblib():
+    with Runner(require("native")) as runner:
+        runner.warm("joblib, joblib.externals.loky.backend.synchronize, multiprocessing")
+        assert runner.run("import multiprocessing; multiprocessing.RLock().acquire()").value == "True"
+
+
 def test_a_library_is_still_taken_ready_when_the_path_only_grows(runner):
     code = """import os, sys
 sys.path.insert(0, 'lib'); os.environ['MINE'] = '1'; os.environ['OMP_NUM_THREADS'] = '1'
