@@ -52,6 +52,8 @@ class Confinement:
             _mount_user_home()
         self._mount_proc()
         self._mount_cgroups()
+        if user_home and os.path.islink(layout.WORKSPACE):
+            _mount_workspace()
         _raise_loopback()
         # The namespaces came with every capability. Without them, no mount can be undone.
         syscalls.drop_capabilities()
@@ -124,25 +126,43 @@ def _mount_private_folders(tmp: int, work: int, home: int) -> None:
     os.chdir(layout.WORK)
 
 
+def _cover_with_copy(folder: str, alias: str, at: str) -> None:
+    """Mount at ``at`` a folder like ``folder``, but in which ``alias`` is /work itself and no link to it."""
+    others = {name: path for name in os.listdir(folder) if (path := os.path.join(folder, name)) != alias}
+    links = {name: os.readlink(path) for name, path in others.items() if os.path.islink(path)}
+    trees = {name: syscalls.copy_tree(path) for name, path in others.items() if name not in links}
+    trees[os.path.basename(alias)] = syscalls.copy_tree(layout.WORK)
+    syscalls.mount("tmpfs", at, "tmpfs", _INERT, "mode=755,size=1m")
+    for name, target in links.items():
+        os.symlink(target, f"{at}/{name}")
+    for name, tree in trees.items():
+        attach(tree, f"{at}/{name}")
+
+
+def _seal(path: str) -> None:
+    syscalls.mount("", path, "", MS_REMOUNT | MS_BIND | MS_RDONLY | _INERT)
+
+
+def _mount_workspace() -> None:
+    """Agent frameworks work there, and `ls -l` of a link would show only the link."""
+    _cover_with_copy("/", layout.WORKSPACE, EMPTY)
+    _seal(EMPTY)
+    os.chdir(EMPTY)
+    syscalls.pivot_to_working_directory()
+    os.chdir(layout.WORK)
+
+
 def _mount_user_home() -> None:
-    """In place of the link, /home/user becomes /work itself, and the user's home. The rest of /home stays as it is."""
-    homes = os.path.dirname(layout.USER_HOME)
-    others = [path for name in os.listdir(homes) if (path := f"{homes}/{name}") != layout.USER_HOME]
-    links = {path: os.readlink(path) for path in others if os.path.islink(path)}
-    trees = {path: syscalls.copy_tree(path) for path in others if path not in links}
-    syscalls.mount("tmpfs", homes, "tmpfs", _INERT, "mode=755,size=1m")
-    for path, target in links.items():
-        os.symlink(target, path)
-    for path, tree in (*trees.items(), (layout.USER_HOME, syscalls.copy_tree(layout.WORK))):
-        attach(tree, path)
+    """The working folder is also the user's home, under the name that hosted sandboxes give both."""
+    _cover_with_copy(homes := os.path.dirname(layout.USER_HOME), layout.USER_HOME, homes)
     for path in ("/etc/passwd", "/etc/group"):
         with open(path, "rb") as old, open(copy := f"{homes}/.account", "wb") as new:
             text = old.read().replace(f":{layout.HOME}:".encode(), f":{layout.USER_HOME}:".encode())
             new.write(text.replace(f"\n{layout.USER}:".encode(), f"\n{layout.INTERACTIVE_USER}:".encode()))
         syscalls.mount(copy, path, "", MS_BIND)
-        syscalls.mount("", path, "", MS_REMOUNT | MS_BIND | MS_RDONLY | _INERT)
+        _seal(path)
         os.unlink(copy)
-    syscalls.mount("", homes, "", MS_REMOUNT | MS_BIND | MS_RDONLY | _INERT)
+    _seal(homes)
 
 
 def _raise_loopback() -> None:

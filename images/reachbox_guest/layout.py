@@ -7,12 +7,13 @@ USER = "sandbox"
 HOME = "/home/sandbox"
 WORK = "/work"
 INTERACTIVE_USER, USER_HOME = "user", "/home/user"  # as an interactive session knows its user and its working folder
+WORKSPACE = "/workspace"
 DATA = "/data"
 WRITABLE = (WORK, "/tmp", "/dev/shm", HOME)
 CGROUPS = "/sys/fs/cgroup"
 # Where hosted sandboxes keep a user's files. Models write there by habit, so each is a link to the working folder.
 # Not those that keep inputs and outputs apart: in one folder, an output would replace the input of the same name.
-ALIASES = ("/mnt/data", USER_HOME, "/content", "/workspace")
+ALIASES = ("/mnt/data", USER_HOME, "/content", WORKSPACE)
 
 ENVIRONMENT = "/opt/sandbox"  # the locked packages
 GUEST = "/opt/guest"  # the folder that holds this package

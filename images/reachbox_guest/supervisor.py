@@ -210,7 +210,7 @@ class Supervisor:
         }
 
     def _interact(self, run: dict[str, Any]) -> dict[str, object]:
-        """An interactive session's busy spell, which lasts until the host ends it."""
+        """An interactive session's busy period, which lasts until the host ends it."""
         if not (os.path.exists(layout.USER_HOME) and os.path.samefile(layout.USER_HOME, layout.WORK)):
             raise RunRefused(f"{layout.USER_HOME} must be its working folder, but a mount or the image has that path")
         if trust := run["trust"]:

@@ -34,7 +34,7 @@ def warm_up() -> None:
 
 
 def describe(path: str) -> Info:
-    info = os.stat(path) if path == layout.USER_HOME else os.lstat(path)  # that is a link under Docker
+    info = os.stat(path) if path in (layout.USER_HOME, layout.WORKSPACE) else os.lstat(path)  # links under Docker
     found: Info = {
         "path": valid_text(path),
         "kind": _kind(info),

@@ -17,6 +17,7 @@ from reachbox_guest import displays, languages
 _DRIVERS = os.path.dirname(languages.__file__)
 _REQUESTS, _ANSWERS = 201, 202  # the driver's descriptors
 _LOOK_S = 0.1  # for an interpreter that has ended, and whose children keep its descriptors open
+_LOOKS_UNTIL_SIGNAL = 3
 
 
 class Interpreter:
@@ -25,12 +26,17 @@ class Interpreter:
         (requests, self._requests), (self._answers, answers) = os.pipe(), os.pipe()
         given = [(os.POSIX_SPAWN_DUP2, requests, _REQUESTS), (os.POSIX_SPAWN_DUP2, answers, _ANSWERS)]
         usual = signal.SIGINT, signal.SIGPIPE, signal.SIGXFSZ
-        self._pid = os.posix_spawn(command[0], command, variables, file_actions=given, setsigdef=usual)
+        group = 0 if language == "javascript" else os.getpgrp()
+        self._pid = os.posix_spawn(command[0], command, variables, file_actions=given, setsigdef=usual, setpgroup=group)
+        self._looks: int | None = None  # since the cell was interrupted
         os.close(requests)
         os.close(answers)
         self._answer()  # it is ready, and can be interrupted
 
     def run(self, code: str, env: dict[str, str]) -> int:
+        self._looks = None
+        if self._language == "javascript":
+            signal.signal(signal.SIGINT, self._note_interrupt)
         cell = displays.memory_file(code.encode())
         with contextlib.suppress(BrokenPipeError), open(self._requests, "wb", closefd=False) as requests:
             requests.write(_REQUEST[self._language](f"/proc/{os.getpid()}/fd/{cell}", env).encode() + b"\n")
@@ -50,12 +56,27 @@ class Interpreter:
         while ends < 4:
             if not select.select([self._answers], [], [], _LOOK_S)[0]:
                 self._follow(os.WNOHANG)
+                self._pass_on_interrupt()
             elif piece := os.read(self._answers, 2**16):
                 pieces.append(piece)
                 ends += piece.count(b"\0")
             else:
                 self._follow(0)
         return b"".join(pieces).decode(errors="replace").split("\0")[:4]
+
+    def _note_interrupt(self, *_: object) -> None:
+        self._looks = 0
+
+    def _pass_on_interrupt(self) -> None:
+        """Node.js is first sent an empty line. It can take a signal in a busy loop, but not just as one ends."""
+        if self._looks is None:
+            return
+        with contextlib.suppress(OSError):
+            if not self._looks:
+                os.write(self._requests, b"\n")
+            elif self._looks == _LOOKS_UNTIL_SIGNAL:
+                os.killpg(self._pid, signal.SIGINT)
+        self._looks += 1
 
     def _follow(self, options: int) -> None:
         """If the interpreter has ended, so does this process, in the same way."""

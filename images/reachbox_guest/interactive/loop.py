@@ -55,7 +55,7 @@ class ActivityLoop:
         self._has_background()
 
     def serve(self, variables: dict[str, str], python: ScriptProcess) -> ScriptProcess:
-        """Until the host ends the spell. ``python`` is the default context's process, and so is the result."""
+        """Until the host ends the busy period. ``python`` is the default context's process, and so is the result."""
         if python is not self._default.process:
             self._default.variables, self._default.is_killed = {}, False
             self._children.append(python)

@@ -32,7 +32,7 @@ const session = new Session();
 session.connect();
 let count = 0;
 let interrupt = () => {};
-process.on("SIGINT", () => interrupt());
+process.on("SIGINT", () => {}); // it only breaks a busy loop; an empty line ends a wait
 for (const event of ["uncaughtException", "unhandledRejection"]) process.on(event, (error) => console.error(error));
 
 // The value itself, of which the inspector gives only a description.
@@ -134,6 +134,6 @@ function answer(fields) {
 
 readline
   .createInterface({ input: new net.Socket({ fd: 201, writable: false }) })
-  .on("line", (line) => run(JSON.parse(line)).then(answer))
+  .on("line", (line) => (line ? run(JSON.parse(line)).then(answer) : interrupt()))
   .on("close", () => process.exit());
 answer(["done", "", "", ""]);

@@ -5,9 +5,17 @@ import random
 
 from reachbox import AsyncRunner
 from reachbox.sandbox.interactive import InteractiveSession
+from reachbox_guest import layout
 from tests.sandbox.interactive import cell, finish, read, running, shell, start
 
 FETCH = "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8123/a.txt').read()"
+# Each file system that can be written to, by its first path.
+WRITABLE = """
+mounts = [line.split() for line in open('/proc/mounts')]
+found = [path for _, path, _, options, *_ in mounts if 'rw' in options.split(',') and os.path.isdir(path)]
+found = [path for path in found if os.access(path, os.W_OK) and path != '/dev/mqueue']
+sorted({'/work' if os.path.samefile(path, '/work') else path for path in found})
+"""
 
 
 async def test_cells_commands_and_files_share_one_container(backend):
@@ -30,6 +38,8 @@ async def test_cells_commands_and_files_share_one_container(backend):
         if backend != "docker":
             assert (await cell(session, "os.getcwd()")).text == "'/home/user'"
             assert (await shell(session, "whoami")).stdout == "user\n"
+            assert "a.txt" in (await shell(session, "ls -l /workspace")).stdout
+        assert (await cell(session, WRITABLE)).text == str(sorted(layout.WRITABLE))
         assert (usage := await session.usage()).cpu_ns > 0 and usage.memory > usage.disk >= len(data)
         denied = await cell(session, "urllib.request.urlopen('http://denied.test/')")
         assert "403" in denied.error.value

@@ -13,7 +13,7 @@ from reachbox.sandbox.session import AsyncSession
 from reachbox.sandbox.snapshot.storage import SnapshotStorage
 
 if TYPE_CHECKING:
-    from reachbox.sandbox.interactive.spell import Spell
+    from reachbox.sandbox.interactive.busy_period import BusyPeriod
     from reachbox.sandbox.snapshot.origin import Origin
 
 # Its first call is often to write a file, which says nothing of the code to come. Most such code uses this.
@@ -67,11 +67,11 @@ class InteractiveContainer(AsyncSession):
         self.admission = (await self._runs.engine()).admission
 
     def request(self, env: Mapping[str, str]) -> RunRequest:
-        """For a spell."""
+        """For a busy period."""
         return RunRequest("", self._limits, env=env, **self._options)
 
-    async def play(self, spell: "Spell") -> Result:
-        return await self._execute(spell)
+    async def play(self, period: "BusyPeriod") -> Result:
+        return await self._execute(period)
 
     def pin(self, pinned: bool) -> None:
         """While it is pinned it cannot sleep, so a run that needs its memory is refused and does not wait."""

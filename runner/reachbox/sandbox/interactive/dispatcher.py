@@ -1,4 +1,4 @@
-"""Starts a container's activities, hands each its frames, and keeps a spell going for as long as there is work."""
+"""Starts a container's activities, hands each its frames, and keeps a busy period going while there is work."""
 
 import asyncio
 import itertools
@@ -14,14 +14,14 @@ from reachbox.egress import EgressRecord
 from reachbox.errors import ContainerLost, ReachboxError
 from reachbox.sandbox.backends.channel import Broken, parse
 from reachbox.sandbox.interactive.activity import Activity
+from reachbox.sandbox.interactive.busy_period import BusyPeriod, Outbox
 from reachbox.sandbox.interactive.container import InteractiveContainer
 from reachbox.sandbox.interactive.slot import SlotShare
-from reachbox.sandbox.interactive.spell import Outbox, Spell
 from reachbox_guest.interactive import protocol
 
 OnEgress = Callable[[Sequence[EgressRecord]], object]
 
-_LINGER_S = 0.05  # calls come in bursts, and one spell serves a burst
+_LINGER_S = 0.05  # calls come in bursts, and one busy period serves a burst
 
 
 class Surroundings(NamedTuple):
@@ -45,7 +45,7 @@ class ActivityDispatcher:
         self._numbers = itertools.count(1)
         self._open: dict[int, Activity] = {}
         self._has_background = self._cannot_sleep = False
-        self._spell: Spell | None = None
+        self._period: BusyPeriod | None = None
         self._lingering: asyncio.TimerHandle | None = None
         self._heard_load = 0.0
         self.to_sleep = False  # its memory counts as about to be given back, or one more session would be asked too
@@ -69,15 +69,15 @@ class ActivityDispatcher:
         self._open[number] = activity = Activity(number, self._outbox.put)
         activity.tell(protocol.START, description)
         self._cannot_sleep = False
-        if not self._spell:
-            self._spell = self._new_spell()
-            self._tasks.start(self._play_spells())
+        if not self._period:
+            self._period = self._new_period()
+            self._tasks.start(self._play_periods())
         return activity
 
     def make_way(self) -> None:
         """For a snapshot that is asked for at once. Whatever is under way goes on after it."""
-        if self._spell:
-            self._spell.end()
+        if self._period:
+            self._period.end()
 
     def stay_awake(self) -> None:
         """It is idle and cannot sleep, so its memory is not asked for again until it has been busy."""
@@ -89,35 +89,35 @@ class ActivityDispatcher:
         self._slot.close()
         await self._tasks.finish()
 
-    def _new_spell(self) -> Spell:
+    def _new_period(self) -> BusyPeriod:
         if self._slot.frozen:
             self._freeze(True)
-        spell = Spell(self.container.request(self._env), self._outbox, self._hear, self._offline)
-        spell.to_sleep = self.to_sleep
-        return spell
+        period = BusyPeriod(self.container.request(self._env), self._outbox, self._hear, self._offline)
+        period.to_sleep = self.to_sleep
+        return period
 
-    async def _play_spells(self) -> None:
+    async def _play_periods(self) -> None:
         failure: ReachboxError | None = None
         try:
-            while self._spell:
-                result = await self.container.play(self._spell)
+            while self._period:
+                result = await self.container.play(self._period)
                 if result.egress and self._on_egress:
                     asyncio.get_running_loop().call_soon(self._on_egress, result.egress)
-                if self._spell.cancelled:
+                if self._period.cancelled:
                     self.container.ended = self.container.ended or "it was closed"
-                self._spell = self._new_spell() if self.is_busy else None
+                self._period = self._new_period() if self.is_busy else None
         except ReachboxError as error:
             failure = error if isinstance(error, ContainerLost) else None
             self.container.ended = self.container.ended or str(error)
         finally:
-            if self._spell or self.container.ended:
+            if self._period or self.container.ended:
                 self._fail(failure)
         self.container.pin(self._cannot_sleep)
         if not self.to_sleep:
             self.container.stay_awake()
 
     def _fail(self, error: ReachboxError | None) -> None:
-        self._spell, self.container.ended = None, self.container.ended or "it broke"
+        self._period, self.container.ended = None, self.container.ended or "it broke"
         self._slot.close()
         while self._open:
             self._open.popitem()[1].fail(error or self.container.gone())
@@ -150,11 +150,11 @@ class ActivityDispatcher:
             self._slot.release()
             if self._lingering:
                 self._lingering.cancel()
-            self._lingering = asyncio.get_running_loop().call_later(_LINGER_S, self._end_spell)
+            self._lingering = asyncio.get_running_loop().call_later(_LINGER_S, self._end_period)
 
-    def _end_spell(self) -> None:
-        if self._spell and not self.is_busy:
-            self._spell.end()
+    def _end_period(self) -> None:
+        if self._period and not self.is_busy:
+            self._period.end()
 
     def _freeze(self, frozen: bool) -> None:
         self._outbox.put(protocol.frame(0, protocol.FREEZE if frozen else protocol.THAW))

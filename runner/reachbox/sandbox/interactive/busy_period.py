@@ -1,6 +1,6 @@
-"""A busy spell: the time from when an interactive session has something to do until it has nothing.
+"""A busy period: the time from when an interactive session has something to do until it has nothing.
 
-To its session a spell is one long cell, with one way out through the proxy. Between spells the container is frozen,
+To its session it is one long cell, with one way out through the proxy. Between busy periods the container is frozen,
 and can be saved as any session is.
 """
 
@@ -26,7 +26,7 @@ _OFFLINE = b"HTTP/1.1 403 This sandbox has no internet access\r\nContent-Length:
 
 
 class Outbox:
-    """Frames wait here while there is no spell, and leave whole even if their sender is cancelled."""
+    """Frames wait here while there is no busy period, and leave whole even if their sender is cancelled."""
 
     def __init__(self) -> None:
         self._frames: list[bytes] = []
@@ -42,7 +42,7 @@ class Outbox:
         return b"".join(frames)
 
 
-class Spell(Run):
+class BusyPeriod(Run):
     def __init__(
         self, request: RunRequest, outbox: Outbox, hear: Callable[[int, int, bytes], None], offline: bool
     ) -> None:
@@ -53,7 +53,7 @@ class Spell(Run):
         self._silence: asyncio.Timeout | None = None
 
     def end(self) -> None:
-        """The supervisor freezes all that is left, which goes on in the next spell."""
+        """The supervisor freezes all that is left, which goes on in the next busy period."""
         self._ending = True
         self._outbox.changed.set()
 
