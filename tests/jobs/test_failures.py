@@ -15,6 +15,8 @@ import redis
 from sqlalchemy import text
 
 from reachbox import Caller
+from reachbox.calls.ledger.claims import Claims
+from reachbox.store import StoreError
 from tests.conftest import require
 from tests.jobs.conftest import SCOPES, ended, final, later, restart, shows
 from tests.support.calls import ANA, read_tool, until, write_tool
@@ -99,6 +101,22 @@ async def test_mixed_jobs_all_end_and_none_acts_twice_while_everything_is_killed
             assert "n" not in accepted[n][0] or acted[accepted[n][0]["n"]] == 1
             assert names[n] != "run_python" or reply["data"]["value"] == str(n + 1)
     assert sum(reply["status"] == "unknown" for reply in replies.values()) <= 4 * 8  # what the workers held, twice
+
+
+async def test_a_job_whose_claim_was_recorded_unheard_is_not_held_up_by_it(project, upstream, open_reach, monkeypatch):
+    project.declare(upstream.url, write_tool())
+    reach, claim = await open_reach(), Claims.claim
+
+    async def lose_the_answer(claims, *arguments):
+        monkeypatch.setattr(Claims, "claim", claim)
+        await claim(claims, *arguments)
+        await reach.call("put_thing", {"n": 2}, ANA)  # after which a repeat of the first would wait for approval
+        raise StoreError("the database went down just after its commit")
+
+    monkeypatch.setattr(Claims, "claim", lose_the_answer)
+    reply = await final(reach, await reach.call("put_thing", {"n": 1}, ANA, as_job=True))
+    assert (reply.status, [json.loads(seen.body)["n"] for seen in upstream.seen]) == ("succeeded", [2, 1])
+    assert sorted(entry.state for entry in await reach.ledger.list()) == ["failed", "succeeded", "succeeded"]
 
 
 async def test_a_run_whose_workspace_cannot_be_read_for_a_while_is_tried_again(project, open_reach):

@@ -49,6 +49,13 @@ class Outcomes:
                 await self.large_values.discard(arguments)
         return replace(job, reply=stored)
 
+    async def requeue(self, job: Job, failure: Reply) -> bool:
+        """For a job that did nothing. The database may have taken its claim and gone down before it said so."""
+        now = await self.table.get(job.id)
+        if now and now.lease == job.lease and now.key and now.key_attempt:
+            await self.ledger.release(now.key, now.key_attempt, failure)
+        return await self.table.requeue(job, 2 ** (job.attempt - 1), even_with_key=True)
+
     async def recover(self) -> None:
         """Runs again what provably had no effect. Anything else is as the ledger says, or unknown."""
         for job in await self.table.take_lapsed():

@@ -185,8 +185,7 @@ class Worker:
         """Holds on to the reply for as long as the database is down."""
         while True:
             try:
-                delay_s = 2 ** (job.attempt - 1)
-                if _can_wait(job, reply) and await self._table.requeue(job, delay_s, even_with_key=True):
+                if _can_wait(job, reply) and await self._outcomes.requeue(job, reply):
                     return None
                 return await self._outcomes.finish(job, reply)
             except StoreError:

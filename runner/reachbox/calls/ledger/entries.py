@@ -118,6 +118,13 @@ class Ledger(Repository):
         _lapse(db, ours)
 
     @writing
+    def release(self, db: Connection, key: str, attempt: str, reply: Reply) -> None:
+        """Ends a claim under which nothing happened, if its own call could not record that."""
+        ours = ledger.c.key == key, ledger.c.attempt == attempt, ledger.c.state.in_(("pending", "unknown"))
+        if update(db, *ours, state="failed", reply=reply.to_dict(), lease_until=NOW, ended_at=NOW):
+            close_slot(db, attempt, "reachbox", None)
+
+    @writing
     def sweep(self, db: Connection) -> None:
         """Marks as unknown, and queues, the writes whose process died."""
         _lapse(db)
