@@ -11,8 +11,9 @@ demo: .venv/.installed
 test: .venv/.dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow" $(ARGS)
 
+# Many of these wait for a server or an engine, so there is a worker more than CI has cores.
 test-slow: .venv/.dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m slow $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile -m slow $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
