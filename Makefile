@@ -2,18 +2,26 @@ PYTHON ?= python3
 BIN := .venv/bin
 UV := $(BIN)/uv
 LOCK := $(UV) pip compile --quiet --universal --generate-hashes --no-header
+# Tests often wait for a server or an engine, so there is a worker more than CI has cores.
+PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadfile
 
-.PHONY: demo test test-slow lint docs test-vm test-compose bench lock
+.PHONY: demo test test-slow test-long bytecode lint docs test-vm test-compose bench lock
 
 demo: .venv/.installed
 	$(BIN)/reachbox run examples/sales_report/report.py --file examples/sales_report/sales.csv --out out
 
-test: .venv/.dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow" $(ARGS)
+test: bytecode
+	$(PYTEST) -m "not slow" $(ARGS)
 
-# Many of these wait for a server or an engine, so there is a worker more than CI has cores.
-test-slow: .venv/.dev
-	$(BIN)/pytest --numprocesses 3 --dist loadfile -m slow $(ARGS)
+test-slow: bytecode
+	$(PYTEST) -m "slow and not long" $(ARGS)
+
+test-long: bytecode
+	$(PYTEST) -m long $(ARGS)
+
+# Where PYTHONDONTWRITEBYTECODE is set, each process that a test starts would compile the source again.
+bytecode: .venv/.dev
+	$(BIN)/python -m compileall -q runner
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

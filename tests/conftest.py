@@ -95,6 +95,12 @@ _EVERY_TIME = {
     "docker": ("test_limits.py", "test_container.py", "test_guard_container.py"),
     "remote": (),
 }
+# With these, CI would take over half an hour. Each file that is named for a backend still runs on the others.
+_LONG = {
+    "nested": ("analyst/test_scripts.py",),
+    "docker": ("analyst/test_scripts.py", "test_like_python.py", "sandbox/test_output.py", "sandbox/test_sizing.py"),
+    None: ("benchmarks/test_suites.py", "benchmarks/test_everyday_suite.py", "benchmarks/test_runs_suite.py"),
+}
 
 
 def _suits_a_server(item):
@@ -118,6 +124,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.name not in _EVERY_TIME.get(backend_of(item), (item.path.name,)):
             item.add_marker(pytest.mark.slow)
+        if item.get_closest_marker("slow") and item.path.as_posix().endswith(_LONG.get(backend_of(item), ())):
+            item.add_marker(pytest.mark.long)
 
 
 def pytest_collection_finish():
