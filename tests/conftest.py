@@ -95,11 +95,17 @@ _EVERY_TIME = {
     "docker": ("test_limits.py", "test_container.py", "test_guard_container.py"),
     "remote": (),
 }
-# With these, CI would take over half an hour. Each file that is named for a backend still runs on the others.
+# With these files' slow tests, CI would take over half an hour. None is for tests of no one backend.
 _LONG = {
-    "nested": ("analyst/test_scripts.py",),
-    "docker": ("analyst/test_scripts.py", "test_like_python.py", "sandbox/test_output.py", "sandbox/test_sizing.py"),
-    None: ("benchmarks/test_suites.py", "benchmarks/test_everyday_suite.py", "benchmarks/test_runs_suite.py"),
+    "nested": ("analyst/test_scripts.py", "sandbox/test_sizing.py"),
+    "docker": (
+        *("analyst/test_scripts.py", "server/test_mcp.py", "guest/test_like_python.py", "host/test_files.py"),
+        *("sandbox/test_output.py", "sandbox/test_sizing.py", "sandbox/test_languages.py"),
+    ),
+    None: (
+        *("benchmarks/test_suites.py", "benchmarks/test_everyday_suite.py", "benchmarks/test_runs_suite.py"),
+        *("sandbox/test_sizing.py", "guest/test_shared_libraries.py", "guest/test_corpus.py", "evals/test_eval.py"),
+    ),
 }
 
 
