@@ -52,7 +52,7 @@ PYTHON = {
         Entry("AsyncRunner", see="Await its methods, and use `async with` and `async for`."),
         Entry(
             "sandbox.blocking.Session",
-            "run stream snapshot fork close ended asleep not_restored",
+            "run stream snapshot fork close ended asleep not_restored limits max_timeout",
             twin="sandbox.session.AsyncSession",
             see="`Runner.session` makes one.",
             made_by_users=False,
@@ -76,12 +76,19 @@ PYTHON = {
     ],
     "Calling tools": [
         Entry("Reach", "load list_capabilities call", made_by_users=False),
-        Entry("Client", "list_capabilities call job cancel aclose"),
+        Entry("Client", "list_capabilities call job cancel upload download files aclose"),
         Entry("Caller", "acting_as"),
         Entry("Reply", "to_dict", see="[Replies](replies.md) explains each field."),
         *(Entry(f"calls.envelope.{name}") for name in ("Problem", "Attachment")),
         *(Entry(f"calls.capabilities.{name}") for name in ("Capability", "export", "prompt")),
         Entry("Denied"),
+    ],
+    "Agent frameworks": [
+        Entry("integrations.langchain.tools", see="The [guide](../guides/tools/frameworks.md) has examples."),
+        Entry("integrations.langchain.blocking_tools"),
+        Entry("integrations.deepagents.ReachboxSandbox", "close"),
+        Entry("integrations.smolagents.ReachboxExecutor", "show_figures"),
+        Entry("integrations.inspect.ReachboxConfig"),
     ],
 }
 # An attribute of Reach -> what it is for, and its public methods.

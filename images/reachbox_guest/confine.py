@@ -31,10 +31,14 @@ class Confinement:
         self._read_only = [path for path in layout.READ_ONLY if os.path.exists(path)]
         # Paths of sandbox.mounts, such as one in /tmp, that a container's own folders would cover.
         private = tuple(f"{folder}/" for folder in layout.WRITABLE)
-        self._carried = [path for path, _ in layout.mount_table() if path.startswith(private)]
+        mounts = [path for path, _ in layout.mount_table()]
+        self._carried = [path for path in mounts if path.startswith(private)]
+        self._is_user_home_free = not any(f"{path}/".startswith(f"{layout.USER_HOME}/") for path in mounts)
         self._has_layer = os.path.ismount(layout.LAYER)
 
-    def apply(self, cgroups: list[int], tmp: int, work: int, home: int, kind: str = "") -> Renames | None:
+    def apply(
+        self, cgroups: list[int], tmp: int, work: int, home: int, kind: str = "", user_home: bool = False
+    ) -> Renames | None:
         """``kind``: of the overlay that will cover /work, if any will."""
         _join_cgroups(cgroups)
         map_user(layout.UID, layout.UID)
@@ -44,8 +48,12 @@ class Confinement:
             attach(tree, path)
         if self._has_layer:  # only here, since a package runs code of its own in each interpreter that starts with it
             syscalls.mount(layout.LAYER, layout.ENVIRONMENT, "", MS_BIND)
+        if user_home and self._is_user_home_free:
+            _mount_user_home()
         self._mount_proc()
         self._mount_cgroups()
+        if user_home and os.path.islink(layout.WORKSPACE):
+            _mount_workspace()
         _raise_loopback()
         # The namespaces came with every capability. Without them, no mount can be undone.
         syscalls.drop_capabilities()
@@ -116,6 +124,45 @@ def _mount_private_folders(tmp: int, work: int, home: int) -> None:
         syscalls.mount("tmpfs", path, "tmpfs", MS_NOSUID | MS_NODEV, options)
     syscalls.mount("devpts", "/dev/pts", "devpts", MS_NOSUID | MS_NOEXEC, "newinstance,ptmxmode=0666,max=16")
     os.chdir(layout.WORK)
+
+
+def _cover_with_copy(folder: str, alias: str, at: str) -> None:
+    """Mount at ``at`` a folder like ``folder``, but in which ``alias`` is /work itself and no link to it."""
+    others = {name: path for name in os.listdir(folder) if (path := os.path.join(folder, name)) != alias}
+    links = {name: os.readlink(path) for name, path in others.items() if os.path.islink(path)}
+    trees = {name: syscalls.copy_tree(path) for name, path in others.items() if name not in links}
+    trees[os.path.basename(alias)] = syscalls.copy_tree(layout.WORK)
+    syscalls.mount("tmpfs", at, "tmpfs", _INERT, "mode=755,size=1m")
+    for name, target in links.items():
+        os.symlink(target, f"{at}/{name}")
+    for name, tree in trees.items():
+        attach(tree, f"{at}/{name}")
+
+
+def _seal(path: str) -> None:
+    syscalls.mount("", path, "", MS_REMOUNT | MS_BIND | MS_RDONLY | _INERT)
+
+
+def _mount_workspace() -> None:
+    """Agent frameworks work there, and `ls -l` of a link would show only the link."""
+    _cover_with_copy("/", layout.WORKSPACE, EMPTY)
+    _seal(EMPTY)
+    os.chdir(EMPTY)
+    syscalls.pivot_to_working_directory()
+    os.chdir(layout.WORK)
+
+
+def _mount_user_home() -> None:
+    """The working folder is also the user's home, under the name that hosted sandboxes give both."""
+    _cover_with_copy(homes := os.path.dirname(layout.USER_HOME), layout.USER_HOME, homes)
+    for path in ("/etc/passwd", "/etc/group"):
+        with open(path, "rb") as old, open(copy := f"{homes}/.account", "wb") as new:
+            text = old.read().replace(f":{layout.HOME}:".encode(), f":{layout.USER_HOME}:".encode())
+            new.write(text.replace(f"\n{layout.USER}:".encode(), f"\n{layout.INTERACTIVE_USER}:".encode()))
+        syscalls.mount(copy, path, "", MS_BIND)
+        _seal(path)
+        os.unlink(copy)
+    _seal(homes)
 
 
 def _raise_loopback() -> None:

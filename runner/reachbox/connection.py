@@ -1,12 +1,14 @@
-"""The connection to a Reachbox server, which ``Client`` and a runner's remote runs share."""
+"""HTTP requests to a Reachbox server."""
 
-import os
-from collections.abc import Callable
+import contextlib
+import json
+from collections.abc import AsyncIterator, Callable
 from typing import Any, TypeVar
 
 import httpx
 
-from reachbox.errors import BadRequest, ReachboxError, Unavailable
+from reachbox.errors import ReachboxError, Unavailable
+from reachbox.server_address import CONNECT_S, ServerAddress
 
 T = TypeVar("T")
 Refusal = Callable[[int, str], ReachboxError]  # the error for an HTTP status and the server's message
@@ -16,28 +18,29 @@ class ServerConnection(httpx.AsyncClient):
     """Signs every request with ``key`` or REACHBOX_KEY."""
 
     def __init__(self, url: str, key: str | None, timeout: float | None) -> None:
-        key = (key or os.environ.get("REACHBOX_KEY", "")).strip()
-        if not (key and key.isascii() and key.isprintable()):
-            raise BadRequest("a server needs a key, or REACHBOX_KEY; `reachbox keys create` makes one")
-        if not url.lower().startswith(("http://", "https://")):
-            raise BadRequest(f"{url!r:.80} is not the server's URL; write it like http://127.0.0.1:8000")
+        address = ServerAddress(url, key)
         super().__init__(
             base_url=url,
-            headers={"authorization": f"Bearer {key}"},
-            timeout=httpx.Timeout(timeout, connect=10),
+            headers={"authorization": f"Bearer {address.key}"},
+            timeout=httpx.Timeout(timeout, connect=CONNECT_S),
             limits=httpx.Limits(max_connections=None, max_keepalive_connections=20),
-            trust_env=httpx.URL(url).host not in ("localhost", "127.0.0.1", "::1"),  # a proxy would see the key
+            trust_env=address.may_use_proxy,
         )
 
-    async def ask(
-        self, method: str, path: str, read: Callable[[Any], T], refusal: Refusal, wanted: str = "answer", **options: Any
-    ) -> T:
-        """What ``read`` makes of the JSON in the answer. Whatever is neither that nor a refusal is ``Unavailable``."""
+    async def ask(self, method: str, path: str, read: Callable[[Any], T], refusal: Refusal, **options: Any) -> T:
+        """What ``read`` makes of the JSON in the answer."""
+        async with self.opened(method, path, refusal, **options) as response:
+            return read(json.loads(await response.aread()))
+
+    @contextlib.asynccontextmanager
+    async def opened(self, method: str, path: str, refusal: Refusal, **options: Any) -> AsyncIterator[httpx.Response]:
+        """A successful answer, still unread. Whatever is neither that nor a refusal is ``Unavailable``."""
         try:
-            response = await self.request(method, path, **options)
-            if response.is_success:
-                return read(response.json())
-            message = response.json()["error"]["message"]
+            async with self.stream(method, path, **options) as response:
+                if not response.is_success:
+                    raise refusal(response.status_code, json.loads(await response.aread())["error"]["message"])
+                yield response
+        except ReachboxError:
+            raise
         except (httpx.HTTPError, ValueError, LookupError, TypeError) as error:
-            raise Unavailable(f"no {wanted} came from {self.base_url}: {error!r:.200}") from None
-        raise refusal(response.status_code, message)
+            raise Unavailable(f"no answer came from {self.base_url}: {error!r:.200}") from None

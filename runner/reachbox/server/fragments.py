@@ -13,10 +13,11 @@ from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIO
 from websockets.exceptions import InvalidState
 from websockets.frames import Frame
 
-from reachbox.spool import Spool
+from reachbox.spool import IN_MEMORY, Spool
 from reachbox.spooled_json import JsonText
 
 CONTENTS = "reachbox.contents"
+ON_STOP = "reachbox.on_stop"  # in a scope: what to call when the server stops, in place of closing the socket
 FRAGMENT = 65532  # fits a length of two bytes, and keeps the mask of four in step
 
 _FINAL, _CONTROL, _MASKED = 0x80, 0x08, 0x80
@@ -35,8 +36,9 @@ async def send_text(send: Callable[[Message], Awaitable[None]], text: JsonText) 
 class Splitter:
     """Rewrites a client's long frames as short ones, since the library holds each frame whole. It checks nothing."""
 
-    def __init__(self, most: int) -> None:
+    def __init__(self, most: int, whole: int = FRAGMENT) -> None:
         self._most = most  # a longer frame passes as it is, to be refused at once
+        self._whole = whole  # and so does one that is no longer than this
         self._header = b""  # as far as it has come
         self._left = 0  # of the frame that is being written
         self._rest = 0  # of the client's frame, after that
@@ -66,7 +68,7 @@ class Splitter:
         size = header[1] & ~_MASKED
         if size in _LENGTH_BYTES:
             size = int.from_bytes(header[2 : 2 + _LENGTH_BYTES[size]])
-        if header[0] & _CONTROL or not header[1] & _MASKED or not FRAGMENT < size <= self._most:
+        if header[0] & _CONTROL or not header[1] & _MASKED or not self._whole < size <= self._most:
             self._left = size
             return header
         self._first, self._mask, self._rest = header[0], header[-4:], size
@@ -83,7 +85,7 @@ class Splitter:
 class FragmentingProtocol(WebSocketsSansIOProtocol):
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)
-        self._splitter = Splitter(self.config.ws_max_size)
+        self._splitter = Splitter(self.config.ws_max_size, IN_MEMORY)
         self._message: Spool | None = None
 
     def data_received(self, data: bytes) -> None:
@@ -101,6 +103,10 @@ class FragmentingProtocol(WebSocketsSansIOProtocol):
                 self.transport.pause_reading()
 
     handle_text = handle_bytes = handle_cont
+
+    def shutdown(self) -> None:
+        scope: dict[str, Any] = getattr(self, "scope", {})
+        scope.get(ON_STOP, super().shutdown)()
 
     def keepalive_timeout(self) -> None:
         """While a message waits for room, the client's answer is not read."""

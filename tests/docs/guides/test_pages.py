@@ -24,6 +24,7 @@ pytestmark = pytest.mark.slow
         "running/allowing-hosts",
         "tools/mcp",
         "operating/serving",
+        "operating/remote",
         "operating/jobs",
         "operating/fair-shares",
     ],

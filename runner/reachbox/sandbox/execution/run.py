@@ -5,7 +5,7 @@ import contextlib
 import json
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import replace
 from typing import TYPE_CHECKING, BinaryIO
@@ -52,6 +52,7 @@ class Run:
         self.source = source_scan.python_source(request)
         self.hints = source_scan.hints(self.source)
         self.has_code, self.saves, self.to_sleep = True, False, False
+        self.interactive = False  # it is an interactive session's, which takes its own slots once it has a container
         self.origin: str | Origin | None = request.snapshot  # the snapshot to start from, or its id
         self.loading: Loading | None = None
         self.run_id = os.urandom(8).hex()
@@ -74,6 +75,10 @@ class Run:
             self._interrupt = self._background.start(self._container.channel.send(wire.frame(wire.CANCEL)))
             self._allow(_GRACE + self._transfer_time(self.request.size), from_now=True)
         return self._container is not None
+
+    def when_answered(self, step: Callable[[], None]) -> None:
+        """For work that should not compete with what its caller is waiting for."""
+        step()
 
     def never_ran(self, backend: str) -> Result:
         done = Done(_KILLED, "cancel", wall=0, complete=True, state_kept=True)
@@ -141,14 +146,12 @@ class Run:
                     seen = seen or live or kind in (wire.CONNECT, wire.WANTS_STDIN)
                     if kind == wire.DONE:
                         return container.channel.outcome(payload)
-                    if kind == wire.CONNECT:
-                        self._connect(container, payload, access)
-                    elif kind == wire.WANTS_STDIN and request.live_stdin:
+                    if self._take_connection_frame(container, kind, payload, access):
+                        continue
+                    if kind == wire.WANTS_STDIN and request.live_stdin:
                         self._send_stdin(container, request.live_stdin)
                     elif kind == wire.IMPORTED:
                         self.imported = payload[:_MAX_IMPORTED].decode(errors="replace").split()
-                    elif kind in _TUNNEL_FRAMES:
-                        container.tunnel(kind, payload)
                     elif (kind == wire.SNAPSHOT or self.saves) and await self._take_snapshot_frame(kind, payload):
                         continue
                     elif event := collector.add(kind, payload, live):
@@ -166,6 +169,16 @@ class Run:
             return Done(_KILLED, stopped_by, clock() - started, oom_kills=int(autopsy.out_of_memory))  # type: ignore[arg-type]
         self._container = None
         raise (ContainerLost if seen else Unseen)(f"the container was lost: {autopsy.cause or cause}")
+
+    def _take_connection_frame(self, container: Container, kind: int, payload: bytes, access: RunAccess) -> bool:
+        """False if it is none."""
+        if kind == wire.CONNECT:
+            self._connect(container, payload, access)
+        elif kind in _TUNNEL_FRAMES:
+            container.tunnel(kind, payload)
+        else:
+            return False
+        return True
 
     async def _take_snapshot_frame(self, kind: int, payload: bytes) -> bool:
         """False if it is none."""
