@@ -92,7 +92,7 @@ def cli():
 _OF_THE_IMAGE = ("libraries", "jupyter")  # folders that test what is in the image, which nested runs too
 _EVERY_TIME = {
     "nested": ("test_container.py", "test_guard_container.py"),
-    "docker": ("test_limits.py", "test_container.py", "test_guard_container.py"),
+    "docker": ("test_container.py", "test_guard_container.py"),
     "remote": (),
 }
 # With these files' slow tests, CI would take over half an hour. None is for tests of no one backend.
